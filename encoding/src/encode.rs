@@ -1,0 +1,273 @@
+//! The encoder's core: hashes a blob in blocks, and joins their CVs into a tree.
+
+use crate::mode::first_bytes;
+use crate::subtree::Subtree;
+use crate::walk::{Node, Walk};
+use crate::{CHUNK_LEN, ClaimedLen, Cv, Hash, Layout, OutputReader, Params, VerifiedLen};
+use alloc::vec::Vec;
+use blake3::hazmat::HasherExt;
+use core::{convert::Infallible, fmt, ops::Range};
+
+/// What an encoder writes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    /// The length, then parents and data in pre-order.
+    Combined,
+    /// The length and the parents, to be kept beside the data.
+    Outboard,
+}
+
+/// What encoding a blob found out about it.
+#[derive(Clone)]
+pub struct Root {
+    output: OutputReader,
+    len: u64,
+}
+
+impl Root {
+    /// The blob's hash, or in the keyed modes its MAC or derived key.
+    pub fn hash(&self) -> Hash {
+        first_bytes(self.xof()).into()
+    }
+
+    /// Output of any length, which starts with the hash and can seek.
+    pub fn xof(&self) -> OutputReader {
+        self.output.clone()
+    }
+
+    /// The blob's length.
+    pub fn verified_len(&self) -> VerifiedLen {
+        VerifiedLen(self.len)
+    }
+}
+
+/// Never shows the output, which may be a key.
+impl fmt::Debug for Root {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Root").field("len", &self.len).finish_non_exhaustive()
+    }
+}
+
+impl Params {
+    /// The combined encoding of a blob in memory.
+    pub fn encode(&self, blob: &[u8]) -> (Vec<u8>, Root) {
+        self.encode_in_memory(Format::Combined, blob)
+    }
+
+    /// The outboard of a blob in memory.
+    pub fn outboard(&self, blob: &[u8]) -> (Vec<u8>, Root) {
+        self.encode_in_memory(Format::Outboard, blob)
+    }
+
+    fn encode_in_memory(&self, format: Format, blob: &[u8]) -> (Vec<u8>, Root) {
+        let layout = Layout::new(ClaimedLen(blob.len() as u64), self.group);
+        let mut encoded = Vec::with_capacity(format.size(&layout) as usize);
+        encoded.extend(layout.len.to_le_bytes());
+        let mut put = |range: Range<u64>, bytes: &[u8]| {
+            write_into(&mut encoded, format.offset(&layout, &range) as usize, bytes);
+            Ok::<(), Infallible>(())
+        };
+        let mut builder = Builder::new(*self, Some(format), 0);
+        let Ok(()) = builder.absorb(layout.len, &InMemory(0, blob), &mut put);
+        let Ok(peak) = builder.finish(&mut put);
+        (encoded, peak.into_root())
+    }
+}
+
+impl Format {
+    pub(crate) fn size(self, layout: &Layout) -> u64 {
+        layout.size() + if self == Self::Combined { layout.len } else { 0 }
+    }
+
+    /// Where the subtree over `range` starts.
+    pub(crate) fn offset(self, layout: &Layout, range: &Range<u64>) -> u64 {
+        let node = Node::find(layout.len, range);
+        match self {
+            Self::Combined => layout.combined_offset(&node),
+            Self::Outboard => layout.offset(&node),
+        }
+    }
+}
+
+/// Writes into a vector as into a file, growing it where needed.
+pub(crate) fn write_into(target: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
+    target.resize(target.len().max(offset), 0);
+    let (inside, beyond) = bytes.split_at(bytes.len().min(target.len() - offset));
+    target[offset..][..inside.len()].copy_from_slice(inside);
+    target.extend_from_slice(beyond);
+}
+
+/// Where a builder gets its blocks. Threads read side by side.
+pub(crate) trait Blocks<E>: Sync {
+    fn block<'a>(&'a self, range: Range<u64>, scratch: &'a mut Vec<u8>) -> Result<&'a [u8], E>;
+}
+
+/// Bytes of a blob from the given offset on.
+pub(crate) struct InMemory<'a>(pub u64, pub &'a [u8]);
+
+impl<E> Blocks<E> for InMemory<'_> {
+    fn block<'a>(&'a self, range: Range<u64>, _: &'a mut Vec<u8>) -> Result<&'a [u8], E> {
+        Ok(&self.1[(range.start - self.0) as usize..(range.end - self.0) as usize])
+    }
+}
+
+/// Takes the encoding of a block, or one parent above the blocks, with the range
+/// under it. The calls come in post-order.
+pub(crate) type Put<'a, E> = dyn FnMut(Range<u64>, &[u8]) -> Result<(), E> + 'a;
+
+/// Hashes a subtree from left to right, without knowing where it will end.
+pub(crate) struct Builder {
+    params: Params,
+    /// `None` computes the hash alone.
+    format: Option<Format>,
+    /// The complete subtrees so far, largest first.
+    peaks: Vec<Peak>,
+    end: u64,
+}
+
+/// A hashed subtree.
+pub(crate) struct Peak {
+    range: Range<u64>,
+    pub cv: Cv,
+    /// Its output as the root, if it starts at 0 and so might be that.
+    output: Option<OutputReader>,
+}
+
+impl Builder {
+    pub fn new(params: Params, format: Option<Format>, start: u64) -> Self {
+        let (peaks, end) = (Vec::new(), start);
+        Self { params, format, peaks, end }
+    }
+
+    /// The unit of work: it stays in a core's cache from reading to hashing.
+    pub fn block_len(&self) -> u64 {
+        self.params.group.bytes().max(256 * 1024)
+    }
+
+    /// Hashes up to `end`, which is a multiple of the block length in every call
+    /// but the last.
+    pub fn absorb<E: Send>(
+        &mut self,
+        end: u64,
+        blocks: &impl Blocks<E>,
+        put: &mut Put<'_, E>,
+    ) -> Result<(), E> {
+        // A round's output is held in memory until all of it is done.
+        let round_len: u64 = match self.format {
+            Some(Format::Combined) => 8 << 20,
+            Some(Format::Outboard) => 64 << 20,
+            None => 1 << 30,
+        };
+        let mut scratch = Vec::new();
+        while self.end < end || self.peaks.is_empty() {
+            let rest = end - self.end;
+            if cfg!(feature = "rayon") && self.params.parallel && rest > self.block_len() {
+                for (peak, encoded) in
+                    self.hash_round(self.end..self.end + rest.min(round_len), blocks)?
+                {
+                    self.push(peak, &encoded, put)?;
+                }
+            } else {
+                let range = self.end..self.end + rest.min(self.block_len());
+                let (peak, encoded) = self.hash_block(self.end, blocks.block(range, &mut scratch)?);
+                self.push(peak, &encoded, put)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Joins the peaks that are left, from the right. Follows `absorb`.
+    pub fn finish<E>(mut self, put: &mut Put<'_, E>) -> Result<Peak, E> {
+        while self.peaks.len() > 1 {
+            self.join(put)?;
+        }
+        Ok(self.peaks.swap_remove(0))
+    }
+
+    fn push<E>(&mut self, peak: Peak, encoded: &[u8], put: &mut Put<'_, E>) -> Result<(), E> {
+        put(peak.range.clone(), encoded)?;
+        self.end = peak.range.end;
+        self.peaks.push(peak);
+        while matches!(&self.peaks[..], [.., left, right] if left.len() == right.len()) {
+            self.join(put)?;
+        }
+        Ok(())
+    }
+
+    fn join<E>(&mut self, put: &mut Put<'_, E>) -> Result<(), E> {
+        let children = self.peaks.split_off(self.peaks.len() - 2);
+        let range = children[0].range.start..children[1].range.end;
+        let parent = [children[0].cv, children[1].cv];
+        put(range.clone(), parent.as_flattened())?;
+        let parent = &parent.as_flattened().as_chunks().0[0];
+        self.peaks.push(Peak::of_parent(&self.params, range, parent));
+        Ok(())
+    }
+
+    fn hash_round<E: Send>(
+        &self,
+        round: Range<u64>,
+        blocks: &impl Blocks<E>,
+    ) -> Result<Vec<(Peak, Vec<u8>)>, E> {
+        let hash = |scratch: &mut Vec<u8>, index: usize| {
+            let start = round.start + index as u64 * self.block_len();
+            let range = start..round.end.min(start + self.block_len());
+            Ok(self.hash_block(start, blocks.block(range, scratch)?))
+        };
+        let indices = 0..(round.end - round.start).div_ceil(self.block_len()) as usize;
+        #[cfg(feature = "rayon")]
+        {
+            use rayon::prelude::*;
+            indices.into_par_iter().map_init(Vec::new, hash).collect()
+        }
+        #[cfg(not(feature = "rayon"))]
+        indices.map(|index| hash(&mut Vec::new(), index)).collect()
+    }
+
+    fn hash_block(&self, start: u64, data: &[u8]) -> (Peak, Vec<u8>) {
+        let top = Node { start, ..Node::root(data.len() as u64) };
+        let combined = self.format == Some(Format::Combined);
+        if self.format.is_none() || data.len() <= CHUNK_LEN {
+            let mut hasher = self.params.mode.hasher();
+            hasher.set_input_offset(start).update(data);
+            let peak = Peak {
+                range: top.range(),
+                cv: if data.is_empty() { Cv::default() } else { hasher.finalize_non_root() },
+                output: (start == 0).then(|| hasher.finalize_xof()),
+            };
+            return (peak, if combined { data.to_vec() } else { Vec::new() });
+        }
+        let subtree = Subtree::hash(&self.params, start, data);
+        let layout = Layout::new(ClaimedLen(top.len), self.params.group);
+        let size = self.format.map_or(0, |format| format.size(&layout));
+        let mut encoded = Vec::with_capacity(size as usize);
+        for node in Walk::under(top, self.params.group) {
+            if node.is_parent {
+                encoded.extend_from_slice(subtree.parent(&node));
+            } else if combined {
+                encoded.extend_from_slice(&data[(node.start - start) as usize..][..node.size()]);
+            }
+        }
+        (Peak::of_parent(&self.params, top.range(), subtree.parent(&top)), encoded)
+    }
+}
+
+impl Peak {
+    pub fn of_parent(params: &Params, range: Range<u64>, parent: &crate::Parent) -> Self {
+        Self {
+            cv: params.mode.parent_cv(parent),
+            output: (range.start == 0).then(|| params.mode.parent_root(parent)),
+            range,
+        }
+    }
+
+    fn len(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+
+    /// Takes it as the whole blob.
+    pub fn into_root(self) -> Root {
+        let output = self.output.expect("the root starts at offset 0");
+        Root { output, len: self.range.end }
+    }
+}

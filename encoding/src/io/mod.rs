@@ -1,0 +1,17 @@
+//! Files, readers and writers. These only move bytes to and from the IO-free core.
+
+#[cfg(feature = "tokio")]
+mod async_decoder;
+mod at;
+mod decoder;
+mod drive;
+mod encoder;
+mod stored;
+mod update;
+
+#[cfg(feature = "tokio")]
+pub use async_decoder::AsyncDecoder;
+pub use at::{ReadAt, WriteAt};
+pub use decoder::Decoder;
+pub use encoder::Encoder;
+pub use stored::Encoding;

@@ -1,0 +1,182 @@
+//! Random access to an encoding at rest: pieces, slices and diffs.
+
+use crate::{
+    ClaimedLen, Diff, DiffStep, GroupSize, HEADER_LEN, Hash, Layout, PARENT_LEN, Params, Piece,
+    Ranges, ReadAt, Side, Slicer, Tree, VerifyError,
+};
+use std::io::{self, ErrorKind, Write};
+use std::ops::Range;
+
+/// The most data that one piece holds, unless a group is larger.
+const PIECE_LEN: u64 = 256 * 1024;
+
+/// A combined encoding, or data with its outboard, in files or in memory.
+///
+/// ```
+/// use baostream_encoding::{Decoder, Encoding, GroupSize, Params, Ranges};
+/// use std::io::Read;
+///
+/// let blob = vec![3; 1 << 20];
+/// let (outboard, root) = Params::default().outboard(&blob);
+/// let ranges: Ranges = [0..10, 500_000..500_020].into_iter().collect();
+///
+/// // A Bao slice, cut from an outboard with 16 KiB groups.
+/// let mut slice = Vec::new();
+/// Encoding::outboard(Params::default(), &blob, &outboard)?.slice(&ranges, GroupSize::BAO, &mut slice)?;
+///
+/// let mut bytes = Vec::new();
+/// Decoder::slice(Params::bao(), root.hash(), &ranges, &slice[..]).read_to_end(&mut bytes)?;
+/// assert_eq!(bytes, [3; 30]);
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Encoding<D, T = D> {
+    params: Params,
+    layout: Layout,
+    tree: T,
+    /// `None` if the data is in `tree`.
+    data: Option<D>,
+}
+
+impl<T: ReadAt> Encoding<T> {
+    /// A combined encoding with the group size of `params`.
+    pub fn combined(params: Params, encoded: T) -> io::Result<Self> {
+        let mut header = [0; HEADER_LEN];
+        read(&encoded, 0, &mut header, 0)?;
+        let layout = Layout::new(ClaimedLen(u64::from_le_bytes(header)), params.group);
+        Ok(Self { params, layout, tree: encoded, data: None })
+    }
+}
+
+impl<D: ReadAt, T: ReadAt> Encoding<D, T> {
+    /// Data with an outboard of any group size, or iroh's `.obao4`. The layout is
+    /// [inferred](Layout::infer), so the group size of `params` is not used.
+    pub fn outboard(params: Params, data: D, outboard: T) -> io::Result<Self> {
+        let size = outboard.size()?;
+        let head = &mut [0; HEADER_LEN][..size.min(HEADER_LEN as u64) as usize];
+        outboard.read_exact_at(0, head)?;
+        let layout = Layout::infer(size, head, data.size()?)?;
+        Ok(Self::with_layout(params, layout, data, outboard))
+    }
+
+    /// Data with an outboard whose layout is known.
+    pub fn with_layout(params: Params, layout: Layout, data: D, outboard: T) -> Self {
+        Self { params, layout, tree: outboard, data: Some(data) }
+    }
+
+    /// The claimed length and the group size.
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// Reads a piece that starts with the group of `range.start`, and holds as
+    /// much of `range` as fits in 256 KiB or one group. It is not yet verified.
+    pub fn piece(&self, range: Range<u64>) -> io::Result<Piece> {
+        let start = self.layout.cover(range.clone()).start;
+        let range = self.layout.cover(start..range.end.min(start.saturating_add(PIECE_LEN)));
+        let mut proof = Vec::new();
+        let mut bytes = vec![0; (range.end - start) as usize];
+        if let Some(data) = &self.data {
+            for run in self.layout.proof(range.clone()) {
+                let filled = proof.len();
+                proof.resize(filled + (run.end - run.start) as usize, 0);
+                read(&self.tree, run.start, &mut proof[filled..], start)?;
+            }
+            read(data, start, &mut bytes, start)?;
+        } else {
+            self.read_combined(range.clone(), &mut proof, &mut bytes)?;
+        }
+        Ok(Piece::new(self.params, &self.layout, range, proof, bytes))
+    }
+
+    /// Writes the slice of `ranges` with groups of `group`. Its cost grows with
+    /// its size and the logarithm of the blob's.
+    pub fn slice(
+        &self,
+        ranges: &Ranges,
+        group: GroupSize,
+        mut output: impl Write,
+    ) -> io::Result<()> {
+        let mut slicer = Slicer::new(self.layout.claimed_len(), ranges, group);
+        let mut buffer = Vec::new();
+        while let Some(range) = slicer.wanted() {
+            buffer.clear();
+            slicer.cut(&self.piece(range)?, |bytes| buffer.extend_from_slice(bytes))?;
+            output.write_all(&buffer)?;
+        }
+        Ok(())
+    }
+
+    /// Verifies the final group, which makes the tree fit for a [`Diff`].
+    pub fn tree(&self, hash: Hash) -> io::Result<Tree> {
+        Ok(Tree::new(hash, self.layout, &self.piece(u64::MAX..u64::MAX)?)?)
+    }
+
+    /// The whole groups in which this blob and another differ. It reads the final
+    /// group of each, and the parents at which they disagree.
+    pub fn diff(
+        &self,
+        hash: Hash,
+        other: &Encoding<impl ReadAt, impl ReadAt>,
+        other_hash: Hash,
+    ) -> io::Result<Ranges> {
+        let mut diff = Diff::new(self.tree(hash)?, other.tree(other_hash)?);
+        let mut ranges = Ranges::new();
+        while let Some(step) = diff.step() {
+            match step {
+                DiffStep::Differs(range) => ranges.insert(range),
+                DiffStep::Read { side, offset, under } => {
+                    let parent = match side {
+                        Side::A => self.parent(offset, under.start)?,
+                        Side::B => other.parent(offset, under.start)?,
+                    };
+                    diff.supply(side, &parent)?;
+                }
+            }
+        }
+        Ok(ranges)
+    }
+
+    /// The parent at `offset` of the outboard, whose subtree starts at `start`.
+    pub(super) fn parent(&self, offset: u64, start: u64) -> io::Result<[u8; PARENT_LEN]> {
+        let offset = offset.saturating_add(if self.data.is_none() { start } else { 0 });
+        let mut parent = [0; PARENT_LEN];
+        read(&self.tree, offset, &mut parent, start).map(|()| parent)
+    }
+
+    /// Ancestors that start before `range` are scattered; the rest is one run.
+    fn read_combined(
+        &self,
+        range: Range<u64>,
+        proof: &mut Vec<u8>,
+        data: &mut [u8],
+    ) -> io::Result<()> {
+        let nodes: Vec<_> = self.layout.walk(range.clone()).collect();
+        let (scattered, adjacent) =
+            nodes.split_at(nodes.partition_point(|node| node.start < range.start));
+        for node in scattered {
+            proof.extend(self.parent(self.layout.offset(node), node.start)?);
+        }
+        let mut run = vec![0; adjacent.iter().map(|node| node.size()).sum()];
+        read(&self.tree, self.layout.combined_offset(&adjacent[0]), &mut run, range.start)?;
+        let mut rest = &run[..];
+        for node in adjacent {
+            let bytes;
+            (bytes, rest) = rest.split_at(node.size());
+            if node.is_parent {
+                proof.extend_from_slice(bytes);
+            } else {
+                data[(node.start - range.start) as usize..][..bytes.len()].copy_from_slice(bytes);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Reads bytes that the blob needs at `needed_at`, which an early end then names.
+fn read(source: &impl ReadAt, offset: u64, buffer: &mut [u8], needed_at: u64) -> io::Result<()> {
+    source.read_exact_at(offset, buffer).map_err(|error| match error.kind() {
+        ErrorKind::UnexpectedEof => VerifyError::Truncated { offset: needed_at }.into(),
+        _ => error,
+    })
+}

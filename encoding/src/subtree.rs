@@ -1,0 +1,52 @@
+//! Every parent of a subtree whose bytes are at hand, computed a level at a time.
+
+use crate::walk::Node;
+use crate::{CHUNK_LEN, Cv, Params, Parent, lanes};
+use alloc::{vec, vec::Vec};
+
+/// The CVs under one node of more than a chunk.
+#[derive(Debug)]
+pub(crate) struct Subtree {
+    start: u64,
+    end: u64,
+    /// The chunks' CVs, then those of pairs, and so on up to the last two.
+    levels: Vec<Vec<Cv>>,
+}
+
+impl Subtree {
+    pub fn hash(params: &Params, start: u64, data: &[u8]) -> Self {
+        let (whole, tail) = data.as_chunks();
+        let chunks: Vec<_> = whole.iter().zip(start / CHUNK_LEN as u64..).collect();
+        let end = start + data.len() as u64;
+        let mut cvs = Vec::new();
+        lanes::chunk_cvs(params, &chunks, &mut cvs);
+        if !tail.is_empty() {
+            cvs.push(params.mode.data_cv(end - tail.len() as u64, tail));
+        }
+        let mut levels = vec![cvs];
+        while let Some(below) = levels.last().filter(|cvs| cvs.len() > 2) {
+            levels.push(level_above(params, below));
+        }
+        Self { start, end, levels }
+    }
+
+    pub fn contains(&self, node: &Node) -> bool {
+        self.start <= node.start && node.end() <= self.end
+    }
+
+    /// The children's CVs of `node`, which lies in this subtree.
+    pub fn parent(&self, node: &Node) -> &Parent {
+        let level = ((node.len - 1) / CHUNK_LEN as u64).ilog2();
+        let pair = ((node.start - self.start) / CHUNK_LEN as u64) >> (level + 1);
+        &self.levels[level as usize].as_flattened().as_chunks().0[pair as usize]
+    }
+}
+
+/// Joins neighbouring CVs in pairs. An odd last one moves up as it is, which
+/// gives BLAKE3's left-heavy shape.
+pub(crate) fn level_above(params: &Params, cvs: &[Cv]) -> Vec<Cv> {
+    let mut above = Vec::with_capacity(cvs.len().div_ceil(2));
+    lanes::parent_cvs(params, cvs.as_flattened().as_chunks().0.iter(), &mut above);
+    above.extend(cvs.as_chunks::<2>().1);
+    above
+}
