@@ -1,0 +1,24 @@
+//! The baostream protocol, without IO: what servers, clients and browsers must
+//! agree on, and the decisions that every client makes alike.
+//!
+//! ```
+//! use baostream_protocol::{ByteRange, parse_hash};
+//!
+//! let hash = parse_hash("blake3:AF1349B9F5F9A1A6A0404DEA36DCC9499BCB25C9ADC112B7CC9A93CAE41F3262")?;
+//! assert!(hash.to_string().starts_with("af1349b9"));
+//!
+//! let range: ByteRange = "100-199".parse()?;
+//! assert_eq!(range.resolve(150), Some(100..150));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod directory;
+mod hash;
+mod range;
+
+pub use directory::{Directory, DirectoryError, Member};
+pub use hash::{ParseHashError, cid, parse_hash};
+pub use range::{ByteRange, ContentRange, ParseRangeError};
+
+/// The media type of a slice.
+pub const SLICE_TYPE: &str = "application/vnd.baostream.slice";
