@@ -1,0 +1,70 @@
+//! What can go wrong in a store or another source.
+
+use baostream_encoding::{Hash, VerifyError};
+use baostream_protocol::DirectoryError;
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// A failure of a store, or of another source.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The source does not have this blob, or not the part that was asked for.
+    #[error("no blob has the hash {0}")]
+    NotFound(Hash),
+    /// A file that was served in place no longer has the content of its hash.
+    #[error("the file of blob {0} has changed or gone since it was hashed")]
+    Changed(Hash),
+    /// What the source holds does not match the hash.
+    #[error("blob {hash} is damaged")]
+    Damaged {
+        /// The blob.
+        hash: Hash,
+        /// Where it is wrong.
+        source: VerifyError,
+    },
+    /// The caller's content does not have the hash that the caller gave.
+    #[error("the content has the hash {actual}, not {expected}")]
+    Mismatch {
+        /// The hash that was given.
+        expected: Hash,
+        /// The hash of the content.
+        actual: Hash,
+    },
+    /// The stream that the caller was putting has failed.
+    #[error("cannot read the content")]
+    Input(#[source] io::Error),
+    /// A blob or a folder cannot be taken as a directory.
+    #[error(transparent)]
+    Directory(#[from] DirectoryError),
+    /// A bucket or an upstream cannot be reached. It may have the blob.
+    #[error(transparent)]
+    Unavailable(Box<dyn std::error::Error + Send + Sync>),
+    /// A local file failed.
+    #[error("{}", path.display())]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+}
+
+impl Error {
+    /// For `map_err`: names the file that an IO error is about.
+    pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Self + '_ {
+        |source| Self::Io { path: path.to_owned(), source }
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match &error {
+            Error::NotFound(_) | Error::Changed(_) => io::ErrorKind::NotFound,
+            Error::Damaged { .. } | Error::Mismatch { .. } => io::ErrorKind::InvalidData,
+            Error::Io { source, .. } | Error::Input(source) => source.kind(),
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}

@@ -1,0 +1,149 @@
+//! The one way to write a file safely: under another name until it is whole.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use tempfile::TempPath;
+
+/// A file that takes its name only at [`StagedFile::commit`]. Until then, whatever
+/// has that name stays as it is.
+///
+/// A symlink is followed, and its target replaced. A device or FIFO cannot be
+/// replaced, so it is written to directly.
+#[derive(Debug)]
+pub struct StagedFile {
+    file: File,
+    target: PathBuf,
+    stage: Stage,
+}
+
+#[derive(Debug)]
+enum Stage {
+    /// Removed on drop.
+    Temporary(TempPath),
+    /// Kept on drop, unless it is empty.
+    Partial(PathBuf),
+    /// A special file, or one that has been committed.
+    InPlace,
+}
+
+impl StagedFile {
+    /// Starts an empty file for `target`. Dropping it leaves nothing behind.
+    pub fn create(target: &Path) -> io::Result<Self> {
+        Self::open(target, |target| {
+            let options =
+                |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
+            let file = tempfile::Builder::new()
+                .prefix(".baostream-")
+                .make_in(folder_of(target), options)?;
+            let (file, path) = file.into_parts();
+            Ok((file, Stage::Temporary(path)))
+        })
+    }
+
+    /// Opens `TARGET.part`, with whatever an earlier run left in it, and keeps it
+    /// if dropped. While another process has it open this fails with
+    /// [`ErrorKind::WouldBlock`].
+    pub fn resume(target: &Path) -> io::Result<Self> {
+        Self::open(target, |target| {
+            let path = target.with_added_extension("part");
+            if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+                return Err(io::Error::other(format!("{path:?} is in the way, and is not a file")));
+            }
+            let file =
+                File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
+            let busy = || io::Error::new(ErrorKind::WouldBlock, "another process is writing it");
+            file.try_lock().map_err(|error| match error {
+                TryLockError::WouldBlock => busy(),
+                TryLockError::Error(error) => error,
+            })?;
+            // The last holder may have renamed the file between our open and our lock.
+            let same_file = same_file::Handle::from_path(&path).ok()
+                == Some(same_file::Handle::from_file(file.try_clone()?)?);
+            if same_file { Ok((file, Stage::Partial(path))) } else { Err(busy()) }
+        })
+    }
+
+    fn open(
+        target: &Path,
+        stage: impl FnOnce(&Path) -> io::Result<(File, Stage)>,
+    ) -> io::Result<Self> {
+        let existing = fs::metadata(target).ok();
+        // These name an open descriptor, whose file must not be swapped under it.
+        let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
+            .iter()
+            .any(|p| target.starts_with(p));
+        if is_descriptor || existing.as_ref().is_some_and(|found| !found.is_file()) {
+            let file = OpenOptions::new().write(true).append(is_descriptor).open(target)?;
+            return Ok(Self { file, target: target.to_owned(), stage: Stage::InPlace });
+        }
+        let target = follow_symlinks(target)?;
+        let (file, stage) = stage(&target)?;
+        if let Some(existing) = existing.filter(|found| !found.permissions().readonly()) {
+            file.set_permissions(existing.permissions())?;
+        }
+        Ok(Self { file, target, stage })
+    }
+
+    /// The file to write to.
+    pub fn file(&mut self) -> &mut File {
+        &mut self.file
+    }
+
+    /// Whether it is a device or FIFO, which must be written in order, and shows
+    /// every write at once.
+    pub fn is_special(&self) -> bool {
+        matches!(self.stage, Stage::InPlace)
+    }
+
+    /// Gives the file its name, durably: it syncs the file, renames it, and syncs
+    /// the folder.
+    pub fn commit(mut self) -> io::Result<()> {
+        let path: &Path = match &self.stage {
+            Stage::Temporary(path) => path,
+            Stage::Partial(path) => path,
+            Stage::InPlace => return Ok(()),
+        };
+        if let Ok(existing) = fs::metadata(&self.target)
+            && existing.permissions().readonly()
+        {
+            self.file.set_permissions(existing.permissions())?;
+        }
+        self.file.sync_all()?;
+        fs::rename(path, &self.target)?;
+        if let Stage::Temporary(path) = std::mem::replace(&mut self.stage, Stage::InPlace) {
+            path.keep()?;
+        }
+        sync_folder(folder_of(&self.target))
+    }
+}
+
+impl Drop for StagedFile {
+    fn drop(&mut self) {
+        if let Stage::Partial(path) = &self.stage
+            && self.file.metadata().is_ok_and(|file| file.len() == 0)
+        {
+            // An empty partial file is only clutter, and failing to remove it no worse.
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+/// Unlike `canonicalize`, this also follows a link whose target is yet to be made.
+fn follow_symlinks(path: &Path) -> io::Result<PathBuf> {
+    let mut path = path.to_owned();
+    for _ in 0..40 {
+        let Ok(link) = fs::read_link(&path) else { return Ok(path) };
+        path = folder_of(&path).join(link);
+    }
+    Err(io::Error::other("too many levels of symbolic links"))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
+}
+
+/// Makes the names in `folder` durable. Only Unix can, and only Unix needs to.
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+}
