@@ -1,0 +1,22 @@
+//! Runs baostream and its peers in turn on the same work, and prints ratios of
+//! medians with their spread. Every run's output is checked.
+//!
+//! `cargo bench --bench peers` runs all suites; `-- NAME...` runs those whose name
+//! starts with a NAME.
+
+mod measure;
+mod store;
+mod tree;
+
+/// A suite's name, and what runs it.
+type Suite = (&'static str, fn());
+
+fn main() {
+    let names: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    for (suite, run) in [tree::SUITES, store::SUITES].concat() {
+        if names.is_empty() || names.iter().any(|name| suite.starts_with(name)) {
+            measure::heading(suite);
+            run();
+        }
+    }
+}

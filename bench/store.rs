@@ -1,0 +1,3 @@
+//! Benchmarks of the store.
+
+pub const SUITES: &[crate::Suite] = &[];

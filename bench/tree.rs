@@ -1,0 +1,3 @@
+//! Benchmarks of the tree.
+
+pub const SUITES: &[crate::Suite] = &[];

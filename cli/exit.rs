@@ -1,0 +1,69 @@
+//! Turns a failure into a message and an exit code.
+
+use baostream_encoding::{LayoutError, VerifyError};
+use std::error::Error;
+use std::io::{self, Write};
+use std::{fmt, process::ExitCode};
+
+/// An exit code other than success.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Code {
+    Other = 1,
+    Usage = 2,
+    Verification = 3,
+    NoSource = 4,
+}
+
+/// A failure that states its own exit code. An empty message prints nothing.
+#[derive(Debug)]
+pub struct Exit(pub Code, pub String);
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.1)
+    }
+}
+
+impl Error for Exit {}
+
+/// A mistake in the arguments.
+pub fn usage(message: impl Into<String>) -> anyhow::Error {
+    Exit(Code::Usage, message.into()).into()
+}
+
+/// Writes a line to standard error, which may be closed.
+pub fn say(message: impl fmt::Display) {
+    let _ = writeln!(io::stderr(), "baostream: {message}");
+}
+
+/// Prints `error` and gives its code. A closed pipe is no failure.
+pub fn report(error: anyhow::Error) -> ExitCode {
+    let is_closed_pipe = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
+    let code = error.chain().find_map(code_of);
+    if code.is_none() && error.chain().filter_map(|cause| cause.downcast_ref()).any(is_closed_pipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    let message = format!("{error:#}");
+    if !message.is_empty() {
+        say(message);
+    }
+    ExitCode::from(code.unwrap_or(Code::Other) as u8)
+}
+
+fn code_of(cause: &(dyn Error + 'static)) -> Option<Code> {
+    use baostream_store::Error as Store;
+    if let Some(error) = cause.downcast_ref::<io::Error>() {
+        return code_of(error.get_ref()?);
+    }
+    if let Some(Exit(code, _)) = cause.downcast_ref() {
+        return Some(*code);
+    }
+    match cause.downcast_ref() {
+        Some(Store::Damaged { .. } | Store::Changed(_) | Store::Mismatch { .. }) => {
+            Some(Code::Verification)
+        }
+        Some(Store::NotFound(_) | Store::Unavailable(_)) => Some(Code::NoSource),
+        _ => (cause.is::<VerifyError>() || cause.is::<LayoutError>()).then_some(Code::Verification),
+    }
+}

@@ -1,0 +1,22 @@
+//! What the tests and benchmarks share: seeded data, and the servers they start.
+//!
+//! Everything listens on loopback, on a port that the system picks, and stops
+//! when it is dropped.
+
+mod nginx;
+mod program;
+
+pub use nginx::Nginx;
+pub use program::{Program, Running, free_port};
+
+/// `len` bytes that depend only on `len`.
+pub fn data(len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(len as u64).fill(&mut bytes);
+    bytes
+}
+
+/// The BLAKE3 hash of `bytes`.
+pub fn hash(bytes: &[u8]) -> baostream_encoding::Hash {
+    baostream_encoding::Mode::PLAIN.hasher().update(bytes).finalize()
+}
