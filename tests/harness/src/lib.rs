@@ -5,6 +5,7 @@
 
 mod nginx;
 mod program;
+pub mod s3;
 
 pub use nginx::Nginx;
 pub use program::{Program, Running, free_port};
