@@ -51,6 +51,13 @@ impl Layout {
         layout.ok_or(LayoutError { size })
     }
 
+    /// Finds the layout of the tree in a combined encoding of `size` bytes that
+    /// starts with `head`. One that is cut short, or has more after it, has none.
+    pub fn infer_combined(size: u64, head: &[u8]) -> Option<Self> {
+        let tree = size.checked_sub(u64::from_le_bytes(*head.first_chunk()?))?;
+        Self::infer(tree, head, 0).ok().filter(|layout| layout.header > 0)
+    }
+
     /// The blob's length, as the outboard claims it.
     pub fn claimed_len(&self) -> ClaimedLen {
         ClaimedLen(self.len)

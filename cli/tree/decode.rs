@@ -1,0 +1,177 @@
+//! `decode` and `decode-slice`: verify an encoding, and write the bytes in it.
+
+use super::files::{self, Input, Output};
+use super::key::Key;
+use super::slice::{Selection, combined_group};
+use crate::exit::{Code, Exit};
+use anyhow::Result;
+use baostream_encoding::{Decoder, GroupSize, Hash, Layout, LayoutError, Params, VerifyError};
+use baostream_protocol::{ByteRange, parse_hash};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::PathBuf;
+
+/// Verify an encoding against a hash, and write the file's bytes
+///
+/// Only verified bytes are written. An output file is replaced only if all went well.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  baostream decode $HASH movie.bao movie.mp4
+  baostream decode $HASH movie.mp4 --outboard movie.mp4.obao --start 1000000 --count 500
+  curl -s https://example.com/photos.bao | baostream decode $HASH | tar x")]
+pub struct Decode {
+    /// The file's BLAKE3 hash
+    #[arg(value_parser = parse_hash)]
+    hash: Hash,
+    /// The combined encoding, or with --outboard the data; - for standard input
+    #[arg(default_value = "-")]
+    input: PathBuf,
+    /// Where to write, or - for standard output
+    #[arg(default_value = "-")]
+    output: PathBuf,
+    /// Read the tree from FILE: an outboard of any group size, or iroh's .obao4
+    #[arg(long, value_name = "FILE")]
+    outboard: Option<PathBuf>,
+    /// Start at this byte
+    #[arg(long, value_name = "OFFSET")]
+    start: Option<u64>,
+    /// Write at most this many bytes
+    #[arg(long)]
+    count: Option<u64>,
+    /// Write only these bytes: A-B (both ends included), A- or -N (the last N)
+    #[arg(long, value_name = "A-B", allow_hyphen_values = true, conflicts_with_all = ["start", "count"])]
+    range: Option<ByteRange>,
+    /// The group size, where a file's size does not show it [default: 1k]
+    #[arg(long, value_name = "SIZE")]
+    group: Option<GroupSize>,
+    #[command(flatten)]
+    key: Key,
+}
+
+impl Decode {
+    pub fn run(self) -> Result<()> {
+        let params = self.key.params(self.group.unwrap_or(GroupSize::BAO))?;
+        let mut input = Input::open(&self.input)?;
+        let mut outboard = self.outboard.as_deref().map(Input::open).transpose()?;
+        let from_end = matches!(self.range, Some(ByteRange::Last(_)));
+        if from_end {
+            outboard = outboard.map(Input::seekable).transpose()?;
+        }
+        // Without a length in the outboard, the data's size is the claim.
+        if from_end || outboard.as_ref().and_then(Input::size).is_some_and(Layout::is_headerless) {
+            input = input.seekable()?;
+        }
+        let inputs = || [&input].into_iter().chain(&outboard);
+        let mut output = Output::create(&self.output, inputs())?;
+        let explain = |error| match &outboard {
+            Some(outboard) => explain(error, format!("{input} with the outboard {outboard}")),
+            None => explain(error, input.to_string()),
+        };
+
+        let mut decoder = self.decoder(params, &input, outboard.as_ref()).map_err(explain)?;
+        let can_seek = inputs().all(|input| input.size().is_some());
+        let count = self.move_to_start(&mut decoder, can_seek).map_err(explain)?;
+        let bar = files::bar(&input.to_string(), input.size().map(|size| size.min(count)));
+        output.copy_from(bar.wrap_read(at_most(decoder, count).map_err(explain)?), explain)?;
+        output.commit()
+    }
+
+    fn decoder<'a>(
+        &self,
+        params: Params,
+        input: &'a Input,
+        outboard: Option<&'a Input>,
+    ) -> io::Result<Decoder<&'a File>> {
+        let Some(outboard) = outboard else {
+            let group = self.group.or_else(|| combined_group(input)).unwrap_or(params.group());
+            return Ok(Decoder::combined(params.with_group(group), self.hash, &input.file));
+        };
+        let Some(size) = outboard.size() else {
+            return Ok(Decoder::outboard(params, self.hash, &input.file, &outboard.file));
+        };
+        let head = outboard.head();
+        let layout =
+            Layout::infer(size, head.as_slice().as_flattened(), input.size().unwrap_or(0))?;
+        Ok(Decoder::with_layout(params, self.hash, layout, &input.file, &outboard.file))
+    }
+
+    /// Returns the most bytes to write from there.
+    fn move_to_start(&self, decoder: &mut Decoder<&File>, can_seek: bool) -> io::Result<u64> {
+        let (start, count) = match self.range {
+            Some(ByteRange::Between { first, last }) => (first, (last - first).saturating_add(1)),
+            Some(ByteRange::From(first)) => (first, u64::MAX),
+            Some(ByteRange::Last(count)) => {
+                (decoder.seek(SeekFrom::End(0))?.saturating_sub(count), count)
+            }
+            None => (self.start.unwrap_or(0), self.count.unwrap_or(u64::MAX)),
+        };
+        match can_seek {
+            true => decoder.seek(SeekFrom::Start(start))?,
+            false => io::copy(&mut decoder.take(start), &mut io::sink())?,
+        };
+        Ok(count)
+    }
+}
+
+/// Verify a slice against a hash, and write the bytes in it
+///
+/// START, COUNT, --range and --group must be those that the slice was cut with.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  baostream decode-slice $HASH 1000000 500 part.slice part.bin
+  curl -s \"http://127.0.0.1:8080/slices/$HASH?bytes=0-999&group=1k\" | baostream decode-slice $HASH 0 1000")]
+pub struct DecodeSlice {
+    /// The BLAKE3 hash of the whole file
+    #[arg(value_parser = parse_hash)]
+    hash: Hash,
+    #[command(flatten)]
+    selection: Selection,
+    /// The slice, or - for standard input
+    #[arg(default_value = "-")]
+    input: PathBuf,
+    /// Where to write, or - for standard output
+    #[arg(default_value = "-")]
+    output: PathBuf,
+    #[command(flatten)]
+    key: Key,
+}
+
+impl DecodeSlice {
+    pub fn run(self) -> Result<()> {
+        let ranges = self.selection.ranges()?;
+        let params = self.key.params(self.selection.group)?;
+        let input = Input::open(&self.input)?;
+        let mut output = Output::create(&self.output, [&input])?;
+        let explain = |error| explain(error, format!("the slice in {input}"));
+        let decoder =
+            Decoder::slice(params, self.hash, &ranges, input.bar().wrap_read(&input.file));
+        let count = if self.selection.count == 0 { 0 } else { u64::MAX };
+        output.copy_from(at_most(decoder, count).map_err(explain)?, explain)?;
+        output.commit()
+    }
+}
+
+/// A count of zero gives no bytes, but still verifies one, so success means something.
+fn at_most(mut decoder: impl Read, count: u64) -> io::Result<impl Read> {
+    if count == 0 {
+        io::copy(&mut decoder.by_ref().take(1), &mut io::sink())?;
+    }
+    Ok(decoder.take(count))
+}
+
+/// Adds to a failure what was being read, and what to try.
+fn explain(error: io::Error, what: String) -> anyhow::Error {
+    let advice = match VerifyError::from_io(&error) {
+        Some(VerifyError::Truncated { .. }) => "it is cut short, or was made with other arguments",
+        Some(VerifyError::Parent { offset: 0 } | VerifyError::Data { offset: 0 }) => {
+            "check the hash, --group and any key, or get another copy"
+        }
+        Some(_) => "it is damaged, or was made with other arguments",
+        None if error.get_ref().is_some_and(|cause| cause.is::<LayoutError>()) => {
+            "check that this is the file's outboard, and whole"
+        }
+        None => return anyhow::Error::new(error).context(format!("cannot read {what}")),
+    };
+    let message = format!("cannot verify {what}: {error}; {advice}");
+    Exit(Code::Verification, message).into()
+}

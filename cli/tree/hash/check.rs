@@ -1,0 +1,172 @@
+//! `hash --check`: compares files with lists of hashes.
+
+use super::function::Function;
+use super::line::{self, Algorithm, Entry};
+use crate::exit::say;
+use crate::tree::files::Input;
+use anyhow::{Context, Result, bail, ensure};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+
+/// Far more than any name needs. It keeps a file that is no list out of memory.
+const LINE_LIMIT: usize = 1 << 20;
+
+#[derive(clap::Args)]
+#[group(id = "checking")]
+pub struct Arguments {
+    /// Print a JSON object on a line for each file
+    #[arg(long)]
+    pub json: bool,
+    /// Read hashes from each FILE, and check the files that they name
+    #[arg(short, long, help_heading = "Checking")]
+    pub check: bool,
+    /// Print nothing for files that match
+    #[arg(long, requires = "check", help_heading = "Checking")]
+    quiet: bool,
+    /// Print no results; the exit code tells
+    #[arg(long, requires = "check", help_heading = "Checking")]
+    status: bool,
+    /// Pass over files that do not exist
+    #[arg(long, requires = "check", help_heading = "Checking")]
+    ignore_missing: bool,
+    /// Fail on a malformed line with BLAKE2 too, as always with BLAKE3
+    #[arg(long, requires = "check", help_heading = "Checking")]
+    strict: bool,
+    /// Accepted for b2sum's sake; malformed lines are always named
+    #[arg(short, long, requires = "check", help_heading = "Checking")]
+    warn: bool,
+}
+
+#[derive(Default)]
+struct Tally {
+    matched: u64,
+    differed: u64,
+    unreadable: u64,
+    missing: u64,
+    malformed: u64,
+}
+
+impl Arguments {
+    /// Whether every file of every list matched.
+    pub fn run(&self, function: &Function, lists: &[PathBuf]) -> Result<bool> {
+        let mut all_good = true;
+        for list in lists {
+            match self.check_list(function, list) {
+                Ok(good) => all_good &= good,
+                // A check that nobody waited for ends quietly, but has not passed.
+                Err(error) if is_kind(&error, ErrorKind::BrokenPipe) => return Ok(false),
+                Err(error) => {
+                    say(format_args!("{error:#}"));
+                    all_good = false;
+                }
+            }
+        }
+        Ok(all_good)
+    }
+
+    fn check_list(&self, function: &Function, list: &Path) -> Result<bool> {
+        let list = Input::open(list)?;
+        let mut reader = BufReader::new(&list.file);
+        let (mut tally, mut text) = (Tally::default(), Vec::new());
+        for number in 1u64.. {
+            text.clear();
+            let read = reader.by_ref().take(LINE_LIMIT as u64 + 1).read_until(b'\n', &mut text);
+            if read.with_context(|| format!("cannot read {list}"))? == 0 {
+                break;
+            }
+            ensure!(text.len() <= LINE_LIMIT, "{list}, line {number}: it is over 1 MiB long");
+            match line::parse(&text, function.algorithm, function.asked_length) {
+                Ok(None) => {}
+                Ok(Some(entry)) => self.check_entry(function, &entry, &mut tally)?,
+                // The rest of a file that is not text would only repeat this.
+                Err(why) if text.contains(&0) => bail!("{list}, line {number}: {why}"),
+                Err(why) => {
+                    self.warn(format!("{list}, line {number}: {why}"));
+                    tally.malformed += 1;
+                }
+            }
+        }
+        for (count, one, many) in [
+            (tally.malformed, "line is improperly formatted", "lines are improperly formatted"),
+            (tally.unreadable, "listed file could not be read", "listed files could not be read"),
+            (tally.differed, "computed checksum did NOT match", "computed checksums did NOT match"),
+        ] {
+            if count > 0 {
+                self.warn(format!("WARNING: {count} {}", if count == 1 { one } else { many }));
+            }
+        }
+        if tally.matched + tally.differed + tally.unreadable == 0 {
+            let why =
+                if tally.missing > 0 { "all its files are missing" } else { "it has no hashes" };
+            bail!("nothing was verified from {list}: {why}");
+        }
+        let strict = self.strict || function.algorithm == Algorithm::Blake3;
+        Ok(tally.differed + tally.unreadable == 0 && !(strict && tally.malformed > 0))
+    }
+
+    fn check_entry(&self, function: &Function, entry: &Entry, tally: &mut Tally) -> io::Result<()> {
+        let outcome = matches(function, entry);
+        match &outcome {
+            Ok(true) => tally.matched += 1,
+            Ok(false) => tally.differed += 1,
+            Err(error) if self.ignore_missing && is_kind(error, ErrorKind::NotFound) => {
+                tally.missing += 1;
+                return Ok(());
+            }
+            Err(_) => tally.unreadable += 1,
+        }
+        let is_good = matches!(outcome, Ok(true));
+        if self.status || (self.quiet && is_good) {
+            return Ok(());
+        }
+        if self.json {
+            let error = outcome.err().map(|error| format!("{error:#}"));
+            let path = String::from_utf8_lossy(&entry.name);
+            let line = serde_json::json!({"path": path, "ok": is_good, "error": error});
+            return writeln!(io::stdout(), "{line}");
+        }
+        let verdict = match outcome {
+            Ok(true) => "OK".to_owned(),
+            Ok(false) => "FAILED".to_owned(),
+            Err(error) if function.algorithm == Algorithm::Blake3 => {
+                format!("FAILED ({})", error.root_cause())
+            }
+            Err(error) => {
+                say(format_args!("{error:#}"));
+                "FAILED open or read".to_owned()
+            }
+        };
+        let (mark, name) = line::escape(&entry.name);
+        io::stdout().write_all(&[mark.as_bytes(), &name, b": ", verdict.as_bytes(), b"\n"].concat())
+    }
+
+    fn warn(&self, message: String) {
+        if !self.status {
+            say(message);
+        }
+    }
+}
+
+fn is_kind(error: &anyhow::Error, kind: ErrorKind) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == kind)
+}
+
+fn matches(function: &Function, entry: &Entry) -> Result<bool> {
+    let input = Input::open(path_of(&entry.name)?)?;
+    let mut found = Vec::new();
+    function.digest(&input, entry.digest.len() as u64)?.read_to_end(&mut found)?;
+    // The digest may be a MAC. Hashes are compared in constant time, and bytes are not.
+    Ok(blake3::hash(&found) == blake3::hash(&entry.digest))
+}
+
+#[cfg(unix)]
+fn path_of(name: &[u8]) -> Result<&Path> {
+    Ok(Path::new(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(name)))
+}
+
+#[cfg(not(unix))]
+fn path_of(name: &[u8]) -> Result<&Path> {
+    let name = str::from_utf8(name).context("the name is not UTF-8")?;
+    ensure!(!name.contains('\\'), "the name has a backslash, which here would divide folders");
+    Ok(Path::new(name))
+}

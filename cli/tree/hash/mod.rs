@@ -1,0 +1,153 @@
+//! `hash`: stands in for `b3sum`, `bao hash` and `b2sum`.
+
+mod check;
+mod function;
+pub mod line;
+
+use super::files::Input;
+use crate::exit::{Code, Exit, say, usage};
+use anyhow::Result;
+use data_encoding::HEXLOWER;
+use function::Function;
+use line::Algorithm;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+/// Print or check hashes, as b3sum and b2sum do
+#[derive(clap::Args)]
+#[command(version = crate::VERSION.as_str(), args_override_self = true, after_help = "Examples:
+  baostream hash *.iso > B3SUMS
+  baostream hash --check B3SUMS
+  baostream hash --no-names movie.mp4                 # as bao hash
+  baostream hash --algo blake2b --length 256 FILE     # as b2sum -l 256
+  baostream hash --keyed message.txt < key.bin")]
+pub struct Hash {
+    /// Files to hash, or lists to check; - for standard input
+    #[arg(value_name = "FILE", default_value = "-")]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    function: function::Arguments,
+    /// The most threads to use [default: one for each core]
+    #[arg(long, value_name = "NUM")]
+    num_threads: Option<usize>,
+    /// Accepted for b3sum's sake; files are never mapped
+    #[arg(long)]
+    no_mmap: bool,
+    #[command(flatten)]
+    style: Style,
+    #[command(flatten)]
+    check: check::Arguments,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+#[group(conflicts_with = "check")]
+struct Style {
+    /// Print hashes alone
+    #[arg(long)]
+    no_names: bool,
+    /// Write the bytes of one hash, not hex
+    #[arg(long)]
+    raw: bool,
+    /// Print BSD-style lines: BLAKE3 (FILE) = HASH
+    #[arg(long)]
+    tag: bool,
+    /// Put * before each name; the bytes read are the same
+    #[arg(short, long, overrides_with = "text")]
+    binary: bool,
+    /// Put a space before each name, which is the default
+    #[arg(short, long)]
+    text: bool,
+    /// End each line with NUL, and do not escape names
+    #[arg(short, long)]
+    zero: bool,
+}
+
+impl Hash {
+    pub fn run(self) -> Result<()> {
+        if self.style.raw && self.paths.len() > 1 {
+            return Err(usage("--raw takes only one file"));
+        }
+        if self.check.json && (self.style.raw || self.style.tag || self.style.zero) {
+            return Err(usage("--json cannot be used with --raw, --tag or --zero"));
+        }
+        if let Some(threads) = self.num_threads {
+            rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
+        }
+        let function = self.function.build()?;
+        let all_good = match self.check.check {
+            true => self.check.run(&function, &self.paths)?,
+            false => self.print_all(&function)?,
+        };
+        if all_good { Ok(()) } else { Err(Exit(Code::Other, String::new()).into()) }
+    }
+
+    /// Goes on past files that cannot be read, and says whether there were none.
+    fn print_all(&self, function: &Function) -> io::Result<bool> {
+        let mut all_good = true;
+        let mut output = BufWriter::new(io::stdout().lock());
+        for path in &self.paths {
+            match Input::open(path).and_then(|input| function.digest(&input, function.length())) {
+                Ok(digest) => self.print(function, path, digest, &mut output)?,
+                Err(error) => {
+                    say(format_args!("{error:#}"));
+                    all_good = false;
+                }
+            }
+            output.flush()?;
+        }
+        Ok(all_good)
+    }
+
+    fn print(
+        &self,
+        function: &Function,
+        path: &Path,
+        mut digest: impl Read,
+        output: &mut impl Write,
+    ) -> io::Result<()> {
+        let Style { no_names, raw, tag, binary, zero, .. } = self.style;
+        if raw {
+            return io::copy(&mut digest, output).map(drop);
+        }
+        if self.check.json {
+            output.write_all(b"{\"hash\":\"")?;
+            write_hex(digest, output)?;
+            return writeln!(output, "\",\"path\":{}}}", serde_json::json!(path.to_string_lossy()));
+        }
+        let name = name_of(path, function.algorithm);
+        let (mark, name) = if zero { ("", name) } else { line::escape(&name) };
+        if no_names {
+            write_hex(digest, output)?;
+        } else if tag {
+            write!(output, "{mark}{} (", function.algorithm.tag(function.length()))?;
+            output.write_all(&[&name[..], b") = "].concat())?;
+            write_hex(digest, output)?;
+        } else {
+            output.write_all(mark.as_bytes())?;
+            write_hex(digest, output)?;
+            output.write_all(&[if binary { b" *" } else { b"  " }, &name[..]].concat())?;
+        }
+        output.write_all(if zero { b"\0" } else { b"\n" })
+    }
+}
+
+/// b3sum's lists are always UTF-8, while b2sum's hold a name's own bytes.
+fn name_of(path: &Path, algorithm: Algorithm) -> Vec<u8> {
+    match algorithm {
+        _ if cfg!(windows) => path.to_string_lossy().replace('\\', "/").into_bytes(),
+        Algorithm::Blake3 => path.to_string_lossy().into_owned().into_bytes(),
+        _ => path.as_os_str().as_encoded_bytes().to_vec(),
+    }
+}
+
+/// Extended output may be longer than memory, so it is written as it comes.
+fn write_hex(mut digest: impl Read, output: &mut impl Write) -> io::Result<()> {
+    let mut bytes = [0; 1024];
+    loop {
+        match digest.read(&mut bytes)? {
+            0 => return Ok(()),
+            count => output.write_all(HEXLOWER.encode(&bytes[..count]).as_bytes())?,
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! The flags that choose a keyed tree.
+
+use super::files::Input;
+use crate::exit::usage;
+use anyhow::{Context, Result};
+use baostream_encoding::{GroupSize, Mode, Params};
+use data_encoding::HEXLOWER_PERMISSIVE;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+pub struct Key {
+    /// Use the keyed mode, in which the hash is a MAC. FILE holds 32 bytes, or 64 hex digits
+    #[arg(long, value_name = "FILE")]
+    pub key_file: Option<PathBuf>,
+    /// Use the key derivation mode, with this context string
+    #[arg(long, value_name = "CONTEXT", conflicts_with = "key_file")]
+    pub derive_key: Option<String>,
+}
+
+impl Key {
+    pub fn params(&self, group: GroupSize) -> Result<Params> {
+        Ok(Params::new(group).with_mode(self.mode()?))
+    }
+
+    pub fn mode(&self) -> Result<Mode> {
+        let Some(path) = &self.key_file else {
+            return Ok(self.derive_key.as_deref().map_or(Mode::PLAIN, Mode::derive_key));
+        };
+        let bytes = read(path)?;
+        let from_hex = || HEXLOWER_PERMISSIVE.decode(bytes.trim_ascii()).ok()?.try_into().ok();
+        match bytes[..].try_into().ok().or_else(from_hex) {
+            Some(key) => Ok(Mode::keyed(&key)),
+            None => Err(usage(format!(
+                "a BLAKE3 key is exactly 32 bytes (a final newline counts) or 64 hex digits, \
+                 and this one has {} bytes",
+                bytes.len()
+            ))),
+        }
+    }
+}
+
+/// The bytes of a key file.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    const LIMIT: usize = 1024;
+    let input = Input::open(path)?;
+    let mut bytes = Vec::new();
+    ((&input.file).take(LIMIT as u64 + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read the key from {input}"))?;
+    match bytes.len() {
+        0..=LIMIT => Ok(bytes),
+        _ => Err(usage(format!("{input} is too long to be a key"))),
+    }
+}

@@ -1,0 +1,91 @@
+//! `slice`: cuts some ranges, with their proof, out of an encoding.
+
+use super::files::{Input, Output};
+use super::key::Key;
+use crate::exit::usage;
+use anyhow::{Context, Result};
+use baostream_encoding::{Encoding, GroupSize, Layout, Ranges};
+use baostream_protocol::ByteRange;
+use std::path::PathBuf;
+
+/// Cut a range, with its proof, out of an encoding
+///
+/// The input may have any group size. It is not verified here; decode-slice does that. An input on
+/// a pipe is first copied to a temporary file.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  baostream slice 1000000 500 movie.bao part.slice
+  baostream slice 0 100 movie.mp4 --outboard movie.mp4.obao --range 5000-5999,90000- > parts.slice")]
+pub struct Slice {
+    #[command(flatten)]
+    selection: Selection,
+    /// The combined encoding, or with --outboard the data; - for standard input
+    #[arg(default_value = "-")]
+    input: PathBuf,
+    /// Where to write the slice, or - for standard output
+    #[arg(default_value = "-")]
+    output: PathBuf,
+    /// Read the tree from FILE: an outboard of any group size, or iroh's .obao4
+    #[arg(long, value_name = "FILE")]
+    outboard: Option<PathBuf>,
+    #[command(flatten)]
+    key: Key,
+}
+
+/// What the two ends of a slice must agree on.
+#[derive(clap::Args)]
+pub struct Selection {
+    /// The offset of the first byte. At or past the end, the slice proves the length
+    start: u64,
+    /// How many bytes. With 0 the slice holds the chunk at START, and decodes to nothing
+    pub count: u64,
+    /// More ranges for the same slice: A-B (both ends included) or A-
+    #[arg(long, value_name = "A-B", value_delimiter = ',', allow_hyphen_values = true)]
+    range: Vec<ByteRange>,
+    /// The slice's group size, from 1k (Bao's format) to 1m
+    #[arg(long, value_name = "SIZE", default_value_t = GroupSize::BAO)]
+    pub group: GroupSize,
+}
+
+impl Selection {
+    pub fn ranges(&self) -> Result<Ranges> {
+        if self.count == 0 && !self.range.is_empty() {
+            return Err(usage("with --range, COUNT must be at least 1"));
+        }
+        let mut ranges = Ranges::span(self.start, self.count);
+        for range in &self.range {
+            let relative = || usage(format!("a slice cannot count from the end, as {range} does"));
+            ranges.insert(range.absolute().ok_or_else(relative)?);
+        }
+        Ok(ranges)
+    }
+}
+
+impl Slice {
+    pub fn run(self) -> Result<()> {
+        let (ranges, group) = (self.selection.ranges()?, self.selection.group);
+        let params = self.key.params(group)?;
+        let input = Input::open(&self.input)?;
+        let outboard = self.outboard.as_deref().map(Input::open).transpose()?;
+        let mut output = Output::create(&self.output, [&input].into_iter().chain(&outboard))?;
+        let (input, outboard) = (input.seekable()?, outboard.map(Input::seekable).transpose()?);
+        let (encoding, name) = match &outboard {
+            Some(outboard) => (
+                Encoding::outboard(params, &input.file, &outboard.file),
+                format!("{input} with the outboard {outboard}"),
+            ),
+            None => {
+                let params = params.with_group(combined_group(&input).unwrap_or(group));
+                (Encoding::combined(params, &input.file), input.to_string())
+            }
+        };
+        (encoding.and_then(|encoding| encoding.slice(&ranges, group, output.file())))
+            .with_context(|| format!("cannot slice {name} to {output}"))?;
+        output.commit()
+    }
+}
+
+/// The group size of a combined encoding, if the file's size shows it.
+pub fn combined_group(input: &Input) -> Option<GroupSize> {
+    Layout::infer_combined(input.size()?, &input.head()?).map(|layout| layout.group())
+}
