@@ -13,12 +13,19 @@
 //! ```
 
 mod directory;
+pub mod fetch;
 mod hash;
+mod link;
+mod mirror;
+mod problem;
 mod range;
+mod slice;
 
 pub use directory::{Directory, DirectoryError, Member};
 pub use hash::{ParseHashError, cid, parse_hash};
+pub use link::{LinkError, Token, TokenError};
+pub use mirror::{Mirror, MirrorError, blob_path, member_path};
+pub use problem::Problem;
 pub use range::{ByteRange, ContentRange, ParseRangeError};
-
-/// The media type of a slice.
-pub const SLICE_TYPE: &str = "application/vnd.baostream.slice";
+pub use slice::{SliceQuery, SliceQueryError};
+pub use url::Url;

@@ -1,0 +1,281 @@
+//! Mirror URLs: the hash that they carry, and where a blob and its proof are.
+
+use crate::{ParseHashError, SliceQuery, parse_hash};
+use baostream_encoding::Hash;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use std::{fmt, str::FromStr};
+use url::Url;
+
+/// A host that may have a blob: a baostream server, or a static host with `FILE`
+/// and `FILE.obao` side by side.
+///
+/// It displays without credentials or query, so it is safe to log.
+///
+/// ```
+/// use baostream_protocol::Mirror;
+///
+/// let hash = "af1349b9f5f9a1a6a0404dea36dcc9499bcb25c9adc112b7cc9a93cae41f3262";
+/// let mirror: Mirror = format!("https://cdn.example/a.iso?key=1#blake3={hash}").parse()?;
+/// let hash = mirror.hash().unwrap();
+/// assert_eq!(mirror.outboard_url(hash).as_str(), "https://cdn.example/a.iso.obao?key=1");
+/// assert_eq!(mirror.to_string(), "https://cdn.example/a.iso");
+/// # Ok::<(), baostream_protocol::MirrorError>(())
+/// ```
+#[derive(Clone, PartialEq, Eq)]
+pub struct Mirror {
+    url: Url,
+    /// The path before `blobs/`, ending in `/`. For a plain file, its folder.
+    prefix: String,
+    form: Form,
+    hash: Option<Hash>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+enum Form {
+    /// `PREFIX/`
+    Base,
+    /// `PREFIX/blobs/{hash}`, perhaps with a name
+    Blob(Option<String>),
+    /// `PREFIX/dirs/{hash}/{path}`
+    Member(String),
+    /// Any other path, with its last segment
+    File(String),
+}
+
+impl Mirror {
+    /// The hash in its path or its `#blake3=` fragment.
+    pub fn hash(&self) -> Option<Hash> {
+        self.hash
+    }
+
+    /// The one hash that `given` and `mirrors` name, if they name any.
+    pub fn agreed_hash(given: Option<Hash>, mirrors: &[Self]) -> Result<Option<Hash>, MirrorError> {
+        mirrors.iter().try_fold(given, |hash, mirror| agree(hash, mirror.hash))
+    }
+
+    /// The path that a `/dirs/{hash}/{path}` URL names in its directory.
+    pub fn member(&self) -> Option<&str> {
+        match &self.form {
+            Form::Member(path) => Some(path.as_str()).filter(|path| !path.is_empty()),
+            _ => None,
+        }
+    }
+
+    /// The name in the URL, if it is safe as the name of a file in any folder.
+    pub fn file_name(&self) -> Option<&str> {
+        let name = match &self.form {
+            Form::Blob(Some(name)) | Form::File(name) => name,
+            _ => self.member()?.rsplit('/').next()?,
+        };
+        let is_unsafe =
+            |c: char| c.is_control() || c == '/' || c == '\\' || (cfg!(windows) && c == ':');
+        (!matches!(name, "" | "." | ".." | "-") && !name.contains(is_unsafe)).then_some(name)
+    }
+
+    /// The same host as a base for any blob, such as a directory's members.
+    pub fn base(&self) -> Self {
+        Self {
+            url: self.with_path(&self.prefix),
+            form: Form::Base,
+            hash: None,
+            prefix: self.prefix.clone(),
+        }
+    }
+
+    /// The URL as it was given, without its fragment.
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    /// Where the blob's plain bytes are.
+    pub fn data_url(&self, hash: Hash) -> Url {
+        match self.form {
+            Form::File(_) => self.url.clone(),
+            _ => self.with_path(&format!("{}blobs/{hash}", self.prefix)),
+        }
+    }
+
+    /// Where its outboard may be.
+    pub fn outboard_url(&self, hash: Hash) -> Url {
+        self.with_path(&format!("{}.obao", self.data_url(hash).path()))
+    }
+
+    /// Whether the host might serve slices.
+    pub(crate) fn may_have_slices(&self) -> bool {
+        !matches!(self.form, Form::File(_))
+    }
+
+    pub(crate) fn slice_url(&self, hash: Hash, slice: &SliceQuery) -> Url {
+        let mut url = self.with_path(&format!("{}slices/{hash}", self.prefix));
+        let kept = self.url.query().map(|query| format!("{query}&")).unwrap_or_default();
+        url.set_query(Some(&format!("{kept}{slice}")));
+        url
+    }
+
+    fn with_path(&self, path: &str) -> Url {
+        let mut url = self.url.clone();
+        url.set_path(path);
+        url
+    }
+}
+
+impl FromStr for Mirror {
+    type Err = MirrorError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut url = match Url::parse(text) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => url,
+            Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => {
+                return Err(MirrorError::Scheme);
+            }
+            Err(error) => return Err(MirrorError::Url(error)),
+        };
+        let fragment = url.fragment().unwrap_or_default().split('&');
+        let mut stated = fragment.filter_map(|part| part.strip_prefix("blake3="));
+        let stated = stated.try_fold(None, |hash, text| agree(hash, Some(parse_hash(text)?)))?;
+        url.set_fragment(None);
+        let (prefix, form, in_path) = read_path(url.path());
+        Ok(Self { hash: agree(stated, in_path)?, prefix: prefix.to_owned(), form, url })
+    }
+}
+
+fn read_path(path: &str) -> (&str, Form, Option<Hash>) {
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    for (slash, _) in path.match_indices('/') {
+        let (prefix, rest) = path.split_at(slash + 1);
+        let mut segments = rest.splitn(3, '/');
+        let (route, hash) =
+            (segments.next(), segments.next().map(|text| parse_hash(&decode(text))));
+        let form = match (route, segments.next()) {
+            (Some("blobs"), name) if name.is_none_or(|name| !name.contains('/')) => {
+                Form::Blob(name.map(decode))
+            }
+            (Some("dirs"), member) => Form::Member(decode(member.unwrap_or_default())),
+            _ => continue,
+        };
+        if let Some(Ok(hash)) = hash {
+            return (prefix, form, Some(hash));
+        }
+    }
+    match path.split_at(path.rfind('/').map_or(0, |slash| slash + 1)) {
+        (prefix, "") => (prefix, Form::Base, None),
+        (prefix, name) => (prefix, Form::File(decode(name)), None),
+    }
+}
+
+fn agree(a: Option<Hash>, b: Option<Hash>) -> Result<Option<Hash>, MirrorError> {
+    match a.zip(b) {
+        Some((a, b)) if a != b => Err(MirrorError::Conflict(a, b)),
+        _ => Ok(a.or(b)),
+    }
+}
+
+impl fmt::Display for Mirror {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.url.origin().ascii_serialization(), self.url.path())
+    }
+}
+
+impl fmt::Debug for Mirror {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// All but the characters that mean nothing to URLs, HTML or shells.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+/// `blobs/{hash}/{name}`, with the last segment of `name` escaped.
+pub fn blob_path(hash: Hash, name: Option<&str>) -> String {
+    match name.and_then(|name| name.rsplit('/').next()) {
+        None | Some("" | "." | "..") => format!("blobs/{hash}"),
+        Some(name) => format!("blobs/{hash}/{}", utf8_percent_encode(name, ESCAPED)),
+    }
+}
+
+/// `dirs/{hash}/{path}`, with each segment of `path` escaped.
+pub fn member_path(directory: Hash, path: &str) -> String {
+    const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED.remove(b'/');
+    format!("dirs/{directory}/{}", utf8_percent_encode(path, ESCAPED_IN_PATH))
+}
+
+/// Why text is not a mirror's URL.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum MirrorError {
+    /// It is not an HTTP URL.
+    #[error("a URL starts with http:// or https://")]
+    Scheme,
+    /// It is malformed.
+    #[error("the URL is malformed: {0}")]
+    Url(url::ParseError),
+    /// Its `#blake3=` fragment is no hash.
+    #[error("#blake3=: {0}")]
+    Hash(#[from] ParseHashError),
+    /// Two different hashes were given.
+    #[error("two hashes were given, {0} and {1}; give one")]
+    Conflict(Hash, Hash),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use baostream_encoding::{GroupSize, Ranges};
+
+    const HASH: Hash = Hash::from_bytes([0xab; 32]);
+
+    fn mirror(text: &str) -> Mirror {
+        text.replace("HASH", &HASH.to_hex()).parse().unwrap()
+    }
+
+    #[test]
+    fn every_form_of_url_leads_to_data_and_proof() {
+        for (url, data, has_hash) in [
+            ("http://h", "http://h/blobs/HASH", false),
+            ("http://h/p/?q=1", "http://h/p/blobs/HASH?q=1", false),
+            ("http://h/p/blobs/HASH", "http://h/p/blobs/HASH", true),
+            ("http://h/blobs/blake3:HASH/a%20b.mp4", "http://h/blobs/HASH", true),
+            ("http://h/dirs/HASH/a/b.m3u8", "http://h/blobs/HASH", true),
+            ("http://h/blobs/x.iso#blake3=HASH", "http://h/blobs/x.iso", true),
+        ] {
+            let (mirror, data) = (mirror(url), data.replace("HASH", &HASH.to_hex()));
+            assert_eq!(mirror.data_url(HASH).as_str(), data);
+            assert_eq!(mirror.outboard_url(HASH).as_str().replace(".obao", ""), data);
+            assert_eq!(mirror.hash(), has_hash.then_some(HASH));
+        }
+        let slice = SliceQuery::new(&Ranges::from(0..10), GroupSize::BAO);
+        let url = mirror("http://h/p/blobs/HASH/name?q=1").slice_url(HASH, &slice);
+        assert_eq!(url.as_str(), format!("http://h/p/slices/{HASH}?q=1&bytes=0-9&group=1k"));
+    }
+
+    #[test]
+    fn hashes_that_disagree_are_refused() {
+        let other = Hash::from([1; 32]);
+        let conflict = MirrorError::Conflict(other, HASH);
+        assert_eq!(
+            format!("http://h/blobs/{HASH}#blake3={other}").parse::<Mirror>(),
+            Err(conflict.clone())
+        );
+        assert_eq!(
+            Mirror::agreed_hash(Some(other), &[mirror("http://h/blobs/HASH")]),
+            Err(conflict)
+        );
+    }
+
+    #[test]
+    fn a_hostile_name_is_no_file_name() {
+        for name in ["..%2Fx", "%2Fetc%2Fpasswd", "a%5Cb", "a%00", "a%1b[0m", "-"] {
+            assert_eq!(mirror(&format!("http://h/blobs/HASH/{name}")).file_name(), None, "{name}");
+        }
+        let url = format!("http://h/{}", blob_path(HASH, Some("dir/a b'é#?.mp4")));
+        assert_eq!(mirror(&url).file_name(), Some("a b'é#?.mp4"));
+    }
+
+    #[test]
+    fn credentials_and_queries_are_not_displayed() {
+        assert_eq!(
+            mirror("https://user:secret@h:8443/a?signature=1").to_string(),
+            "https://h:8443/a"
+        );
+    }
+}
