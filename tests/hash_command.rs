@@ -184,6 +184,9 @@ fn checking_reports_each_file_and_fails_if_any_differs() {
     assert_eq!(run(&program, "-c", &list).0, 1);
     assert_eq!(run(&program, "-c --ignore-missing", &list), (0, "abc: OK\n".into(), String::new()));
 
+    let (code, results, _) = run(&program, "-c --ignore-missing", format!("{ABC}  abc \n"));
+    assert!(code == 1 && results.contains("remove the white space"), "{results}");
+
     let list = format!("{ABC_2B}  abc\nnonsense\n");
     assert_eq!(run(&program, "--algo blake2b -c", &list).0, 0);
     assert_eq!(run(&program, "--algo blake2b -c --strict", &list).0, 1);

@@ -152,7 +152,11 @@ fn is_kind(error: &anyhow::Error, kind: ErrorKind) -> bool {
 }
 
 fn matches(function: &Function, entry: &Entry) -> Result<bool> {
-    let input = Input::open(path_of(&entry.name)?)?;
+    let path = path_of(&entry.name)?;
+    // A name may end in a space, so trimming could check the wrong file.
+    let is_padded = entry.name.trim_ascii() != entry.name && !path.exists();
+    ensure!(!is_padded, "no such file; remove the white space around its name in the list");
+    let input = Input::open(path)?;
     let mut found = Vec::new();
     function.digest(&input, entry.digest.len() as u64)?.read_to_end(&mut found)?;
     // The digest may be a MAC. Hashes are compared in constant time, and bytes are not.

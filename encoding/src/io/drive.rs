@@ -199,7 +199,11 @@ impl<T, D> Drive<T, D> {
         let target = (base.checked_add_signed(delta))
             .ok_or_else(|| invalid("seek to before the start, or past 2^64"))?;
         while self.layout.is_none() {
-            ready!(self.poll_step(cx, &mut []))?;
+            let step = ready!(self.poll_step(cx, &mut []));
+            // Only the length is needed. A fault after it may not be on the way.
+            if self.layout.is_none() {
+                step?;
+            }
         }
         if self.layout.is_some_and(|layout| target >= layout.len) {
             ready!(self.poll_len(cx))?;

@@ -19,9 +19,9 @@ impl Params {
     /// must be. **The result is right only if nothing else has changed.**
     ///
     /// The outboard keeps its group size; that of `self` counts only if it has no
-    /// parents yet. Before anything is written, the last unchanged group and every
-    /// parent to be built on are verified. An IO error after that leaves the
-    /// outboard useless, so update a copy if it must survive one.
+    /// parents yet. Before anything is written, the first and last unchanged groups
+    /// and every parent to be built on are verified. An IO error after that leaves
+    /// the outboard useless, so update a copy if it must survive one.
     ///
     /// ```
     /// use baostream_encoding::{Params, Ranges};
@@ -60,12 +60,16 @@ impl Params {
         if new.len < old.len {
             unlike_old.insert(old.cover(new.len..u64::MAX).start..u64::MAX);
         }
-        let Some(intact) = unlike_old.gaps(0..old.len).iter().next_back() else {
+        let intact = unlike_old.gaps(0..old.len);
+        let Some((first, last)) = intact.iter().next().zip(intact.iter().next_back()) else {
             return params.encode_file(Format::Outboard, data, outboard);
         };
         let root = stored.parent(old.header, 0)?;
         let hash = Hash::from(first_bytes(self.mode.parent_root(&root)));
-        stored.piece(intact.end - 1..intact.end)?.verify(hash)?;
+        // No hash vouches for the root, so each of its CVs needs a group beneath it.
+        for offset in [last.end - 1, first.start] {
+            stored.piece(offset..offset + 1)?.verify(hash)?;
+        }
 
         let resized = new.len != old.len;
         if resized {

@@ -1,8 +1,9 @@
 //! Seeded inputs for the property tests.
 
-use baostream_encoding::{GroupSize, Ranges};
+use baostream_encoding::{Encoding, GroupSize, Ranges, ReadAt, VerifyError};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use std::io::Read;
 
 pub fn config(cases: u32) -> ProptestConfig {
     ProptestConfig {
@@ -41,4 +42,28 @@ pub fn ranges() -> impl Strategy<Value = Ranges> {
 pub fn selected(blob: &[u8], ranges: &Ranges) -> Vec<u8> {
     let parts = ranges.within(0..blob.len() as u64);
     parts.flat_map(|part| &blob[part.start as usize..part.end as usize]).copied().collect()
+}
+
+/// A copy with one bit flipped.
+pub fn flipped(bytes: &[u8], at: usize, bit: u8) -> Vec<u8> {
+    let mut bytes = bytes.to_vec();
+    bytes[at] ^= 1 << bit;
+    bytes
+}
+
+/// All that a decoder gives, and the fault that stopped it.
+pub fn drain(mut decoder: impl Read) -> (Vec<u8>, Option<VerifyError>) {
+    let mut bytes = Vec::new();
+    let error = decoder.read_to_end(&mut bytes).err();
+    (bytes, error.map(|error| VerifyError::from_io(&error).expect("a verification failure")))
+}
+
+pub fn slice(
+    encoding: &Encoding<impl ReadAt, impl ReadAt>,
+    ranges: &Ranges,
+    group: GroupSize,
+) -> Vec<u8> {
+    let mut slice = Vec::new();
+    encoding.slice(ranges, group, &mut slice).unwrap();
+    slice
 }

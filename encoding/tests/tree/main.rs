@@ -1,6 +1,10 @@
 //! Tests of the tree library through its public API.
 
+mod cancelling;
 mod cases;
 mod editing;
+mod faults;
+mod huge;
 mod peers;
 mod reading;
+mod vectors;

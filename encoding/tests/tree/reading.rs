@@ -16,7 +16,10 @@ pub fn seeks() -> impl Strategy<Value = Vec<(SeekFrom, u64)>> {
     proptest::collection::vec((seek, offset()), 1..10)
 }
 
-fn replay(mut reader: impl Read + Seek, seeks: &[(SeekFrom, u64)]) -> Vec<(Option<u64>, Vec<u8>)> {
+pub fn replay(
+    mut reader: impl Read + Seek,
+    seeks: &[(SeekFrom, u64)],
+) -> Vec<(Option<u64>, Vec<u8>)> {
     let step = |&(seek, count): &(SeekFrom, u64)| {
         let (position, mut bytes) = (reader.seek(seek).ok(), Vec::new());
         reader.by_ref().take(count).read_to_end(&mut bytes).unwrap();
