@@ -1,1 +1,56 @@
-//! Verified reads from mirrors.
+//! Verified downloads and seekable reads from untrusted HTTP mirrors.
+//!
+//! A mirror is a baostream server, or any static host with `FILE` and `FILE.obao`
+//! side by side. Work is shared among the mirrors by their speed, and one that
+//! sends wrong bytes is named and dropped.
+//!
+//! ```
+//! use baostream_client::Client;
+//! use tokio::io::{AsyncReadExt, AsyncSeekExt};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let blob = baostream_harness::data(100_000);
+//! # let host = baostream_harness::Host::honest(&blob);
+//! # let (url, hash, folder) = (host.url(), baostream_harness::hash(&blob), tempfile::tempdir()?);
+//! # let path = folder.path().join("movie.mp4");
+//! let remote = Client::new()?.remote([url.parse()?]);
+//!
+//! // The whole blob, resuming whatever an earlier run left.
+//! remote.download(hash).to_file(&path).await?;
+//!
+//! // Or any part of it, like a file.
+//! let mut reader = remote.blob(hash).await?.reader();
+//! reader.seek(std::io::SeekFrom::End(-4)).await?;
+//! let trailer = reader.read_u32().await?;
+//! # assert_eq!(trailer.to_be_bytes(), blob[99_996..]);
+//! # assert_eq!(std::fs::read(path)?, blob);
+//! # Ok(()) }
+//! ```
+
+mod audit;
+mod cache;
+mod checksum;
+mod compare;
+mod directory;
+mod download;
+mod driver;
+mod error;
+mod http;
+mod push;
+mod remote;
+mod session;
+mod unproven;
+mod writer;
+
+pub use audit::Audit;
+pub use baostream_encoding::Hash;
+pub use baostream_protocol::fetch::{Fault, Standing};
+pub use baostream_protocol::{ByteRange, Mirror, Token};
+pub use baostream_store::{Blob, BlobReader};
+pub use cache::MemoryCache;
+pub use checksum::{Checksum, ParseChecksumError};
+pub use download::{Download, Downloaded};
+pub use error::{Error, Report};
+pub use http::{Client, ClientBuilder};
+pub use push::Pushed;
+pub use remote::{Event, Remote};

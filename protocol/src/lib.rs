@@ -29,3 +29,6 @@ pub use problem::Problem;
 pub use range::{ByteRange, ContentRange, ParseRangeError};
 pub use slice::{SliceQuery, SliceQueryError};
 pub use url::Url;
+
+/// The header in which `POST /blobs/{hash}` states the size of an upload to come.
+pub const UPLOAD_LENGTH: &str = "upload-length";

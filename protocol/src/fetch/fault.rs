@@ -49,7 +49,10 @@ pub enum Fault {
 impl Fault {
     /// Whether the mirror is proved to have sent wrong bytes.
     pub fn is_lie(&self) -> bool {
-        matches!(self, Self::WrongData(_) | Self::WrongProof(_) | Self::WrongLength(_) | Self::WrongFile)
+        matches!(
+            self,
+            Self::WrongData(_) | Self::WrongProof(_) | Self::WrongLength(_) | Self::WrongFile
+        )
     }
 
     /// Whether bytes arrived that failed verification, whoever is to blame.

@@ -181,9 +181,12 @@ impl Fetch {
         self.len
     }
 
-    /// How each mirror has done.
-    pub fn standings(&self) -> impl Iterator<Item = &Standing> {
-        self.peers.iter().map(|peer| &peer.standing)
+    /// Brings `standings`, one for each mirror, up to date with this fetch. Several
+    /// fetches may report to the same ones.
+    pub fn report(&mut self, standings: &mut [Standing]) {
+        for (peer, standing) in self.peers.iter_mut().zip(standings) {
+            standing.absorb(&mut peer.standing, &mut peer.reported);
+        }
     }
 
     fn is_idle(&self) -> bool {

@@ -35,12 +35,12 @@ impl Policy {
 }
 
 /// How a mirror has done. Pass it on to the fetch of the next blob.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Standing {
-    /// The bytes of all its bodies in this fetch, proofs included.
+    /// The bytes of all its bodies, proofs included.
     pub received: u64,
-    /// The verified bytes of the blob that it supplied in this fetch.
+    /// The verified bytes that it supplied.
     pub verified: u64,
     /// Its first lie, or else its latest fault.
     pub fault: Option<Fault>,
@@ -66,13 +66,17 @@ impl Standing {
         }
     }
 
-    /// Adds in how it did in a later fetch.
-    pub fn merge(&mut self, later: &Self) {
-        let earlier = std::mem::replace(self, later.clone());
-        self.received += earlier.received;
-        self.verified += earlier.verified;
-        if earlier.has_lied() || self.fault.is_none() {
-            self.fault = earlier.fault;
+    /// Takes over the counts of `latest`, and the rest of it if that is no longer as
+    /// it was last `reported`.
+    pub(super) fn absorb(&mut self, latest: &mut Self, reported: &mut Self) {
+        self.received += std::mem::take(&mut latest.received);
+        self.verified += std::mem::take(&mut latest.verified);
+        if latest != reported {
+            reported.clone_from(latest);
+            let fault = self.fault.take();
+            *self =
+                Self { received: self.received, verified: self.verified, fault, ..latest.clone() };
+            latest.fault.clone().into_iter().for_each(|fault| self.note(fault));
         }
     }
 }
@@ -82,6 +86,7 @@ impl Standing {
 pub(super) struct Peer {
     pub mirror: Mirror,
     pub standing: Standing,
+    pub reported: Standing,
     /// Whether to ask it for slices, and whether one has verified.
     pub slices: bool,
     pub slices_proved: bool,
@@ -116,6 +121,7 @@ pub(super) enum Tree {
 
 impl Peer {
     pub fn new(mirror: Mirror, known: Standing) -> Self {
+        let known = Standing { received: 0, verified: 0, ..known };
         Self {
             slices: mirror.may_have_slices() && !known.is_static,
             slices_proved: false,
@@ -127,7 +133,8 @@ impl Peer {
             benched_until: Duration::ZERO,
             fresh: false,
             ignores_ranges: false,
-            standing: Standing { received: 0, verified: 0, ..known },
+            reported: known.clone(),
+            standing: known,
             mirror,
         }
     }
@@ -177,8 +184,8 @@ impl Peer {
     /// Forgets all that is not a lie.
     pub fn forgive(&mut self) {
         if !self.obstacle().is_lie() {
-            let standing = self.standing.clone();
-            *self = Self::new(self.mirror.clone(), standing.clone());
+            let (standing, reported) = (self.standing.clone(), self.reported.clone());
+            *self = Self { reported, ..Self::new(self.mirror.clone(), standing.clone()) };
             self.standing = standing;
         }
     }

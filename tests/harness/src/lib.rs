@@ -3,10 +3,12 @@
 //! Everything listens on loopback, on a port that the system picks, and stops
 //! when it is dropped.
 
+mod host;
 mod nginx;
 mod program;
 pub mod s3;
 
+pub use host::{Host, Request, Response};
 pub use nginx::Nginx;
 pub use program::{Program, Running, free_port};
 

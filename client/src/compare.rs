@@ -1,0 +1,189 @@
+//! Resume, repair and update are one thing: finding the groups of a local file that
+//! the remote tree vouches for.
+
+use crate::Error;
+use crate::driver::{Driver, Output};
+use baostream_encoding::{
+    Diff, DiffStep, Encoding, Format, GroupSize, Hash, Layout, Params, Piece, Ranges, ReadAt, Root,
+    Side, Tree, WriteAt,
+};
+use baostream_protocol::fetch::OutboardPart;
+use baostream_store::unblock;
+use bytes::Bytes;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs::File, io, ops::Range};
+
+/// A file up to this size has its outboard in memory, which takes 256 KiB.
+const IN_MEMORY: u64 = 64 << 20;
+const FIRST_READ: u64 = 64;
+const MAX_READ: u64 = 256 << 10;
+
+/// A local file with the outboard of whatever it holds.
+pub(crate) struct Local {
+    pub root: Root,
+    pub path: PathBuf,
+    file: File,
+    outboard: Box<dyn ReadAt + Send>,
+}
+
+impl Local {
+    /// Hashes `file`, which is at `path`.
+    pub async fn hash(file: File, path: &Path) -> Result<Arc<Self>, Error> {
+        fn encode(
+            file: File,
+            path: PathBuf,
+            mut outboard: impl WriteAt + Send + 'static,
+        ) -> io::Result<Local> {
+            let root = Params::default().encode_file(Format::Outboard, &file, &mut outboard)?;
+            Ok(Local { root, path, file, outboard: Box::new(outboard) })
+        }
+        let owned = path.to_owned();
+        let local = unblock(move || match file.size()? {
+            ..=IN_MEMORY => encode(file, owned, Vec::new()),
+            _ => encode(file, owned, tempfile::tempfile()?),
+        });
+        Ok(Arc::new(local.await.map_err(Error::at(path))?))
+    }
+
+    fn encoding(&self) -> Encoding<&File, &dyn ReadAt> {
+        let layout = Layout::new(self.root.verified_len(), GroupSize::DEFAULT);
+        Encoding::with_layout(Params::default(), layout, &self.file, &*self.outboard)
+    }
+
+    /// Copies `ranges` to the same offsets of `target`. They are verified again on
+    /// the way, in case the file has changed since it was hashed.
+    pub fn copy(&self, ranges: &Ranges, target: &mut File) -> io::Result<Ranges> {
+        let (encoding, mut copied) = (self.encoding(), Ranges::new());
+        for mut range in ranges.iter() {
+            while !range.is_empty() {
+                let piece = encoding.piece(range.clone()).ok();
+                let Some(bytes) = piece.and_then(|piece| piece.verify(self.root.hash()).ok())
+                else {
+                    return Ok(copied);
+                };
+                let end = range.start + bytes.len() as u64;
+                target.write_all_at(range.start, &bytes)?;
+                copied.insert(range.start..end);
+                range.start = end;
+            }
+        }
+        Ok(copied)
+    }
+
+    /// The groups that are the same in this file and the remote blob, whose `last`
+    /// piece proves its length. Without an outboard on any mirror, none are known to be.
+    pub async fn matching(
+        self: &Arc<Self>,
+        hash: Hash,
+        last: &Piece,
+        driver: &mut Driver,
+    ) -> Result<Ranges, Error> {
+        let len = last.range().end;
+        if self.root.hash() == hash {
+            return Ok(Ranges::from(0..len));
+        }
+        let Some(OutboardPart { layout, .. }) = read_outboard(driver, None, 0..0).await? else {
+            return Ok(Ranges::new());
+        };
+        let local = self.clone();
+        let ours = unblock(move || local.encoding().tree(local.root.hash()))
+            .await
+            .map_err(Error::at(&self.path))?;
+        let Ok(theirs) = Tree::new(hash, layout, last) else { return Ok(Ranges::new()) };
+        let mut walk =
+            Comparison { diff: Diff::new(ours, theirs), same: Ranges::from(0..len), part: None };
+        let mut read_len = FIRST_READ;
+        loop {
+            let (local, previous) = (
+                self.clone(),
+                walk.part.as_ref().map(|(start, part)| start + part.bytes.len() as u64),
+            );
+            let need;
+            (walk, need) = unblock(move || {
+                let need = walk.advance(&*local.outboard);
+                (walk, need)
+            })
+            .await;
+            let (offset, start) = match need.map_err(Error::at(&self.path))? {
+                Need::Nothing => return Ok(walk.same),
+                Need::Parent { offset, start } => (offset, start),
+                Need::Another { offset, start, liar } => {
+                    driver.fetch.reject_outboard(liar, start);
+                    (offset, start)
+                }
+            };
+            // Reads that follow one another mean that much differs, so read further ahead.
+            let follows = previous.is_some_and(|end| offset < end + read_len.max(1024));
+            read_len = if follows { MAX_READ.min(read_len * 2) } else { FIRST_READ };
+            walk.part = read_outboard(driver, Some(layout.group()), offset..offset + read_len)
+                .await?
+                .map(|part| (offset, part));
+            if walk.part.is_none() {
+                walk.same.remove(start..u64::MAX);
+                return Ok(walk.same);
+            }
+        }
+    }
+}
+
+struct Comparison {
+    diff: Diff,
+    /// The remote blob, less what has been found to differ.
+    same: Ranges,
+    /// The latest part of the remote outboard, with its offset.
+    part: Option<(u64, OutboardPart)>,
+}
+
+/// The remote parent at `offset` of the outboard, over the blob from `start` on.
+enum Need {
+    Nothing,
+    Parent { offset: u64, start: u64 },
+    Another { offset: u64, start: u64, liar: usize },
+}
+
+impl Comparison {
+    /// Compares until it needs more of the remote outboard.
+    fn advance(&mut self, local: &dyn ReadAt) -> io::Result<Need> {
+        while let Some(step) = self.diff.step() {
+            match step {
+                DiffStep::Differs(range) => self.same.remove(range),
+                DiffStep::Read { side: Side::A, offset, .. } => {
+                    let mut parent = [0; 64];
+                    local.read_exact_at(offset, &mut parent)?;
+                    self.diff.supply(Side::A, &parent)?;
+                }
+                DiffStep::Read { side: Side::B, offset, under: Range { start, .. } } => {
+                    let found = self.part.as_ref().and_then(|(at, part)| {
+                        Some((parent_at(&part.bytes, offset - at)?, part.mirror))
+                    });
+                    let Some((parent, liar)) = found else {
+                        return Ok(Need::Parent { offset, start });
+                    };
+                    if self.diff.supply(Side::B, parent).is_err() {
+                        return Ok(Need::Another { offset, start, liar });
+                    }
+                }
+            }
+        }
+        Ok(Need::Nothing)
+    }
+}
+
+fn parent_at(bytes: &Bytes, offset: u64) -> Option<&[u8; 64]> {
+    bytes.get(usize::try_from(offset).ok()?..)?.first_chunk()
+}
+
+async fn read_outboard(
+    driver: &mut Driver,
+    group: Option<GroupSize>,
+    range: Range<u64>,
+) -> Result<Option<OutboardPart>, Error> {
+    driver.fetch.want_outboard(group, range);
+    while let Some(output) = driver.try_next().await? {
+        if let Output::Outboard(_, part) = output {
+            return Ok(part);
+        }
+    }
+    Ok(None)
+}

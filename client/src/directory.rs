@@ -1,0 +1,95 @@
+//! Downloads a directory, many files at a time.
+
+use crate::download::MemberOptions;
+use crate::{Download, Downloaded, Error, Event};
+use baostream_protocol::{Directory, Member};
+use baostream_store::{member_path, unblock};
+use futures_util::stream::{self, StreamExt};
+use std::path::Path;
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
+
+/// How many files are under way at once, and how many of them may be large. Large
+/// ones gain nothing from company, and each holds buffers.
+const AT_ONCE: usize = 16;
+const LARGE_AT_ONCE: usize = 2;
+const LARGE: u64 = 4 << 20;
+
+impl Download {
+    /// Takes the blob as a directory, and writes its files under `folder`. Files that
+    /// are already right are skipped, and others in the folder are left alone.
+    ///
+    /// No path or symlink can lead it outside `folder`. It stops at the first file
+    /// that fails, and keeps those that are done.
+    pub async fn to_folder(self, folder: impl AsRef<Path>) -> Result<Downloaded, Error> {
+        let folder = folder.as_ref();
+        let hash = self
+            .expected
+            .provable()
+            .ok_or_else(|| Error::Options("a directory needs its BLAKE3 hash".into()))?;
+        let directory = self.remote.blob(hash).await?.directory().await?;
+        let claimed = directory.members().iter().map(|member| member.size.unverified());
+        self.remote.mirrors.tell(Event::Total(claimed.fold(0, u64::saturating_add)));
+        let owned = folder.to_owned();
+        unblock(move || std::fs::create_dir_all(owned)).await.map_err(Error::at(folder))?;
+
+        let mut template = self;
+        template.remote = template.remote.bases();
+        let large = Semaphore::new(LARGE_AT_ONCE);
+        let download = |index: usize| {
+            let (member, large) = (&directory.members()[index], &large);
+            let download = template.member(&directory, member, folder);
+            async move {
+                let _turn = if member.size.unverified() > LARGE {
+                    large.acquire().await.ok()
+                } else {
+                    None
+                };
+                let result = AbortOnDropHandle::new(tokio::spawn(download)).await;
+                let result = result.unwrap_or_else(|error| Err(Error::Output(error.into())));
+                result.map_err(|error| Error::Member {
+                    path: member.path.clone(),
+                    source: Box::new(error),
+                })
+            }
+        };
+        let mut results =
+            stream::iter(0..directory.members().len()).map(download).buffer_unordered(AT_ONCE);
+        let mut total = Downloaded { hash, size: 0, reused: 0 };
+        while let Some(done) = results.next().await.transpose()? {
+            total.size += done.size;
+            total.reused += done.reused;
+        }
+        Ok(total)
+    }
+
+    fn member(
+        &self,
+        directory: &Directory,
+        member: &Member,
+        folder: &Path,
+    ) -> impl Future<Output = Result<Downloaded, Error>> + use<> {
+        let (mut download, folder, path) = (self.clone(), folder.to_owned(), member.path.clone());
+        download.expected.hash = Some(member.hash);
+        let resumable = !has_path(directory, &format!("{path}.part"));
+        download.member = Some(MemberOptions { executable: member.executable, resumable });
+        let base = download.base.take();
+        async move {
+            let find = move || {
+                let target = member_path(&folder, &path);
+                (target, base.map(|base| base.join(&path)).filter(|base| base.is_file()))
+            };
+            let target;
+            (target, download.base) = unblock(find).await;
+            download.to_file(target?).await
+        }
+    }
+}
+
+/// Whether `path` is a file or a folder of `directory`.
+fn has_path(directory: &Directory, path: &str) -> bool {
+    let (members, folder) = (directory.members(), format!("{path}/"));
+    let first_inside = members.get(members.partition_point(|member| member.path < folder));
+    directory.get(path).is_some()
+        || first_inside.is_some_and(|member| member.path.starts_with(&folder))
+}

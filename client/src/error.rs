@@ -1,0 +1,131 @@
+//! Why a download, an audit or a push can fail.
+
+use baostream_protocol::Mirror;
+use baostream_protocol::fetch::{Failure, Fault};
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+/// A failure of the client.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A mirror sent bytes that failed verification, and no other could finish.
+    #[error("verification failed, and no mirror can supply offset {}: {}; check the hash, or add another mirror", .0.offset, .0)]
+    Verification(Report),
+    /// No mirror could supply the blob, though none sent wrong bytes.
+    #[error("no mirror can supply offset {}: {}", .0.offset, .0)]
+    Unavailable(Report),
+    /// No mirror has slices or an outboard, so parts of the blob cannot be verified.
+    #[error(
+        "{0}; check the URL and the hash, and that a static host has the .obao file from `baostream publish`"
+    )]
+    NoProof(Report),
+    /// The range starts at or past the end of the blob.
+    #[error("the range lies outside the blob, which has {len} bytes")]
+    Range {
+        /// The blob's verified length.
+        len: u64,
+    },
+    /// The output exists with other content, and was not to be replaced.
+    #[error("{0:?} exists and has other content")]
+    Exists(PathBuf),
+    /// A local file failed.
+    #[error("{path:?}")]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// The caller's writer failed.
+    #[error("cannot write the output")]
+    Output(#[source] io::Error),
+    /// A directory is malformed, or a local file cannot be read for a push.
+    #[error(transparent)]
+    Store(baostream_store::Error),
+    /// A server refused an upload.
+    #[error("the server refused with HTTP status {status}: {detail:?}")]
+    Refused {
+        /// The status code.
+        status: u16,
+        /// The server's own words.
+        detail: String,
+    },
+    /// A member of a directory failed.
+    #[error("{path:?}")]
+    Member {
+        /// Its path in the directory.
+        path: String,
+        /// How it failed.
+        source: Box<Error>,
+    },
+    /// An option is not valid.
+    #[error("{0}")]
+    Options(String),
+}
+
+/// Where a fetch stopped, and what stopped each mirror.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Report {
+    /// The first wanted byte that could not be had.
+    pub offset: u64,
+    /// Each mirror with its fault.
+    pub faults: Vec<(Mirror, Fault)>,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let faults = self.faults.iter().map(|(mirror, fault)| format!("{mirror} {fault}"));
+        f.write_str(&faults.collect::<Vec<_>>().join("; "))
+    }
+}
+
+impl Error {
+    pub(crate) fn from_failure(failure: Failure, mirrors: &[Mirror]) -> Self {
+        let lacks_proof = failure.faults.contains(&Fault::NoProof);
+        let failed_verification = failure.failed_verification();
+        let faults = mirrors.iter().cloned().zip(failure.faults).collect();
+        let report = Report { offset: failure.offset, faults };
+        match (failed_verification, lacks_proof) {
+            (true, _) => Self::Verification(report),
+            (false, true) => Self::NoProof(report),
+            (false, false) => Self::Unavailable(report),
+        }
+    }
+
+    /// The report, if the mirrors were the cause.
+    pub fn report(&self) -> Option<&Report> {
+        match self {
+            Self::Verification(report) | Self::Unavailable(report) | Self::NoProof(report) => {
+                Some(report)
+            }
+            Self::Member { source, .. } => source.report(),
+            _ => None,
+        }
+    }
+
+    /// For `map_err`: names the file that an IO error is about.
+    pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Self + '_ {
+        |source| Self::Io { path: path.to_owned(), source }
+    }
+}
+
+/// Undoes the wrapping in which a [`Blob`](crate::Blob) passes our errors on.
+impl From<baostream_store::Error> for Error {
+    fn from(error: baostream_store::Error) -> Self {
+        use baostream_store::Error::Unavailable;
+        match error {
+            Unavailable(cause) => {
+                cause.downcast().map_or_else(|other| Self::Store(Unavailable(other)), |ours| *ours)
+            }
+            other => Self::Store(other),
+        }
+    }
+}
+
+impl From<Error> for baostream_store::Error {
+    fn from(error: Error) -> Self {
+        Self::Unavailable(Box::new(error))
+    }
+}

@@ -1,0 +1,175 @@
+//! Uploads a file or a folder to a baostream server.
+
+use crate::http::{describe, head};
+use crate::{Blob, Error, Event, Fault, Mirror, Remote};
+use baostream_encoding::Hash;
+use baostream_protocol::fetch::{Failure, Head};
+use baostream_protocol::{Problem, UPLOAD_LENGTH};
+use baostream_store::{Files, Skipped, Source, unblock};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use reqwest::{Body, Method, Response, header};
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use tokio::sync::watch;
+use tokio::time::{sleep, sleep_until, timeout};
+
+const AT_ONCE: usize = 8;
+
+/// A push that has succeeded.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Pushed {
+    /// The hash of the file, or of the folder's directory.
+    pub hash: Hash,
+    /// How many blobs were sent.
+    pub sent: usize,
+    /// How many the server already had.
+    pub present: usize,
+    /// What the folder had that a directory cannot hold.
+    pub skipped: Vec<Skipped>,
+}
+
+impl Remote {
+    /// Uploads a file, or a folder as a directory, to the first mirror, skipping the
+    /// blobs that it has. When this returns, the server has made them all durable.
+    pub async fn push(&self, path: impl AsRef<Path>) -> Result<Pushed, Error> {
+        let server = self
+            .mirrors
+            .urls
+            .first()
+            .ok_or_else(|| Error::Options("no server was given".into()))?;
+        self.mirrors.tell(Event::Hashing(path.as_ref()));
+        let (mut files, path) = (Files::new(), path.as_ref().to_owned());
+        let (added, files) = unblock(move || (files.add(&path, &|_| {}), files)).await;
+        let added = added?;
+        let members = added.directory.iter().flat_map(|directory| directory.members());
+        let members: HashMap<Hash, u64> =
+            members.map(|member| (member.hash, member.size.unverified())).collect();
+        let top = files.open(added.hash).await?;
+        self.mirrors.tell(Event::Total(members.values().sum::<u64>() + top.verified_len().get()));
+
+        let (files, count) = (&files, members.len() + 1);
+        let push = |hash| async move { self.push_blob(server, files.open(hash).await?).await };
+        let sent = stream::iter(members.into_keys()).map(push).buffer_unordered(AT_ONCE);
+        let sent =
+            sent.try_fold(0, |count, sent| async move { Ok(count + usize::from(sent)) }).await?;
+        // A directory goes last, so that one on the server always has its members.
+        let sent = sent + usize::from(self.push_blob(server, top).await?);
+        Ok(Pushed { hash: added.hash, sent, present: count - sent, skipped: added.skipped })
+    }
+
+    /// Says whether the blob had to be sent.
+    async fn push_blob(&self, server: &Mirror, blob: Blob) -> Result<bool, Error> {
+        let mut failures = 0;
+        loop {
+            let (fault, head) = match self.try_push(server, &blob).await? {
+                Ok(sent) => return Ok(sent),
+                Err(failed) => failed,
+            };
+            failures += 1;
+            self.mirrors.tell(Event::Fault(server, &fault));
+            match self.mirrors.client.policy().backoff(failures, head.retry_after()) {
+                Some(wait) => sleep(wait).await,
+                None => {
+                    return Err(Error::from_failure(
+                        Failure::new(0, vec![fault]),
+                        &self.mirrors.urls,
+                    ));
+                }
+            }
+        }
+    }
+
+    /// The inner error is one that is worth another try.
+    async fn try_push(
+        &self,
+        server: &Mirror,
+        blob: &Blob,
+    ) -> Result<Result<bool, (Fault, Head)>, Error> {
+        let (client, len) = (&self.mirrors.client, blob.verified_len().get());
+        let request = |method| {
+            client.request(method, server.base().data_url(blob.hash()), &self.mirrors.trusted())
+        };
+        // Asking for the blob to be kept, not merely whether it is there, keeps GC off it.
+        // The size lets the server refuse at once what would be over its limit.
+        let keep =
+            request(Method::POST).header(UPLOAD_LENGTH, len).timeout(client.policy().timeout);
+        let mut response = keep.send().await.map_err(|error| Fault::Connection(describe(error)));
+        let is_missing = response.as_ref().is_ok_and(|response| response.status() == 404);
+        if is_missing {
+            response = self.upload(request(Method::PUT), blob).await?;
+        }
+        match response {
+            Ok(response) if response.status().is_success() => {
+                self.mirrors.tell(Event::Reused(if is_missing { 0 } else { len }));
+                Ok(Ok(is_missing))
+            }
+            Ok(response) => match (head(&response, false), response.status().as_u16()) {
+                (head, status) if head.is_transient() && status != 507 => {
+                    Ok(Err((Fault::Status(status), head)))
+                }
+                (_, status) => Err(Error::Refused { status, detail: detail(response).await }),
+            },
+            Err(fault) => Ok(Err((fault, Head::default()))),
+        }
+    }
+
+    async fn upload(
+        &self,
+        request: reqwest::RequestBuilder,
+        blob: &Blob,
+    ) -> Result<Result<Response, Fault>, Error> {
+        let (len, mirrors) = (blob.verified_len().get(), self.mirrors.clone());
+        let (progress, mut sent) = watch::channel(0);
+        let local_failure = Arc::new(std::sync::Mutex::new(None));
+        let slot = local_failure.clone();
+        let body = blob.bytes(0..len).map_err(move |error| {
+            slot.lock().map(|mut slot| *slot = Some(error)).ok();
+            std::io::Error::other("the file cannot be read")
+        });
+        let body = body.and_then(move |bytes| {
+            progress.send_modify(|sent| *sent += bytes.len() as u64);
+            mirrors.tell(Event::Transferred(bytes.len() as u64));
+            let until = mirrors.client.pay(bytes.len());
+            async move {
+                if let Some(until) = until {
+                    sleep_until(until).await;
+                }
+                Ok(bytes)
+            }
+        });
+        // Once all is sent, the server may take long to make it durable.
+        let stalled = async {
+            while *sent.borrow() < len {
+                match timeout(self.mirrors.client.policy().timeout, sent.changed()).await {
+                    Ok(Ok(())) => {}
+                    Ok(Err(_)) => break,
+                    Err(_) => return Fault::Stalled,
+                }
+            }
+            std::future::pending().await
+        };
+        let response = tokio::select! {
+            response = request.header(header::CONTENT_LENGTH, len).body(Body::wrap_stream(body)).send() => {
+                response.map_err(|error| Fault::Connection(describe(error)))
+            }
+            fault = stalled => Err(fault),
+        };
+        if !response.as_ref().is_ok_and(|response| response.status().is_success()) {
+            self.mirrors.tell(Event::Discarded(*sent.borrow()));
+        }
+        match local_failure.lock().ok().and_then(|mut slot| slot.take()) {
+            Some(error) => Err(error.into()),
+            None => Ok(response),
+        }
+    }
+}
+
+/// The server's reason, from the start of its answer.
+async fn detail(mut response: Response) -> String {
+    let reason = response.status().canonical_reason().unwrap_or_default();
+    let body = response.chunk().await.ok().flatten().unwrap_or_default();
+    serde_json::from_slice(&body)
+        .map_or_else(|_| reason.to_owned(), |problem: Problem| problem.detail)
+}

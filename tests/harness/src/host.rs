@@ -1,0 +1,268 @@
+//! A small HTTP host whose every answer a test can bend: the misbehaving mirror.
+
+use baostream_encoding::{Encoding, GroupSize, Params};
+use baostream_protocol::{ByteRange, ContentRange, SliceQuery};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// A running host.
+pub struct Host {
+    address: SocketAddr,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    requests: Mutex<Vec<Request>>,
+    sent: AtomicU64,
+    sending: AtomicUsize,
+    stopped: AtomicBool,
+}
+
+/// A request that a host received.
+#[derive(Debug, Clone)]
+pub struct Request {
+    /// Its path and query.
+    pub target: String,
+    /// Its headers, with names in lower case.
+    pub headers: Vec<(String, String)>,
+    /// How many came before it.
+    pub number: usize,
+}
+
+/// An answer, and how to send it.
+#[derive(Debug, Clone, Default)]
+pub struct Response {
+    /// The status code.
+    pub status: u16,
+    /// The headers, but for `Content-Length`.
+    pub headers: Vec<(String, String)>,
+    /// The body.
+    pub body: Vec<u8>,
+    /// A wait before the headers.
+    pub delay: Duration,
+    /// Bytes per second. At 0 it stops after its headers.
+    pub rate: Option<u64>,
+    /// Drops the connection after so many bytes of the body.
+    pub cut_after: Option<usize>,
+}
+
+impl Request {
+    /// A header's value.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    /// Its path.
+    pub fn path(&self) -> &str {
+        self.target.split('?').next().unwrap()
+    }
+
+    /// Whether it asks for an outboard.
+    pub fn is_outboard(&self) -> bool {
+        self.path().ends_with(".obao")
+    }
+
+    /// The same request with another `Range` header, or none.
+    pub fn with_range(&self, range: Option<ByteRange>) -> Self {
+        let mut request = self.clone();
+        request.headers.retain(|(name, _)| name != "range");
+        request.headers.extend(range.map(|range| ("range".into(), format!("bytes={range}"))));
+        request
+    }
+
+    /// Its range.
+    pub fn range(&self) -> Option<ByteRange> {
+        self.header("range")?.strip_prefix("bytes=")?.parse().ok()
+    }
+}
+
+impl Response {
+    /// An answer with this status and body.
+    pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
+        Self { status, body: body.into(), ..Self::default() }
+    }
+
+    /// Adds a header.
+    pub fn header(mut self, name: &str, value: impl ToString) -> Self {
+        self.headers.push((name.into(), value.to_string()));
+        self
+    }
+
+    /// What an honest static host answers for a file with these bytes.
+    pub fn file(request: &Request, bytes: &[u8]) -> Self {
+        let Some(range) = request.range() else { return Self::new(200, bytes) };
+        let (range, size) = (range.resolve(bytes.len() as u64), Some(bytes.len() as u64));
+        let response = match &range {
+            Some(range) => Self::new(206, &bytes[range.start as usize..range.end as usize]),
+            None => Self::new(416, ""),
+        };
+        response.header("content-range", ContentRange { range, size })
+    }
+
+    /// What a server with this data and outboard answers under `/slices`.
+    pub fn slice(request: &Request, data: &[u8], outboard: &[u8]) -> Self {
+        let query =
+            SliceQuery::parse(request.target.split_once('?').map_or("", |(_, query)| query), 100)
+                .unwrap();
+        let ranges = query.ranges(baostream_encoding::VerifiedLen::from_record(data.len() as u64));
+        let mut slice = Vec::new();
+        let encoding = Encoding::outboard(Params::default(), data, outboard).unwrap();
+        encoding.slice(&ranges, query.group(), &mut slice).unwrap();
+        Self::new(200, slice).header("content-type", SliceQuery::MEDIA_TYPE)
+    }
+}
+
+impl Host {
+    /// A static host with `blob` and its outboard.
+    pub fn honest(blob: &[u8]) -> Self {
+        Self::bending(blob, |request, honest| honest(request))
+    }
+
+    /// A static host with this data, and this outboard if any.
+    pub fn with_files(data: &[u8], outboard: Option<&[u8]>) -> Self {
+        Self::start(files(data.to_vec(), outboard.map(<[u8]>::to_vec)))
+    }
+
+    /// A static host that answers through `bend`, which is given the honest way.
+    pub fn bending(
+        blob: &[u8],
+        bend: impl Fn(&Request, &dyn Fn(&Request) -> Response) -> Response + Send + Sync + 'static,
+    ) -> Self {
+        let honest = files(blob.to_vec(), Some(Params::new(GroupSize::DEFAULT).outboard(blob).0));
+        Self::start(move |request| bend(request, &honest))
+    }
+
+    /// A host that has only slices of `blob`, which `bend` may change.
+    pub fn slices(
+        blob: &[u8],
+        bend: impl Fn(&Request, &mut Response) + Send + Sync + 'static,
+    ) -> Self {
+        let (data, outboard) = (blob.to_vec(), Params::default().outboard(blob).0);
+        Self::start(move |request| {
+            if !request.path().starts_with("/slices/") {
+                return Response::new(404, "");
+            }
+            let mut response = Response::slice(request, &data, &outboard);
+            bend(request, &mut response);
+            response
+        })
+    }
+
+    /// A host that answers with `handler`.
+    pub fn start(handler: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let host = Self { address: listener.local_addr().unwrap(), shared: Arc::default() };
+        let (shared, handler) = (host.shared.clone(), Arc::new(handler));
+        thread::spawn(move || {
+            for socket in listener.incoming().flatten().take_while(|_| !shared.stopped.load(SeqCst))
+            {
+                let (shared, handler) = (shared.clone(), handler.clone());
+                thread::spawn(move || shared.converse(socket, &*handler));
+            }
+        });
+        host
+    }
+
+    /// Its scheme, host and port.
+    pub fn origin(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// The URL of its file.
+    pub fn url(&self) -> String {
+        format!("{}/file.bin", self.origin())
+    }
+
+    /// The requests so far.
+    pub fn requests(&self) -> Vec<Request> {
+        self.shared.requests.lock().unwrap().clone()
+    }
+
+    /// The bytes of all bodies sent so far.
+    pub fn sent(&self) -> u64 {
+        self.shared.sent.load(SeqCst)
+    }
+
+    /// How many answers are under way.
+    pub fn sending(&self) -> usize {
+        self.shared.sending.load(SeqCst)
+    }
+}
+
+fn files(data: Vec<u8>, outboard: Option<Vec<u8>>) -> impl Fn(&Request) -> Response {
+    move |request| match &outboard {
+        Some(outboard) if request.is_outboard() => Response::file(request, outboard),
+        _ if request.is_outboard() || request.path().contains("/slices/") => Response::new(404, ""),
+        _ => Response::file(request, &data),
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        self.shared.stopped.store(true, SeqCst);
+        // Wakes the listener.
+        TcpStream::connect(self.address).ok();
+    }
+}
+
+impl Shared {
+    fn converse(
+        &self,
+        mut socket: TcpStream,
+        handler: &dyn Fn(&Request) -> Response,
+    ) -> io::Result<()> {
+        socket.set_nodelay(true)?;
+        let mut lines = BufReader::new(socket.try_clone()?).lines();
+        while let Some(line) = lines.next().transpose()?.filter(|_| !self.stopped.load(SeqCst)) {
+            let headers = lines.by_ref().map_while(|line| {
+                line.ok()?
+                    .split_once(": ")
+                    .map(|(name, value)| (name.to_lowercase(), value.to_owned()))
+            });
+            let (headers, target) =
+                (headers.collect(), line.split(' ').nth(1).unwrap_or_default().to_owned());
+            let mut requests = self.requests.lock().unwrap();
+            let request = Request { target, headers, number: requests.len() };
+            requests.push(request.clone());
+            drop(requests);
+            self.sending.fetch_add(1, SeqCst);
+            let result = self.send(&mut socket, handler(&request));
+            self.sending.fetch_sub(1, SeqCst);
+            result?;
+        }
+        Ok(())
+    }
+
+    fn send(&self, socket: &mut TcpStream, response: Response) -> io::Result<()> {
+        thread::sleep(response.delay);
+        let headers = response.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n"));
+        let (status, length, headers) =
+            (response.status, response.body.len(), headers.collect::<String>());
+        socket.write_all(
+            format!("HTTP/1.1 {status} -\r\ncontent-length: {length}\r\n{headers}\r\n").as_bytes(),
+        )?;
+        if response.rate == Some(0) {
+            // Returns when the client gives up.
+            return socket.read(&mut [0]).and(Err(io::ErrorKind::TimedOut.into()));
+        }
+        let (start, mut done) = (Instant::now(), 0);
+        let step = response.rate.map_or(1 << 16, |rate| (rate as usize / 100).clamp(1, 1 << 16));
+        for part in response.body[..response.cut_after.unwrap_or(length).min(length)].chunks(step) {
+            done += part.len();
+            if let Some(rate) = response.rate {
+                thread::sleep(
+                    Duration::from_secs_f64(done as f64 / rate as f64)
+                        .saturating_sub(start.elapsed()),
+                );
+            }
+            self.sent.fetch_add(part.len() as u64, SeqCst);
+            socket.write_all(part)?;
+        }
+        if done < length { Err(io::ErrorKind::ConnectionAborted.into()) } else { Ok(()) }
+    }
+}

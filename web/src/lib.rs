@@ -1,0 +1,1 @@
+//! The verifier and fetch planning, for browsers.
