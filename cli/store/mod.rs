@@ -1,10 +1,157 @@
 //! The store commands.
 
-#[derive(clap::Subcommand)]
-pub enum Command {}
+mod add;
+mod read;
+mod upkeep;
+
+use crate::exit::{self, Code, Exit};
+use anyhow::Context;
+use baostream_encoding::Hash;
+use baostream_store::{Builder, Entry, Error, Store};
+use clap::{Args, Subcommand};
+use futures_util::stream::{self, Stream, TryStreamExt};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Keep blobs by their hash, in a folder or an S3 bucket
+    #[command(after_help = "Examples:
+  baostream store add video.mp4
+  baostream store ls
+  baostream store cat HASH > copy.mp4
+  baostream store add site/ --store s3://bucket/prefix")]
+    Store(Arguments),
+}
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    /// The store: a folder or s3://BUCKET/PREFIX [default: in the user's data folder]
+    #[arg(long, global = true, env = "BAOSTREAM_STORE", value_name = "DIR|URL")]
+    store: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    Add(add::Add),
+    Cat(read::Cat),
+    Ls(read::Ls),
+    Export(read::Export),
+    Name(add::Name),
+    Rm(upkeep::Rm),
+    Gc(upkeep::Gc),
+    Verify(upkeep::Verify),
+}
 
 impl Command {
     pub fn run(self) -> anyhow::Result<()> {
-        match self {}
+        let Self::Store(Arguments { action, store: location }) = self;
+        crate::block_on(async {
+            // A mistyped location must not become an empty store.
+            let must_exist = location.is_some() && !matches!(action, Action::Add(_));
+            let quota = if let Action::Gc(gc) = &action { gc.quota } else { None };
+            let location = location.map_or_else(default_location, Ok)?;
+            let store = builder(quota).must_exist(must_exist).open(location).await?;
+            match action {
+                Action::Add(add) => add.run(&store).await,
+                Action::Cat(cat) => cat.run(&store).await,
+                Action::Ls(ls) => ls.run(&store).await,
+                Action::Export(export) => export.run(&store).await,
+                Action::Name(name) => name.run(&store).await,
+                Action::Rm(rm) => rm.run(&store).await,
+                Action::Gc(gc) => gc.run(&store).await,
+                Action::Verify(verify) => verify.run(&store).await,
+            }
+        })
+    }
+}
+
+/// Opens or makes the store that `--store` names, with a quota in bytes for its cache.
+#[allow(dead_code)]
+pub async fn open(location: &Path, quota: Option<u64>) -> anyhow::Result<Store> {
+    Ok(builder(quota).open(location).await?)
+}
+
+/// The store in the user's data folder.
+pub fn default_location() -> anyhow::Result<PathBuf> {
+    let folder = dirs::data_local_dir().context("this user has no data folder; give --store")?;
+    Ok(folder.join("baostream").join("store"))
+}
+
+/// Reads a size such as `500MB` or `2GiB`, for clap.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let size = text.parse::<bytesize::ByteSize>();
+    size.map(|size| size.as_u64())
+        .map_err(|_| "a size is a number with a unit, such as 500MB or 2GiB".into())
+}
+
+fn builder(quota: Option<u64>) -> Builder {
+    quota.into_iter().fold(Store::builder(), Builder::quota)
+}
+
+/// The hash that `text` spells, or that it names.
+async fn resolve(store: &Store, text: &str) -> anyhow::Result<Hash> {
+    let not_a_hash = match baostream_protocol::parse_hash(text) {
+        Ok(hash) => return Ok(hash),
+        Err(error) => error,
+    };
+    match store.resolve(text).await {
+        Err(error @ Error::UnknownName(_)) if text.len() >= 32 => {
+            Err(exit::usage(format!("{error}, and it is no hash: {not_a_hash}")))
+        }
+        Err(error @ Error::UnknownName(_)) => Err(Exit(
+            Code::NoSource,
+            format!("{error}; `baostream store ls` shows hashes and names"),
+        )
+        .into()),
+        result => Ok(result?),
+    }
+}
+
+/// Every blob in the store.
+fn all_entries(store: &Store) -> impl Stream<Item = Result<Entry, Error>> {
+    const PAGE: usize = 10_000;
+    let next = move |after: Option<Option<Hash>>| async move {
+        let Some(after) = after else { return Ok::<_, Error>(None) };
+        let page = store.entries(after, PAGE).await?;
+        let after = page.last().map(|entry| Some(entry.hash));
+        Ok(Some((stream::iter(page.into_iter().map(Ok)), after)))
+    };
+    stream::try_unfold(Some(None), next).try_flatten()
+}
+
+/// Writes one result: as a line of JSON, or as a line of text.
+fn print(as_json: bool, json: serde_json::Value, text: impl std::fmt::Display) -> io::Result<()> {
+    if as_json { writeln!(io::stdout(), "{json}") } else { writeln!(io::stdout(), "{text}") }
+}
+
+/// Users' text, made safe for one line of a terminal.
+fn printable(text: &str) -> String {
+    let escape =
+        |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().map(escape).collect()
+}
+
+/// The store, with its progress shown on `bar`.
+fn showing(store: &Store, bar: &indicatif::ProgressBar) -> Store {
+    let bar = bar.downgrade();
+    store.with_progress(move |bytes| bar.upgrade().iter().for_each(|bar| bar.inc(bytes)))
+}
+
+/// Lets a command go on after one of its arguments fails, and fail at the end.
+#[derive(Default)]
+struct Failures(Option<anyhow::Error>);
+
+impl Failures {
+    fn note<T>(&mut self, result: anyhow::Result<T>) -> Option<T> {
+        result
+            .map_err(|error| self.0.replace(error).map(|earlier| exit::say(format!("{earlier:#}"))))
+            .ok()
+    }
+
+    fn finish(self) -> anyhow::Result<()> {
+        self.0.map_or(Ok(()), Err)
     }
 }

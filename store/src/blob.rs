@@ -60,41 +60,13 @@ impl Blob {
 
     /// The verified bytes of `range`, in memory.
     pub async fn read(&self, range: Range<u64>) -> Result<Bytes, Error> {
-        let mut parts: Vec<Bytes> = self.bytes(range).try_collect().await?;
-        Ok(if parts.len() == 1 { parts.swap_remove(0) } else { parts.concat().into() })
+        gather(self.bytes(range)).await
     }
 
     /// The verified bytes of `range`, as they are read. The groups before a fault
     /// still come, and then the error ends the stream.
     pub fn bytes(&self, range: Range<u64>) -> BoxStream<'static, Result<Bytes, Error>> {
-        let (hash, range) = (self.hash, range.start..range.end.min(self.len.get()));
-        if range.is_empty() {
-            return stream::empty().boxed();
-        }
-        let state = (self.pieces(range.clone()), range, None);
-        let next = move |(mut pieces, mut rest, fault): (BoxStream<'static, _>, Range<u64>, _)| async move {
-            let damaged = |source| Error::Damaged { hash, source };
-            if rest.is_empty() {
-                return Ok(None);
-            }
-            if let Some(fault) = fault {
-                return Err(damaged(fault));
-            }
-            let missing = VerifyError::Truncated { offset: rest.start };
-            let piece: Option<Piece> = pieces.try_next().await?;
-            let piece = piece.filter(|piece| piece.range().contains(&rest.start));
-            let piece = piece.ok_or(damaged(missing))?;
-            let (data, result) = piece.verify_prefix(hash);
-            let start = piece.range().start;
-            let end = rest.end.min(start + data.len() as u64);
-            if end <= rest.start {
-                return Err(damaged(result.err().unwrap_or(missing)));
-            }
-            let bytes = data.slice((rest.start - start) as usize..(end - start) as usize);
-            rest.start = end;
-            Ok(Some((bytes, (pieces, rest, result.err()))))
-        };
-        stream::try_unfold(state, next).boxed()
+        verified(self.hash, self.pieces.clone(), range.start..range.end.min(self.len.get()))
     }
 
     /// A verified `AsyncRead` and `AsyncSeek`.
@@ -158,6 +130,49 @@ impl Blob {
         let bytes = self.read(0..u64::MAX).await?;
         Ok(crate::local::unblock(move || Directory::parse(&bytes)).await?)
     }
+}
+
+/// The bytes of `range`, all of which `pieces` has, as they verify.
+pub(crate) fn verified(
+    hash: Hash,
+    pieces: Arc<dyn Pieces>,
+    range: Range<u64>,
+) -> BoxStream<'static, Result<Bytes, Error>> {
+    if range.is_empty() {
+        return stream::empty().boxed();
+    }
+    let state = (pieces.pieces(range.clone()), range, None);
+    let next = move |(mut pieces, mut rest, fault): (BoxStream<'static, _>, Range<u64>, _)| async move {
+        let damaged = |source| Error::Damaged { hash, source };
+        if rest.is_empty() {
+            return Ok(None);
+        }
+        if let Some(fault) = fault {
+            return Err(damaged(fault));
+        }
+        let missing = VerifyError::Truncated { offset: rest.start };
+        let piece: Option<Piece> = pieces.try_next().await?;
+        let piece = piece.filter(|piece| piece.range().contains(&rest.start));
+        let piece = piece.ok_or(damaged(missing))?;
+        let (data, result) = piece.verify_prefix(hash);
+        let start = piece.range().start;
+        let end = rest.end.min(start + data.len() as u64);
+        if end <= rest.start {
+            return Err(damaged(result.err().unwrap_or(missing)));
+        }
+        let bytes = data.slice((rest.start - start) as usize..(end - start) as usize);
+        rest.start = end;
+        Ok(Some((bytes, (pieces, rest, result.err()))))
+    };
+    stream::try_unfold(state, next).boxed()
+}
+
+/// All of a stream, in memory.
+pub(crate) async fn gather(
+    bytes: BoxStream<'static, Result<Bytes, Error>>,
+) -> Result<Bytes, Error> {
+    let mut parts: Vec<Bytes> = bytes.try_collect().await?;
+    Ok(if parts.len() == 1 { parts.swap_remove(0) } else { parts.concat().into() })
 }
 
 impl fmt::Debug for Blob {

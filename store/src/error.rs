@@ -34,6 +34,36 @@ pub enum Error {
     /// The stream that the caller was putting has failed.
     #[error("cannot read the content")]
     Input(#[source] io::Error),
+    /// A slice or a piece that the caller gave does not belong to the hash.
+    #[error("the slice does not verify")]
+    Slice(#[source] VerifyError),
+    /// No blob has this name.
+    #[error("no blob has the name {0:?}")]
+    UnknownName(String),
+    /// This text cannot be a name.
+    #[error(
+        "{0:?} cannot be a name: a name has 1 to 255 bytes, has no control characters, and is not a hash"
+    )]
+    InvalidName(String),
+    /// There is no store at this location, and none was to be made.
+    #[error("there is no store at {0}")]
+    NoStore(String),
+    /// This location holds other things, and no store.
+    #[error("{0} holds other files and no store; choose a new or empty place")]
+    Occupied(String),
+    /// A later release wrote the store.
+    #[error(
+        "the store at {location} has format {format}, which is newer than this release reads; upgrade baostream"
+    )]
+    NewerFormat {
+        /// Where the store is.
+        location: String,
+        /// The version of its format.
+        format: u32,
+    },
+    /// This kind of store, or this build, cannot do what was asked.
+    #[error("{0}")]
+    Unsupported(&'static str),
     /// A blob or a folder cannot be taken as a directory.
     #[error(transparent)]
     Directory(#[from] DirectoryError),
@@ -51,6 +81,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// A blob whose data or outboard is missing.
+    pub(crate) fn lost(hash: Hash) -> Self {
+        Self::Damaged { hash, source: VerifyError::Truncated { offset: 0 } }
+    }
+
     /// For `map_err`: names the file that an IO error is about.
     pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Self + '_ {
         |source| Self::Io { path: path.to_owned(), source }
@@ -60,8 +95,12 @@ impl Error {
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match &error {
-            Error::NotFound(_) | Error::Changed(_) => io::ErrorKind::NotFound,
-            Error::Damaged { .. } | Error::Mismatch { .. } => io::ErrorKind::InvalidData,
+            Error::NotFound(_) | Error::Changed(_) | Error::UnknownName(_) => {
+                io::ErrorKind::NotFound
+            }
+            Error::Damaged { .. } | Error::Mismatch { .. } | Error::Slice(_) => {
+                io::ErrorKind::InvalidData
+            }
             Error::Io { source, .. } | Error::Input(source) => source.kind(),
             _ => io::ErrorKind::Other,
         };

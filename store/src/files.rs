@@ -1,17 +1,20 @@
 //! Serves files and folders where they lie, with no store.
 
+use crate::folder::locate;
+use crate::in_place::{InPlace, Stamp, open_regular, open_unchanged};
 use crate::local::{LocalBlob, Place, unblock};
+use crate::pack::Pack;
 use crate::{Blob, Error, Listing, Scan, Skipped, Source};
 use async_trait::async_trait;
-use baostream_encoding::{Format, GroupSize, Hash, Layout, Params, ReadAt, VerifiedLen, WriteAt};
+use baostream_encoding::{Format, GroupSize, Hash, Layout, Params, ReadAt, VerifiedLen};
 use baostream_protocol::{Directory, Member};
 use bytes::Bytes;
 use std::collections::BTreeMap;
-use std::fs::{File, Metadata};
+use std::fs::File;
+use std::io;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::{io, time::SystemTime};
 
 /// How many files are kept open between requests.
 const OPEN_FILES: usize = 128;
@@ -23,7 +26,7 @@ const OPEN_FILES: usize = 128;
 /// is [`Error::Changed`] if its content differs.
 pub struct Files {
     entries: BTreeMap<[u8; 32], Arc<Entry>>,
-    outboards: Option<Arc<File>>,
+    outboards: Pack,
     open: quick_cache::sync::Cache<Hash, (Blob, Arc<File>, Stamp)>,
 }
 
@@ -46,27 +49,7 @@ struct Entry {
     content: Option<Bytes>,
     /// The files with this content. The lock also lets one request at a time hash
     /// a changed file.
-    copies: Mutex<Vec<Copy>>,
-}
-
-struct Copy {
-    path: PathBuf,
-    /// The file as it was when last hashed, and whether it then had this content.
-    stamp: Stamp,
-    matches: bool,
-}
-
-/// What is compared to tell that a file has changed, without reading it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Stamp {
-    pub len: u64,
-    pub modified: Option<SystemTime>,
-}
-
-impl From<&Metadata> for Stamp {
-    fn from(metadata: &Metadata) -> Self {
-        Self { len: metadata.len(), modified: metadata.modified().ok() }
-    }
+    copies: Mutex<Vec<InPlace>>,
 }
 
 impl Default for Files {
@@ -79,14 +62,13 @@ impl Files {
     /// A source with no files.
     pub fn new() -> Self {
         let open = quick_cache::sync::Cache::new(OPEN_FILES);
-        Self { entries: BTreeMap::new(), outboards: None, open }
+        Self { entries: BTreeMap::new(), outboards: Pack::new(std::env::temp_dir()), open }
     }
 
     /// Hashes a file, or a folder and all in it, and offers it from then on. This
     /// blocks. `progress` is called with each count of bytes read.
     pub fn add(&mut self, path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Added, Error> {
-        let absolute = path.canonicalize().map_err(Error::at(path))?;
-        let name = path.file_name().or(absolute.file_name()).unwrap_or_default().to_string_lossy();
+        let (absolute, name) = locate(path)?;
         if !absolute.is_dir() {
             let (hash, _) = self.add_file(&absolute, &name, progress).map_err(Error::at(path))?;
             return Ok(Added { hash, directory: None, skipped: Vec::new() });
@@ -103,7 +85,7 @@ impl Files {
         let content = Bytes::from(directory.to_bytes());
         let (outboard, root) = Params::default().outboard(&content);
         let mut listing = Listing::new(root.hash(), root.verified_len());
-        (listing.name, listing.is_directory) = (Some(name.into_owned()), true);
+        (listing.name, listing.is_directory) = (Some(name), true);
         let outboard = Place::Memory(outboard.into());
         let entry = Entry { listing, outboard, content: Some(content), copies: Mutex::default() };
         self.entries.insert(root.hash().into(), Arc::new(entry));
@@ -117,21 +99,17 @@ impl Files {
         progress: &(dyn Fn(u64) + Sync),
     ) -> io::Result<(Hash, VerifiedLen)> {
         let (file, stamp) = open_regular(path)?;
-        let outboards = match &self.outboards {
-            Some(file) => file.clone(),
-            None => self.outboards.insert(Arc::new(tempfile::tempfile()?)).clone(),
-        };
-        let mut tail = Tail { file: outboards.try_clone()?, start: outboards.size()? };
+        let mut tail = self.outboards.tail()?;
         let root =
             Params::default().encode_file(Format::Outboard, Counted(&file, progress), &mut tail)?;
         let entry = self.entries.entry(root.hash().into()).or_insert_with(|| {
             let mut listing = Listing::new(root.hash(), root.verified_len());
             listing.name = Some(name.to_owned());
-            let outboard = Place::File(outboards, tail.start);
+            let outboard = tail.place();
             Arc::new(Entry { listing, outboard, content: None, copies: Mutex::default() })
         });
         let mut copies = entry.copies.lock().unwrap_or_else(PoisonError::into_inner);
-        copies.push(Copy { path: path.to_owned(), stamp, matches: true });
+        copies.push(InPlace { path: path.to_owned(), stamp, matches: true });
         Ok((root.hash(), root.verified_len()))
     }
 }
@@ -140,8 +118,7 @@ impl Files {
 impl Source for Files {
     async fn open(&self, hash: Hash) -> Result<Blob, Error> {
         if let Some((blob, file, stamp)) = self.open.get(&hash) {
-            // The inode of an open file is in memory, so this waits for no disk.
-            if file.metadata().is_ok_and(|now| Stamp::from(&now) == stamp) {
+            if stamp.still_fits(&file) {
                 return Ok(blob);
             }
             self.open.remove(&hash);
@@ -166,34 +143,9 @@ impl Entry {
     /// Opens the first of its files that still has its content.
     fn open_copy(&self) -> Result<(Blob, Arc<File>, Stamp), Error> {
         let Listing { hash, len, .. } = self.listing;
-        let mut failure = Error::Changed(hash);
-        for copy in self.copies.lock().unwrap_or_else(PoisonError::into_inner).iter_mut() {
-            let (file, stamp) = match open_regular(&copy.path) {
-                Ok(opened) => opened,
-                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                Err(error) => {
-                    failure = Error::at(&copy.path)(error);
-                    continue;
-                }
-            };
-            if std::mem::replace(&mut copy.stamp, stamp) != stamp {
-                let same_hash =
-                    || Params::default().hash_file(&file).is_ok_and(|root| root.hash() == hash);
-                copy.matches = stamp.len == len.get() && same_hash();
-                if !copy.matches {
-                    tracing::warn!(path = ?copy.path, %hash, "the file has changed and is no longer served");
-                }
-            }
-            if copy.matches {
-                let file = Arc::new(file);
-                return Ok((
-                    self.blob(Place::File(file.clone(), 0), copy.path.clone()),
-                    file,
-                    stamp,
-                ));
-            }
-        }
-        Err(failure)
+        let mut copies = self.copies.lock().unwrap_or_else(PoisonError::into_inner);
+        let (file, InPlace { path, stamp, .. }) = open_unchanged(&mut copies, hash, len)?;
+        Ok((self.blob(Place::File(file.clone(), 0), path), file, stamp))
     }
 
     fn blob(&self, data: Place, path: PathBuf) -> Blob {
@@ -201,42 +153,6 @@ impl Entry {
         let layout = Layout::new(len, GroupSize::DEFAULT);
         let local = LocalBlob { hash, layout, data, outboard: self.outboard.clone(), path };
         Blob::new(hash, len, Arc::new(local)).with_name(name.as_deref().unwrap_or_default())
-    }
-}
-
-/// Opens a regular file. It looks first, because opening a FIFO would wait.
-pub(crate) fn open_regular(path: &Path) -> io::Result<(File, Stamp)> {
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
-    }
-    let file = File::open(path)?;
-    let stamp = Stamp::from(&file.metadata()?);
-    Ok((file, stamp))
-}
-
-/// The end of a file that holds many outboards, as a file of its own.
-struct Tail {
-    file: File,
-    start: u64,
-}
-
-impl ReadAt for Tail {
-    fn size(&self) -> io::Result<u64> {
-        Ok(self.file.size()? - self.start)
-    }
-
-    fn read_exact_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.file.read_exact_at(self.start + offset, buffer)
-    }
-}
-
-impl WriteAt for Tail {
-    fn write_all_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all_at(self.start + offset, bytes)
-    }
-
-    fn set_size(&mut self, size: u64) -> io::Result<()> {
-        self.file.set_size(self.start + size)
     }
 }
 

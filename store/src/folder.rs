@@ -74,6 +74,14 @@ impl Scan {
     }
 }
 
+/// The real path of what a user named, and its last segment as the user spelled it.
+pub(crate) fn locate(path: &Path) -> Result<(PathBuf, String), Error> {
+    let absolute = path.canonicalize().map_err(Error::at(path))?;
+    let name = path.file_name().or(absolute.file_name()).unwrap_or_default();
+    let name = name.to_string_lossy().into_owned();
+    Ok((absolute, name))
+}
+
 /// Where the member at `member` goes under `folder`, after making the folders on
 /// the way. It refuses whatever could lead outside: a segment that this system
 /// would not take as one plain name, or a symlink or special file on the way.
@@ -95,7 +103,7 @@ pub fn member_path(folder: &Path, member: &str) -> Result<PathBuf, Error> {
     Ok(path)
 }
 
-fn refuse(path: &Path, why: &str) -> Error {
+pub(crate) fn refuse(path: &Path, why: &str) -> Error {
     Error::at(path)(io::Error::new(io::ErrorKind::InvalidInput, why))
 }
 

@@ -1,25 +1,49 @@
-//! Content-addressed storage with verified reads.
+//! Content-addressed storage with verified reads, in a folder or an S3 bucket.
 //!
 //! ```
-//! use baostream_store::{Files, Source};
-//!
+//! # #[cfg(feature = "disk")]
 //! # #[tokio::main] async fn main() -> Result<(), baostream_store::Error> {
-//! let mut files = Files::new();
-//! let added = files.add("Cargo.toml".as_ref(), &|_| {})?;
-//! let blob = files.open(added.hash).await?;
-//! assert_eq!(blob.read(0..9).await?, "[package]");
+//! # let scratch = tempfile::tempdir().unwrap();
+//! # let folder = scratch.path();
+//! let store = baostream_store::Store::open(folder).await?;
+//! let hash = store.put("hello, world").await?;
+//! assert_eq!(store.read(hash, 7..12).await?, "world");
 //! # Ok(()) }
+//! # #[cfg(not(feature = "disk"))] fn main() {}
 //! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Keep blobs | `Store`, or `blocking::Store` in a program without tokio |
+//! | Stream, seek in or slice a blob | [`Blob`] |
+//! | Serve files where they lie, with no store | [`Files`] |
+//! | Put something else behind a server | [`Source`], [`Uploads`], [`Cache`] |
+//! | Write a file safely | [`StagedFile`], [`member_path`] |
+//!
+//! The feature `disk`, which is on by default, gives stores in folders. The
+//! feature `bucket` gives stores at `s3://BUCKET/PREFIX`.
+
+// The kinds of store share their plumbing, and neither uses all of it.
+#![cfg_attr(not(all(feature = "disk", feature = "bucket")), allow(dead_code))]
 
 mod blob;
+#[cfg(any(feature = "disk", feature = "bucket"))]
+pub mod blocking;
+#[cfg(feature = "disk")]
+mod disk;
 mod error;
 mod files;
 mod folder;
+mod in_place;
 mod local;
+mod pack;
 mod reader;
 mod source;
 mod staged;
+#[cfg(any(feature = "disk", feature = "bucket"))]
+mod store;
 
+pub use baostream_encoding::{GroupSize, Hash, Ranges};
 pub use blob::{Blob, Pieces};
 pub use error::Error;
 pub use files::{Added, Counted, Files};
@@ -28,3 +52,5 @@ pub use local::unblock;
 pub use reader::BlobReader;
 pub use source::{Cache, Held, Layers, Listing, Source, Uploads};
 pub use staged::StagedFile;
+#[cfg(any(feature = "disk", feature = "bucket"))]
+pub use store::{Builder, Entry, Garbage, Kept, Store};

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use baostream_encoding::{Encoding, Hash, Layout, Params, Piece, ReadAt, VerifyError};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use std::{fs::File, io, ops::Range, path::PathBuf, sync::Arc};
+use std::{cell::Cell, fs::File, io, ops::Range, path::PathBuf, sync::Arc};
 
 /// Where some of a blob's bytes are.
 #[derive(Debug, Clone)]
@@ -14,6 +14,20 @@ pub(crate) enum Place {
     Memory(Bytes),
     /// In a file, from this offset on.
     File(Arc<File>, u64),
+}
+
+impl Place {
+    /// These bytes of it, which may wait for the disk.
+    pub fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
+        if let Self::Memory(bytes) = self
+            && range.end <= bytes.len() as u64
+        {
+            return Ok(bytes.slice(range.start as usize..range.end as usize));
+        }
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        Reading(self, Wait::Yes).read_exact_at(range.start, &mut bytes)?;
+        Ok(bytes.into())
+    }
 }
 
 /// A blob's data and its outboard.
@@ -35,7 +49,9 @@ impl LocalBlob {
         read: impl Fn(&Self, Wait) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
         tokio::task::coop::consume_budget().await;
-        if let Ok(value) = read(&self, Wait::No) {
+        if !MAY_BLOCK.get()
+            && let Ok(value) = read(&self, Wait::No)
+        {
             return Ok(value);
         }
         unblock(move || read(&self, Wait::Yes).map_err(|error| self.blame(error))).await
@@ -51,6 +67,7 @@ impl LocalBlob {
     pub fn blame(&self, error: io::Error) -> Error {
         match VerifyError::from_io(&error) {
             Some(source) => Error::Damaged { hash: self.hash, source },
+            None if error.kind() == io::ErrorKind::UnexpectedEof => Error::lost(self.hash),
             None => Error::at(&self.path)(error),
         }
     }
@@ -124,8 +141,16 @@ fn read_cached(_: &File, _: u64, _: &mut [u8]) -> io::Result<()> {
     Err(io::ErrorKind::WouldBlock.into())
 }
 
+thread_local! {
+    /// Set while the blocking API drives a future on its caller's thread.
+    pub(crate) static MAY_BLOCK: Cell<bool> = const { Cell::new(false) };
+}
+
 /// Runs `work` on a thread where it may block.
 pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    if MAY_BLOCK.get() {
+        return work();
+    }
     match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),

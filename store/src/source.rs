@@ -89,6 +89,17 @@ pub struct Held {
     pub len: Option<VerifiedLen>,
 }
 
+impl Held {
+    /// Whether it is all of the blob.
+    pub fn is_whole(&self) -> bool {
+        self.len.is_some_and(|len| self.ranges.bytes() == len.get())
+    }
+
+    pub(crate) fn whole(len: VerifiedLen) -> Self {
+        Self { ranges: (0..len.get()).into(), len: Some(len) }
+    }
+}
+
 /// Several sources as one. The first that can open a blob supplies it.
 #[derive(Clone, Default)]
 pub struct Layers(Vec<Arc<dyn Source>>);

@@ -1,5 +1,6 @@
 //! The one way to write a file safely: under another name until it is whole.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -31,12 +32,7 @@ impl StagedFile {
     /// Starts an empty file for `target`. Dropping it leaves nothing behind.
     pub fn create(target: &Path) -> io::Result<Self> {
         Self::open(target, |target| {
-            let options =
-                |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
-            let file = tempfile::Builder::new()
-                .prefix(".baostream-")
-                .make_in(folder_of(target), options)?;
-            let (file, path) = file.into_parts();
+            let (file, path) = temporary_in(folder_of(target))?;
             Ok((file, Stage::Temporary(path)))
         })
     }
@@ -104,11 +100,7 @@ impl StagedFile {
             Stage::Partial(path) => path,
             Stage::InPlace => return Ok(()),
         };
-        if let Ok(existing) = fs::metadata(&self.target)
-            && existing.permissions().readonly()
-        {
-            self.file.set_permissions(existing.permissions())?;
-        }
+        self.inherit_read_only()?;
         self.file.sync_all()?;
         fs::rename(path, &self.target)?;
         if let Stage::Temporary(path) = std::mem::replace(&mut self.stage, Stage::InPlace) {
@@ -116,6 +108,80 @@ impl StagedFile {
         }
         sync_folder(folder_of(&self.target))
     }
+
+    /// Closes a file from [`StagedFile::create`], to be committed with others.
+    pub(crate) fn close_into(mut self, group: &mut StagedGroup) -> io::Result<()> {
+        if let Stage::Temporary(path) = std::mem::replace(&mut self.stage, Stage::InPlace) {
+            self.inherit_read_only()?;
+            group.push(path, self.target.clone());
+        }
+        Ok(())
+    }
+
+    fn inherit_read_only(&self) -> io::Result<()> {
+        match fs::metadata(&self.target).map(|existing| existing.permissions()) {
+            Ok(permissions) if permissions.readonly() => self.file.set_permissions(permissions),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Whole files that take their names together, in the steps of [`StagedFile::commit`].
+/// Dropping it removes them.
+#[derive(Debug, Default)]
+pub(crate) struct StagedGroup(Vec<(TempPath, PathBuf)>);
+
+/// A group whose bytes are durable.
+#[derive(Debug)]
+pub(crate) struct SyncedGroup(StagedGroup);
+
+impl StagedGroup {
+    pub fn push(&mut self, file: TempPath, target: PathBuf) {
+        self.0.push((file, target));
+    }
+
+    pub fn sync(self) -> io::Result<SyncedGroup> {
+        sync_many(self.0.iter().map(|(file, _)| &**file).collect())?;
+        Ok(SyncedGroup(self))
+    }
+}
+
+impl SyncedGroup {
+    /// Renames the files, and syncs their folders up to `top`.
+    pub fn commit(self, top: &Path) -> io::Result<()> {
+        let (files, targets): (Vec<_>, Vec<_>) = self.0.0.into_iter().unzip();
+        let mut folders = BTreeSet::new();
+        for (file, target) in files.into_iter().zip(&targets) {
+            fs::rename(&file, target)?;
+            file.keep()?;
+            folders.insert(folder_of(target));
+            folders.extend(target.ancestors().skip(1).take_while(|above| above.starts_with(top)));
+        }
+        folders.remove(Path::new(""));
+        if cfg!(unix) { sync_many(folders.into_iter().collect()) } else { Ok(()) }
+    }
+}
+
+/// Syncs files or folders. For many, one call a file system is far quicker.
+fn sync_many(paths: Vec<&Path>) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    if paths.len() > 64 {
+        let mut devices = BTreeSet::new();
+        for path in paths {
+            if devices.insert(std::os::unix::fs::MetadataExt::dev(&path.metadata()?)) {
+                rustix::fs::syncfs(File::open(path)?)?;
+            }
+        }
+        return Ok(());
+    }
+    let sync = |path| File::options().read(true).write(!cfg!(unix)).open(path)?.sync_all();
+    paths.into_iter().try_for_each(sync)
+}
+
+/// A new file with the usual permissions, which goes when its path is dropped.
+pub(crate) fn temporary_in(folder: &Path) -> io::Result<(File, TempPath)> {
+    let create = |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
+    Ok(tempfile::Builder::new().prefix(".baostream-").make_in(folder, create)?.into_parts())
 }
 
 impl Drop for StagedFile {
@@ -139,7 +205,7 @@ fn follow_symlinks(path: &Path) -> io::Result<PathBuf> {
     Err(io::Error::other("too many levels of symbolic links"))
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
 }
 

@@ -1,0 +1,162 @@
+//! `store add` and `store name`.
+
+use super::{Failures, print, printable, resolve, showing};
+use crate::{exit, progress};
+use anyhow::Context;
+use baostream_encoding::Hash;
+use baostream_store::{Scan, Store, Uploads, unblock};
+use bytes::Bytes;
+use clap::Args;
+use futures_util::stream::{self, BoxStream, StreamExt};
+use serde_json::json;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+/// Add files and folders, and keep them until they are removed
+#[derive(Args)]
+#[command(after_help = "Examples:
+  baostream store add video.mp4 notes.txt
+  baostream store add site/ --name site
+  baostream store add --in-place /mnt/archive
+  tar c src | baostream store add - --name sources")]
+pub struct Add {
+    /// Files, folders, or - for standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Point this name at what is added
+    #[arg(long, value_parser = parse_name)]
+    name: Option<String>,
+    /// Copy nothing: keep the proofs, and read the files where they lie
+    #[arg(long)]
+    in_place: bool,
+    /// Print a line of JSON for each path
+    #[arg(long)]
+    json: bool,
+}
+
+impl Add {
+    pub async fn run(self, store: &Store) -> anyhow::Result<()> {
+        if self.name.is_some() && self.paths.len() > 1 {
+            return Err(exit::usage(
+                "--name takes one path; add their folder to name them together",
+            ));
+        }
+        if self.in_place && self.paths.iter().any(|path| is_stream(path)) {
+            return Err(exit::usage("--in-place takes files and folders, not a pipe or a device"));
+        }
+        let mut failures = Failures::default();
+        for path in &self.paths {
+            let Some((hash, files)) = failures.note(self.add(store, path).await) else { continue };
+            if let Some(name) = &self.name {
+                store.set_name(name, hash).await?;
+            }
+            let size = store.blob(hash).await?.verified_len().get();
+            let path = path.to_string_lossy();
+            let json =
+                json!({ "hash": hash.to_string(), "path": path, "size": size, "files": files });
+            print(self.json, json, format_args!("{hash}  {}", printable(&path)))?;
+        }
+        failures.finish()
+    }
+
+    /// Returns the hash, and how many files a folder had.
+    async fn add(&self, store: &Store, path: &Path) -> anyhow::Result<(Hash, Option<usize>)> {
+        let bar = progress::bar(&printable(&path.to_string_lossy()), None);
+        let store = showing(store, &bar);
+        if is_stream(path) {
+            let reader: Box<dyn Read + Send> = match path == "-" {
+                true => Box::new(io::stdin()),
+                false => Box::new(File::open(path).with_context(|| path.display().to_string())?),
+            };
+            return Ok((store.receive(stream_of(bar.wrap_read(reader)), None).await?.hash, None));
+        }
+        if let Some(total) = (!bar.is_hidden()).then(|| size_of(path)).flatten() {
+            progress::set_total(&bar, total);
+        }
+        let added =
+            if self.in_place { store.add_in_place(path).await? } else { store.add(path).await? };
+        drop(bar);
+        added.skipped.iter().for_each(exit::say);
+        Ok((added.hash, added.directory.map(|directory| directory.members().len())))
+    }
+}
+
+/// Whether it can be read only once, as with `-` and a shell's `<(command)`.
+fn is_stream(path: &Path) -> bool {
+    path == "-" || path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+}
+
+fn stream_of(reader: impl Read + Send + 'static) -> BoxStream<'static, io::Result<Bytes>> {
+    const STEP: usize = 1 << 20;
+    let next = |mut reader| {
+        unblock(move || {
+            let mut bytes = Vec::with_capacity(STEP);
+            let count = Read::take(&mut reader, STEP as u64).read_to_end(&mut bytes)?;
+            // A terminal would wait for a second end of input.
+            Ok((bytes.into(), (count == STEP).then_some(reader)))
+        })
+    };
+    stream::try_unfold(Some(reader), move |reader| async move {
+        match reader {
+            Some(reader) => next(reader).await.map(Some),
+            None => Ok(None),
+        }
+    })
+    .boxed()
+}
+
+fn size_of(path: &Path) -> Option<u64> {
+    match path.metadata().ok()? {
+        file if file.is_file() => Some(file.len()),
+        _ => Some(Scan::new(path).ok()?.files.iter().map(|file| file.size).sum()),
+    }
+}
+
+fn parse_name(text: &str) -> Result<String, baostream_store::Error> {
+    Store::check_name(text).map(|()| text.to_owned())
+}
+
+/// Point a name at a blob, which keeps it; or show or drop names
+#[derive(Args)]
+#[command(after_help = "Examples:
+  baostream store name latest HASH
+  baostream store name latest
+  baostream store name --delete latest
+  baostream store name")]
+pub struct Name {
+    /// The name; without one, all are listed
+    #[arg(value_parser = parse_name)]
+    name: Option<String>,
+    /// What it is to point at
+    #[arg(value_name = "HASH|NAME")]
+    blob: Option<String>,
+    /// Drop the name, and leave its blob
+    #[arg(long, short, requires = "name", conflicts_with = "blob")]
+    delete: bool,
+    /// Print a line of JSON for each name
+    #[arg(long)]
+    json: bool,
+}
+
+impl Name {
+    pub async fn run(self, store: &Store) -> anyhow::Result<()> {
+        let names = match self.name {
+            None => store.names().await?,
+            Some(name) => {
+                let hash = resolve(store, self.blob.as_ref().unwrap_or(&name)).await?;
+                if self.delete {
+                    store.remove_name(&name).await?;
+                } else if self.blob.is_some() {
+                    store.set_name(&name, hash).await?;
+                }
+                vec![(name, hash)]
+            }
+        };
+        for (name, hash) in names {
+            let json = json!({ "hash": hash.to_string(), "name": name });
+            print(self.json, json, format_args!("{hash}  {}", printable(&name)))?;
+        }
+        Ok(())
+    }
+}

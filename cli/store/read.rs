@@ -1,0 +1,197 @@
+//! `store cat`, `store ls` and `store export`.
+
+use super::{all_entries, print, printable, resolve, showing};
+use crate::{exit, progress};
+use anyhow::Context;
+use baostream_encoding::Hash;
+use baostream_protocol::ByteRange;
+use baostream_store::{Entry, Error, Kept, Store};
+use bytesize::ByteSize;
+use clap::Args;
+use futures_util::TryStreamExt;
+use serde_json::json;
+use std::collections::HashMap;
+use std::io::{self, IsTerminal, Write};
+use std::{path::PathBuf, pin::pin};
+
+/// Write a blob to standard output, verified
+#[derive(Args)]
+#[command(after_help = "Examples:
+  baostream store cat HASH > video.mp4
+  baostream store cat HASH --range 1000-1999
+  baostream store cat site index.html")]
+pub struct Cat {
+    /// The blob
+    #[arg(value_name = "HASH|NAME")]
+    blob: String,
+    /// A file in it, if it is a directory
+    member: Option<String>,
+    /// Only these bytes: A-B with both ends included, A- or -N
+    #[arg(long, allow_hyphen_values = true)]
+    range: Option<ByteRange>,
+}
+
+impl Cat {
+    pub async fn run(self, store: &Store) -> anyhow::Result<()> {
+        let mut blob = store.blob(resolve(store, &self.blob).await?).await?;
+        if let Some(path) = &self.member {
+            let hash = blob.directory().await?.get(path).map(|member| member.hash);
+            let missing =
+                || exit::Exit(exit::Code::NoSource, format!("the directory has no file {path:?}"));
+            blob = store.blob(hash.ok_or_else(missing)?).await?;
+        }
+        let len = blob.verified_len().get();
+        let range = self.range.map_or(Some(0..len), |range| range.resolve(len));
+        let range = range
+            .with_context(|| format!("the range is outside the blob, which has {len} bytes"))?;
+        let bar = (!io::stdout().is_terminal())
+            .then(|| progress::bar("reading", Some(range.end - range.start)));
+        let mut content = blob.bytes(range);
+        while let Some(bytes) = content.try_next().await.map_err(with_advice)? {
+            io::stdout().write_all(&bytes)?;
+            bar.iter().for_each(|bar| bar.inc(bytes.len() as u64));
+        }
+        Ok(io::stdout().flush()?)
+    }
+}
+
+fn with_advice(error: Error) -> anyhow::Error {
+    match &error {
+        Error::Damaged { source, .. } => {
+            let message = format!("{error}: {source}; add its content again to repair it");
+            exit::Exit(exit::Code::Verification, message).into()
+        }
+        _ => error.into(),
+    }
+}
+
+/// List the store's blobs, or the files of a directory
+#[derive(Args)]
+#[command(
+    after_help = "Each line has the hash, the size, why the blob is kept, its label and its names.
+
+Examples:
+  baostream store ls
+  baostream store ls --all --json
+  baostream store ls site"
+)]
+pub struct Ls {
+    /// Show this blob alone, or this directory's files
+    #[arg(value_name = "HASH|NAME")]
+    blob: Option<String>,
+    /// Also show directories' members, and blobs that wait for gc
+    #[arg(long, short)]
+    all: bool,
+    /// Print a line of JSON for each blob
+    #[arg(long)]
+    json: bool,
+}
+
+impl Ls {
+    pub async fn run(self, store: &Store) -> anyhow::Result<()> {
+        let mut names: HashMap<Hash, Vec<String>> = HashMap::new();
+        for (name, hash) in store.names().await? {
+            names.entry(hash).or_default().push(name);
+        }
+        let show =
+            |entry: Entry| self.show(&entry, names.get(&entry.hash).map_or(&[], Vec::as_slice));
+        let Some(blob) = &self.blob else {
+            let mut entries = pin!(all_entries(store));
+            while let Some(entry) = entries.try_next().await? {
+                if self.all || !matches!(entry.kept, None | Some(Kept::Member)) {
+                    show(entry)?;
+                }
+            }
+            return Ok(());
+        };
+        let entry = store.stat(resolve(store, blob).await?).await?;
+        if !entry.is_directory {
+            return Ok(show(entry)?);
+        }
+        for member in store.blob(entry.hash).await?.directory().await?.members() {
+            let (hash, size) = (member.hash.to_string(), member.size.unverified());
+            let text = format!("{hash}  {:>10}  {}", ByteSize(size), printable(&member.path));
+            let json = json!({ "hash": hash, "path": member.path, "size": size, "executable": member.executable });
+            print(self.json, json, text)?;
+        }
+        Ok(())
+    }
+
+    fn show(&self, entry: &Entry, names: &[String]) -> io::Result<()> {
+        let (hash, held, kept) =
+            (entry.hash.to_string(), entry.held.ranges.bytes(), reason(entry.kept));
+        let mut about = vec![
+            entry.label.clone().unwrap_or_default() + if entry.is_directory { "/" } else { "" },
+        ];
+        about.extend((!names.is_empty()).then(|| format!("[{}]", names.join(", "))));
+        about.extend(entry.path.iter().map(|path| format!("(in place at {})", path.display())));
+        about.extend((!entry.held.is_whole()).then(|| "(partial)".to_owned()));
+        let text = format!(
+            "{hash}  {:>10}  {kept:<6}  {}",
+            ByteSize(held),
+            printable(about.join(" ").trim())
+        );
+        let json = json!({
+            "hash": hash,
+            "size": entry.held.len.map(|len| len.get()),
+            "held": held,
+            "whole": entry.held.is_whole(),
+            "kept": kept,
+            "directory": entry.is_directory,
+            "label": entry.label,
+            "names": names,
+            "path": entry.path.as_ref().map(|path| path.to_string_lossy()),
+        });
+        print(self.json, json, text.trim_end())
+    }
+}
+
+/// One word for why a blob is kept.
+pub fn reason(kept: Option<Kept>) -> &'static str {
+    match kept {
+        Some(Kept::Named) => "named",
+        Some(Kept::Member) => "member",
+        Some(Kept::Cached) => "cached",
+        Some(_) => "added",
+        None => "unkept",
+    }
+}
+
+/// Write a blob to a file, or a directory to a folder, verified
+#[derive(Args)]
+#[command(after_help = "Files of the same names are replaced, once everything has been verified.
+
+Examples:
+  baostream store export HASH video.mp4
+  baostream store export site /srv/www")]
+pub struct Export {
+    /// The blob or directory
+    #[arg(value_name = "HASH|NAME")]
+    blob: String,
+    /// The file or folder to write
+    target: PathBuf,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Export {
+    pub async fn run(self, store: &Store) -> anyhow::Result<()> {
+        let blob = store.blob(resolve(store, &self.blob).await?).await?;
+        let total = blob.directory().await.map_or(blob.verified_len().get(), |directory| {
+            directory
+                .members()
+                .iter()
+                .fold(0, |sum, member| member.size.unverified().saturating_add(sum))
+        });
+        let path = self.target.to_string_lossy();
+        let bar = progress::bar(&printable(&path), Some(total));
+        showing(store, &bar).export(blob.hash(), &self.target).await.map_err(with_advice)?;
+        let json = json!({ "hash": blob.hash().to_string(), "path": path, "size": bar.position() });
+        drop(bar);
+        if self.json {
+            writeln!(io::stdout(), "{json}")?;
+        }
+        Ok(())
+    }
+}

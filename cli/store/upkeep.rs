@@ -1,0 +1,216 @@
+//! `store rm`, `store gc` and `store verify`.
+
+use super::{Failures, all_entries, parse_size, print, printable, read::reason, resolve, showing};
+use crate::exit::{self, Code, Exit};
+use crate::progress;
+use baostream_protocol::ByteRange;
+use baostream_store::{Entry, Error, Kept, Store};
+use bytesize::ByteSize;
+use clap::Args;
+use futures_util::TryStreamExt;
+use serde_json::json;
+use std::collections::HashSet;
+use std::io::{self, Write};
+
+/// Remove blobs that were added
+#[derive(Args)]
+#[command(
+    after_help = "A blob that a name or a directory still keeps stays. Given a name, this drops the name too.
+A file that was added in place is never deleted.
+
+Examples:
+  baostream store rm HASH
+  baostream store rm site && baostream store gc"
+)]
+pub struct Rm {
+    /// The blobs
+    #[arg(required = true, value_name = "HASH|NAME")]
+    blobs: Vec<String>,
+    /// Print a line of JSON for each blob
+    #[arg(long)]
+    json: bool,
+}
+
+impl Rm {
+    pub async fn run(self, store: &Store) -> anyhow::Result<()> {
+        let mut failures = Failures::default();
+        for blob in &self.blobs {
+            failures.note(self.remove(store, blob).await);
+        }
+        failures.finish()
+    }
+
+    async fn remove(&self, store: &Store, blob: &str) -> anyhow::Result<()> {
+        let hash = resolve(store, blob).await?;
+        if Store::check_name(blob).is_ok() {
+            store.remove_name(blob).await?;
+        }
+        let is_directory = store.stat(hash).await?.is_directory;
+        let kept = store.remove(hash).await?;
+        match kept {
+            Some(Kept::Named) => exit::say(format!("{hash} stays while a name points at it")),
+            Some(_) => exit::say(format!("{hash} stays while a directory lists it")),
+            None if is_directory => exit::say("`baostream store gc` frees the directory's files"),
+            None => {}
+        }
+        if self.json {
+            let kept = kept.map(|kept| reason(Some(kept)));
+            let json = json!({ "hash": hash.to_string(), "deleted": kept.is_none(), "kept": kept });
+            writeln!(io::stdout(), "{json}")?;
+        }
+        Ok(())
+    }
+}
+
+/// Delete the blobs that nothing keeps, and what killed processes left behind
+#[derive(Args)]
+#[command(after_help = "It is safe to run while other processes use the store.
+
+Examples:
+  baostream store gc --dry-run
+  baostream store gc --quota 2GiB")]
+pub struct Gc {
+    /// Only show what would be deleted
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+    /// Also shrink the cache to this size, least recently used first
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub quota: Option<u64>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Gc {
+    pub async fn run(self, store: &Store) -> anyhow::Result<()> {
+        let garbage = if self.dry_run { store.gc_dry_run().await? } else { store.gc().await? };
+        let mut lines: Vec<String> = garbage.blobs.iter().map(ToString::to_string).collect();
+        let json = json!({ "blobs": lines, "bytes": garbage.bytes, "dry_run": self.dry_run });
+        let summary = format!("{}, {}", blobs(lines.len()), ByteSize(garbage.bytes));
+        if self.dry_run {
+            lines.push(format!("would delete {summary}"));
+        } else {
+            lines = vec![format!("deleted {summary}")];
+        }
+        Ok(print(self.json, json, lines.join("\n"))?)
+    }
+}
+
+/// Read blobs back, and name the ranges that are damaged
+#[derive(Args)]
+#[command(
+    after_help = "Adding a blob's content again repairs it. The exit code is 3 if any is damaged.
+
+Examples:
+  baostream store verify
+  baostream store verify site --json"
+)]
+pub struct Verify {
+    /// These blobs and their members, and not the whole store
+    #[arg(value_name = "HASH|NAME")]
+    blobs: Vec<String>,
+    /// Print a line of JSON for each blob
+    #[arg(long)]
+    json: bool,
+}
+
+impl Verify {
+    pub async fn run(self, store: &Store) -> anyhow::Result<()> {
+        let (entries, missing) = self.select(store).await?;
+        let total = entries.iter().map(|entry| entry.held.ranges.bytes()).sum();
+        let bar = progress::bar("verifying", Some(total));
+        let store = showing(store, &bar);
+        let (count, mut bad) = (entries.len() + missing.len(), missing.len());
+        for member in missing {
+            let problem = "a directory lists it, and the store lacks it".to_owned();
+            bar.suspend(|| self.report(member.hash, Some(member.path), Vec::new(), Some(problem)))?;
+        }
+        for Entry { hash, label, .. } in entries {
+            let (ranges, problem) = match store.verify(hash).await {
+                Ok(damaged) => {
+                    let ranges: Vec<_> =
+                        damaged.iter().map(|range| ByteRange::from(range).to_string()).collect();
+                    let problem = (!ranges.is_empty())
+                        .then(|| format!("damaged at bytes {}", ranges.join(",")));
+                    (ranges, problem)
+                }
+                // Another process has removed it.
+                Err(Error::NotFound(_)) => continue,
+                Err(Error::Changed(_)) => {
+                    (Vec::new(), Some("its file has changed or gone".to_owned()))
+                }
+                Err(error @ Error::Io { .. }) => {
+                    (Vec::new(), Some(format!("{:#}", anyhow::Error::from(error))))
+                }
+                Err(error) => return Err(error.into()),
+            };
+            bad += usize::from(problem.is_some());
+            bar.suspend(|| self.report(hash, label, ranges, problem))?;
+        }
+        drop(bar);
+        if bad > 0 {
+            let message =
+                format!("{bad} of {} failed; add the content again to repair it", blobs(count));
+            return Err(Exit(Code::Verification, message).into());
+        }
+        if !self.json {
+            writeln!(io::stdout(), "verified {}, {}", blobs(count), ByteSize(total))?;
+        }
+        Ok(())
+    }
+
+    /// The blobs to read, and the members of their directories that are not there.
+    async fn select(
+        &self,
+        store: &Store,
+    ) -> anyhow::Result<(Vec<Entry>, Vec<baostream_protocol::Member>)> {
+        let mut entries = Vec::new();
+        for blob in &self.blobs {
+            entries.push(store.stat(resolve(store, blob).await?).await?);
+        }
+        if self.blobs.is_empty() {
+            entries = all_entries(store).try_collect().await?;
+        }
+        let mut seen: HashSet<_> = entries.iter().map(|entry| entry.hash).collect();
+        let mut missing = Vec::new();
+        let directories: Vec<_> =
+            entries.iter().filter(|entry| entry.is_directory).map(|entry| entry.hash).collect();
+        for hash in directories {
+            // A directory that cannot be read is reported when its turn comes.
+            let Ok(blob) = store.blob(hash).await else { continue };
+            let Ok(directory) = blob.directory().await else { continue };
+            for member in directory.members().iter().filter(|member| seen.insert(member.hash)) {
+                match store.stat(member.hash).await {
+                    Err(Error::NotFound(_)) => missing.push(member.clone()),
+                    entry => entries.push(entry?),
+                }
+            }
+        }
+        Ok((entries, missing))
+    }
+
+    fn report(
+        &self,
+        hash: baostream_encoding::Hash,
+        label: Option<String>,
+        damaged: Vec<String>,
+        problem: Option<String>,
+    ) -> io::Result<()> {
+        let json = json!({
+            "hash": hash.to_string(),
+            "label": label,
+            "ok": problem.is_none(),
+            "damaged": damaged,
+            "problem": problem,
+        });
+        let about: Vec<_> = [label, problem.clone()].into_iter().flatten().collect();
+        if self.json || problem.is_some() {
+            print(self.json, json, format_args!("{hash}  {}", printable(&about.join(": "))))?;
+        }
+        Ok(())
+    }
+}
+
+fn blobs(count: usize) -> String {
+    format!("{count} blob{}", if count == 1 { "" } else { "s" })
+}

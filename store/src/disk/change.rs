@@ -1,0 +1,175 @@
+//! One transaction on the catalogue, and the rules of lifetime that all obey.
+
+use super::Disk;
+use super::catalogue::{Fault, lock};
+use super::record::{Queries, Record, hash_at, origins};
+use crate::store::backend::FORMAT;
+use crate::store::batch::read_directory;
+use crate::{Error, Garbage};
+use baostream_encoding::Hash;
+use rusqlite::{Connection, Transaction, TransactionBehavior, params};
+use std::time::{SystemTime, UNIX_EPOCH};
+use std::{fs, io};
+
+/// The least that a cached blob counts for, so that the quota bounds rows too.
+const LEAST_CHARGE: u64 = 1024;
+
+/// Changes that are made together or not at all, while no other process writes.
+pub(super) struct Change<'a> {
+    pub disk: &'a Disk,
+    pub db: &'a Connection,
+    /// What has been deleted.
+    pub garbage: Garbage,
+    /// Blobs whose files may not be needed once this has ended, either way.
+    pub tidy: Vec<Hash>,
+    pub dry_run: bool,
+}
+
+impl Disk {
+    /// Runs `work` in a transaction. Files are deleted after their records, and
+    /// before another process can make them again.
+    pub(super) fn change<T>(
+        &self,
+        work: impl FnOnce(&mut Change) -> Result<T, Fault>,
+    ) -> Result<T, Error> {
+        let locked = self.catalogue.lock()?;
+        let db = locked.connection();
+        let mut change = Change {
+            disk: self,
+            db,
+            garbage: Garbage::default(),
+            tidy: Vec::new(),
+            dry_run: false,
+        };
+        let result = self.catalogue.explained(|| {
+            let transaction = Transaction::new_unchecked(db, TransactionBehavior::Immediate)?;
+            for (hash, used) in std::mem::take(&mut *lock(&self.open.uses)) {
+                db.run(
+                    "UPDATE cache SET used = max(used, ?) WHERE hash = ?",
+                    params![used, hash.as_bytes()],
+                )?;
+            }
+            let value = work(&mut change)?;
+            if !change.dry_run {
+                // A commit that fails may yet be found whole after a crash, so its
+                // files stay until another has taken its place in the log.
+                transaction.commit().inspect_err(|_| {
+                    if db.pragma_update(None, "user_version", FORMAT).is_err() {
+                        change.tidy.clear();
+                    }
+                })?;
+            }
+            Ok(value)
+        });
+        if !change.tidy.is_empty() && !change.dry_run {
+            self.open.clear();
+            for hash in change.tidy {
+                if let Err(error) = self.tidy(db, hash) {
+                    tracing::warn!(%hash, %error, "cannot delete a blob's files; gc will try again");
+                }
+            }
+        }
+        result
+    }
+
+    /// Deletes those of a blob's files that its record has no use for.
+    fn tidy(&self, db: &Connection, hash: Hash) -> Result<(), Fault> {
+        let needed = Record::find(db, hash)?.map_or([false; 2], |record| record.files());
+        for (path, _) in self.paths(hash).iter().zip(needed).filter(|(_, needed)| !needed) {
+            match fs::remove_file(path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                result => result.map_err(Error::at(path))?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Change<'_> {
+    /// Notes that something other than the cache keeps a blob. If it is a
+    /// directory, that now keeps its members.
+    pub fn hold(&mut self, hash: Hash) -> Result<(), Fault> {
+        let mut pending = vec![hash];
+        while let Some(hash) = pending.pop() {
+            self.uncache(hash)?;
+            let Some(loaded) = Record::load(self.db, hash)? else { continue };
+            let mut record = loaded.record.clone();
+            if record.held.is_some() || record.is_directory {
+                continue;
+            }
+            let (blob, _) = self.disk.local(hash, loaded, &mut origins(self.db, hash)?)?;
+            let read = |range| blob.data.read(range).map_err(|error| blob.blame(error));
+            let Some(directory) = read_directory(record.len, read)? else { continue };
+            record.is_directory = true;
+            record.save(self.db, hash)?;
+            for member in directory.members() {
+                let pair = [hash.as_bytes(), member.hash.as_bytes()];
+                self.db.run("INSERT OR IGNORE INTO members VALUES (?, ?)", pair)?;
+                if self.uncache(member.hash)? {
+                    pending.push(member.hash);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes a blob out of the cache's accounts, and says whether it was in them.
+    pub fn uncache(&self, hash: Hash) -> Result<bool, Fault> {
+        Ok(self.db.run("DELETE FROM cache WHERE hash = ?", [hash.as_bytes()])? > 0)
+    }
+
+    /// Counts `size` bytes of a blob against the quota, as just used.
+    pub fn cache(&self, hash: Hash, size: u64) -> Result<(), Fault> {
+        self.uncache(hash)?;
+        let values = params![hash.as_bytes(), size.max(LEAST_CHARGE).cast_signed(), now()];
+        self.db.run("INSERT INTO cache VALUES (?, ?, ?)", values)?;
+        Ok(())
+    }
+
+    /// Deletes cached blobs, least recently used first, until the rest fit.
+    pub fn evict(&mut self, quota: u64) -> Result<(), Fault> {
+        let quota = i64::try_from(quota).unwrap_or(i64::MAX);
+        let sql =
+            "SELECT hash FROM cache WHERE (SELECT size FROM cache_total) > ? ORDER BY used LIMIT 1";
+        while let Some(hash) = self.db.one(sql, [quota], |row| hash_at(row, 0))? {
+            self.delete(hash)?;
+        }
+        Ok(())
+    }
+
+    /// Deletes a blob, whatever keeps it.
+    pub fn delete(&mut self, hash: Hash) -> Result<(), Fault> {
+        self.uncache(hash)?;
+        let Some(record) = Record::find(self.db, hash)? else { return Ok(()) };
+        self.db.run("DELETE FROM contents WHERE id = ?", [record.content])?;
+        for sql in [
+            "DELETE FROM blobs WHERE hash = ?",
+            "DELETE FROM origins WHERE hash = ?",
+            "DELETE FROM members WHERE directory = ?",
+        ] {
+            self.db.run(sql, [hash.as_bytes()])?;
+        }
+        self.garbage.blobs.push(hash);
+        self.garbage.bytes += record.size();
+        self.tidy.extend(record.content.is_none().then_some(hash));
+        Ok(())
+    }
+
+    /// Puts a small blob's bytes in its row of `contents`, which it may not have yet.
+    pub fn set_content(
+        &self,
+        record: &mut Record,
+        outboard: &[u8],
+        data: Option<&[u8]>,
+    ) -> Result<(), Fault> {
+        let values = params![record.content, outboard, data];
+        self.db.run("INSERT OR REPLACE INTO contents VALUES (?, ?, ?)", values)?;
+        record.content = Some(self.db.last_insert_rowid());
+        Ok(())
+    }
+}
+
+/// Microseconds since 1970.
+pub(super) fn now() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as i64
+}

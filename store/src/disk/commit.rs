@@ -1,0 +1,135 @@
+//! Stores whole blobs: sync the files, rename them, sync the folder, then record.
+
+use super::Disk;
+use super::catalogue::{BLOBS, Fault};
+use super::change::{Change, now};
+use super::record::{Queries, Record, hash_at, origins};
+use crate::Error;
+use crate::in_place::InPlace;
+use crate::local::Place;
+use crate::staged::{StagedGroup, temporary_in};
+use crate::store::batch::{Batch, Data, Item, SMALL};
+use baostream_encoding::Hash;
+use rusqlite::params;
+use std::io::{self, Write};
+use tempfile::TempPath;
+
+impl Disk {
+    pub(super) fn commit_batch(&self, mut batch: Batch) -> Result<(), Error> {
+        let mut items = std::mem::take(&mut batch.items);
+        let mut group = StagedGroup::default();
+        let mut large = Vec::new();
+        for item in items.iter_mut().filter(|item| item.listing.len.get() > SMALL) {
+            self.stage(&mut batch, item, &mut group).map_err(Error::at(&self.root))?;
+            large.push(item.listing.hash);
+        }
+        let group = group.sync().map_err(Error::at(&self.root))?;
+        self.change(|change| {
+            change.tidy = large;
+            let folder = self.root.join(BLOBS);
+            group.commit(&folder).map_err(Error::at(&folder))?;
+            let mut displaced = Vec::new();
+            for item in &items {
+                change.record(item)?;
+                if let Some(origin) = &item.origin {
+                    displaced.extend(change.set_origin(item.listing.hash, origin)?);
+                }
+                if item.listing.is_directory {
+                    change.hold(item.listing.hash)?;
+                }
+            }
+            // Content that was only in a file that now holds something else is gone.
+            for hash in displaced {
+                let in_place = Record::find(change.db, hash)?.is_some_and(|record| record.in_place);
+                if in_place && origins(change.db, hash)?.is_empty() {
+                    change.delete(hash)?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Puts the files of a large blob in `group`.
+    fn stage(&self, batch: &mut Batch, item: &mut Item, group: &mut StagedGroup) -> io::Result<()> {
+        let [data, outboard] = self.paths(item.listing.hash);
+        // What remains says only that the store has the data.
+        let stored = Data::At(Place::Memory(bytes::Bytes::new()));
+        match std::mem::replace(&mut item.data, stored) {
+            Data::Staged(file) => group.push(file, data),
+            Data::At(place) => group.push(spill(batch, &place, item.listing.len.get())?, data),
+            Data::Outside => item.data = Data::Outside,
+            Data::Known => {
+                item.data = Data::Known;
+                return Ok(());
+            }
+        }
+        group.push(spill(batch, &item.outboard, item.layout().size())?, outboard);
+        Ok(())
+    }
+}
+
+/// Copies `len` bytes to a file of their own.
+fn spill(batch: &mut Batch, place: &Place, len: u64) -> io::Result<TempPath> {
+    const STEP: u64 = 1 << 20;
+    let (mut file, path) = temporary_in(&batch.workspace()?)?;
+    for start in (0..len).step_by(STEP as usize) {
+        file.write_all(&place.read(start..len.min(start + STEP))?)?;
+    }
+    Ok(path)
+}
+
+impl Change<'_> {
+    fn record(&mut self, item: &Item) -> Result<(), Fault> {
+        let (hash, len) = (item.listing.hash, item.listing.len.get());
+        let old = Record::find(self.db, hash)?;
+        let is_owned = old.as_ref().is_some_and(|old| !old.in_place && old.held.is_none());
+        let is_whole = old.as_ref().is_some_and(|old| old.held.is_none());
+        if old.is_some() {
+            self.uncache(hash)?;
+        }
+        let mut record = old.clone().unwrap_or_default();
+        match &item.data {
+            Data::Known if !is_whole => return Err(Error::NotFound(hash).into()),
+            Data::Known => {}
+            Data::Outside if is_owned => {}
+            data => {
+                (record.len, record.held) = (len, None);
+                record.in_place = matches!(data, Data::Outside);
+                record.edition = now().max(record.edition + 1);
+                if len <= SMALL {
+                    let read =
+                        |place: &Place, len| place.read(0..len).map_err(Error::at(&self.disk.root));
+                    let data =
+                        if let Data::At(place) = data { Some(read(place, len)?) } else { None };
+                    let outboard = read(&item.outboard, item.layout().size())?;
+                    self.set_content(&mut record, &outboard, data.as_deref())?;
+                    self.tidy
+                        .extend(old.as_ref().filter(|old| old.content.is_none()).map(|_| hash));
+                }
+            }
+        }
+        record.added |= item.added;
+        if item.listing.name.is_some() && (item.added || record.label.is_none()) {
+            record.label = item.listing.name.clone();
+        }
+        if old.as_ref() != Some(&record) {
+            record.save(self.db, hash)?;
+        }
+        Ok(())
+    }
+
+    /// Notes that a file has the content of `hash`, and returns what it had before.
+    fn set_origin(
+        &self,
+        hash: Hash,
+        InPlace { path, stamp, .. }: &InPlace,
+    ) -> Result<Option<Hash>, Fault> {
+        let (path, len) = (path.to_str(), stamp.len.cast_signed());
+        let before = self
+            .db
+            .one("SELECT hash FROM origins WHERE path = ?", [path], |row| hash_at(row, 0))?;
+        let values = params![path, hash.as_bytes(), len, stamp.digest];
+        self.db.run("INSERT OR REPLACE INTO origins VALUES (?, ?, ?, ?, 1)", values)?;
+        Ok(before.filter(|before| *before != hash))
+    }
+}

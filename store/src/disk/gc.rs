@@ -1,0 +1,101 @@
+//! Deletes what nothing keeps, and what killed processes left behind.
+
+use super::Disk;
+use super::catalogue::BLOBS;
+use super::record::{Queries, Record, hash_at};
+use crate::store::batch::{LOCK, WAITING, lock_file};
+use crate::{Error, Garbage};
+use baostream_encoding::Hash;
+use rusqlite::Connection;
+use std::fs::{self, DirEntry};
+use std::io;
+
+const UNKEPT: &str = "SELECT hash FROM blobs WHERE NOT added
+    AND hash NOT IN (SELECT hash FROM names)
+    AND hash NOT IN (SELECT hash FROM members)
+    AND hash NOT IN (SELECT hash FROM cache)";
+
+impl Disk {
+    pub(super) fn collect_garbage(&self, dry_run: bool) -> Result<Garbage, Error> {
+        // This comes first, since on a full disk it makes room for the commit.
+        let abandoned =
+            self.sweep_workspaces(dry_run).map_err(Error::at(&self.root.join(WAITING)))?;
+        let folder = self.root.join(BLOBS);
+        let mut strays = Vec::new();
+        for file in fs::read_dir(&folder).map_err(Error::at(&folder))? {
+            let file = file.map_err(Error::at(&folder))?;
+            if self.catalogue.read(|db| Ok(stray(db, &file)?))?.is_some() {
+                strays.push(file);
+            }
+        }
+        self.change(|change| {
+            change.dry_run = dry_run;
+            change.garbage.bytes = abandoned;
+            // A file that seemed stray may have been about to be recorded.
+            for file in strays {
+                if let Some(hash) = stray(change.db, &file)? {
+                    change.garbage.bytes += file.metadata().map_or(0, |file| file.len());
+                    change.tidy.push(hash);
+                }
+            }
+            // Deleting a directory may leave its members unkept.
+            loop {
+                let unkept = change.db.all(UNKEPT, [], |row| hash_at(row, 0))?;
+                if unkept.is_empty() {
+                    break;
+                }
+                unkept.into_iter().try_for_each(|hash| change.delete(hash))?;
+            }
+            if let Some(quota) = self.quota {
+                change.evict(quota)?;
+            }
+            change.garbage.blobs.sort_unstable_by_key(|hash| *hash.as_bytes());
+            Ok(std::mem::take(&mut change.garbage))
+        })
+    }
+
+    /// Removes the workspaces that no process holds, and returns their bytes.
+    fn sweep_workspaces(&self, dry_run: bool) -> io::Result<u64> {
+        let waiting = self.root.join(WAITING);
+        let gate = lock_file(&waiting.join(LOCK))?;
+        gate.lock()?;
+        let mut bytes = 0;
+        for entry in fs::read_dir(&waiting)? {
+            let entry = entry?;
+            let sweep = || {
+                if !entry.file_type()?.is_dir() || is_held(&entry)? {
+                    return Ok(0);
+                }
+                let files = fs::read_dir(entry.path())?.flatten();
+                let bytes = files.filter_map(|file| Some(file.metadata().ok()?.len())).sum();
+                if dry_run { Ok(bytes) } else { fs::remove_dir_all(entry.path()).map(|()| bytes) }
+            };
+            bytes += match sweep() {
+                // Its owner has just removed it.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
+                result => result?,
+            };
+        }
+        Ok(bytes)
+    }
+}
+
+fn is_held(workspace: &DirEntry) -> io::Result<bool> {
+    match fs::File::open(workspace.path().join(LOCK)) {
+        Ok(lock) => Ok(lock.try_lock_shared().is_err()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// The hash in a file's name, if no record has a use for the file. A file with
+/// any other name is not ours, and stays.
+fn stray(db: &Connection, file: &DirEntry) -> rusqlite::Result<Option<Hash>> {
+    let name = file.file_name();
+    let name = name.to_string_lossy();
+    let stem = name.strip_suffix(".obao");
+    let Ok(hash) = Hash::from_hex(stem.unwrap_or(&name)) else { return Ok(None) };
+    let needed =
+        Record::find(db, hash)?.is_some_and(|record| record.files()[usize::from(stem.is_some())]);
+    Ok((!needed).then_some(hash))
+}

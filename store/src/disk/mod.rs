@@ -1,0 +1,205 @@
+//! A store in a folder: SQLite as the catalogue, and plain files for large blobs.
+//!
+//! One lock, shared by all processes, covers every change to the catalogue and to
+//! the folder of blobs. Hashing and copying happen before it is taken, and readers
+//! never take it.
+
+mod catalogue;
+mod change;
+mod commit;
+mod gc;
+mod open;
+mod partial;
+mod record;
+mod take;
+
+use crate::store::backend::{Backend, Found, Take};
+use crate::store::batch::{Batch, Item};
+use crate::{Builder, Entry, Error, Garbage, Kept, Listing, unblock};
+use async_trait::async_trait;
+use baostream_encoding::{ClaimedLen, GroupSize, Hash, Layout, Piece, Ranges};
+use catalogue::{BLOBS, Catalogue, Fault};
+use change::Change;
+use open::OpenBlobs;
+use record::{Queries, Record, hash_at};
+use rusqlite::{Connection, params};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(crate) struct Disk {
+    root: PathBuf,
+    catalogue: Catalogue,
+    quota: Option<u64>,
+    open: OpenBlobs,
+}
+
+impl Disk {
+    pub fn new(folder: &Path, options: &Builder) -> Result<Self, Error> {
+        let (catalogue, root) = Catalogue::open(folder, options)?;
+        Ok(Self { root, catalogue, quota: options.quota, open: OpenBlobs::new() })
+    }
+
+    /// Where a large blob's data and outboard are.
+    fn paths(&self, hash: Hash) -> [PathBuf; 2] {
+        let data = self.root.join(BLOBS).join(hash.to_hex().as_str());
+        let outboard = data.with_extension("obao");
+        [data, outboard]
+    }
+
+    /// Whether a blob is whole, and the files that it needs have their sizes.
+    fn has_files(&self, hash: Hash, record: &Record) -> bool {
+        let sizes =
+            [record.len, Layout::new(ClaimedLen::new(record.len), GroupSize::DEFAULT).size()];
+        let mut files = self.paths(hash).into_iter().zip(sizes).zip(record.files());
+        let fits = |path: PathBuf, size| path.metadata().is_ok_and(|file| file.len() == size);
+        record.held.is_none() && files.all(|((path, size), needed)| !needed || fits(path, size))
+    }
+
+    async fn reading<T: Send + 'static>(
+        self: Arc<Self>,
+        work: impl FnOnce(&Connection) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, Error> {
+        unblock(move || self.catalogue.read(work)).await
+    }
+
+    async fn changing<T: Send + 'static>(
+        self: Arc<Self>,
+        work: impl FnOnce(&mut Change) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, Error> {
+        unblock(move || self.change(work)).await
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        if !catalogue::lock(&self.open.uses).is_empty() {
+            self.save_uses();
+        }
+    }
+}
+
+#[async_trait]
+impl Backend for Disk {
+    fn folder(&self) -> Option<&Path> {
+        Some(&self.root)
+    }
+
+    fn take(&self, batch: &mut Batch, path: &Path, how: Take) -> Result<Item, Error> {
+        self.take_file(batch, path, how)
+    }
+
+    async fn commit(self: Arc<Self>, batch: Batch) -> Result<(), Error> {
+        unblock(move || self.commit_batch(batch)).await
+    }
+
+    async fn write(
+        self: Arc<Self>,
+        hash: Hash,
+        pieces: Vec<Piece>,
+        add: bool,
+    ) -> Result<(), Error> {
+        unblock(move || self.write_pieces(hash, pieces, add)).await
+    }
+
+    async fn distrust(self: Arc<Self>, hash: Hash, damaged: Ranges) -> Result<(), Error> {
+        unblock(move || self.distrust_ranges(hash, &damaged)).await
+    }
+
+    async fn open(self: Arc<Self>, hash: Hash) -> Result<Arc<Found>, Error> {
+        match self.reuse(hash) {
+            Some(found) => Ok(found),
+            None => unblock(move || self.open_blob(hash)).await,
+        }
+    }
+
+    async fn stat(self: Arc<Self>, hash: Hash) -> Result<Entry, Error> {
+        self.reading(move |db| {
+            Ok(Record::find(db, hash)?.ok_or(Error::NotFound(hash))?.entry(db, hash)?)
+        })
+        .await
+    }
+
+    async fn entries(
+        self: Arc<Self>,
+        after: Option<Hash>,
+        limit: usize,
+    ) -> Result<Vec<Entry>, Error> {
+        self.reading(move |db| {
+            let _snapshot = db.unchecked_transaction()?;
+            let page = Record::page(db, after, limit, true)?;
+            page.into_iter().map(|(hash, record)| Ok(record.entry(db, hash)?)).collect()
+        })
+        .await
+    }
+
+    async fn list(
+        self: Arc<Self>,
+        after: Option<Hash>,
+        limit: usize,
+    ) -> Result<Vec<Listing>, Error> {
+        let page = self.reading(move |db| Ok(Record::page(db, after, limit, false)?)).await?;
+        Ok(page.into_iter().map(|(hash, record)| record.listing(hash)).collect())
+    }
+
+    async fn keep(self: Arc<Self>, hash: Hash, name: Option<String>) -> Result<Listing, Error> {
+        self.changing(move |change| {
+            let record = Record::find(change.db, hash)?;
+            let record = record.filter(|record| change.disk.has_files(hash, record));
+            let mut record = record.ok_or(Error::NotFound(hash))?;
+            if let Some(name) = &name {
+                change.db.run(
+                    "INSERT OR REPLACE INTO names VALUES (?, ?)",
+                    params![name, hash.as_bytes()],
+                )?;
+            }
+            record.added |= name.is_none();
+            record.label = record.label.or(name);
+            record.save(change.db, hash)?;
+            change.hold(hash)?;
+            Ok(Record::find(change.db, hash)?.unwrap_or(record).listing(hash))
+        })
+        .await
+    }
+
+    async fn remove(self: Arc<Self>, hash: Hash) -> Result<Option<Kept>, Error> {
+        self.changing(move |change| {
+            let record = Record::find(change.db, hash)?.ok_or(Error::NotFound(hash))?;
+            let record = Record { added: false, ..record };
+            let kept = record.kept(change.db, hash)?.filter(|kept| *kept != Kept::Cached);
+            match kept {
+                Some(_) => record.save(change.db, hash)?,
+                None => change.delete(hash)?,
+            }
+            Ok(kept)
+        })
+        .await
+    }
+
+    async fn resolve(self: Arc<Self>, name: String) -> Result<Option<Hash>, Error> {
+        let sql = "SELECT hash FROM names WHERE name = ?";
+        self.reading(move |db| Ok(db.one(sql, [name], |row| hash_at(row, 0))?)).await
+    }
+
+    async fn remove_name(self: Arc<Self>, name: String) -> Result<(), Error> {
+        let sql = "DELETE FROM names WHERE name = ?";
+        self.changing(move |change| Ok(change.db.run(sql, [name]).map(drop)?)).await
+    }
+
+    async fn names(self: Arc<Self>) -> Result<Vec<(String, Hash)>, Error> {
+        let sql = "SELECT name, hash FROM names ORDER BY name";
+        self.reading(|db| Ok(db.all(sql, [], |row| Ok((row.get(0)?, hash_at(row, 1)?)))?)).await
+    }
+
+    async fn collect(self: Arc<Self>, dry_run: bool) -> Result<Garbage, Error> {
+        unblock(move || self.collect_garbage(dry_run)).await
+    }
+
+    async fn check(self: Arc<Self>) -> Result<(), Error> {
+        let folder = self.root.join(BLOBS);
+        self.reading(move |db| {
+            folder.metadata().map_err(Error::at(&folder))?;
+            Ok(Record::page(db, None, 1, true).map(drop)?)
+        })
+        .await
+    }
+}

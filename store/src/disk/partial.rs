@@ -1,0 +1,155 @@
+//! Partial blobs: pieces are written where they will lie in the whole blob's files,
+//! and count once the catalogue says so.
+
+use super::Disk;
+use super::catalogue::{BLOBS, Fault};
+use super::change::{Change, now};
+use super::record::{Queries, Record};
+use crate::staged::sync_folder;
+use crate::store::batch::SMALL;
+use crate::{Error, Kept};
+use baostream_encoding::{Hash, Piece, Ranges, WriteAt};
+use std::fs::{self, File};
+use std::io;
+
+/// The quota of a store that was given none.
+const DEFAULT_QUOTA: u64 = 10 << 30;
+
+impl Disk {
+    pub(super) fn write_pieces(
+        &self,
+        hash: Hash,
+        mut pieces: Vec<Piece>,
+        add: bool,
+    ) -> Result<(), Error> {
+        let quota = self.quota.unwrap_or(DEFAULT_QUOTA);
+        // Twice at most: a blob that outgrows the quota is dropped, and starts anew.
+        while !self.change(|change| change.write_pieces(hash, &mut pieces, add, quota))? {}
+        Ok(())
+    }
+
+    pub(super) fn distrust_ranges(&self, hash: Hash, damaged: &Ranges) -> Result<(), Error> {
+        self.change(|change| {
+            let Some(mut record) = Record::find(change.db, hash)? else { return Ok(()) };
+            if record.kept(change.db, hash)? == Some(Kept::Cached) {
+                return change.delete(hash);
+            }
+            let Some(held) = &mut record.held else {
+                // The next add in place must then read the file, and so repair the blob.
+                change.db.run(
+                    "UPDATE origins SET stamp = zeroblob(16) WHERE hash = ?",
+                    [hash.as_bytes()],
+                )?;
+                change.db.run(
+                    "UPDATE blobs SET edition = edition + 1 WHERE hash = ?",
+                    [hash.as_bytes()],
+                )?;
+                return Ok(());
+            };
+            damaged.iter().for_each(|range| held.remove(range));
+            if held.is_empty() { change.delete(hash) } else { Ok(record.save(change.db, hash)?) }
+        })
+    }
+
+    /// Writes pieces to a blob's files, and its length too if that is proved.
+    fn write_files(
+        &self,
+        hash: Hash,
+        pieces: &[Piece],
+        len: Option<u64>,
+        is_new: bool,
+    ) -> io::Result<()> {
+        let open = |path| File::options().write(true).create(true).truncate(false).open(path);
+        let [data, outboard] = self.paths(hash);
+        let is_new = is_new || !data.exists() || !outboard.exists();
+        let (mut data, mut outboard) = (open(data)?, open(outboard)?);
+        for piece in pieces {
+            data.write_all_at(piece.range().start, &piece.verify(hash)?)?;
+            for (offset, run) in piece.outboard_runs() {
+                outboard.write_all_at(offset, run)?;
+            }
+        }
+        if let Some(len) = len {
+            outboard.write_all_at(0, &len.to_le_bytes())?;
+        }
+        data.sync_data()?;
+        outboard.sync_data()?;
+        if is_new { sync_folder(&self.root.join(BLOBS)) } else { Ok(()) }
+    }
+}
+
+impl Change<'_> {
+    /// Returns `false` if it only made room, and must be called again.
+    fn write_pieces(
+        &mut self,
+        hash: Hash,
+        pieces: &mut Vec<Piece>,
+        add: bool,
+        quota: u64,
+    ) -> Result<bool, Fault> {
+        let old = Record::find(self.db, hash)?;
+        let is_new = old.is_none();
+        let new = || Record { held: Some(Ranges::new()), edition: now(), ..Record::default() };
+        let mut record = old.unwrap_or_else(new);
+        record.added |= add;
+        let is_cached = matches!(record.kept(self.db, hash)?, None | Some(Kept::Cached));
+        if let Some(mut held) = record.held.take() {
+            if is_cached {
+                let mut sizes = pieces.iter().map(|piece| piece.range().end - piece.range().start);
+                let mut room = Some(quota);
+                let fitting = sizes.position(|size| {
+                    room = room.and_then(|room| room.checked_sub(size));
+                    room.is_none()
+                });
+                pieces.truncate(fitting.unwrap_or(pieces.len()));
+                if pieces.is_empty() {
+                    return Ok(true);
+                }
+            }
+            for piece in &*pieces {
+                // Only the rightmost group's claim gives right proofs for all the others.
+                if held.iter().next_back().is_none_or(|last| piece.range().end > last.end) {
+                    record.len = piece.layout().claimed_len().unverified();
+                }
+                held.insert(piece.range());
+            }
+            if is_cached && held.bytes() > quota {
+                return self.delete(hash).map(|()| false);
+            }
+            // An empty blob has no ranges, and its one piece proves it whole.
+            record.held = (held.bytes() != record.len).then_some(held);
+            self.store_pieces(hash, pieces, &mut record, is_new)?;
+        } else if !add {
+            return Ok(true);
+        }
+        record.save(self.db, hash)?;
+        if is_cached {
+            self.cache(hash, record.size())?;
+            self.evict(quota)?;
+        } else {
+            self.hold(hash)?;
+        }
+        Ok(true)
+    }
+
+    fn store_pieces(
+        &mut self,
+        hash: Hash,
+        pieces: &[Piece],
+        record: &mut Record,
+        is_new: bool,
+    ) -> Result<(), Fault> {
+        let [data, outboard] = self.disk.paths(hash);
+        let moves_inside = record.held.is_none() && record.len <= SMALL;
+        self.tidy.extend((is_new || moves_inside).then_some(hash));
+        let len = record.held().len.map(|len| len.get());
+        self.disk.write_files(hash, pieces, len, is_new).map_err(Error::at(&data))?;
+        if moves_inside {
+            let [data, outboard] =
+                [data, outboard].map(|path| fs::read(&path).map_err(Error::at(&path)));
+            self.set_content(record, &outboard?, Some(&data?))?;
+            record.edition += 1;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,212 @@
+//! The catalogue's rows, and the queries that read them.
+
+use crate::in_place::{InPlace, Stamp};
+use crate::{Entry, Held, Kept, Listing};
+use baostream_encoding::{Hash, Ranges, VerifiedLen};
+use bytes::Bytes;
+use rusqlite::{Connection, OptionalExtension, Params, Result, Row, params};
+use std::path::PathBuf;
+
+/// A row of `blobs`; the schema says what each field means.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) struct Record {
+    pub len: u64,
+    pub held: Option<Ranges>,
+    pub content: Option<i64>,
+    pub in_place: bool,
+    pub edition: i64,
+    pub added: bool,
+    pub is_directory: bool,
+    pub label: Option<String>,
+}
+
+/// A record with what reading its blob takes, all as of one moment.
+pub(super) struct Loaded {
+    pub record: Record,
+    pub is_cached: bool,
+    pub outboard: Option<Bytes>,
+    pub data: Option<Bytes>,
+}
+
+/// A query whose first columns are a [`Record`]'s.
+macro_rules! select {
+    ($rest:literal) => {
+        concat!("SELECT b.len, held, content, in_place, edition, added, b.directory, label", $rest)
+    };
+}
+
+/// Short forms of prepared statements.
+pub(super) trait Queries {
+    fn run(&self, sql: &str, params: impl Params) -> Result<usize>;
+    fn one<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        map: impl FnOnce(&Row) -> Result<T>,
+    ) -> Result<Option<T>>;
+    fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        map: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Vec<T>>;
+}
+
+impl Queries for Connection {
+    fn run(&self, sql: &str, params: impl Params) -> Result<usize> {
+        self.prepare_cached(sql)?.execute(params)
+    }
+
+    fn one<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        map: impl FnOnce(&Row) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.prepare_cached(sql)?.query_row(params, map).optional()
+    }
+
+    fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        map: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.prepare_cached(sql)?.query_map(params, map)?.collect()
+    }
+}
+
+impl Record {
+    pub fn find(db: &Connection, hash: Hash) -> Result<Option<Self>> {
+        db.one(select!(" FROM blobs b WHERE hash = ?"), [hash.as_bytes()], Self::from_row)
+    }
+
+    pub fn load(db: &Connection, hash: Hash) -> Result<Option<Loaded>> {
+        let sql = select!(
+            ", NOT added AND b.hash IN (SELECT hash FROM cache), outboard, data
+             FROM blobs b LEFT JOIN contents ON id = content WHERE hash = ?"
+        );
+        db.one(sql, [hash.as_bytes()], |row| {
+            let bytes = |index| Result::Ok(row.get::<_, Option<Vec<u8>>>(index)?.map(Bytes::from));
+            let (outboard, data): (Result<_>, Result<_>) = (bytes(9), bytes(10));
+            Ok(Loaded {
+                record: Self::from_row(row)?,
+                is_cached: row.get(8)?,
+                outboard: outboard?,
+                data: data?,
+            })
+        })
+    }
+
+    /// Up to `limit` records after `after`: all of them, or only whole ones.
+    pub fn page(
+        db: &Connection,
+        after: Option<Hash>,
+        limit: usize,
+        partial: bool,
+    ) -> Result<Vec<(Hash, Self)>> {
+        let sql = select!(
+            ", hash FROM blobs b WHERE hash > ? AND (? OR held IS NULL) ORDER BY hash LIMIT ?"
+        );
+        let after = after.as_ref().map_or(&[][..], |hash| hash.as_bytes());
+        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+        db.all(sql, params![after, partial, limit], |row| {
+            Ok((hash_at(row, 8)?, Self::from_row(row)?))
+        })
+    }
+
+    pub fn save(&self, db: &Connection, hash: Hash) -> Result<()> {
+        let ends = |held: &Ranges| -> Vec<u8> {
+            held.iter().flat_map(|run| [run.start, run.end]).flat_map(u64::to_le_bytes).collect()
+        };
+        let values = params![
+            hash.as_bytes(),
+            self.len.cast_signed(),
+            self.held.as_ref().map(ends),
+            self.content,
+            self.in_place,
+            self.edition,
+            self.added,
+            self.is_directory,
+            self.label
+        ];
+        db.run("INSERT OR REPLACE INTO blobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values).map(drop)
+    }
+
+    fn from_row(row: &Row) -> Result<Self> {
+        let ranges = |bytes: Vec<u8>| {
+            let pairs = bytes.as_chunks::<8>().0.as_chunks::<2>().0.iter();
+            pairs.map(|[start, end]| u64::from_le_bytes(*start)..u64::from_le_bytes(*end)).collect()
+        };
+        Ok(Self {
+            len: row.get::<_, i64>(0)?.cast_unsigned(),
+            held: row.get::<_, Option<_>>(1)?.map(ranges),
+            content: row.get(2)?,
+            in_place: row.get(3)?,
+            edition: row.get(4)?,
+            added: row.get(5)?,
+            is_directory: row.get(6)?,
+            label: row.get(7)?,
+        })
+    }
+
+    pub fn held(&self) -> Held {
+        let len = VerifiedLen::from_record(self.len);
+        let Some(ranges) = self.held.clone() else { return Held::whole(len) };
+        // A group that verifies and ends at its claim is the final one.
+        let is_proved = ranges.iter().next_back().is_some_and(|last| last.end == self.len);
+        Held { ranges, len: is_proved.then_some(len) }
+    }
+
+    /// The bytes of data that the store itself holds.
+    pub fn size(&self) -> u64 {
+        if self.in_place { 0 } else { self.held.as_ref().map_or(self.len, Ranges::bytes) }
+    }
+
+    /// Whether it has a data file, and an outboard file.
+    pub fn files(&self) -> [bool; 2] {
+        [self.content.is_none() && !self.in_place, self.content.is_none()]
+    }
+
+    /// Only for a whole blob.
+    pub fn listing(self, hash: Hash) -> Listing {
+        let len = VerifiedLen::from_record(self.len);
+        Listing { hash, len, name: self.label, is_directory: self.is_directory }
+    }
+
+    pub fn entry(self, db: &Connection, hash: Hash) -> Result<Entry> {
+        let origins = if self.in_place { origins(db, hash)? } else { Vec::new() };
+        let path = origins.into_iter().next().map(|origin| origin.path);
+        let (held, kept) = (self.held(), self.kept(db, hash)?);
+        Ok(Entry { hash, held, label: self.label, is_directory: self.is_directory, kept, path })
+    }
+
+    pub fn kept(&self, db: &Connection, hash: Hash) -> Result<Option<Kept>> {
+        if self.added {
+            return Ok(Some(Kept::Added));
+        }
+        for (kept, sql) in [
+            (Kept::Named, "SELECT 1 FROM names WHERE hash = ?"),
+            (Kept::Member, "SELECT 1 FROM members WHERE hash = ?"),
+            (Kept::Cached, "SELECT 1 FROM cache WHERE hash = ?"),
+        ] {
+            if db.prepare_cached(sql)?.exists([hash.as_bytes()])? {
+                return Ok(Some(kept));
+            }
+        }
+        Ok(None)
+    }
+}
+
+pub(super) fn hash_at(row: &Row, index: usize) -> Result<Hash> {
+    row.get::<_, [u8; 32]>(index).map(Hash::from)
+}
+
+/// The files that a blob was added from in place, the unchanged ones first.
+pub(super) fn origins(db: &Connection, hash: Hash) -> Result<Vec<InPlace>> {
+    let sql = "SELECT path, len, stamp, matches FROM origins WHERE hash = ? ORDER BY matches DESC";
+    db.all(sql, [hash.as_bytes()], |row| {
+        let stamp = Stamp { len: row.get::<_, i64>(1)?.cast_unsigned(), digest: row.get(2)? };
+        Ok(InPlace { path: PathBuf::from(row.get::<_, String>(0)?), stamp, matches: row.get(3)? })
+    })
+}

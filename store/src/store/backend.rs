@@ -1,0 +1,95 @@
+//! What a folder and a bucket each do in their own way.
+
+use super::batch::{Batch, Item};
+use super::{Entry, Garbage, Kept};
+use crate::{Blob, Error, Held, Listing, Pieces};
+use async_trait::async_trait;
+use baostream_encoding::{Hash, Piece, Ranges};
+use bytes::Bytes;
+use std::{path::Path, sync::Arc};
+
+/// The version of the formats on disk and in a bucket.
+pub(crate) const FORMAT: u32 = 1;
+
+/// Takes each count of bytes done.
+pub(crate) type Progress = Arc<dyn Fn(u64) + Send + Sync>;
+
+/// How a file is taken into a store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Take {
+    Copy,
+    /// In place. A file that is known and unchanged is not read.
+    Reference,
+    /// In place, and hashed in any case.
+    Rehash,
+}
+
+/// An open blob, whole or partial.
+pub(crate) struct Found {
+    pub held: Held,
+    pub label: Option<String>,
+    pub pieces: Arc<dyn Pieces>,
+    /// All its bytes, unverified, if they came with its record.
+    pub small: Option<Bytes>,
+}
+
+impl Found {
+    pub fn blob(&self, hash: Hash) -> Result<Blob, Error> {
+        let len = self.held.len.filter(|_| self.held.is_whole()).ok_or(Error::NotFound(hash))?;
+        let blob = Blob::new(hash, len, self.pieces.clone());
+        Ok(match &self.label {
+            Some(label) => blob.with_name(label),
+            None => blob,
+        })
+    }
+}
+
+#[async_trait]
+pub(crate) trait Backend: Send + Sync + 'static {
+    /// The store's own folder, if it has one.
+    fn folder(&self) -> Option<&Path>;
+
+    /// Hashes a file, and gets it ready to be committed. This blocks.
+    fn take(&self, batch: &mut Batch, path: &Path, how: Take) -> Result<Item, Error>;
+
+    /// Stores a batch durably, replacing any content that its blobs had.
+    async fn commit(self: Arc<Self>, batch: Batch) -> Result<(), Error>;
+
+    /// Stores verified pieces with 16 KiB groups, as added or else as cached.
+    async fn write(self: Arc<Self>, hash: Hash, pieces: Vec<Piece>, add: bool)
+    -> Result<(), Error>;
+
+    /// Stops trusting these ranges, where they can be fetched or hashed again.
+    async fn distrust(self: Arc<Self>, hash: Hash, damaged: Ranges) -> Result<(), Error>;
+
+    async fn open(self: Arc<Self>, hash: Hash) -> Result<Arc<Found>, Error>;
+
+    async fn stat(self: Arc<Self>, hash: Hash) -> Result<Entry, Error>;
+
+    async fn entries(
+        self: Arc<Self>,
+        after: Option<Hash>,
+        limit: usize,
+    ) -> Result<Vec<Entry>, Error>;
+
+    async fn list(
+        self: Arc<Self>,
+        after: Option<Hash>,
+        limit: usize,
+    ) -> Result<Vec<Listing>, Error>;
+
+    /// Keeps a whole blob by a name, or else as added.
+    async fn keep(self: Arc<Self>, hash: Hash, name: Option<String>) -> Result<Listing, Error>;
+
+    async fn remove(self: Arc<Self>, hash: Hash) -> Result<Option<Kept>, Error>;
+
+    async fn resolve(self: Arc<Self>, name: String) -> Result<Option<Hash>, Error>;
+
+    async fn remove_name(self: Arc<Self>, name: String) -> Result<(), Error>;
+
+    async fn names(self: Arc<Self>) -> Result<Vec<(String, Hash)>, Error>;
+
+    async fn collect(self: Arc<Self>, dry_run: bool) -> Result<Garbage, Error>;
+
+    async fn check(self: Arc<Self>) -> Result<(), Error>;
+}

@@ -1,0 +1,148 @@
+//! Blobs that have been hashed, and wait to be stored in one commit.
+
+use super::backend::Progress;
+use crate::in_place::{InPlace, open_regular};
+use crate::local::Place;
+use crate::pack::Pack;
+use crate::{Counted, Error, Listing};
+use baostream_encoding::{Format, GroupSize, Layout, Params, ReadAt, Root};
+use baostream_protocol::Directory;
+use bytes::Bytes;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::{io, ops::Range};
+use tempfile::{TempDir, TempPath};
+
+/// The longest blob that counts as small: one for which a file of its own costs
+/// more than its bytes.
+pub(crate) const SMALL: u64 = 64 * 1024;
+
+/// In a store's folder, where writes wait; and the lock in that and in each workspace.
+pub(crate) const WAITING: &str = "tmp";
+pub(crate) const LOCK: &str = "lock";
+
+/// Dropping a batch leaves nothing behind.
+pub(crate) struct Batch {
+    pub items: Vec<Item>,
+    pub pack: Pack,
+    pub progress: Progress,
+    /// Whether it is on the store's own file system.
+    pub in_store: bool,
+    /// A folder for files with names, and the lock that shows GC that it is in use.
+    workspace: Option<(TempDir, File)>,
+}
+
+/// A blob in a batch.
+pub(crate) struct Item {
+    pub listing: Listing,
+    pub data: Data,
+    pub outboard: Place,
+    /// The file that it came from, if that is to be remembered.
+    pub origin: Option<InPlace>,
+    /// Whether it is added in its own right, and not as a member.
+    pub added: bool,
+}
+
+/// Where an item's bytes are.
+pub(crate) enum Data {
+    At(Place),
+    /// In a file of the workspace, ready to be renamed.
+    Staged(TempPath),
+    /// Only in its origin.
+    Outside,
+    /// In the store already.
+    Known,
+}
+
+impl Batch {
+    pub fn new(store: Option<&Path>, progress: Progress) -> Self {
+        let pack = Pack::new(store.map_or_else(std::env::temp_dir, |store| store.join(WAITING)));
+        Self { items: Vec::new(), pack, progress, in_store: store.is_some(), workspace: None }
+    }
+
+    /// Its own folder in the store, made on first use.
+    pub fn workspace(&mut self) -> io::Result<PathBuf> {
+        if let Some((folder, _)) = &self.workspace {
+            return Ok(folder.path().to_owned());
+        }
+        // GC holds this alone, so it never finds a workspace that is yet to be locked.
+        let gate = lock_file(&self.pack.folder.join(LOCK))?;
+        gate.lock_shared()?;
+        let folder = tempfile::Builder::new().prefix("add-").tempdir_in(&self.pack.folder)?;
+        let lock = lock_file(&folder.path().join(LOCK))?;
+        lock.lock()?;
+        Ok(self.workspace.insert((folder, lock)).0.path().to_owned())
+    }
+
+    /// Hashes a file that stays where it is.
+    pub fn outside(&mut self, path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Item, Error> {
+        let mut hash = || {
+            let (file, stamp) = open_regular(path)?;
+            let mut item = self.hash(Counted(&file, progress), &file, Data::Outside)?;
+            if !stamp.still_fits(&file) || (stamp.len == 0 && !is_empty(&file)?) {
+                return Err(io::Error::other("the file changed while it was being read"));
+            }
+            item.origin = Some(InPlace { path: path.to_owned(), stamp, matches: true });
+            Ok(item)
+        };
+        hash().map_err(Error::at(path))
+    }
+
+    /// Hashes `input`, whose bytes can afterwards be read from `kept`.
+    pub fn hash(&mut self, input: impl ReadAt, kept: &File, data: Data) -> io::Result<Item> {
+        let mut outboard = self.pack.tail()?;
+        let root = Params::default().encode_file(Format::Outboard, input, &mut outboard)?;
+        Item::in_file(&root, kept, data, outboard.place())
+    }
+}
+
+impl Item {
+    pub fn in_memory(bytes: Bytes) -> Self {
+        let (outboard, root) = Params::default().outboard(&bytes);
+        let is_directory = Directory::parse(&bytes).is_ok();
+        Self::new(
+            &root,
+            is_directory,
+            Data::At(Place::Memory(bytes)),
+            Place::Memory(outboard.into()),
+        )
+    }
+
+    pub fn in_file(root: &Root, file: &File, data: Data, outboard: Place) -> io::Result<Self> {
+        let place = Place::File(file.try_clone()?.into(), 0);
+        let directory = read_directory(root.verified_len().get(), |range| place.read(range))?;
+        Ok(Self::new(root, directory.is_some(), data, outboard))
+    }
+
+    fn new(root: &Root, is_directory: bool, data: Data, outboard: Place) -> Self {
+        let listing = Listing { is_directory, ..Listing::new(root.hash(), root.verified_len()) };
+        Self { listing, data, outboard, origin: None, added: true }
+    }
+
+    pub fn layout(&self) -> Layout {
+        Layout::new(self.listing.len, GroupSize::DEFAULT)
+    }
+}
+
+/// The directory that a blob of `len` bytes is, if it is one. A store goes by
+/// content alone, so a directory keeps its members however it arrived.
+pub(crate) fn read_directory<E>(
+    len: u64,
+    read: impl Fn(Range<u64>) -> Result<Bytes, E>,
+) -> Result<Option<Directory>, E> {
+    let header = Directory::HEADER.len() as u64;
+    if !(header..=Directory::MAX_LEN).contains(&len) || read(0..header)? != Directory::HEADER {
+        return Ok(None);
+    }
+    Ok(Directory::parse(&read(0..len)?).ok())
+}
+
+/// Files under `/proc` have a size of zero, and yet have content.
+fn is_empty(mut file: &File) -> io::Result<bool> {
+    Ok(io::Read::read(&mut file, &mut [0])? == 0)
+}
+
+/// Opens a file that exists only to be locked.
+pub(crate) fn lock_file(path: &Path) -> io::Result<File> {
+    fs::OpenOptions::new().write(true).create(true).truncate(false).open(path)
+}

@@ -1,0 +1,70 @@
+//! Opening a store, with options.
+
+use super::{Store, backend::Backend};
+use crate::{Error, blocking};
+use std::{fmt, path::Path, sync::Arc};
+
+/// Options for opening a [`Store`].
+#[derive(Clone, Default)]
+pub struct Builder {
+    pub(crate) quota: Option<u64>,
+    pub(crate) must_exist: bool,
+    pub(crate) bucket_options: Vec<(String, String)>,
+}
+
+impl Builder {
+    /// The most bytes that cached blobs may take; 10 GiB if not set. Blobs that
+    /// are kept for another reason do not count.
+    pub fn quota(self, bytes: u64) -> Self {
+        Self { quota: Some(bytes), ..self }
+    }
+
+    /// Whether a new or empty place is an error, or becomes a store.
+    pub fn must_exist(self, must_exist: bool) -> Self {
+        Self { must_exist, ..self }
+    }
+
+    /// Overrides one of the environment variables that say how to reach a bucket,
+    /// such as `AWS_ENDPOINT_URL` or `AWS_ACCESS_KEY_ID`.
+    pub fn bucket_option(mut self, variable: &str, value: &str) -> Self {
+        self.bucket_options.push((variable.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// Opens the store in a folder, or at `s3://BUCKET/PREFIX`.
+    pub async fn open(self, location: impl AsRef<Path>) -> Result<Store, Error> {
+        let location = location.as_ref();
+        let backend: Arc<dyn Backend> = match url_of(location) {
+            Some(("s3", _)) => {
+                return Err(Error::Unsupported("this build lacks the feature `bucket`"));
+            }
+            Some(_) => return Err(Error::Unsupported("a store is a folder or s3://BUCKET/PREFIX")),
+            #[cfg(feature = "disk")]
+            None => {
+                let folder = location.to_owned();
+                Arc::new(crate::unblock(move || crate::disk::Disk::new(&folder, &self)).await?)
+            }
+            #[cfg(not(feature = "disk"))]
+            None => return Err(Error::Unsupported("this build lacks the feature `disk`")),
+        };
+        Ok(Store { backend, progress: Arc::new(|_| {}) })
+    }
+
+    /// As [`Builder::open`], for the blocking API.
+    pub fn open_blocking(self, location: impl AsRef<Path>) -> Result<blocking::Store, Error> {
+        blocking::Store::start(url_of(location.as_ref()).is_some(), self.open(location))
+    }
+}
+
+/// The scheme and the rest, if `location` is a URL.
+fn url_of(location: &Path) -> Option<(&str, &str)> {
+    let is_scheme = |text: &str| text.len() > 1 && text.chars().all(|c| c.is_ascii_alphanumeric());
+    location.to_str()?.split_once("://").filter(|(scheme, _)| is_scheme(scheme))
+}
+
+/// Never shows the bucket's options, which hold keys.
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("quota", &self.quota).finish_non_exhaustive()
+    }
+}

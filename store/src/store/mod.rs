@@ -1,0 +1,204 @@
+//! The store: what is the same whether blobs are in a folder or in a bucket.
+
+pub(crate) mod backend;
+pub(crate) mod batch;
+mod builder;
+mod export;
+mod put;
+mod slices;
+mod verify;
+
+pub use builder::Builder;
+
+use crate::blob::{gather, verified};
+use crate::{Blob, Error, Held, Listing, Source};
+use async_trait::async_trait;
+use backend::{Backend, Progress};
+use baostream_encoding::{Hash, Mode};
+use bytes::Bytes;
+use std::path::{Path, PathBuf};
+use std::{fmt, ops::Range, sync::Arc};
+
+/// Blobs by their BLAKE3 hash, in a folder or an S3 bucket. Clones share it, and
+/// any number of processes may use it at once.
+///
+/// Every read is verified. Every write is durable when its call returns, and
+/// stores nothing if it fails.
+///
+/// It is also a [`Source`], takes [`Uploads`](crate::Uploads), and is a
+/// [`Cache`](crate::Cache).
+#[derive(Clone)]
+pub struct Store {
+    backend: Arc<dyn Backend>,
+    progress: Progress,
+}
+
+/// What a store knows of a blob.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Its hash.
+    pub hash: Hash,
+    /// The bytes that are here, and its length if that is proved.
+    pub held: Held,
+    /// The name that it was added under, usually a file's. This keeps nothing.
+    pub label: Option<String>,
+    /// Whether it is known to be a directory.
+    pub is_directory: bool,
+    /// Why it is kept. With `None`, the next [`Store::gc`] deletes it.
+    pub kept: Option<Kept>,
+    /// The file that it is read from, if it was added in place.
+    pub path: Option<PathBuf>,
+}
+
+/// Why a blob is kept: the first of these that holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Kept {
+    /// It was added, and has not been removed.
+    Added,
+    /// A name points at it.
+    Named,
+    /// A directory in the store lists it.
+    Member,
+    /// It is in the cache, until the quota pushes it out.
+    Cached,
+}
+
+/// What a collection deletes.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Garbage {
+    /// Blobs that nothing keeps, and cached ones past the quota.
+    pub blobs: Vec<Hash>,
+    /// Their bytes, and those left behind by writes that were cut off.
+    pub bytes: u64,
+}
+
+impl Store {
+    /// Opens the store in a folder or at `s3://BUCKET/PREFIX`, or makes one if
+    /// that place is new or empty.
+    pub async fn open(location: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::builder().open(location).await
+    }
+
+    /// Opens a store with options.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// A handle on the same store, whose adds, exports and checks call `progress`
+    /// with each count of bytes done.
+    pub fn with_progress(&self, progress: impl Fn(u64) + Send + Sync + 'static) -> Self {
+        Self { backend: self.backend.clone(), progress: Arc::new(progress) }
+    }
+
+    /// All of a blob, in memory.
+    pub async fn get(&self, hash: Hash) -> Result<Bytes, Error> {
+        self.read(hash, 0..u64::MAX).await
+    }
+
+    /// A range of a blob, cut to its end. Of a partial blob, any range that is
+    /// held can be read; others are [`Error::NotFound`].
+    pub async fn read(&self, hash: Hash, range: Range<u64>) -> Result<Bytes, Error> {
+        let found = self.backend.clone().open(hash).await?;
+        let range = range.start..range.end.min(found.held.len.map_or(u64::MAX, |len| len.get()));
+        if let Some(small) = &found.small
+            && range == (0..small.len() as u64)
+            && Mode::PLAIN.hasher().update(small).finalize() == hash
+        {
+            return Ok(small.clone());
+        }
+        if !range.is_empty() && !found.held.ranges.gaps(range.clone()).is_empty() {
+            return Err(Error::NotFound(hash));
+        }
+        gather(verified(hash, found.pieces.clone(), range)).await
+    }
+
+    /// Opens a whole blob, to stream, seek in or slice it.
+    pub async fn blob(&self, hash: Hash) -> Result<Blob, Error> {
+        self.backend.clone().open(hash).await?.blob(hash)
+    }
+
+    /// What the store knows of a blob, whole or partial.
+    pub async fn stat(&self, hash: Hash) -> Result<Entry, Error> {
+        self.backend.clone().stat(hash).await
+    }
+
+    /// Up to `limit` blobs, whole or partial, in the order of their hashes,
+    /// starting after `after`.
+    pub async fn entries(&self, after: Option<Hash>, limit: usize) -> Result<Vec<Entry>, Error> {
+        self.backend.clone().entries(after, limit).await
+    }
+
+    /// Undoes the adding of a blob, and deletes it unless a name or a directory
+    /// keeps it, which is then returned. A directory's members go at the next
+    /// [`Store::gc`]. A file that was added in place is never deleted.
+    pub async fn remove(&self, hash: Hash) -> Result<Option<Kept>, Error> {
+        self.backend.clone().remove(hash).await
+    }
+
+    /// Points a name at a whole blob, which keeps it. A name that exists is moved.
+    pub async fn set_name(&self, name: &str, hash: Hash) -> Result<(), Error> {
+        Self::check_name(name)?;
+        self.backend.clone().keep(hash, Some(name.to_owned())).await.map(drop)
+    }
+
+    /// Refuses text that [`Store::set_name`] would refuse.
+    pub fn check_name(name: &str) -> Result<(), Error> {
+        let fits = (1..=255).contains(&name.len())
+            && !name.contains(char::is_control)
+            && baostream_protocol::parse_hash(name).is_err();
+        if fits { Ok(()) } else { Err(Error::InvalidName(name.to_owned())) }
+    }
+
+    /// The blob that a name points at.
+    pub async fn resolve(&self, name: &str) -> Result<Hash, Error> {
+        let hash = self.backend.clone().resolve(name.to_owned()).await?;
+        hash.ok_or_else(|| Error::UnknownName(name.to_owned()))
+    }
+
+    /// Drops a name, and returns what it pointed at. If nothing else keeps that
+    /// blob, it goes at the next [`Store::gc`].
+    pub async fn remove_name(&self, name: &str) -> Result<Hash, Error> {
+        let hash = self.resolve(name).await?;
+        self.backend.clone().remove_name(name.to_owned()).await.map(|()| hash)
+    }
+
+    /// All names, sorted.
+    pub async fn names(&self) -> Result<Vec<(String, Hash)>, Error> {
+        self.backend.clone().names().await
+    }
+
+    /// Deletes the blobs that nothing keeps, and what killed processes left behind.
+    /// If a [quota](Builder::quota) was set, it also brings the cache within that.
+    pub async fn gc(&self) -> Result<Garbage, Error> {
+        self.backend.clone().collect(false).await
+    }
+
+    /// What [`Store::gc`] would delete.
+    pub async fn gc_dry_run(&self) -> Result<Garbage, Error> {
+        self.backend.clone().collect(true).await
+    }
+}
+
+#[async_trait]
+impl Source for Store {
+    async fn open(&self, hash: Hash) -> Result<Blob, Error> {
+        self.blob(hash).await
+    }
+
+    async fn list(&self, after: Option<Hash>, limit: usize) -> Result<Vec<Listing>, Error> {
+        self.backend.clone().list(after, limit).await
+    }
+
+    async fn check(&self) -> Result<(), Error> {
+        self.backend.clone().check().await
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,199 @@
+//! The ways into a store for whole blobs: bytes, streams, files and folders.
+
+use super::Store;
+use super::backend::Take;
+use super::batch::{Batch, Data, Item, SMALL};
+use crate::folder::{locate, refuse};
+use crate::local::Place;
+use crate::staged::temporary_in;
+use crate::{Added, Error, Listing, Scan, Uploads, unblock};
+use async_trait::async_trait;
+use baostream_encoding::{Encoder, Format, Hash, Params};
+use baostream_protocol::{Directory, Member};
+use bytes::Bytes;
+use futures_util::stream::{BoxStream, Stream, StreamExt};
+use std::io::{self, Write};
+use std::{fs::File, path::Path, pin::pin};
+use tempfile::TempPath;
+use tokio::io::AsyncRead;
+use tokio_util::io::ReaderStream;
+
+/// How much of a stream is gathered for one trip to a thread that may block.
+const STEP: usize = 1 << 20;
+
+impl Store {
+    /// Stores a blob, and keeps it until it is removed. Putting a blob again
+    /// repairs it.
+    pub async fn put(&self, bytes: impl Into<Bytes>) -> Result<Hash, Error> {
+        Ok(self.put_many([bytes.into()]).await?[0])
+    }
+
+    /// As [`Store::put`] for several blobs, in one commit, which is far quicker.
+    pub async fn put_many(
+        &self,
+        blobs: impl IntoIterator<Item = impl Into<Bytes>>,
+    ) -> Result<Vec<Hash>, Error> {
+        let blobs: Vec<Bytes> = blobs.into_iter().map(Into::into).collect();
+        let mut batch = self.batch();
+        batch.items = unblock(move || blobs.into_iter().map(Item::in_memory).collect()).await;
+        let hashes = batch.items.iter().map(|item| item.listing.hash).collect();
+        self.backend.clone().commit(batch).await.map(|()| hashes)
+    }
+
+    /// As [`Store::put`] for all that `reader` gives, in bounded memory.
+    pub async fn put_reader(&self, reader: impl AsyncRead) -> Result<Hash, Error> {
+        let content = ReaderStream::with_capacity(reader, 256 * 1024);
+        let content =
+            content.inspect(|bytes| (self.progress)(bytes.as_ref().map_or(0, Bytes::len) as u64));
+        Ok(self.put_stream(content, None).await?.hash)
+    }
+
+    /// Copies a file into the store, by a reflink where the file system can. A
+    /// folder becomes a directory that keeps its files, all in one commit.
+    pub async fn add(&self, path: impl AsRef<Path>) -> Result<Added, Error> {
+        self.add_as(path.as_ref(), Take::Copy).await
+    }
+
+    /// As [`Store::add`], but the store keeps only the proofs, and reads the files
+    /// where they lie. A file that is unchanged since it was last added is not
+    /// read. After one changes, its blob is [`Error::Changed`].
+    ///
+    /// A bucket cannot do this.
+    pub async fn add_in_place(&self, path: impl AsRef<Path>) -> Result<Added, Error> {
+        match self.add_as(path.as_ref(), Take::Reference).await {
+            // A blob that was known was deleted before the commit.
+            Err(Error::NotFound(_)) => self.add_as(path.as_ref(), Take::Rehash).await,
+            result => result,
+        }
+    }
+
+    async fn add_as(&self, path: &Path, how: Take) -> Result<Added, Error> {
+        let (store, path) = (self.clone(), path.to_owned());
+        let (batch, added) = unblock(move || store.take_path(&path, how)).await?;
+        self.backend.clone().commit(batch).await.map(|()| added)
+    }
+
+    fn take_path(&self, path: &Path, how: Take) -> Result<(Batch, Added), Error> {
+        let (absolute, name) = locate(path)?;
+        // Closing a second descriptor on the catalogue would drop SQLite's locks.
+        let is_ours =
+            |path: &Path| self.backend.folder().is_some_and(|ours| path.starts_with(ours));
+        if is_ours(&absolute) {
+            return Err(refuse(path, "this is part of the store itself"));
+        }
+        let mut batch = self.batch();
+        let (mut top, directory, skipped) = if absolute.is_dir() {
+            let Scan { files, skipped } = Scan::new(&absolute)?;
+            let mut members = Vec::with_capacity(files.len());
+            for file in files.into_iter().filter(|file| !is_ours(&file.path)) {
+                let mut item = self.backend.take(&mut batch, &file.path, how)?;
+                (item.added, item.listing.name) = (false, Some(format!("{name}/{}", file.member)));
+                let Listing { hash, len, .. } = item.listing;
+                members.push(Member::new(file.member, hash, len, file.executable));
+                batch.items.push(item);
+            }
+            let directory = Directory::new(members)?;
+            (Item::in_memory(directory.to_bytes().into()), Some(directory), skipped)
+        } else {
+            (self.backend.take(&mut batch, &absolute, how)?, None, Vec::new())
+        };
+        top.listing.name = Some(name);
+        let added = Added { hash: top.listing.hash, directory, skipped };
+        batch.items.push(top);
+        Ok((batch, added))
+    }
+
+    async fn put_stream(
+        &self,
+        content: impl Stream<Item = io::Result<Bytes>>,
+        expected: Option<Hash>,
+    ) -> Result<Listing, Error> {
+        let mut content = pin!(content);
+        let mut spool = Box::new(Spool { file: None, batch: self.batch(), pending: Vec::new() });
+        let folder = spool.batch.pack.folder.clone();
+        while let Some(bytes) = content.next().await {
+            spool.pending.extend_from_slice(&bytes.map_err(Error::Input)?);
+            if spool.pending.len() >= STEP {
+                let flush = move || spool.flush().map(|()| spool);
+                spool = unblock(flush).await.map_err(Error::at(&folder))?;
+            }
+        }
+        let (mut batch, item) =
+            unblock(move || spool.finish()).await.map_err(Error::at(&folder))?;
+        let listing = item.listing.clone();
+        batch.items.push(item);
+        if let Some(expected) = expected.filter(|expected| *expected != listing.hash) {
+            unblock(move || drop(batch)).await;
+            return Err(Error::Mismatch { expected, actual: listing.hash });
+        }
+        self.backend.clone().commit(batch).await.map(|()| listing)
+    }
+
+    fn batch(&self) -> Batch {
+        Batch::new(self.backend.folder(), self.progress.clone())
+    }
+}
+
+/// Holds a stream until its hash is known.
+struct Spool {
+    file: Option<(File, Option<TempPath>, Encoder)>,
+    batch: Batch,
+    pending: Vec<u8>,
+}
+
+impl Spool {
+    fn flush(&mut self) -> io::Result<()> {
+        let (file, _, encoder) = match &mut self.file {
+            Some(open) => open,
+            None => {
+                let folder = self.batch.pack.folder.clone();
+                let (file, path) = match self.batch.in_store {
+                    true => temporary_in(&self.batch.workspace()?)
+                        .map(|(file, path)| (file, Some(path)))?,
+                    false => (tempfile::tempfile_in(&folder)?, None),
+                };
+                let encoder = Encoder::spooling_in(Params::default(), Format::Outboard, folder);
+                self.file.insert((file, path, encoder))
+            }
+        };
+        file.write_all(&self.pending)?;
+        encoder.write_all(&self.pending)?;
+        self.pending.clear();
+        Ok(())
+    }
+
+    fn finish(mut self) -> io::Result<(Batch, Item)> {
+        if self.file.is_some() || self.pending.len() as u64 > SMALL {
+            self.flush()?;
+        }
+        let Some((file, path, encoder)) = self.file else {
+            return Ok((self.batch, Item::in_memory(self.pending.into())));
+        };
+        let mut outboard = self.batch.pack.tail()?;
+        let root = encoder.finish(&mut outboard)?;
+        let data = match path {
+            Some(path) => Data::Staged(path),
+            None => Data::At(Place::File(file.try_clone()?.into(), 0)),
+        };
+        Ok((self.batch, Item::in_file(&root, &file, data, outboard.place())?))
+    }
+}
+
+#[async_trait]
+impl Uploads for Store {
+    async fn receive(
+        &self,
+        content: BoxStream<'static, io::Result<Bytes>>,
+        expected: Option<Hash>,
+    ) -> Result<Listing, Error> {
+        self.put_stream(content, expected).await
+    }
+
+    async fn keep(&self, hash: Hash) -> Result<Listing, Error> {
+        self.backend.clone().keep(hash, None).await
+    }
+
+    async fn release(&self, hash: Hash) -> Result<(), Error> {
+        self.remove(hash).await.map(drop)
+    }
+}

@@ -1,0 +1,113 @@
+//! Parts of blobs: slices that a user imports, and pieces that a gateway caches.
+
+use super::{Store, backend::Found};
+use crate::{Cache, Error, Held, unblock};
+use async_trait::async_trait;
+use baostream_encoding::{Assembler, GroupSize, Hash, Params, Piece, Ranges, VerifyError};
+use futures_util::TryStreamExt;
+use std::{ops::Range, pin::pin, sync::Arc};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+/// How much of a slice shares one commit.
+const STEP: u64 = 8 << 20;
+
+impl Store {
+    /// Verifies the slice of `ranges` with groups of `group`, keeps the whole
+    /// 16 KiB groups in it until the blob is removed, and returns all that is now
+    /// held. Slices may come in any order; the last makes the blob whole.
+    ///
+    /// If the slice fails part way, the groups before the fault are kept.
+    /// A bucket cannot do this.
+    pub async fn import(
+        &self,
+        hash: Hash,
+        ranges: &Ranges,
+        group: GroupSize,
+        slice: impl AsyncRead,
+    ) -> Result<Held, Error> {
+        let mut slice = pin!(slice);
+        let mut assembler = Assembler::slice(Params::new(group), hash, ranges);
+        let (mut buffer, mut pieces, mut unsaved) = (vec![0; 256 * 1024], Vec::new(), 0);
+        loop {
+            let result = match slice.read(&mut buffer).await {
+                Ok(0) => assembler.finish().map(|()| true).map_err(Error::Slice),
+                Ok(count) => {
+                    unsaved += count as u64;
+                    let fed = assembler.feed(&buffer[..count], &mut pieces);
+                    fed.map(|()| assembler.is_done()).map_err(Error::Slice)
+                }
+                Err(error) => Err(Error::Input(error)),
+            };
+            if !pieces.is_empty() && (unsaved >= STEP || !matches!(result, Ok(false))) {
+                self.backend.clone().write(hash, std::mem::take(&mut pieces), true).await?;
+                unsaved = 0;
+            }
+            if result? {
+                return self.held(hash).await;
+            }
+        }
+    }
+
+    /// A blob that can be read, at least in part.
+    async fn at_hand(&self, hash: Hash) -> Result<Option<Arc<Found>>, Error> {
+        match self.backend.clone().open(hash).await {
+            Ok(found) => Ok(Some(found)),
+            Err(Error::NotFound(_) | Error::Changed(_)) => Ok(None),
+            Err(Error::Damaged { .. }) => {
+                self.backend.clone().distrust(hash, Ranges::all()).await.map(|()| None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+#[async_trait]
+impl Cache for Store {
+    async fn held(&self, hash: Hash) -> Result<Held, Error> {
+        Ok(self.at_hand(hash).await?.map(|found| found.held.clone()).unwrap_or_default())
+    }
+
+    async fn get(&self, hash: Hash, range: Range<u64>) -> Result<Option<Piece>, Error> {
+        let Some(found) = self.at_hand(hash).await? else { return Ok(None) };
+        let wanted = range.start..range.end.max(range.start.saturating_add(1));
+        let run = found.held.ranges.within(wanted).next().filter(|run| run.start == range.start);
+        let is_empty = found.held.len.is_some_and(|len| len.get() == 0);
+        let Some(run) = run.or(is_empty.then_some(0..0)) else { return Ok(None) };
+        // A rotten piece is a miss, so that the caller fetches it again.
+        let damaged = match found.pieces.clone().pieces(run.clone()).try_next().await {
+            Ok(None) => return Ok(None),
+            Ok(Some(piece)) => match piece.verify(hash) {
+                Ok(_) => return Ok(Some(piece)),
+                Err(_) => piece.range(),
+            },
+            Err(Error::Damaged { .. }) => 0..u64::MAX,
+            Err(error) => return Err(error),
+        };
+        tracing::warn!(%hash, offset = run.start, "a stored piece is damaged");
+        self.backend.clone().distrust(hash, damaged.into()).await.map(|()| None)
+    }
+
+    async fn put(&self, hash: Hash, pieces: Vec<Piece>) -> Result<(), Error> {
+        let verify = move || pieces.into_iter().map(|piece| regrouped(hash, piece)).collect();
+        let pieces: Result<Vec<_>, _> = unblock(verify).await;
+        let pieces = pieces.map_err(Error::Slice)?.concat();
+        if pieces.is_empty() {
+            return Ok(());
+        }
+        self.backend.clone().write(hash, pieces, false).await
+    }
+}
+
+/// Verifies a piece, and gives what it holds in groups of 16 KiB.
+fn regrouped(hash: Hash, piece: Piece) -> Result<Vec<Piece>, VerifyError> {
+    let data = piece.verify(hash)?;
+    if piece.layout().group() == GroupSize::DEFAULT {
+        return Ok(vec![piece]);
+    }
+    let proof = piece.outboard_runs().map(|(_, run)| run).collect::<Vec<_>>().concat();
+    let mut assembler =
+        Assembler::outboard(Params::default(), hash, &piece.layout(), piece.range());
+    let mut pieces = Vec::new();
+    assembler.feed_apart(&mut &proof[..], &mut &data[..], &mut pieces)?;
+    assembler.finish().map(|()| pieces)
+}
