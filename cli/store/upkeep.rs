@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use futures_util::TryStreamExt;
 use serde_json::json;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 
 /// Remove blobs that were added
@@ -49,7 +49,8 @@ impl Rm {
         let kept = store.remove(hash).await?;
         match kept {
             Some(Kept::Named) => exit::say(format!("{hash} stays while a name points at it")),
-            Some(_) => exit::say(format!("{hash} stays while a directory lists it")),
+            Some(Kept::Member) => exit::say(format!("{hash} stays while a directory lists it")),
+            Some(_) => exit::say(format!("{hash} stays, since another process is adding it")),
             None if is_directory => exit::say("`baostream store gc` frees the directory's files"),
             None => {}
         }
@@ -168,21 +169,28 @@ impl Verify {
         for blob in &self.blobs {
             entries.push(store.stat(resolve(store, blob).await?).await?);
         }
+        let mut others = HashMap::new();
         if self.blobs.is_empty() {
             entries = all_entries(store).try_collect().await?;
+        } else if entries.iter().any(|entry| entry.is_directory) {
+            others = all_entries(store).map_ok(|entry| (entry.hash, entry)).try_collect().await?;
         }
         let mut seen: HashSet<_> = entries.iter().map(|entry| entry.hash).collect();
-        let mut missing = Vec::new();
         let directories: Vec<_> =
             entries.iter().filter(|entry| entry.is_directory).map(|entry| entry.hash).collect();
+        let mut missing = Vec::new();
         for hash in directories {
             // A directory that cannot be read is reported when its turn comes.
             let Ok(blob) = store.blob(hash).await else { continue };
             let Ok(directory) = blob.directory().await else { continue };
             for member in directory.members().iter().filter(|member| seen.insert(member.hash)) {
-                match store.stat(member.hash).await {
-                    Err(Error::NotFound(_)) => missing.push(member.clone()),
-                    entry => entries.push(entry?),
+                match others.remove(&member.hash) {
+                    Some(entry) => entries.push(entry),
+                    // It may have been added while the list was read.
+                    None => match store.stat(member.hash).await {
+                        Err(Error::NotFound(_)) => missing.push(member.clone()),
+                        entry => entries.push(entry?),
+                    },
                 }
             }
         }

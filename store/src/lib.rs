@@ -29,6 +29,8 @@
 mod blob;
 #[cfg(any(feature = "disk", feature = "bucket"))]
 pub mod blocking;
+#[cfg(feature = "bucket")]
+mod bucket;
 #[cfg(feature = "disk")]
 mod disk;
 mod error;

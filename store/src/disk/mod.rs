@@ -108,8 +108,12 @@ impl Backend for Disk {
     async fn open(self: Arc<Self>, hash: Hash) -> Result<Arc<Found>, Error> {
         match self.reuse(hash) {
             Some(found) => Ok(found),
-            None => unblock(move || self.open_blob(hash)).await,
+            None => self.reopen(hash).await,
         }
+    }
+
+    async fn reopen(self: Arc<Self>, hash: Hash) -> Result<Arc<Found>, Error> {
+        unblock(move || self.open_blob(hash)).await
     }
 
     async fn stat(self: Arc<Self>, hash: Hash) -> Result<Entry, Error> {

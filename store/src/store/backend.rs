@@ -64,6 +64,9 @@ pub(crate) trait Backend: Send + Sync + 'static {
 
     async fn open(self: Arc<Self>, hash: Hash) -> Result<Arc<Found>, Error>;
 
+    /// Opens a blob without anything that is remembered of it.
+    async fn reopen(self: Arc<Self>, hash: Hash) -> Result<Arc<Found>, Error>;
+
     async fn stat(self: Arc<Self>, hash: Hash) -> Result<Entry, Error>;
 
     async fn entries(

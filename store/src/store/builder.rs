@@ -35,6 +35,9 @@ impl Builder {
     pub async fn open(self, location: impl AsRef<Path>) -> Result<Store, Error> {
         let location = location.as_ref();
         let backend: Arc<dyn Backend> = match url_of(location) {
+            #[cfg(feature = "bucket")]
+            Some(("s3", rest)) => Arc::new(crate::bucket::Bucket::new(rest, &self).await?),
+            #[cfg(not(feature = "bucket"))]
             Some(("s3", _)) => {
                 return Err(Error::Unsupported("this build lacks the feature `bucket`"));
             }

@@ -16,7 +16,7 @@ impl Store {
     /// A damaged blob leaves the cache, and a partial blob loses its damaged
     /// ranges, so that they are fetched again.
     pub async fn verify(&self, hash: Hash) -> Result<Ranges, Error> {
-        let damaged = match self.backend.clone().open(hash).await {
+        let damaged = match self.backend.clone().reopen(hash).await {
             Ok(found) => self.damage(hash, &found).await?,
             Err(Error::Damaged { .. }) => self.stat(hash).await?.held.ranges,
             Err(error) => return Err(error),

@@ -1,0 +1,118 @@
+//! Finds what keeps blobs, and deletes those that nothing keeps.
+
+use super::Bucket;
+use super::lease::Purpose;
+use super::objects::{ADDED, AT_ONCE, BLOBS, DIRECTORIES, RECORDS};
+use crate::{Error, Garbage, Kept};
+use baostream_encoding::Hash;
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use std::collections::{HashMap, HashSet};
+use std::future::ready;
+
+/// What keeps blobs, apart from their having been added.
+pub(super) struct Keepers {
+    named: HashSet<Hash>,
+    directories: HashMap<Hash, Vec<Hash>>,
+    /// How many directories list each hash.
+    members: HashMap<Hash, usize>,
+}
+
+impl Keepers {
+    pub fn kept(&self, hash: Hash) -> Option<Kept> {
+        let is_member = self.members.get(&hash).is_some_and(|count| *count > 0);
+        self.named.contains(&hash).then_some(Kept::Named).or(is_member.then_some(Kept::Member))
+    }
+
+    /// Takes from `candidates` those that nothing keeps, and then those that only
+    /// the taken ones kept. A directory comes before its members.
+    fn take_unkept(&mut self, candidates: &mut HashSet<Hash>) -> Vec<Vec<Hash>> {
+        let mut rounds = Vec::new();
+        loop {
+            let round: Vec<Hash> =
+                candidates.extract_if(|hash| self.kept(*hash).is_none()).collect();
+            if round.is_empty() {
+                return rounds;
+            }
+            for member in round.iter().filter_map(|hash| self.directories.remove(hash)).flatten() {
+                self.members.entry(member).and_modify(|count| *count -= 1);
+            }
+            rounds.push(round);
+        }
+    }
+}
+
+impl Bucket {
+    pub(super) async fn keepers(&self) -> Result<Keepers, Error> {
+        let named = self.all_names().await?.into_iter().map(|(_, hash)| hash).collect();
+        let read = |(hash, _)| async move {
+            Ok((hash, self.objects.get_hashes(&self.objects.key(DIRECTORIES, hash)).await?))
+        };
+        let directories = self.objects.hashes(DIRECTORIES, None).map_ok(read);
+        let directories: HashMap<Hash, Vec<Hash>> =
+            directories.try_buffered(AT_ONCE).try_collect().await?;
+        let mut members = HashMap::new();
+        for member in directories.values().flatten() {
+            *members.entry(*member).or_default() += 1;
+        }
+        Ok(Keepers { named, directories, members })
+    }
+
+    pub(super) async fn is_added(&self, hash: Hash) -> Result<bool, Error> {
+        Ok(self.objects.size(&self.objects.key(ADDED, hash)).await?.is_some())
+    }
+
+    /// Deletes those of `candidates` that nothing keeps, and returns them.
+    pub(super) async fn sweep(&self, candidates: HashSet<Hash>) -> Result<Vec<Hash>, Error> {
+        let objects = &self.objects;
+        let key = objects.lease_key(Purpose::Delete);
+        let work = async {
+            // Leases come first: a writer drops its own only after it has marked its blobs.
+            let busy = objects.leased(Purpose::Write, Some(&key)).await?;
+            let idle: Vec<Hash> = candidates.difference(&busy).copied().collect();
+            let unless_added =
+                |hash| async move { Ok::<_, Error>((!self.is_added(hash).await?).then_some(hash)) };
+            let idle = stream::iter(idle).map(unless_added).buffer_unordered(AT_ONCE);
+            let mut idle = idle.try_filter_map(|hash| ready(Ok(hash))).try_collect().await?;
+            let rounds = self.keepers().await?.take_unkept(&mut idle);
+            for round in &rounds {
+                // A blob leaves the store with its record, before its bytes go.
+                objects
+                    .delete(round.iter().map(|hash| objects.key(RECORDS, hash)).collect())
+                    .await?;
+                let rest = |hash: &Hash| {
+                    objects.blob_keys(*hash).into_iter().chain([objects.key(DIRECTORIES, hash)])
+                };
+                objects.delete(round.iter().flat_map(rest).collect()).await?;
+            }
+            Ok(rounds.concat())
+        };
+        objects.holding(&key, &candidates, work).await
+    }
+
+    pub(super) async fn collect_garbage(&self, dry_run: bool) -> Result<Garbage, Error> {
+        // Without this, a bucket that has lost its store would seem to have no garbage.
+        self.objects.check().await?;
+        let mut sizes: HashMap<Hash, u64> = HashMap::new();
+        for folder in [BLOBS, RECORDS, DIRECTORIES] {
+            let mut objects = self.objects.hashes(folder, None);
+            while let Some((hash, size)) = objects.try_next().await? {
+                // A blob's data is listed before its outboard.
+                sizes.entry(hash).or_insert(if folder == BLOBS { size } else { 0 });
+            }
+        }
+        let busy =
+            if dry_run { self.objects.leased(Purpose::Write, None).await? } else { HashSet::new() };
+        let mut candidates: HashSet<Hash> =
+            sizes.keys().filter(|hash| !busy.contains(hash)).copied().collect();
+        let mut added = self.objects.hashes(ADDED, None);
+        while let Some((hash, _)) = added.try_next().await? {
+            candidates.remove(&hash);
+        }
+        let mut blobs = self.keepers().await?.take_unkept(&mut candidates).concat();
+        if !dry_run && !blobs.is_empty() {
+            blobs = self.sweep(blobs.into_iter().collect()).await?;
+        }
+        blobs.sort_unstable_by_key(|hash| *hash.as_bytes());
+        Ok(Garbage { bytes: blobs.iter().map(|hash| sizes[hash]).sum(), blobs })
+    }
+}

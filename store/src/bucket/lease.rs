@@ -1,0 +1,156 @@
+//! Keeps deleters and writers apart, with no help from the bucket but that it lists
+//! an object once it has been put.
+//!
+//! Each side puts a lease with its hashes, and only then lists the other side's.
+//! So of any two, at least one sees the other: a deleter spares what is being
+//! written, and a writer waits for a deleter to finish.
+
+use super::objects::{LEASES, Objects, join_hashes};
+use crate::Error;
+use baostream_encoding::Hash;
+use futures_util::TryStreamExt;
+use futures_util::future::{Either, select};
+use object_store::{ObjectMeta, path::Path};
+use std::collections::HashSet;
+use std::pin::pin;
+use std::time::{Duration, SystemTime};
+use tokio::time::sleep;
+
+/// After this long without renewal, by the bucket's clock, a lease counts no more.
+const LIFE: Duration = Duration::from_secs(300);
+/// After this long without renewal its holder stops. The rest is for requests under way.
+const GIVE_UP: Duration = Duration::from_secs(120);
+const RENEW: Duration = Duration::from_secs(20);
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Purpose {
+    Write,
+    Delete,
+}
+
+impl Purpose {
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Write => "write-",
+            Self::Delete => "delete-",
+        }
+    }
+}
+
+impl Objects {
+    /// Runs `work` when no process is deleting any of `hashes`, or can start to.
+    pub async fn writing<T>(
+        &self,
+        hashes: &HashSet<Hash>,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let key = self.lease_key(Purpose::Write);
+        let when_clear = async {
+            let mut pause = Duration::from_millis(20);
+            while !self.leased(Purpose::Delete, Some(&key)).await?.is_disjoint(hashes) {
+                sleep(pause).await;
+                pause = (pause * 2).min(Duration::from_secs(2));
+            }
+            work.await
+        };
+        self.holding(&key, hashes, when_clear).await
+    }
+
+    pub fn lease_key(&self, purpose: Purpose) -> Path {
+        // The standard library seeds this from the system, so replicas never agree.
+        let id = |half: u8| std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), half);
+        self.key(LEASES, format_args!("{}{:016x}{:016x}", purpose.prefix(), id(0), id(1)))
+    }
+
+    /// Runs `work` under a lease, and stops it if that cannot be renewed in time.
+    pub async fn holding<T>(
+        &self,
+        key: &Path,
+        hashes: &HashSet<Hash>,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let body = join_hashes(hashes);
+        let renewed = std::sync::Mutex::new(SystemTime::now());
+        let note = |at| renewed.lock().into_iter().for_each(|mut renewed| *renewed = at);
+        self.put(key, body.clone()).await?;
+        let renew = async {
+            loop {
+                sleep(RENEW).await;
+                let started = SystemTime::now();
+                if self.put(key, body.clone()).await.is_ok() {
+                    note(started);
+                }
+            }
+        };
+        // This is checked before every step, by a clock that runs while the machine sleeps.
+        let has_lapsed =
+            || renewed.lock().is_ok_and(|at| at.elapsed().is_ok_and(|age| age > GIVE_UP));
+        let result = {
+            let mut work = pin!(work);
+            let guarded = std::future::poll_fn(|context| match has_lapsed() {
+                true => Err(self.failed("a lease could not be renewed in time")).into(),
+                false => work.as_mut().poll(context),
+            });
+            match select(pin!(guarded), pin!(renew)).await {
+                Either::Left((result, _)) | Either::Right((result, _)) => result,
+            }
+        };
+        if let Err(error) = self.delete(vec![key.clone()]).await {
+            tracing::debug!(%error, "a lease is left to expire");
+        }
+        result
+    }
+
+    /// The hashes under live leases. Our `own` lease tells the bucket's time, by
+    /// which those that have expired are deleted; without one, all count as live.
+    pub async fn leased(
+        &self,
+        purpose: Purpose,
+        own: Option<&Path>,
+    ) -> Result<HashSet<Hash>, Error> {
+        let leases: Vec<ObjectMeta> = self.list(LEASES, None).try_collect().await?;
+        let unlisted = || {
+            self.failed("it does not list an object that was just put, so it cannot hold a store")
+        };
+        let own = own
+            .map(|own| leases.iter().find(|lease| lease.location == *own).ok_or_else(unlisted))
+            .transpose()?;
+        let (mut hashes, mut expired) = (HashSet::new(), Vec::new());
+        for lease in &leases {
+            if own.is_some_and(|own| has_expired(lease, own)) {
+                expired.push(lease.location.clone());
+            } else if lease
+                .location
+                .filename()
+                .is_some_and(|name| name.starts_with(purpose.prefix()))
+            {
+                hashes.extend(self.get_hashes(&lease.location).await?);
+            }
+        }
+        self.delete(expired).await.map(|()| hashes)
+    }
+}
+
+fn has_expired(lease: &ObjectMeta, own: &ObjectMeta) -> bool {
+    lease.last_modified + LIFE < own.last_modified
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lease_expires_by_the_buckets_clock_well_after_its_holder_stops() {
+        let put_at = |after: Duration| ObjectMeta {
+            location: Path::default(),
+            last_modified: (SystemTime::UNIX_EPOCH + after).into(),
+            size: 0,
+            e_tag: None,
+            version: None,
+        };
+        let lease = put_at(Duration::ZERO);
+        assert!(!has_expired(&lease, &put_at(GIVE_UP * 2)));
+        assert!(has_expired(&lease, &put_at(LIFE + RENEW)));
+        assert!(!has_expired(&put_at(LIFE + RENEW), &lease));
+    }
+}

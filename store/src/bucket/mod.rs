@@ -1,0 +1,243 @@
+//! A store in an S3-compatible bucket, which is all that its processes share.
+
+mod gc;
+mod lease;
+mod objects;
+mod read;
+mod write;
+
+use crate::store::backend::{Backend, Found, Take};
+use crate::store::batch::{Batch, Item};
+use crate::{Builder, Entry, Error, Garbage, Held, Kept, Listing};
+use async_trait::async_trait;
+use baostream_encoding::{GroupSize, Hash, Layout, Mode, Piece, Ranges, VerifiedLen};
+use futures_util::stream::{StreamExt, TryStreamExt};
+use object_store::{ObjectMeta, path::Path};
+use objects::{ADDED, AT_ONCE, NAMES, Name, Objects, RECORDS, Record};
+use read::{BucketBlob, Pages};
+use std::collections::HashSet;
+use std::{future::ready, sync::Arc};
+use tokio::sync::Semaphore;
+
+pub(crate) struct Bucket {
+    objects: Objects,
+    pages: Pages,
+    /// A permit for each MiB that uploads may hold.
+    memory: Arc<Semaphore>,
+}
+
+impl Bucket {
+    pub async fn new(location: &str, options: &Builder) -> Result<Self, Error> {
+        let objects = Objects::open(location, options).await?;
+        Ok(Self {
+            objects,
+            pages: read::pages(),
+            memory: Semaphore::new(write::MEMORY as usize).into(),
+        })
+    }
+
+    /// A blob is missing only if the store is there to say so.
+    async fn record(&self, hash: Hash) -> Result<Record, Error> {
+        match self.objects.record(hash).await? {
+            Some(record) => Ok(record),
+            None => self.objects.check().await.and(Err(Error::NotFound(hash))),
+        }
+    }
+
+    fn found(
+        self: Arc<Self>,
+        hash: Hash,
+        Record { len, label, edition, .. }: Record,
+    ) -> Arc<Found> {
+        let len = VerifiedLen::from_record(len);
+        let blob = BucketBlob {
+            bucket: self,
+            hash,
+            layout: Layout::new(len, GroupSize::DEFAULT),
+            edition,
+        };
+        Arc::new(Found { held: Held::whole(len), label, pieces: Arc::new(blob), small: None })
+    }
+
+    /// Any text makes a key that every server takes.
+    fn name_key(&self, name: &str) -> Path {
+        self.objects.key(NAMES, Mode::PLAIN.hasher().update(name.as_bytes()).finalize())
+    }
+
+    async fn name_at(&self, key: Path) -> Result<Option<(String, Hash)>, Error> {
+        let Some(Name { name, hash }) = self.objects.get_json(&key).await? else { return Ok(None) };
+        let damaged = |error| self.objects.failed(format_args!("{key} is damaged: {error}"));
+        Ok(Some((name, Hash::from_hex(hash).map_err(damaged)?)))
+    }
+
+    async fn all_names(&self) -> Result<Vec<(String, Hash)>, Error> {
+        let names = self
+            .objects
+            .list(NAMES, None)
+            .map_ok(|object: ObjectMeta| self.name_at(object.location));
+        names.try_buffered(AT_ONCE).try_filter_map(|name| ready(Ok(name))).try_collect().await
+    }
+}
+
+impl Record {
+    fn listing(self, hash: Hash) -> Listing {
+        Listing {
+            hash,
+            len: VerifiedLen::from_record(self.len),
+            name: self.label,
+            is_directory: self.directory,
+        }
+    }
+}
+
+fn entry(Listing { hash, len, name, is_directory }: Listing, kept: Option<Kept>) -> Entry {
+    Entry { hash, held: Held::whole(len), label: name, is_directory, kept, path: None }
+}
+
+#[async_trait]
+impl Backend for Bucket {
+    fn folder(&self) -> Option<&std::path::Path> {
+        None
+    }
+
+    fn take(&self, batch: &mut Batch, path: &std::path::Path, how: Take) -> Result<Item, Error> {
+        match how {
+            // Progress counts the upload, which takes far longer than this.
+            Take::Copy => batch.outside(path, &|_| {}),
+            _ => Err(Error::Unsupported("a store in a bucket cannot read files in place")),
+        }
+    }
+
+    async fn commit(self: Arc<Self>, batch: Batch) -> Result<(), Error> {
+        // As a task it runs to its end, and so tidies up, even if the caller leaves.
+        let task = tokio::spawn(self.clone().commit_batch(batch));
+        task.await.map_err(|error| self.objects.failed(error))?
+    }
+
+    async fn write(self: Arc<Self>, _: Hash, _: Vec<Piece>, _: bool) -> Result<(), Error> {
+        Err(Error::Unsupported(
+            "a store in a bucket holds whole blobs only; for slices or a cache, use a folder",
+        ))
+    }
+
+    async fn distrust(self: Arc<Self>, _: Hash, _: Ranges) -> Result<(), Error> {
+        Ok(())
+    }
+
+    async fn open(self: Arc<Self>, hash: Hash) -> Result<Arc<Found>, Error> {
+        let record = self.record(hash).await?;
+        Ok(self.found(hash, record))
+    }
+
+    async fn reopen(self: Arc<Self>, hash: Hash) -> Result<Arc<Found>, Error> {
+        let record = Record { edition: fastrand::u32(..), ..self.record(hash).await? };
+        Ok(self.found(hash, record))
+    }
+
+    async fn stat(self: Arc<Self>, hash: Hash) -> Result<Entry, Error> {
+        let listing = self.record(hash).await?.listing(hash);
+        let kept = if self.is_added(hash).await? {
+            Some(Kept::Added)
+        } else {
+            self.keepers().await?.kept(hash)
+        };
+        Ok(entry(listing, kept))
+    }
+
+    async fn entries(
+        self: Arc<Self>,
+        after: Option<Hash>,
+        limit: usize,
+    ) -> Result<Vec<Entry>, Error> {
+        let page = self.clone().list(after, limit).await?;
+        let Some(last) = page.last().map(|listing| *listing.hash.as_bytes()) else {
+            return Ok(Vec::new());
+        };
+        let added = self.objects.hashes(ADDED, after).map_ok(|(hash, _)| hash);
+        let added: HashSet<Hash> =
+            added.try_take_while(|hash| ready(Ok(*hash.as_bytes() <= last))).try_collect().await?;
+        let keepers = self.keepers().await?;
+        let kept = |hash| added.contains(&hash).then_some(Kept::Added).or(keepers.kept(hash));
+        Ok(page
+            .into_iter()
+            .map(|listing| (kept(listing.hash), listing))
+            .map(|(kept, listing)| entry(listing, kept))
+            .collect())
+    }
+
+    async fn list(
+        self: Arc<Self>,
+        after: Option<Hash>,
+        limit: usize,
+    ) -> Result<Vec<Listing>, Error> {
+        let objects = &self.objects;
+        let read = |(hash, _)| async move {
+            Ok(objects.record(hash).await?.map(|record| record.listing(hash)))
+        };
+        let listings = objects.hashes(RECORDS, after).map_ok(read).try_buffered(AT_ONCE);
+        listings.try_filter_map(|listing| ready(Ok(listing))).take(limit).try_collect().await
+    }
+
+    async fn keep(self: Arc<Self>, hash: Hash, name: Option<String>) -> Result<Listing, Error> {
+        let objects = &self.objects;
+        // Most blobs that a client asks about are new, and those need no lease.
+        self.record(hash).await?;
+        let work = async {
+            let mut record = self.record(hash).await?;
+            let outboard =
+                Layout::new(VerifiedLen::from_record(record.len), GroupSize::DEFAULT).size();
+            for (key, size) in objects.blob_keys(hash).into_iter().zip([record.len, outboard]) {
+                if objects.size(&key).await? != Some(size) {
+                    return Err(Error::NotFound(hash));
+                }
+            }
+            let Some(name) = name else {
+                return self.mark_added(hash).await.map(|()| record.listing(hash));
+            };
+            if record.label.is_none() {
+                record.label = Some(name.clone());
+                objects.put_json(&objects.key(RECORDS, hash), &record).await?;
+            }
+            objects.put_json(&self.name_key(&name), &Name { name, hash: hash.to_string() }).await?;
+            Ok(record.listing(hash))
+        };
+        objects.writing(&[hash].into(), work).await
+    }
+
+    async fn remove(self: Arc<Self>, hash: Hash) -> Result<Option<Kept>, Error> {
+        // The mark goes in any case, or a blob whose record is lost would stay for ever.
+        let record = self.record(hash).await;
+        self.objects.delete(vec![self.objects.key(ADDED, hash)]).await?;
+        record?;
+        if !self.sweep([hash].into()).await?.is_empty() {
+            return Ok(None);
+        }
+        // If neither keeps it, another process is adding it.
+        Ok(self.keepers().await?.kept(hash).or(Some(Kept::Added)))
+    }
+
+    async fn resolve(self: Arc<Self>, name: String) -> Result<Option<Hash>, Error> {
+        match self.name_at(self.name_key(&name)).await? {
+            Some((_, hash)) => Ok(Some(hash)),
+            None => self.objects.check().await.map(|()| None),
+        }
+    }
+
+    async fn remove_name(self: Arc<Self>, name: String) -> Result<(), Error> {
+        self.objects.delete(vec![self.name_key(&name)]).await
+    }
+
+    async fn names(self: Arc<Self>) -> Result<Vec<(String, Hash)>, Error> {
+        let mut names = self.all_names().await?;
+        names.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        Ok(names)
+    }
+
+    async fn collect(self: Arc<Self>, dry_run: bool) -> Result<Garbage, Error> {
+        self.collect_garbage(dry_run).await
+    }
+
+    async fn check(self: Arc<Self>) -> Result<(), Error> {
+        self.objects.check().await
+    }
+}

@@ -1,0 +1,244 @@
+//! Reaches the bucket, and says what is under which key.
+
+use crate::store::backend::FORMAT;
+use crate::{Builder, Error};
+use baostream_encoding::Hash;
+use bytes::Bytes;
+use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
+use object_store::path::Path;
+use object_store::{ClientConfigKey, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::{fmt, time::Duration};
+
+/// `HASH` and `HASH.obao`.
+pub(super) const BLOBS: &str = "blobs";
+/// `HASH`: a [`Record`], without which a blob is not in the store.
+pub(super) const RECORDS: &str = "records";
+/// `HASH`: empty.
+pub(super) const ADDED: &str = "added";
+/// `HASH`: the hashes of its members.
+pub(super) const DIRECTORIES: &str = "directories";
+/// The hash of a name: a [`Name`].
+pub(super) const NAMES: &str = "names";
+/// `write-ID` and `delete-ID`: the hashes that a process is at work on.
+pub(super) const LEASES: &str = "leases";
+const MARKER: &str = "baostream.json";
+
+/// How many small requests one operation has under way.
+pub(super) const AT_ONCE: usize = 16;
+
+#[derive(Serialize, Deserialize)]
+struct Marker {
+    format: u32,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub len: u64,
+    pub directory: bool,
+    pub label: Option<String>,
+    /// New with every upload, so that pages cached before a repair are not used.
+    pub edition: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Name {
+    pub name: String,
+    pub hash: String,
+}
+
+pub(super) struct Objects {
+    pub s3: AmazonS3,
+    /// The same bucket with a long time limit, for sending blobs.
+    pub patient: AmazonS3,
+    prefix: Path,
+    url: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {url}: {cause}")]
+struct Failure {
+    url: String,
+    cause: String,
+}
+
+impl Objects {
+    /// Opens the store at `BUCKET/PREFIX`, or makes one.
+    pub async fn open(location: &str, options: &Builder) -> Result<Self, Error> {
+        let url = format!("s3://{location}");
+        let failed = |cause: &dyn fmt::Display| failure(&url, cause);
+        let (bucket, prefix) = location.split_once('/').unwrap_or((location, ""));
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        if bucket.is_empty() || !bucket.chars().all(is_plain) {
+            return Err(Error::Unsupported(
+                "a bucket's name has only letters, digits, \"-\", \".\" and \"_\"",
+            ));
+        }
+        let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
+        for (variable, value) in &options.bucket_options {
+            let key = variable.to_ascii_lowercase().parse().map_err(|error| failed(&error))?;
+            builder = builder.with_config(key, value);
+        }
+        // Whoever writes `http://` means it.
+        for endpoint in [Key::Endpoint, Key::S3Endpoint]
+            .iter()
+            .filter_map(|key| builder.get_config_value(key))
+            .collect::<Vec<_>>()
+        {
+            match endpoint.split_once("://") {
+                Some(("http", _)) => builder = builder.with_allow_http(true),
+                Some(("https", _)) => {}
+                _ => return Err(failed(&"its endpoint must start with https:// or http://")),
+            }
+        }
+        let retry = RetryConfig {
+            max_retries: 3,
+            retry_timeout: Duration::from_secs(30),
+            ..Default::default()
+        };
+        let client = |timeout: &str| {
+            let builder =
+                builder.clone().with_config(Key::Client(ClientConfigKey::Timeout), timeout);
+            builder.with_retry(retry.clone()).build().map_err(|error| failed(&error))
+        };
+        let prefix = Path::parse(prefix).map_err(|error| failed(&error))?;
+        let objects =
+            Self { s3: client("30s")?, patient: client("15m")?, prefix, url: url.clone() };
+        objects.claim(options).await.map(|()| objects)
+    }
+
+    async fn claim(&self, options: &Builder) -> Result<(), Error> {
+        let key = self.prefix.clone().join(MARKER);
+        let mut marker: Option<Marker> = self.get_json(&key).await?;
+        if marker.is_none() {
+            // This also fails if there is no such bucket.
+            let first = self.s3.list(Some(&self.prefix)).try_next().await;
+            // A console makes a "folder" as an empty object.
+            let is_empty = first
+                .map_err(|error| self.failed(error))?
+                .is_none_or(|first| first.location == self.prefix);
+            // Another process may be making the store just now; its marker comes first.
+            marker = self.get_json(&key).await?;
+            if marker.is_none() && options.must_exist {
+                return Err(Error::NoStore(self.url.clone()));
+            } else if marker.is_none() && !is_empty {
+                return Err(Error::Occupied(self.url.clone()));
+            }
+        }
+        match marker {
+            Some(Marker { format }) if format > FORMAT => {
+                Err(Error::NewerFormat { location: self.url.clone(), format })
+            }
+            Some(_) => Ok(()),
+            None => self.put_json(&key, &Marker { format: FORMAT }).await,
+        }
+    }
+
+    /// Fails unless the store answers. A bucket that is gone, or a proxy with no
+    /// route to it, answers 404 to everything.
+    pub async fn check(&self) -> Result<(), Error> {
+        let size = self.size(&self.prefix.clone().join(MARKER)).await?;
+        size.map(drop).ok_or_else(|| self.failed("the store is no longer there"))
+    }
+
+    pub fn key(&self, folder: &str, name: impl fmt::Display) -> Path {
+        self.prefix.clone().join(folder).join(name.to_string())
+    }
+
+    /// The keys of a blob's data and outboard.
+    pub fn blob_keys(&self, hash: Hash) -> [Path; 2] {
+        [self.key(BLOBS, hash), self.key(BLOBS, format_args!("{hash}.obao"))]
+    }
+
+    pub fn failed(&self, cause: impl fmt::Display) -> Error {
+        failure(&self.url, &cause)
+    }
+
+    /// `None` if there is no such object.
+    fn optional<T>(&self, result: object_store::Result<T>) -> Result<Option<T>, Error> {
+        match result {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            result => result.map(Some).map_err(|error| self.failed(error)),
+        }
+    }
+
+    pub async fn size(&self, key: &Path) -> Result<Option<u64>, Error> {
+        self.optional(self.s3.head(key).await.map(|object| object.size))
+    }
+
+    async fn get(&self, key: &Path) -> Result<Option<Bytes>, Error> {
+        self.optional(async { self.s3.get(key).await?.bytes().await }.await)
+    }
+
+    pub async fn get_json<T: DeserializeOwned>(&self, key: &Path) -> Result<Option<T>, Error> {
+        let value = self.get(key).await?.map(|bytes| serde_json::from_slice(&bytes));
+        value.transpose().map_err(|error| self.failed(format_args!("{key} is damaged: {error}")))
+    }
+
+    /// A damaged record counts as none, so that adding the blob again repairs it.
+    pub async fn record(&self, hash: Hash) -> Result<Option<Record>, Error> {
+        let bytes = self.get(&self.key(RECORDS, hash)).await?;
+        Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+    }
+
+    /// The hashes in an object, or none if it is gone.
+    pub async fn get_hashes(&self, key: &Path) -> Result<Vec<Hash>, Error> {
+        let bytes = self.get(key).await?.unwrap_or_default();
+        Ok(bytes.as_chunks().0.iter().copied().map(Hash::from_bytes).collect())
+    }
+
+    pub async fn put(&self, key: &Path, bytes: Bytes) -> Result<(), Error> {
+        self.s3.put(key, bytes.into()).await.map(drop).map_err(|error| self.failed(error))
+    }
+
+    pub async fn put_json(&self, key: &Path, value: &impl Serialize) -> Result<(), Error> {
+        self.put(key, serde_json::to_vec(value).map_err(|error| self.failed(error))?.into()).await
+    }
+
+    pub async fn delete(&self, keys: Vec<Path>) -> Result<(), Error> {
+        let mut deleted = self.s3.delete_stream(futures_util::stream::iter(keys).map(Ok).boxed());
+        while let Some(result) = deleted.next().await {
+            self.optional(result)?;
+        }
+        Ok(())
+    }
+
+    /// The objects in a folder, in order, starting after the one named `after`.
+    pub fn list(
+        &self,
+        folder: &str,
+        after: Option<Hash>,
+    ) -> BoxStream<'_, Result<ObjectMeta, Error>> {
+        let prefix = self.prefix.clone().join(folder);
+        let objects = match after {
+            Some(after) => self.s3.list_with_offset(Some(&prefix), &self.key(folder, after)),
+            None => self.s3.list(Some(&prefix)),
+        };
+        objects.map_err(|error| self.failed(error)).boxed()
+    }
+
+    /// As [`Objects::list`], as hashes and sizes. An object with another name is not ours.
+    pub fn hashes(
+        &self,
+        folder: &str,
+        after: Option<Hash>,
+    ) -> BoxStream<'_, Result<(Hash, u64), Error>> {
+        let hash = |object: ObjectMeta| {
+            let name = object.location.filename()?;
+            Some((Hash::from_hex(name.strip_suffix(".obao").unwrap_or(name)).ok()?, object.size))
+        };
+        self.list(folder, after)
+            .try_filter_map(move |object| std::future::ready(Ok(hash(object))))
+            .boxed()
+    }
+}
+
+/// Hashes end to end, as [`Objects::get_hashes`] reads them.
+pub(super) fn join_hashes<'a>(hashes: impl IntoIterator<Item = &'a Hash>) -> Bytes {
+    hashes.into_iter().flat_map(|hash| *hash.as_bytes()).collect()
+}
+
+fn failure(url: &str, cause: &dyn fmt::Display) -> Error {
+    Error::Unavailable(Box::new(Failure { url: url.to_owned(), cause: cause.to_string() }))
+}
