@@ -1,7 +1,7 @@
 //! Gathers what the verifier accepts into pieces, so that the proofs are kept.
 
+use crate::batch::Input;
 use crate::subtree::Subtree;
-use crate::verify::Input;
 use crate::walk::{Node, Unit, Walk};
 use crate::{
     ClaimedLen, GroupSize, Hash, Layout, PARENT_LEN, Params, Parent, Piece, Ranges, VerifiedLen,
@@ -100,7 +100,7 @@ impl Assembler {
     fn run(&mut self, input: &mut Input<'_>, pieces: &mut Vec<Piece>) -> Result<(), VerifyError> {
         let gathered = &mut self.gathered;
         gathered.room = input.data.unwrap_or(input.tree).len() + GROUP.bytes() as usize;
-        let result = self.verifier.feed_nodes(input, &mut |node, bytes| {
+        let result = self.verifier.feed_nodes(input, |node, bytes| {
             gathered.accept(node, bytes, pieces);
         });
         gathered.flush(pieces);

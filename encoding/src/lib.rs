@@ -39,10 +39,12 @@
 extern crate alloc;
 
 mod assemble;
+mod batch;
 mod diff;
 mod encode;
 mod error;
 mod group;
+mod kernel;
 mod lanes;
 mod layout;
 mod length;

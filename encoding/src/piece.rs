@@ -1,6 +1,6 @@
 //! A run of groups with its proof: what stores, caches and mirrors hand around.
 
-use crate::verify::Input;
+use crate::batch::Input;
 use crate::walk::{Node, Unit};
 use crate::{ClaimedLen, Hash, Layout, Params, Parent, Ranges, VerifiedLen, Verifier, VerifyError};
 use bytes::Bytes;

@@ -1,7 +1,7 @@
 //! Every parent of a subtree whose bytes are at hand, computed a level at a time.
 
 use crate::walk::Node;
-use crate::{CHUNK_LEN, Cv, Params, Parent, lanes};
+use crate::{CHUNK_LEN, Cv, PARENT_LEN, Params, Parent, lanes};
 use alloc::{vec, vec::Vec};
 
 /// The CVs under one node of more than a chunk.
@@ -46,7 +46,7 @@ impl Subtree {
 /// gives BLAKE3's left-heavy shape.
 pub(crate) fn level_above(params: &Params, cvs: &[Cv]) -> Vec<Cv> {
     let mut above = Vec::with_capacity(cvs.len().div_ceil(2));
-    lanes::parent_cvs(params, cvs.as_flattened().as_chunks().0.iter(), &mut above);
+    lanes::parent_cvs(params, cvs.as_flattened().as_chunks::<PARENT_LEN>().0, &mut above);
     above.extend(cvs.as_chunks::<2>().1);
     above
 }

@@ -1,19 +1,13 @@
 //! The one verifier: a state machine that takes an encoding in any fragments and
 //! releases only what it has checked.
 
-use crate::mode::first_bytes;
-use crate::subtree::level_above;
+use crate::batch::{Batch, Input, hash_node};
 use crate::walk::{Node, Unit, Walk};
 use crate::{
-    CHUNK_LEN, ClaimedLen, Cv, HEADER_LEN, Hash, Mode, Params, Parent, Ranges, VerifiedLen,
-    VerifyError, lanes,
+    ClaimedLen, Cv, HEADER_LEN, Hash, Mode, Params, Parent, Ranges, VerifiedLen, VerifyError,
 };
 use alloc::vec::Vec;
 use core::{mem, ops::Range};
-
-/// A batch ends at this many bytes of data: enough to fill the lanes at every
-/// level of 16 KiB groups, and few enough to stay in the cache.
-const BATCH_LEN: u64 = 256 * 1024;
 
 /// Verifies a slice or a combined encoding, without doing any IO.
 ///
@@ -134,7 +128,7 @@ impl Verifier {
     ) -> Result<(), VerifyError> {
         self.read_header(input);
         let mut wanted = mem::take(&mut self.wanted);
-        let result = self.feed_nodes(input, &mut |node, bytes| {
+        let result = self.feed_nodes(input, |node, bytes| {
             if !node.is_parent {
                 release_wanted(&mut wanted, node, bytes, &mut release);
             }
@@ -147,30 +141,38 @@ impl Verifier {
     pub(crate) fn feed_nodes(
         &mut self,
         input: &mut Input<'_>,
-        accept: &mut dyn FnMut(&Node, &[u8]),
+        mut accept: impl FnMut(&Node, &[u8]),
     ) -> Result<(), VerifyError> {
         self.read_header(input);
-        let mut carry = mem::take(&mut self.carry);
-        while let (None, Some((len, walk))) = (self.failure, &mut self.claim) {
-            let batch = take_batch(walk, &mut carry, input);
-            if batch.is_empty() {
-                break;
+        let (None, Some((len, walk))) = (self.failure, &mut self.claim) else {
+            return self.failure.map_or(Ok(()), Err);
+        };
+        let mut batch = Batch::new(&self.params, input);
+        // Nodes are hashed in place. Only one that is split between fragments is copied.
+        if let Some(node) = walk.peek().filter(|_| !self.carry.is_empty()) {
+            if !top_up(&mut self.carry, input.stream(&node), node.size()) {
+                return Ok(());
             }
-            for ((node, bytes), cv) in batch.iter().zip(hash_batch(&self.params, &batch)) {
-                if let Err(failure) = self.expected.check(node, bytes, &cv) {
-                    self.failure = Some(failure);
-                    break;
-                }
+            batch.push(node, &self.carry);
+            walk.next();
+        }
+        while batch.fill(walk, input) {
+            let checked = batch.drain(|node, bytes, cv| {
+                self.expected.check(node, bytes, cv)?;
                 // The final-chunk rule: nothing else proves the length.
                 if !node.is_parent && node.end() == *len {
                     self.verified_len = Some(VerifiedLen(*len));
                 }
                 accept(node, bytes);
-            }
-            carry.clear();
+                Ok(())
+            });
+            checked.inspect_err(|failure| self.failure = Some(*failure))?;
         }
-        self.carry = carry;
-        self.failure.map_or(Ok(()), Err)
+        self.carry.clear();
+        if let Some(node) = walk.peek() {
+            top_up(&mut self.carry, input.stream(&node), node.size());
+        }
+        Ok(())
     }
 
     fn read_header(&mut self, input: &mut Input<'_>) {
@@ -215,7 +217,7 @@ impl Expected {
     }
 
     /// Checks `node`, whose `bytes` hash to `cv`.
-    #[inline]
+    #[inline(always)]
     fn check(&mut self, node: &Node, bytes: &[u8], cv: &Cv) -> Result<(), VerifyError> {
         // The root may be a MAC, so it is compared in constant time. Every other
         // CV is one that the sender has sent.
@@ -234,98 +236,12 @@ impl Expected {
     }
 }
 
-/// Bytes to verify: one stream, or an outboard's parents and the data apart.
-pub(crate) struct Input<'a> {
-    pub tree: &'a [u8],
-    pub data: Option<&'a [u8]>,
-}
-
-impl<'a> Input<'a> {
-    pub fn combined(tree: &'a [u8]) -> Self {
-        Self { tree, data: None }
-    }
-
-    pub fn apart(tree: &'a [u8], data: &'a [u8]) -> Self {
-        let data = Some(data);
-        Self { tree, data }
-    }
-
-    #[inline]
-    fn stream(&mut self, node: &Node) -> &mut &'a [u8] {
-        match &mut self.data {
-            Some(data) if !node.is_parent => data,
-            _ => &mut self.tree,
-        }
-    }
-}
-
 /// Moves bytes from `stream` to `carry` until that holds `size`; says if it does.
 fn top_up(carry: &mut Vec<u8>, stream: &mut &[u8], size: usize) -> bool {
     let (head, rest) = stream.split_at(stream.len().min(size - carry.len()));
     carry.extend_from_slice(head);
     *stream = rest;
     carry.len() == size
-}
-
-/// Takes the nodes that have arrived whole, in place. Only a node that is split
-/// between fragments is copied, to `carry`.
-fn take_batch<'a: 'b, 'b>(
-    walk: &mut Walk,
-    carry: &'b mut Vec<u8>,
-    input: &mut Input<'a>,
-) -> Vec<(Node, &'b [u8])> {
-    let mut batch = Vec::new();
-    let mut data_len = 0;
-    let mut carry = Some(carry);
-    while let Some(node) = walk.peek().filter(|_| data_len < BATCH_LEN) {
-        let stream = input.stream(&node);
-        let is_split = stream.len() < node.size();
-        let bytes = match carry.take().filter(|carry| is_split || !carry.is_empty()) {
-            Some(carry) => top_up(carry, stream, node.size()).then_some(&carry[..]),
-            None => stream.split_off(..node.size()),
-        };
-        let Some(bytes) = bytes else { break };
-        batch.push((node, bytes));
-        data_len += if node.is_parent { 0 } else { node.len };
-        walk.next();
-    }
-    batch
-}
-
-/// The CV of each node. Parents share lanes with each other, and so do the chunks
-/// of whole groups; the few other nodes are hashed one by one.
-fn hash_batch<'a>(params: &'a Params, batch: &'a [(Node, &[u8])]) -> impl Iterator<Item = Cv> + 'a {
-    let in_lanes =
-        |node: &Node| !node.is_root() && (node.is_parent || node.len == params.group.bytes());
-    let mut parents = Vec::with_capacity(batch.len());
-    let mut chunks = Vec::with_capacity(BATCH_LEN as usize / CHUNK_LEN);
-    for (node, bytes) in batch.iter().filter(|(node, _)| in_lanes(node)) {
-        if node.is_parent {
-            parents.extend(bytes.as_chunks().0);
-        } else {
-            chunks.extend(bytes.as_chunks().0.iter().zip(node.start / CHUNK_LEN as u64..));
-        }
-    }
-    let (mut parent_cvs, mut group_cvs) = (Vec::new(), Vec::new());
-    lanes::parent_cvs(params, parents.into_iter(), &mut parent_cvs);
-    lanes::chunk_cvs(params, &chunks, &mut group_cvs);
-    for _ in 0..(params.group.bytes() / CHUNK_LEN as u64).ilog2() {
-        group_cvs = level_above(params, &group_cvs);
-    }
-    let mut hashed = [group_cvs.into_iter(), parent_cvs.into_iter()];
-    batch.iter().map(move |(node, bytes)| {
-        let from_lanes = in_lanes(node).then(|| hashed[usize::from(node.is_parent)].next());
-        (from_lanes.flatten()).unwrap_or_else(|| hash_node(&params.mode, node, bytes))
-    })
-}
-
-fn hash_node(mode: &Mode, node: &Node, bytes: &[u8]) -> Cv {
-    match (node.is_root(), node.is_parent) {
-        (true, true) => first_bytes(mode.parent_root(&bytes.as_chunks().0[0])),
-        (true, false) => first_bytes(mode.data_root(bytes)),
-        (false, true) => mode.parent_cv(&bytes.as_chunks().0[0]),
-        (false, false) => mode.data_cv(node.start, bytes),
-    }
 }
 
 /// Releases the parts of a verified leaf that were asked for.

@@ -3,7 +3,7 @@
 //! It is written once, in polling style, for the blocking and the async decoder.
 //! All its state lives in the struct, which is what makes cancelling safe.
 
-use crate::verify::Input;
+use crate::batch::Input;
 use crate::walk::Unit;
 use crate::{Hash, Layout, PARENT_LEN, Params, Ranges, VerifiedLen, Verifier};
 use std::io::{self, ErrorKind, SeekFrom};
