@@ -1,1 +1,142 @@
-//! HTTP in front of any source.
+//! HTTP in front of any [`Source`]: slices with proofs, plain ranges that the
+//! server verifies before it sends them, and uploads.
+//!
+//! ```
+//! use baostream_server::Server;
+//! use baostream_store::Files;
+//! use std::sync::Arc;
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let mut files = Files::new();
+//! files.add("Cargo.toml".as_ref(), &|_| {})?;
+//! let server = Server::new(Arc::new(files));
+//!
+//! // As part of an axum application,
+//! let app = axum::Router::new().nest("/media", server.clone().router());
+//!
+//! // or by itself, with its limits on connections, until a future completes.
+//! let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+//! server.run(listener, async {}).await?;
+//! # Ok(()) }
+//! ```
+
+mod access;
+mod activity;
+mod blobs;
+mod connections;
+mod content;
+mod index;
+mod limits;
+mod media;
+mod observe;
+mod problem;
+mod routes;
+mod tls;
+mod uploads;
+
+pub use limits::Limits;
+pub use tls::{Tls, TlsError};
+
+use baostream_protocol::Token;
+use baostream_store::{Source, Uploads};
+use std::{fmt, path::PathBuf, sync::Arc};
+
+/// A server's options. [`Server::run`] or [`Server::router`] puts them to work.
+#[derive(Clone)]
+#[must_use]
+pub struct Server {
+    source: Arc<dyn Source>,
+    uploads: Option<(Arc<dyn Uploads>, Token)>,
+    read_token: Option<Token>,
+    limits: Limits,
+    tls: Option<Tls>,
+    /// The names that the index answers to, beside localhost and IP literals.
+    /// `None` is any.
+    hosts: Option<Vec<String>>,
+    web: Option<PathBuf>,
+    for_player: bool,
+}
+
+impl Server {
+    /// A server that lets anyone read `source`, and nobody write.
+    pub fn new(source: Arc<dyn Source>) -> Self {
+        Self {
+            source,
+            uploads: None,
+            read_token: None,
+            limits: Limits::default(),
+            tls: None,
+            hosts: None,
+            web: None,
+            for_player: false,
+        }
+    }
+
+    /// Takes uploads and deletions from holders of `token`, who may also read.
+    pub fn uploads(self, uploads: Arc<dyn Uploads>, token: Token) -> Self {
+        Self { uploads: Some((uploads, token)), ..self }
+    }
+
+    /// Lets only holders of `token` read, and those with a link that it has signed.
+    pub fn read_token(self, token: Token) -> Self {
+        Self { read_token: Some(token), ..self }
+    }
+
+    /// Sets the limits.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// Has [`Server::run`] speak TLS.
+    pub fn tls(self, tls: Tls) -> Self {
+        Self { tls: Some(tls), ..self }
+    }
+
+    /// Lets the index and the metrics answer only to this host name, others given
+    /// likewise, localhost and IP literals. That keeps a web page from reaching them
+    /// by pointing its own name at this machine, and is always so on loopback.
+    pub fn allow_host(mut self, name: impl Into<String>) -> Self {
+        self.hosts.get_or_insert_default().push(name.into());
+        self
+    }
+
+    /// Hosts the files of `folder` under `/web/`, for anyone. Unlike blobs they may
+    /// run as script, so the folder must be trusted.
+    pub fn web(self, folder: impl Into<PathBuf>) -> Self {
+        Self { web: Some(folder.into()), ..self }
+    }
+
+    /// Makes it a gateway for a player on this machine: no CORS, index or metrics,
+    /// the host check on every route, and no limit on a pause.
+    pub fn for_player(mut self) -> Self {
+        self.hosts.get_or_insert_default();
+        Self { for_player: true, ..self }
+    }
+
+    /// Its routes. The limits on connections, headers and peers that stop reading
+    /// are then the caller's to enforce.
+    pub fn router(self) -> axum::Router {
+        routes::router(Arc::new(App::new(self)))
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("limits", &self.limits).finish_non_exhaustive()
+    }
+}
+
+/// What the handlers share.
+struct App {
+    options: Server,
+    metrics: observe::Metrics,
+    directories: blobs::Directories,
+}
+
+type State = axum::extract::State<Arc<App>>;
+
+impl App {
+    fn new(options: Server) -> Self {
+        Self { options, metrics: observe::Metrics::new(), directories: blobs::directories() }
+    }
+}

@@ -1,0 +1,125 @@
+//! The routes that read a blob.
+
+use crate::content::Content;
+use crate::media::{self, media_type};
+use crate::problem::{Answer, Refusal};
+use crate::routes::Segments;
+use crate::{App, State};
+use axum::extract::Path;
+use axum::http::{StatusCode, request::Parts};
+use baostream_encoding::{GroupSize, Hash, Layout, Slicer};
+use baostream_protocol::{Directory, SliceQuery, parse_hash};
+use baostream_store::Blob;
+use quick_cache::{Weighter, sync::Cache};
+use std::sync::Arc;
+
+/// `/blobs/{hash}` and `/blobs/{hash}.obao`
+pub(crate) async fn blob(app: State, segment: Segments<String>, request: Parts) -> Answer {
+    let Path(segment) = segment?;
+    let Some(hash) = segment.strip_suffix(".obao") else {
+        return bytes(&app, &request, app.open(&request, &segment).await?, None).await;
+    };
+    let blob = app.open(&request, hash).await?;
+    let content = Content {
+        etag: format!("\"{}.obao\"", blob.hash()),
+        media_type: media::BYTES,
+        size: Layout::new(blob.verified_len(), GroupSize::DEFAULT).size(),
+        takes_ranges: true,
+        read: move |range| blob.outboard(range),
+    };
+    content.respond(&app.options, &request).await
+}
+
+/// `/blobs/{hash}/{name}`
+pub(crate) async fn named(
+    app: State,
+    segments: Segments<(String, String)>,
+    request: Parts,
+) -> Answer {
+    let Path((hash, name)) = segments?;
+    bytes(&app, &request, app.open(&request, &hash).await?, Some(&name)).await
+}
+
+/// `/slices/{hash}`
+pub(crate) async fn slice(app: State, hash: Segments<String>, request: Parts) -> Answer {
+    let hash = app.allow(&request, &hash?)?;
+    let query =
+        SliceQuery::parse(request.uri.query().unwrap_or_default(), app.options.limits.ranges)?;
+    let blob = app.options.source.open(hash).await?;
+    let (ranges, group) = (query.ranges(blob.verified_len()), query.group());
+    let content = Content {
+        etag: query.etag(hash),
+        media_type: SliceQuery::MEDIA_TYPE,
+        size: Slicer::new(blob.verified_len(), &ranges, group).size(),
+        takes_ranges: false,
+        read: move |_| blob.slice(&ranges, group),
+    };
+    content.respond(&app.options, &request).await
+}
+
+/// `/.well-known/rasl/{cid}`, which is untyped bytes whatever the blob's name.
+pub(crate) async fn rasl(app: State, cid: Segments<String>, request: Parts) -> Answer {
+    app.options.check_read(&request, None)?;
+    let blob = app.options.source.open(parse_hash(&cid?)?).await?;
+    bytes(&app, &request, blob, Some("")).await
+}
+
+/// `/dirs/{hash}/{path}`
+pub(crate) async fn member(
+    app: State,
+    segments: Segments<(String, String)>,
+    request: Parts,
+) -> Answer {
+    app.options.check_read(&request, None)?;
+    let Path((hash, path)) = segments?;
+    let blob = app.options.source.open(parse_hash(&hash)?).await?;
+    let read = async { blob.directory().await.map(Arc::new) };
+    let directory = app.directories.get_or_insert_async(&blob.hash(), read).await?;
+    let missing = || Refusal::new(StatusCode::NOT_FOUND, "the directory has no file at this path");
+    let blob = app.options.source.open(directory.get(&path).ok_or_else(missing)?.hash).await?;
+    bytes(&app, &request, blob, Some(&path)).await
+}
+
+async fn bytes(app: &App, request: &Parts, blob: Blob, name: Option<&str>) -> Answer {
+    let content = Content {
+        etag: format!("\"{}\"", blob.hash()),
+        media_type: media_type(name.or(blob.name())),
+        size: blob.verified_len().get(),
+        takes_ranges: true,
+        read: move |range| blob.bytes(range),
+    };
+    content.respond(&app.options, request).await
+}
+
+impl App {
+    /// The hash, if the sender may read that blob.
+    fn allow(&self, request: &Parts, hash: &str) -> Result<Hash, Refusal> {
+        let hash = parse_hash(hash);
+        self.options.check_read(request, hash.clone().ok())?;
+        Ok(hash?)
+    }
+
+    async fn open(&self, request: &Parts, hash: &str) -> Result<Blob, Refusal> {
+        Ok(self.options.source.open(self.allow(request, hash)?).await?)
+    }
+}
+
+/// The directories last used, parsed.
+pub(crate) type Directories = Cache<Hash, Arc<Directory>, ByMembers>;
+
+pub(crate) fn directories() -> Directories {
+    // One shard, so that the largest directory still fits.
+    let mut options = quick_cache::OptionsBuilder::new();
+    options.shards(1).estimated_items_capacity(64).weight_capacity(Directory::MAX_LEN / 100);
+    let options = options.build().expect("the capacities are set");
+    Cache::with_options(options, ByMembers, Default::default(), Default::default())
+}
+
+#[derive(Clone)]
+pub(crate) struct ByMembers;
+
+impl Weighter<Hash, Arc<Directory>> for ByMembers {
+    fn weight(&self, _: &Hash, directory: &Arc<Directory>) -> u64 {
+        directory.members().len() as u64 + 10
+    }
+}

@@ -1,0 +1,148 @@
+//! Accepts connections, holds them to the limits, and drains them at shutdown.
+
+use crate::activity::{Activity, Watched};
+use crate::{App, Server, routes};
+use axum::{Router, extract::ConnectInfo};
+use hyper::{Request, body::Incoming, service::service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto::Builder;
+use std::io::{self, Write};
+use std::{convert::Infallible, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tower::Service;
+
+/// Each HTTP/2 stream can hold about a piece in memory.
+const STREAMS: u32 = 32;
+
+struct Shared {
+    app: Arc<App>,
+    router: Router,
+    http: Builder<TokioExecutor>,
+    draining: CancellationToken,
+}
+
+impl Server {
+    /// Serves HTTP/1.1 and HTTP/2 on `listener` until `shutdown` completes. It then
+    /// accepts no more, and gives the responses under way [`Limits::drain`] to end.
+    ///
+    /// [`Limits::drain`]: crate::Limits::drain
+    pub async fn run(
+        mut self,
+        listener: TcpListener,
+        shutdown: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        if listener.local_addr()?.ip().to_canonical().is_loopback() {
+            self.hosts.get_or_insert_default();
+        }
+        let limits = self.limits;
+        let header_bytes = limits.header_bytes.max(8192);
+        let mut http = Builder::new(TokioExecutor::new());
+        http.http1().max_buf_size(header_bytes);
+        http.http2()
+            .max_header_list_size(header_bytes.try_into().unwrap_or(u32::MAX))
+            .max_concurrent_streams(STREAMS);
+        let app = Arc::new(App::new(self));
+        let shared = Arc::new(Shared {
+            router: routes::router(app.clone()),
+            app,
+            http,
+            draining: CancellationToken::new(),
+        });
+
+        let (mut connections, mut shutdown) = (JoinSet::new(), pin!(shutdown));
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut shutdown => break,
+                Some(_) = connections.join_next() => {}
+                accepted = listener.accept() => match accepted {
+                    Ok((socket, _)) if connections.len() >= limits.connections => shared.refuse(socket),
+                    Ok((socket, peer)) => _ = connections.spawn(shared.clone().serve(socket, peer)),
+                    Err(error) => {
+                        // Mostly a lack of descriptors, which passes when a connection ends.
+                        tracing::warn!(%error, "cannot accept a connection");
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                },
+            }
+            shared.app.metrics.connections.set(connections.len() as i64);
+        }
+        drop(listener);
+        shared.draining.cancel();
+        if timeout(limits.drain, async { while connections.join_next().await.is_some() {} })
+            .await
+            .is_err()
+        {
+            tracing::info!(
+                connections = connections.len(),
+                "closing the connections that did not finish in time"
+            );
+        }
+        connections.shutdown().await;
+        Ok(())
+    }
+}
+
+impl Shared {
+    fn refuse(&self, socket: TcpStream) {
+        self.app.metrics.refused.inc();
+        if let (None, Ok(mut socket)) = (&self.app.options.tls, socket.into_std()) {
+            let answer = "HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\ncache-control: no-store\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+            // A courtesy: the peer may see only that the connection has closed.
+            let _ = socket.write_all(answer.as_bytes());
+        }
+    }
+
+    /// A peer that leaves, stalls or speaks nonsense is no fault of the server's, so
+    /// none of that is logged as an error.
+    async fn serve(self: Arc<Self>, socket: TcpStream, peer: SocketAddr) {
+        let (options, activity) = (&self.app.options, Activity::new());
+        let conversation = async {
+            socket.set_nodelay(true)?;
+            let socket = Watched(socket, activity.clone());
+            match &options.tls {
+                Some(tls) => self.speak_http(tls.0.accept(socket).await?, peer, &activity).await,
+                None => self.speak_http(socket, peer, &activity).await,
+            }
+        };
+        let stall = if options.for_player { Duration::MAX } else { options.limits.stall };
+        tokio::select! {
+            biased;
+            result = conversation => {
+                if let Err(error) = result {
+                    tracing::debug!(%peer, %error, "a connection broke");
+                }
+            }
+            () = activity.expired(options.limits.idle, stall) => {
+                self.app.metrics.timed_out.inc();
+            }
+        }
+    }
+
+    async fn speak_http(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        peer: SocketAddr,
+        activity: &Activity,
+    ) -> io::Result<()> {
+        let service = service_fn(|mut request: Request<Incoming>| {
+            request.extensions_mut().insert(ConnectInfo(peer));
+            let (exchange, response) = (activity.begin(), self.router.clone().call(request));
+            async move { Ok::<_, Infallible>(response.await?.map(|body| exchange.with_body(body))) }
+        });
+        let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
+        let result = tokio::select! {
+            biased;
+            result = connection.as_mut() => result,
+            () = self.draining.cancelled() => {
+                connection.as_mut().graceful_shutdown();
+                connection.await
+            }
+        };
+        result.map_err(io::Error::other)
+    }
+}

@@ -1,0 +1,184 @@
+//! Serves immutable content as RFC 9110 says: conditions, ranges and HEAD.
+
+use crate::problem::{Answer, Refusal, log_fault, text};
+use crate::{Server, media};
+use axum::body::Body;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::response::Response;
+use baostream_encoding::Ranges;
+use baostream_protocol::{ByteRange, ContentRange};
+use baostream_store::Error;
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use std::ops::Range;
+
+type Stream = BoxStream<'static, Result<Bytes, Error>>;
+
+/// Something to serve, whose bytes are read only if they are needed.
+pub(crate) struct Content<R> {
+    /// With its quotes. It starts with the blob's hash.
+    pub etag: String,
+    pub media_type: &'static str,
+    pub size: u64,
+    /// If it takes no ranges, `read` is only ever asked for all.
+    pub takes_ranges: bool,
+    pub read: R,
+}
+
+impl<R: Fn(Range<u64>) -> Stream + Send + 'static> Content<R> {
+    pub async fn respond(self, options: &Server, request: &Parts) -> Answer {
+        let mut headers = self.headers(options);
+        if self.is_listed(request, header::IF_MATCH, false) == Some(false) {
+            return Err(Refusal::new(
+                StatusCode::PRECONDITION_FAILED,
+                "If-Match names another ETag",
+            ));
+        }
+        if self.is_listed(request, header::IF_NONE_MATCH, true) == Some(true) {
+            return Ok(response(StatusCode::NOT_MODIFIED, headers, Body::empty()));
+        }
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(self.media_type));
+        let ranges = self.ranges(request, options.limits.ranges)?;
+        let status = if ranges.is_empty() { StatusCode::OK } else { StatusCode::PARTIAL_CONTENT };
+        let (size, stream) = match &ranges[..] {
+            _ if request.method == Method::HEAD => (self.size, stream::empty().boxed()),
+            [] => (self.size, (self.read)(0..self.size)),
+            [range] => {
+                headers.insert(header::CONTENT_RANGE, text(self.content_range(Some(range))));
+                (range.end - range.start, (self.read)(range.clone()))
+            }
+            _ => self.multipart(ranges, &mut headers).await?,
+        };
+        headers.insert(header::CONTENT_LENGTH, size.into());
+        Ok(response(status, headers, body(size, stream).await?))
+    }
+
+    fn headers(&self, options: &Server) -> HeaderMap {
+        let fixed = HeaderValue::from_static;
+        let mut headers = HeaderMap::with_capacity(12);
+        headers.insert(header::ETAG, text(&self.etag));
+        headers.insert(
+            header::CACHE_CONTROL,
+            fixed(match options.read_token {
+                Some(_) => "private, max-age=31536000, immutable, no-transform",
+                None => "public, max-age=31536000, immutable, no-transform",
+            }),
+        );
+        headers
+            .insert(header::ACCEPT_RANGES, fixed(if self.takes_ranges { "bytes" } else { "none" }));
+        headers.insert(header::X_CONTENT_TYPE_OPTIONS, fixed("nosniff"));
+        // A sandbox would stop a browser's own player.
+        let policy =
+            if media::is_playable(self.media_type) { "script-src 'none'" } else { "sandbox" };
+        headers.insert(header::CONTENT_SECURITY_POLICY, fixed(policy));
+        headers
+    }
+
+    /// Whether a header's list has our ETag, or `None` without that header.
+    fn is_listed(&self, request: &Parts, name: header::HeaderName, or_weak: bool) -> Option<bool> {
+        request.headers.get(&name)?;
+        let values =
+            request.headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
+        let mut tags = values.flat_map(|value| value.split(',')).map(str::trim);
+        Some(tags.any(|tag| {
+            tag == "*"
+                || tag == self.etag
+                || (or_weak && tag.strip_prefix("W/") == Some(&self.etag))
+        }))
+    }
+
+    /// The ranges to send. None means all.
+    fn ranges(&self, request: &Parts, limit: usize) -> Result<Vec<Range<u64>>, Refusal> {
+        let is_current = request.headers.get(header::IF_RANGE).is_none_or(|tag| *tag == *self.etag);
+        let applies = self.takes_ranges && request.method == Method::GET && is_current;
+        let Some(value) = request.headers.get(header::RANGE).filter(|_| applies) else {
+            return Ok(Vec::new());
+        };
+        let value = String::from_utf8_lossy(value.as_bytes());
+        let asked = match value.split_once('=') {
+            Some((unit, list)) if unit.trim().eq_ignore_ascii_case("bytes") => {
+                ByteRange::parse_list(list, limit)?
+            }
+            Some(_) => return Ok(Vec::new()),
+            None => {
+                return Err(Refusal::new(
+                    StatusCode::BAD_REQUEST,
+                    "a Range header starts with bytes=",
+                ));
+            }
+        };
+        let ranges: Vec<_> = asked.iter().filter_map(|range| range.resolve(self.size)).collect();
+        // The last N bytes of nothing can be had, but no Content-Range can say so.
+        if ranges.is_empty() && !asked.iter().any(|range| matches!(range, ByteRange::Last(1..))) {
+            let refusal = Refusal::new(
+                StatusCode::RANGE_NOT_SATISFIABLE,
+                format!("there are only {} bytes", self.size),
+            );
+            return Err(refusal.with_header(header::CONTENT_RANGE, self.content_range(None)));
+        }
+        if ranges.len() < 2 {
+            return Ok(ranges);
+        }
+        // Ranges keep their order, but are merged if they would send a byte twice.
+        let merged: Ranges = ranges.iter().cloned().collect();
+        Ok(if merged.iter().count() < ranges.len() { merged.iter().collect() } else { ranges })
+    }
+
+    fn content_range(&self, range: Option<&Range<u64>>) -> ContentRange {
+        ContentRange { range: range.cloned(), size: Some(self.size) }
+    }
+
+    async fn multipart(
+        self,
+        ranges: Vec<Range<u64>>,
+        headers: &mut HeaderMap,
+    ) -> Result<(u64, Stream), Error> {
+        // No content can hold its own hash.
+        let boundary = &self.etag[1..65];
+        headers.insert(
+            header::CONTENT_TYPE,
+            text(format_args!("multipart/byteranges; boundary={boundary}")),
+        );
+        let head = |range| {
+            let range = self.content_range(Some(range));
+            Bytes::from(format!(
+                "\r\n--{boundary}\r\nContent-Type: {}\r\nContent-Range: {range}\r\n\r\n",
+                self.media_type
+            ))
+        };
+        let mut parts: Vec<_> = ranges.iter().map(|range| (head(range), range.clone())).collect();
+        parts.push((format!("\r\n--{boundary}--\r\n").into(), 0..0));
+        let size =
+            parts.iter().map(|(head, range)| head.len() as u64 + range.end - range.start).sum();
+
+        // A fault in the first group is an error status here too.
+        let start = ranges[0].start;
+        let mut first = (self.read)(start..start + 1);
+        first.try_next().await?;
+        let part = move |(head, range)| stream::iter([Ok(head)]).chain((self.read)(range));
+        Ok((size, stream::iter(parts).flat_map(part).boxed()))
+    }
+}
+
+/// Reads the first bytes before any header goes out, so that a fault in them is an
+/// error status. A later one ends the body short of its `Content-Length`.
+async fn body(size: u64, mut stream: Stream) -> Result<Body, Error> {
+    let first = stream.try_next().await?.unwrap_or_default();
+    if first.is_empty() || first.len() as u64 == size {
+        return Ok(first.into());
+    }
+    let rest = stream.or_else(|error| async {
+        log_fault(&error);
+        // hyper discards what it has buffered on an error, so let it write first.
+        tokio::task::yield_now().await;
+        Err(error)
+    });
+    Ok(Body::from_stream(stream::iter([Ok(first)]).chain(rest)))
+}
+
+fn response(status: StatusCode, headers: HeaderMap, body: Body) -> Response {
+    let mut response = Response::new(body);
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    response
+}

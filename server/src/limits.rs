@@ -1,0 +1,38 @@
+//! How much a peer may ask of a server.
+
+use std::time::Duration;
+
+/// A server's limits. What passes one is refused or closed at once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Open connections. 4,096.
+    pub connections: usize,
+    /// Bytes in a request's line and headers, at least 8 KiB. 32 KiB.
+    pub header_bytes: usize,
+    /// Ranges in one request. 64.
+    pub ranges: usize,
+    /// Bytes in one upload. 100 GiB.
+    pub upload_bytes: u64,
+    /// How long a connection may go without a complete request. 30 s.
+    pub idle: Duration,
+    /// How long a peer may go without reading its response or sending its upload.
+    /// A paused player is closed too, and resumes with a range. 60 s.
+    pub stall: Duration,
+    /// How long responses under way get to finish at shutdown. 20 s.
+    pub drain: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 4096,
+            header_bytes: 32 << 10,
+            ranges: 64,
+            upload_bytes: 100 << 30,
+            idle: Duration::from_secs(30),
+            stall: Duration::from_secs(60),
+            drain: Duration::from_secs(20),
+        }
+    }
+}

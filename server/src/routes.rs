@@ -1,0 +1,148 @@
+//! The table of routes, and what all of them share.
+
+use crate::problem::{Answer, Refusal};
+use crate::{App, State, blobs, index, observe, uploads};
+use axum::Router;
+use axum::extract::{Path, rejection::PathRejection};
+use axum::handler::HandlerWithoutStateExt;
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::{MethodRouter, get, post};
+use std::sync::Arc;
+use tower::util::MapResponseLayer;
+use tower_http::services::ServeDir;
+
+/// A route's parameters. Handlers unwrap them, so that a failure is a problem too.
+pub(crate) type Segments<T> = Result<Path<T>, PathRejection>;
+
+const OPENAPI: &str = include_str!("../openapi.json");
+
+type Routes = Vec<(&'static str, MethodRouter<Arc<App>>)>;
+
+/// The routes of content under a hash, which any origin may read.
+fn content() -> Routes {
+    vec![
+        ("/slices/{hash}", get(blobs::slice)),
+        (
+            "/blobs/{hash}",
+            get(blobs::blob).put(uploads::put).post(uploads::keep).delete(uploads::delete),
+        ),
+        ("/blobs/{hash}/{name}", get(blobs::named)),
+        ("/dirs/{hash}/{*path}", get(blobs::member)),
+        ("/.well-known/rasl/{cid}", get(blobs::rasl)),
+    ]
+}
+
+fn service() -> Routes {
+    vec![
+        ("/", get(index::page)),
+        ("/index.js", get(index::script)),
+        ("/blobs", post(uploads::post)),
+        ("/healthz", get(health)),
+        ("/metrics", get(observe::metrics)),
+        ("/openapi.json", get(openapi)),
+    ]
+}
+
+pub(crate) fn router(app: Arc<App>) -> Router {
+    let with_cors = |(path, route): (&'static str, MethodRouter<Arc<App>>)| {
+        (path, route.options(preflight).layer(MapResponseLayer::new(allow_any_origin)))
+    };
+    let routes: Routes = match app.options.for_player {
+        true => content(),
+        false => content().into_iter().map(with_cors).chain(service()).collect(),
+    };
+    let mut router =
+        routes.into_iter().fold(Router::new(), |router, (path, route)| router.route(path, route));
+    if let Some(folder) = &app.options.web {
+        let files = ServeDir::new(folder)
+            .append_index_html_on_directories(true)
+            .fallback(no_route.into_service());
+        router =
+            router.route("/web", get(Redirect::permanent("web/"))).nest_service("/web/", files);
+    }
+    (router.fallback(no_route))
+        .method_not_allowed_fallback(async || {
+            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method")
+        })
+        .layer(axum::middleware::from_fn_with_state(app.clone(), observe::request))
+        .with_state(app)
+}
+
+async fn no_route() -> Refusal {
+    Refusal::new(StatusCode::NOT_FOUND, "there is no such route; blobs are under /blobs/{hash}")
+}
+
+/// Errors get these too, or a page could not tell a 404 from a dead host.
+fn allow_any_origin(mut response: Response) -> Response {
+    let exposed = "accept-ranges, content-range, content-encoding, etag, retry-after";
+    response
+        .headers_mut()
+        .insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
+    response
+        .headers_mut()
+        .insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(exposed));
+    response
+}
+
+async fn preflight() -> impl IntoResponse {
+    let headers = [
+        (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, HEAD"),
+        (header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, *"),
+        (header::ACCESS_CONTROL_MAX_AGE, "86400"),
+    ];
+    (StatusCode::NO_CONTENT, headers)
+}
+
+/// Open to all, so that a load balancer needs no token.
+async fn health(app: State) -> Answer {
+    app.options.source.check().await?;
+    Ok(([(header::CACHE_CONTROL, "no-store")], "ok\n").into_response())
+}
+
+async fn openapi(app: State, request: Parts) -> Answer {
+    app.options.check_read(&request, None)?;
+    Ok(([(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")], OPENAPI)
+        .into_response())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use axum::{body::Body, http::Request};
+    use std::collections::BTreeSet;
+    use tower::ServiceExt;
+
+    #[tokio::test]
+    async fn the_openapi_description_has_exactly_the_routes_and_their_methods() {
+        let description: serde_json::Value = serde_json::from_str(OPENAPI).unwrap();
+        let described = description["paths"].as_object().unwrap();
+        let routed = content().into_iter().chain(service()).map(|(path, _)| path.replace('*', ""));
+        // One route serves a blob and its outboard.
+        let routed: BTreeSet<_> = routed.chain(["/blobs/{hash}.obao".into()]).collect();
+        assert_eq!(described.keys().cloned().collect::<BTreeSet<_>>(), routed);
+
+        let router = crate::Server::new(Arc::new(baostream_store::Files::new())).router();
+        for (path, operations) in described {
+            for method in ["get", "head", "put", "post", "delete", "patch"] {
+                let uri = path.replace("{hash}", &"0".repeat(64)).replace(['{', '}'], "");
+                let request = Request::builder().method(method.to_uppercase().as_str()).uri(uri);
+                let status = router
+                    .clone()
+                    .oneshot(request.body(Body::empty()).unwrap())
+                    .await
+                    .unwrap()
+                    .status();
+                match operations.get(method) {
+                    Some(operation) => assert!(
+                        operation["responses"].get(status.as_str()).is_some(),
+                        "{method} {path}: {status}"
+                    ),
+                    None if path.ends_with(".obao") => assert!(status.is_client_error()),
+                    None => assert_eq!(status, 405, "{method} {path}"),
+                }
+            }
+        }
+    }
+}
