@@ -12,6 +12,8 @@ pub enum Code {
     Usage = 2,
     Verification = 3,
     NoSource = 4,
+    /// What a shell reports for Ctrl-C.
+    Interrupted = 130,
 }
 
 /// A failure that states its own exit code. An empty message prints nothing.
@@ -59,11 +61,26 @@ fn code_of(cause: &(dyn Error + 'static)) -> Option<Code> {
     if let Some(Exit(code, _)) = cause.downcast_ref() {
         return Some(*code);
     }
+    if let Some(error) = cause.downcast_ref() {
+        return code_of_client(error);
+    }
     match cause.downcast_ref() {
         Some(Store::Damaged { .. } | Store::Changed(_) | Store::Mismatch { .. }) => {
             Some(Code::Verification)
         }
         Some(Store::NotFound(_) | Store::Unavailable(_)) => Some(Code::NoSource),
         _ => (cause.is::<VerifyError>() || cause.is::<LayoutError>()).then_some(Code::Verification),
+    }
+}
+
+fn code_of_client(error: &baostream_client::Error) -> Option<Code> {
+    use baostream_client::Error as Client;
+    match error {
+        Client::Verification(_) => Some(Code::Verification),
+        Client::Unavailable(_) | Client::NoProof(_) => Some(Code::NoSource),
+        Client::Options(_) => Some(Code::Usage),
+        Client::Member { source, .. } => code_of_client(source),
+        Client::Store(error) => code_of(error),
+        _ => None,
     }
 }

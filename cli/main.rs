@@ -1,7 +1,11 @@
 //! The `baostream` command: arguments, progress, messages and wiring.
 
 mod exit;
+mod input;
+mod manual;
 mod progress;
+mod remote;
+mod serve;
 mod store;
 mod tree;
 
@@ -16,7 +20,13 @@ static VERSION: LazyLock<String> = LazyLock::new(|| {
 
 /// Stream, seek in and download files from untrusted hosts, verified against their BLAKE3 hash
 #[derive(Parser)]
-#[command(version = VERSION.as_str(), max_term_width = 100)]
+#[command(version = VERSION.as_str(), max_term_width = 100, after_help = "\
+Examples:
+  baostream serve movie.mp4        print a URL that holds the file's hash
+  baostream get URL                download it, verifying each part as it arrives
+  baostream play URL --player mpv  watch it, verified
+
+Exit codes: 0 done, 1 other failure, 2 usage, 3 verification failed, 4 no source could supply it")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -24,24 +34,33 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    Serve(Box<serve::Serve>),
+    #[command(flatten)]
+    Remote(Box<remote::Command>),
     #[command(flatten)]
     Store(store::Command),
     #[command(flatten)]
     Tree(tree::Command),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 fn main() -> ExitCode {
     let result = match Arguments::parse().command {
+        Command::Serve(serve) => block_on(serve.run()),
+        Command::Remote(command) => block_on(command.run()),
+        Command::Manual(command) => command.run(),
         Command::Store(command) => command.run(),
         Command::Tree(command) => command.run(),
     };
     result.map_or_else(exit::report, |()| ExitCode::SUCCESS)
 }
 
-/// Runs async work to its end, without waiting for reads that it has abandoned.
+/// Runs async work to its end. Writes that are still queued then get a moment, but
+/// a read that was abandoned cannot keep the process.
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(work);
-    runtime.shutdown_background();
+    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     result
 }

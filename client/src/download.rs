@@ -57,9 +57,8 @@ impl Remote {
 
     /// Prepares to download a file that is known by another checksum. All of it is
     /// fetched and verified before any is released.
-    pub fn download_checksum(&self, checksum: Checksum) -> Download {
-        let hash = self.mirrors.urls.iter().find_map(|mirror| mirror.hash());
-        self.prepare(Expected { hash, checksum: Some(checksum) })
+    pub fn download_by_checksum(&self, checksum: Checksum) -> Download {
+        self.prepare(Expected { hash: None, checksum: Some(checksum) })
     }
 
     fn prepare(&self, expected: Expected) -> Download {
@@ -78,6 +77,13 @@ impl Download {
     /// Downloads only these bytes.
     pub fn range(self, range: ByteRange) -> Self {
         Self { range: Some(range), ..self }
+    }
+
+    /// Requires this checksum too, and so verifies the whole file before it releases
+    /// any.
+    pub fn checksum(mut self, checksum: Checksum) -> Self {
+        self.expected.checksum = Some(checksum);
+        self
     }
 
     /// Copies from this file the groups that are the same there, such as in an older

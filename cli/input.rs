@@ -1,0 +1,62 @@
+//! Reads sizes, times and tokens as people write them.
+
+use crate::exit::usage;
+use anyhow::Context;
+use baostream_protocol::Token;
+use std::{num::NonZeroU64, path::Path, time::Duration};
+
+/// A number of bytes. `10k` and `10KiB` are 10,240, as in curl; `10kB` is 10,000.
+pub fn size(text: &str) -> Result<u64, String> {
+    let has_bare_unit = text.trim_end().ends_with(['k', 'K', 'm', 'M', 'g', 'G', 't', 'T']);
+    let text = format!("{}{}", text.trim(), if has_bare_unit { "iB" } else { "" });
+    let size = text.parse::<bytesize::ByteSize>();
+    size.map(|size| size.0)
+        .map_err(|_| "a size is a number of bytes, or such as 500k, 20M or 1.5G".into())
+}
+
+pub fn rate(text: &str) -> Result<NonZeroU64, String> {
+    NonZeroU64::new(size(text.trim_end_matches("/s"))?).ok_or("the rate must be above zero".into())
+}
+
+/// A time above zero and up to a century. A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let unit = if text.parse::<f64>().is_ok() { "s" } else { "" };
+    let duration = humantime::parse_duration(&format!("{text}{unit}")).ok();
+    let is_sane =
+        |duration: &Duration| !duration.is_zero() && duration.as_secs() <= 100 * 366 * 86_400;
+    duration.filter(is_sane).ok_or("a duration is above zero, such as 30s, 15m, 12h or 7d".into())
+}
+
+pub fn file(path: &Path) -> anyhow::Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {path:?}"))
+}
+
+pub fn token(path: &Path) -> anyhow::Result<Token> {
+    String::from_utf8_lossy(&file(path)?)
+        .parse()
+        .map_err(|error| usage(format!("{path:?}: {error}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_and_durations_are_read_as_people_write_them() {
+        for (text, bytes) in
+            [("100", 100), ("10k", 10_240), ("10 KiB", 10_240), ("10kB", 10_000), ("1.5G", 3 << 29)]
+        {
+            assert_eq!(size(text), Ok(bytes), "{text}");
+        }
+        assert_eq!(rate("2M/s").map(u64::from), Ok(2 << 20));
+        for (text, seconds) in [("90", 90.0), ("0.5", 0.5), ("1h 30m", 5400.0), ("7d", 604_800.0)] {
+            assert_eq!(duration(text), Ok(Duration::from_secs_f64(seconds)), "{text}");
+        }
+        assert!(
+            size("-1").is_err()
+                && rate("0").is_err()
+                && duration("0").is_err()
+                && duration("soon").is_err()
+        );
+    }
+}

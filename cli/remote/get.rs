@@ -1,0 +1,180 @@
+//! `get`: a verified download.
+
+use super::options::{Connection, Location, no_hash};
+use super::report;
+use crate::exit::{Code, Exit, say, usage};
+use baostream_client::{ByteRange, Checksum, Download, Downloaded, Error, Hash, Mirror, Remote};
+use indicatif::HumanBytes;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+/// Download a blob or a directory, verifying each part as it arrives
+///
+/// Run it again to resume, or to repair or update the output: only the parts that differ are
+/// fetched. The output gets its name only when it is whole; until then it is FILE.part.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  baostream get http://host:8080/blobs/HASH/movie.mp4
+  baostream get https://a.example/os.iso https://b.example/os.iso --hash HASH
+  baostream get URL --range 0-1023 -o - | xxd
+  baostream get URL -o os-2.iso --base os-1.iso
+  baostream get -r URL -o docs
+  baostream get https://a.example/os.iso --checksum sha256:HEX")]
+pub struct Get {
+    #[command(flatten)]
+    location: Location,
+    /// More places that have it; one that ends in / is a base for blobs/HASH
+    #[arg(value_name = "MIRROR")]
+    mirrors: Vec<Mirror>,
+    /// Write here, replacing what is there on success; - is standard output [default: the name in the URL]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Only these bytes: A-B (both included), A- or -N
+    #[arg(long, value_name = "A-B", allow_hyphen_values = true, conflicts_with_all = ["recursive", "base"])]
+    range: Option<ByteRange>,
+    /// Copy the parts that are the same from this file (with -r, folder), such as an older version
+    #[arg(long, value_name = "FILE")]
+    base: Option<PathBuf>,
+    /// The blob is a directory: fetch its files
+    #[arg(short, long)]
+    recursive: bool,
+    /// Verify the whole file against sha256:HEX or blake2b:HEX, and print its BLAKE3 hash
+    #[arg(long, value_name = "ALGO:HEX", conflicts_with = "recursive")]
+    checksum: Option<Checksum>,
+    /// Let a name from the URL replace a file with other content
+    #[arg(short, long)]
+    force: bool,
+    /// Show no progress or summary
+    #[arg(short, long)]
+    quiet: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Get {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let (mut mirrors, hash) = self.location.with(&self.mirrors)?;
+        if self.to_stdout() && (self.recursive || self.json || self.base.is_some()) {
+            return Err(usage("-o - cannot be used with -r, --base or --json"));
+        }
+        mirrors.dedup();
+        let (remote, bar) =
+            report::watch(self.connection.client()?.remote(mirrors), "Downloading", self.quiet);
+        let result = tokio::select! {
+            result = self.download(remote.clone(), hash) => result,
+            _ = tokio::signal::ctrl_c() => {
+                let advice = if self.to_stdout() || self.range.is_some() { "" } else { "interrupted; run the same command to resume" };
+                Err(Exit(Code::Interrupted, advice.into()).into())
+            }
+        };
+        bar.finish_and_clear();
+        let (done, path) = result?;
+        self.print(&remote, &done, path.as_deref())
+    }
+
+    fn to_stdout(&self) -> bool {
+        self.output.as_deref() == Some("-".as_ref())
+    }
+
+    async fn download(
+        &self,
+        remote: Remote,
+        hash: Option<Hash>,
+    ) -> anyhow::Result<(Downloaded, Option<PathBuf>)> {
+        let (remote, hash) = match hash {
+            Some(hash) => self
+                .location
+                .follow(remote, hash)
+                .await
+                .map(|(remote, hash)| (remote, Some(hash)))?,
+            None => (remote, None),
+        };
+        let mut download: Download = match (hash, self.checksum.clone()) {
+            (Some(hash), checksum) => {
+                checksum.into_iter().fold(remote.download(hash), Download::checksum)
+            }
+            (None, Some(checksum)) => remote.download_by_checksum(checksum),
+            (None, None) => {
+                return Err(usage(format!(
+                    "{}, or another digest with --checksum sha256:HEX",
+                    no_hash()
+                )));
+            }
+        };
+        download = self.range.into_iter().fold(download, Download::range);
+        download = self.base.iter().fold(download, Download::base);
+        if self.to_stdout() {
+            return Ok((download.to_writer(io::stdout()).await?, None));
+        }
+        let path = match self.output.clone() {
+            Some(path) if self.recursive || !path.is_dir() => path,
+            folder => {
+                download = if self.force { download } else { download.keep_existing() };
+                let name = self
+                    .location
+                    .url
+                    .file_name()
+                    .map(str::to_owned)
+                    .or(hash.map(|hash| hash.to_string()));
+                folder
+                    .unwrap_or_default()
+                    .join(name.ok_or_else(|| usage("the URL has no file name; give one with -o"))?)
+            }
+        };
+        let done = if self.recursive {
+            download.to_folder(&path).await
+        } else {
+            download.to_file(&path).await
+        };
+        Ok((done.map_err(advise)?, Some(path)))
+    }
+
+    fn print(&self, remote: &Remote, done: &Downloaded, path: Option<&Path>) -> anyhow::Result<()> {
+        if !self.quiet {
+            if done.reused > 0 {
+                say(format_args!(
+                    "{} of {} was already here",
+                    HumanBytes(done.reused),
+                    HumanBytes(done.size)
+                ));
+            }
+            if done.reused < done.size {
+                report::summarise(remote);
+            }
+        }
+        let Some(path) = path.filter(|path| self.json || !path.starts_with("/dev")) else {
+            self.checksum
+                .iter()
+                .for_each(|_| say(format_args!("its BLAKE3 hash is {}", done.hash)));
+            return Ok(());
+        };
+        if self.json {
+            let (hash, path, mirrors) =
+                (done.hash.to_string(), path.to_string_lossy(), report::mirrors_as_json(remote));
+            let result = serde_json::json!({ "hash": hash, "path": path, "size": done.size, "reused": done.reused, "mirrors": mirrors });
+            return Ok(writeln!(io::stdout(), "{result}")?);
+        }
+        // Beside a part of the blob, its hash would read as that file's.
+        if self.range.is_none() {
+            writeln!(io::stdout(), "{}  {}", done.hash, path.display())?;
+        }
+        Ok(())
+    }
+}
+
+/// Adds what to try, where that is a matter of this command's flags.
+fn advise(error: Error) -> anyhow::Error {
+    let cause = if let Error::Member { source, .. } = &error { &**source } else { &error };
+    let advice = match cause {
+        Error::Exists(_) => "use --force to replace it, or -o to choose another name",
+        Error::Io { source, .. } if source.kind() == io::ErrorKind::StorageFull => {
+            "make room, then run the same command to resume"
+        }
+        _ => return error.into(),
+    };
+    Exit(Code::Other, format!("{:#}; {advice}", anyhow::Error::from(error))).into()
+}

@@ -1,0 +1,58 @@
+//! Shows a transfer's progress, and afterwards how each mirror did.
+
+use crate::exit::say;
+use crate::progress;
+use baostream_client::{Event, Remote};
+use indicatif::{HumanBytes, ProgressBar};
+use serde_json::{Value, json};
+
+/// Shows the events of `remote` until the returned bar is finished. A quiet one
+/// still names liars.
+pub fn watch(remote: Remote, label: &'static str, quiet: bool) -> (Remote, ProgressBar) {
+    let bar = if quiet { ProgressBar::hidden() } else { progress::bar(label, None) };
+    let shown = bar.clone();
+    let remote = remote.on_event(move |event| match event {
+        Event::Total(size) => {
+            bar.set_message(label);
+            progress::set_total(&bar, size);
+        }
+        Event::Transferred(size) => bar.inc(size),
+        Event::Reused(size) => {
+            bar.inc(size);
+            // What was at hand says nothing of the rate to come.
+            if size > 4 << 20 {
+                bar.reset_eta();
+            }
+        }
+        Event::Discarded(size) => bar.dec(size),
+        Event::Hashing(_) if bar.length().is_none() => bar.set_message("Checking"),
+        Event::Unproven if !quiet => bar.suspend(|| {
+            say("with no outboard to prove its parts, the whole file is fetched and verified before any of it is released");
+        }),
+        Event::Fault(mirror, fault) if fault.is_lie() => bar.suspend(|| say(format_args!("{mirror} {fault}"))),
+        _ => {}
+    });
+    (remote, shown)
+}
+
+/// A line for each mirror, on standard error.
+pub fn summarise(remote: &Remote) {
+    for (mirror, standing) in remote.standings() {
+        let dropped = if standing.has_lied() { "dropped: it " } else { "it " };
+        let fault = standing.fault.map(|fault| format!("; {dropped}{fault}")).unwrap_or_default();
+        say(format_args!("{} verified from {mirror}{fault}", HumanBytes(standing.verified)));
+    }
+}
+
+pub fn mirrors_as_json(remote: &Remote) -> Value {
+    let mirrors = remote.standings().into_iter().map(|(mirror, standing)| {
+        json!({
+            "url": mirror.to_string(),
+            "received": standing.received,
+            "verified": standing.verified,
+            "lied": standing.has_lied(),
+            "fault": standing.fault.map(|fault| fault.to_string()),
+        })
+    });
+    mirrors.collect()
+}

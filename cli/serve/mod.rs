@@ -1,0 +1,269 @@
+//! `serve`: files, a store or an edge cache over HTTP.
+
+mod limits;
+pub mod logs;
+
+use crate::exit::{say, usage};
+use crate::{input, progress};
+use anyhow::Context;
+use baostream_client::{Client, MemoryCache, Mirror, Remote};
+use baostream_encoding::Hash;
+use baostream_protocol::blob_path;
+use baostream_server::{Server, Tls};
+use baostream_store::{Cache, Files, Layers, unblock};
+use clap::builder::BoolishValueParser;
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::{path::PathBuf, sync::Arc};
+use tokio::net::TcpListener;
+
+/// The cache of an edge that has no store.
+const MEMORY_CACHE: u64 = 64 << 20;
+
+/// Serve files, folders or a store over HTTP, with proofs
+///
+/// Prints the URL of each PATH. Given paths and no --store, it serves those and nothing else.
+/// Given nothing, it serves the default store.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  baostream serve movie.mp4
+  baostream serve videos/ --listen 0.0.0.0:8080
+  baostream serve --store /srv/blobs --write-token-file write.token
+  baostream serve --store /var/cache/edge --upstream https://origin.example --quota 50G")]
+pub struct Serve {
+    /// Files and folders to serve in place
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Serve this store: a folder, or s3://BUCKET/PREFIX [env: BAOSTREAM_STORE, unless there is a PATH]
+    #[arg(long, value_name = "DIR|URL")]
+    store: Option<PathBuf>,
+    /// Listen here; port 0 picks a free one
+    #[arg(long, env = "BAOSTREAM_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    listen: String,
+    /// Let the index answer to this host name; on loopback it otherwise answers only to localhost and IP addresses
+    #[arg(long, env = "BAOSTREAM_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
+    allow_host: Vec<String>,
+    /// Host this folder, such as the built browser player, under /web/
+    #[arg(long, env = "BAOSTREAM_WEB", value_name = "DIR")]
+    web: Option<PathBuf>,
+    /// The form of the log, which goes to standard error
+    #[arg(long, env = "BAOSTREAM_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: logs::Format,
+    /// Do not log each request
+    #[arg(long, env = "BAOSTREAM_NO_ACCESS_LOG", value_parser = BoolishValueParser::new())]
+    no_access_log: bool,
+    #[command(flatten)]
+    edge: Edge,
+    #[command(flatten)]
+    access: Access,
+    #[command(flatten)]
+    limits: limits::Options,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Edge cache")]
+struct Edge {
+    /// Fetch missing blobs from this server or static host, verified, and cache them in the store
+    #[arg(
+        long,
+        env = "BAOSTREAM_UPSTREAM",
+        value_name = "URL",
+        value_delimiter = ',',
+        hide_env_values = true
+    )]
+    upstream: Vec<Mirror>,
+    /// Send the token in this file to the first upstream
+    #[arg(long, env = "BAOSTREAM_UPSTREAM_TOKEN_FILE", value_name = "FILE", requires = "upstream")]
+    upstream_token_file: Option<PathBuf>,
+    /// Keep at most this much in the cache
+    #[arg(long, env = "BAOSTREAM_QUOTA", value_name = "SIZE", value_parser = input::size)]
+    quota: Option<u64>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Access")]
+struct Access {
+    /// Take uploads and deletions from holders of the token in this file
+    #[arg(long, env = "BAOSTREAM_WRITE_TOKEN_FILE", value_name = "FILE")]
+    write_token_file: Option<PathBuf>,
+    /// Let only holders of the token in this file read, and those with a signed link
+    #[arg(long, env = "BAOSTREAM_READ_TOKEN_FILE", value_name = "FILE")]
+    read_token_file: Option<PathBuf>,
+    /// Speak HTTPS, with this PEM certificate chain
+    #[arg(long, env = "BAOSTREAM_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, env = "BAOSTREAM_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+}
+
+impl Serve {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let _logs = logs::start(self.log_format, !self.no_access_log);
+        // Each connection may need a socket and two files. Where the system refuses
+        // more, accepting waits until there are some.
+        let _ = rlimit::increase_nofile_limit(u64::MAX);
+        // Whatever can fail at once comes before the hashing, which can take long.
+        let (listener, address) = listen(&self.listen).await?;
+        let (server, hashes) = self.server().await?;
+        let stop = stop_signal()?;
+
+        let origin = format!(
+            "{}://{address}",
+            if self.access.tls_cert.is_some() { "https" } else { "http" }
+        );
+        let line = |(path, hash): (&PathBuf, Hash)| {
+            let absolute = std::path::absolute(path).unwrap_or_default();
+            format!(
+                "{origin}/{}  {}\n",
+                blob_path(hash, absolute.file_name().and_then(|name| name.to_str())),
+                path.display()
+            )
+        };
+        let lines: String = self.paths.iter().zip(hashes).map(line).collect();
+        let lines = if lines.is_empty() { format!("{origin}/\n") } else { lines };
+        // Nobody may be reading, and the server should run all the same.
+        std::thread::spawn(move || io::stdout().write_all(lines.as_bytes()));
+        tracing::info!("listening on {origin}/");
+        Ok(server.run(listener, stop).await?)
+    }
+
+    /// The server, and the hash of each path.
+    async fn server(&self) -> anyhow::Result<(Server, Vec<Hash>)> {
+        let token = |path: &Option<PathBuf>| path.as_deref().map(input::token).transpose();
+        let (write_token, read_token) =
+            (token(&self.access.write_token_file)?, token(&self.access.read_token_file)?);
+        let tls = self.access.tls()?;
+        if let Some(folder) = self.web.as_ref().filter(|folder| !folder.is_dir()) {
+            return Err(usage(format!(
+                "--web: {folder:?} is not a folder; `npm run build` in web/ makes web/dist"
+            )));
+        }
+        let store = self.open_store().await?;
+        if write_token.is_some() && store.is_none() {
+            return Err(usage("uploads need somewhere to go; add --store"));
+        }
+        let cache: Arc<dyn Cache> = match store.clone() {
+            Some(store) => store,
+            None => Arc::new(MemoryCache::new(self.edge.quota.unwrap_or(MEMORY_CACHE))),
+        };
+        let upstream = self.edge.remote()?.map(|remote| remote.with_cache(cache));
+        let (files, hashes) = hash_paths(self.paths.clone()).await?;
+
+        let mut layers = Layers::default();
+        layers.push(Arc::new(files));
+        store.iter().for_each(|store| layers.push(store.clone()));
+        upstream.into_iter().for_each(|remote| layers.push(Arc::new(remote)));
+        let mut server = Server::new(Arc::new(layers)).limits(self.limits.limits());
+        if let Some((store, token)) = store.zip(write_token) {
+            server = server.uploads(store, token);
+        }
+        server = read_token.into_iter().fold(server, Server::read_token);
+        server = tls.into_iter().fold(server, Server::tls);
+        server = self.web.iter().fold(server, Server::web);
+        Ok((self.allow_host.iter().fold(server, Server::allow_host), hashes))
+    }
+
+    /// The user's own store is never exposed as a side effect of serving something else.
+    async fn open_store(&self) -> anyhow::Result<Option<Arc<baostream_store::Store>>> {
+        let variable = std::env::var_os("BAOSTREAM_STORE").filter(|value| !value.is_empty());
+        let location = match (&self.store, variable) {
+            (Some(location), _) => location.clone(),
+            _ if !self.paths.is_empty() => return Ok(None),
+            (None, Some(location)) => location.into(),
+            _ if !self.edge.upstream.is_empty() => return Ok(None),
+            _ => crate::store::default_location()?,
+        };
+        Ok(Some(Arc::new(crate::store::open(&location, self.edge.quota).await?)))
+    }
+}
+
+impl Edge {
+    fn remote(&self) -> anyhow::Result<Option<Remote>> {
+        if let Some(upstream) = self.upstream.iter().find(|upstream| **upstream != upstream.base())
+        {
+            return Err(usage(format!(
+                "--upstream {upstream}: an upstream's URL has no path, or one that ends in /"
+            )));
+        }
+        if self.upstream.is_empty() {
+            return Ok(None);
+        }
+        // A viewer is waiting, and will ask again.
+        let mut builder = Client::builder().stay_on_origin().retries(2);
+        if let Some(path) = &self.upstream_token_file {
+            builder = builder.token(&input::token(path)?);
+        }
+        Ok(Some(builder.build()?.remote(self.upstream.clone())))
+    }
+}
+
+impl Access {
+    fn tls(&self) -> anyhow::Result<Option<Tls>> {
+        let Some((certificates, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) else {
+            return Ok(None);
+        };
+        let tls = Tls::from_pem(&input::file(certificates)?, &input::file(key)?);
+        Ok(Some(tls.with_context(|| format!("{certificates:?} and {key:?}"))?))
+    }
+}
+
+async fn hash_paths(paths: Vec<PathBuf>) -> anyhow::Result<(Files, Vec<Hash>)> {
+    unblock(move || {
+        let sizes = paths.iter().map(|path| {
+            path.metadata().ok().filter(|found| found.is_file()).map(|file| file.len())
+        });
+        let bar = progress::bar("Hashing", sizes.sum());
+        let (mut files, mut hashes) = (Files::new(), Vec::new());
+        for path in &paths {
+            let added = files.add(path, &|count| bar.inc(count))?;
+            added.skipped.iter().for_each(|skipped| bar.suspend(|| say(skipped)));
+            hashes.push(added.hash);
+        }
+        Ok((files, hashes))
+    })
+    .await
+}
+
+/// Binds `HOST:PORT`, or a bare port on loopback. Also gives an address that
+/// reaches the listener from this machine.
+pub async fn listen(address: &str) -> anyhow::Result<(TcpListener, SocketAddr)> {
+    let address =
+        address.parse().map_or(address.to_owned(), |port: u16| format!("127.0.0.1:{port}"));
+    let listener = TcpListener::bind(&address).await.map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidInput => {
+            usage(format!("--listen {address:?}: an address is HOST:PORT, such as 127.0.0.1:8080"))
+        }
+        _ => anyhow::anyhow!(
+            "cannot listen on {address}: {error}; choose another address with --listen"
+        ),
+    })?;
+    let mut local = listener.local_addr()?;
+    if local.ip().is_unspecified() {
+        local.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    Ok((listener, local))
+}
+
+/// Completes at Ctrl-C or SIGTERM, counted from now. A second one ends the process.
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let mut signals = {
+        use tokio::signal::unix::{SignalKind, signal};
+        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]
+    };
+    #[cfg(windows)]
+    let mut signals = [tokio::signal::windows::ctrl_c()?];
+    let mut next = async move || {
+        futures_util::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())))
+            .await;
+    };
+    Ok(async move {
+        next().await;
+        tokio::spawn(async move {
+            next().await;
+            std::process::exit(crate::exit::Code::Interrupted as i32);
+        });
+    })
+}
