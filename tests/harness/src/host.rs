@@ -45,8 +45,10 @@ pub struct Response {
     pub body: Vec<u8>,
     /// A wait before the headers.
     pub delay: Duration,
-    /// Bytes per second. At 0 it stops after its headers.
+    /// Bytes per second.
     pub rate: Option<u64>,
+    /// Sends no more after so many bytes of the body.
+    pub stall_after: Option<usize>,
     /// Drops the connection after so many bytes of the body.
     pub cut_after: Option<usize>,
 }
@@ -246,13 +248,10 @@ impl Shared {
         socket.write_all(
             format!("HTTP/1.1 {status} -\r\ncontent-length: {length}\r\n{headers}\r\n").as_bytes(),
         )?;
-        if response.rate == Some(0) {
-            // Returns when the client gives up.
-            return socket.read(&mut [0]).and(Err(io::ErrorKind::TimedOut.into()));
-        }
         let (start, mut done) = (Instant::now(), 0);
         let step = response.rate.map_or(1 << 16, |rate| (rate as usize / 100).clamp(1, 1 << 16));
-        for part in response.body[..response.cut_after.unwrap_or(length).min(length)].chunks(step) {
+        let end = response.cut_after.or(response.stall_after).unwrap_or(length).min(length);
+        for part in response.body[..end].chunks(step) {
             done += part.len();
             if let Some(rate) = response.rate {
                 thread::sleep(
@@ -262,6 +261,10 @@ impl Shared {
             }
             self.sent.fetch_add(part.len() as u64, SeqCst);
             socket.write_all(part)?;
+        }
+        if done < length && response.stall_after.is_some() {
+            // Returns when the client gives up.
+            socket.read_exact(&mut [0])?;
         }
         if done < length { Err(io::ErrorKind::ConnectionAborted.into()) } else { Ok(()) }
     }

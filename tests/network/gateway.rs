@@ -1,0 +1,162 @@
+//! `play` and `serve --upstream`: verified reads on behalf of others.
+
+use crate::*;
+use baostream_encoding::Params;
+use baostream_harness::{Host, Response, hash};
+use std::io::Read;
+
+fn play(program: &Program, blob: &[u8], mirrors: &[&str]) -> Running {
+    Running::start(program.command(&["play", "--hash", &hash(blob).to_hex()]).args(mirrors))
+}
+
+#[test]
+fn a_damaged_group_is_never_served_and_an_honest_mirror_takes_over() {
+    let (program, blob) = (baostream!(), data(3 * MIB));
+    let bad =
+        Host::with_files(&flipped(&blob, 100_000), Some(&Params::default().outboard(&blob).0));
+    let alone = play(&program, &blob, &[&bad.url()]);
+    assert!(partial_body(fetch(&alone.url)) == (blob[..98_304].to_vec(), false));
+    eventually("the liar is named", || {
+        alone.log().contains(&format!("{} sent wrong data at offset 98304", bad.url()))
+    });
+    let asked = bad.requests().len();
+    assert_eq!(fetch_range(&alone.url, "100000-").status(), 503);
+    assert_eq!(bad.requests().len(), asked);
+
+    let good = Host::honest(&blob);
+    assert!(
+        fetch_range(&play(&program, &blob, &[&bad.url(), &good.url()]).url, "0-").bytes().unwrap()
+            == blob
+    );
+}
+
+#[test]
+fn no_header_rests_on_a_claimed_length() {
+    let blob = data(MIB);
+    let liar = Host::slices(&blob, |_, response| response.body[0] = 1);
+    let output = baostream!().run(&[
+        "play",
+        &liar.origin(),
+        "--hash",
+        &hash(&blob).to_hex(),
+        "--retries",
+        "0",
+    ]);
+    assert!(output.status.code() == Some(3) && output.stdout.is_empty());
+}
+
+#[test]
+fn it_serves_one_blob_to_this_machine_and_no_page() {
+    let (program, server, blob) = served(1000, &["served"]);
+    let gateway = play(&program, &blob, &[&server.url]);
+    assert_eq!(header(&fetch(&gateway.url), "access-control-allow-origin"), "");
+    assert_eq!(
+        request("GET", &gateway.url).header("host", "other.example").send().unwrap().status(),
+        403
+    );
+    let mut server = server;
+    let other = server.next_url().replace(&server.origin(), &gateway.origin());
+    assert_eq!([fetch(&other).status(), fetch(&gateway.origin()).status()], [404; 2]);
+}
+
+#[test]
+fn a_cold_seek_is_one_request_and_a_second_one_none() {
+    let (program, blob) = (baostream!(), data(8 * MIB));
+    let host = Host::slices(&blob, |_, _| {});
+    let gateway = play(&program, &blob, &[&host.origin()]);
+    let before = host.requests().len();
+    for _ in 0..2 {
+        assert!(
+            fetch_range(&gateway.url, "5000000-5100000").bytes().unwrap()
+                == blob[5_000_000..=5_100_000]
+        );
+        assert_eq!(host.requests().len(), before + 1);
+    }
+}
+
+#[test]
+fn dropped_ranges_cancel_their_upstream_work() {
+    let (program, blob) = (baostream!(), data(64 * MIB));
+    // Any request that is not cancelled would run for minutes.
+    let host = Host::slices(&blob, |_, response| {
+        if response.body.len() > 100_000 {
+            response.stall_after = Some(40_000);
+        }
+    });
+    let gateway = play(&program, &blob, &[&host.origin(), "--timeout", "1d"]);
+    let descriptors =
+        || std::fs::read_dir(format!("/proc/{}/fd", gateway.child.id())).map_or(0, Iterator::count);
+    let baseline = descriptors();
+    for start in (0..200).map(|n| n * 300_007) {
+        let mut first = [0; 100];
+        fetch_range(&gateway.url, &format!("{start}-")).read_exact(&mut first).unwrap();
+        assert_eq!(first, blob[start..][..100]);
+    }
+    eventually("upstream work ends", || host.sending() == 0);
+    eventually("descriptors are freed", || descriptors() <= baseline + 2);
+}
+
+#[cfg(unix)]
+#[test]
+fn the_player_gets_the_url_and_its_end_is_ours() {
+    let (program, server, _) = served(1000, &[]);
+    let url = program.text(&["play", &server.url, "--player", "sh -c 'echo $0 > seen'"]);
+    assert_eq!(program.read("seen"), url.as_bytes());
+    assert!(
+        program
+            .fails(1, &["play", &server.url, "--player", "no-such-player"])
+            .contains("no-such-player")
+    );
+}
+
+#[test]
+fn an_edge_fetches_once_for_many_viewers_and_outlasts_its_upstream() {
+    let (program, blob) = (baostream!(), data(6 * MIB + 1));
+    let upstream = Host::bending(&blob, |request, honest| Response {
+        rate: Some(30 << 20),
+        ..honest(request)
+    });
+    let args = ["--store", "edge", "--upstream", &upstream.origin()];
+    let (edge, path) = (program.serve(&args), format!("/blobs/{}", hash(&blob)));
+    std::thread::scope(|scope| {
+        (0..6).for_each(|_| {
+            _ = scope.spawn(|| assert!(fetch(&(edge.origin() + &path)).bytes().unwrap() == blob))
+        });
+    });
+    assert!(upstream.sent() < blob.len() as u64 * 11 / 10, "{}", upstream.sent());
+    eventually("the blob is whole", || {
+        program.run(&["store", "cat", &path[7..], "--store", "edge"]).stdout == blob
+    });
+
+    drop((edge, upstream));
+    let edge = program.serve(&args);
+    assert!(program.ok(&["get", &(edge.origin() + &path), "-o", "-"]) == blob);
+    assert_eq!(fetch(&format!("{}/blobs/{}", edge.origin(), "0".repeat(64))).status(), 503);
+}
+
+#[test]
+fn an_edge_serves_proofs_onward_within_its_quota() {
+    let (program, origin, blob) = served(24 * MIB, &[]);
+    let edge = program.serve(&["--store", "edge", "--upstream", &origin.origin(), "--quota", "4M"]);
+    let url = origin.url.replace(&origin.origin(), &edge.origin());
+    program.write("file.bin", flipped(&blob, MIB));
+    assert_eq!(
+        json(&program.ok(&["get", &url, "--force", "--json"]))["reused"],
+        blob.len() - 16_384
+    );
+    assert!(program.ok(&["get", &url, "-o", "-"]) == blob);
+    assert_eq!(fetch(&format!("{}/blobs/{}", edge.origin(), "0".repeat(64))).status(), 404);
+}
+
+#[test]
+fn an_edge_contacts_only_its_upstreams() {
+    let (program, blob) = (baostream!(), data(1000));
+    let elsewhere = Host::honest(&blob);
+    let target = elsewhere.origin();
+    let upstream = Host::start(move |request| {
+        Response::new(302, "").header("location", format!("{target}{}", request.target))
+    });
+    let edge = program.serve(&["--upstream", &upstream.origin()]);
+    assert_eq!(fetch(&format!("{}/blobs/{}", edge.origin(), hash(&blob))).status(), 503);
+    assert!(elsewhere.requests().is_empty());
+}

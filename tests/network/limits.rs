@@ -1,0 +1,80 @@
+//! Peers that are silent, slow or too many, and shutdown.
+
+use crate::*;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+pub fn connect(server: &Running) -> TcpStream {
+    let socket = TcpStream::connect(server.origin().trim_start_matches("http://")).unwrap();
+    socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    socket
+}
+
+/// A connection whose response has begun.
+fn downloading(server: &Running) -> TcpStream {
+    let mut socket = connect(server);
+    write!(socket, "GET {} HTTP/1.1\r\nhost: x\r\n\r\n", server.url.replace(&server.origin(), ""))
+        .unwrap();
+    socket.read_exact(&mut [0; 12]).unwrap();
+    socket
+}
+
+/// Reads until the server closes the connection, and returns the count.
+fn drain(mut socket: TcpStream) -> usize {
+    let mut bytes = Vec::new();
+    let error = socket.read_to_end(&mut bytes).err();
+    assert!(error.is_none_or(|error| error.kind() == std::io::ErrorKind::ConnectionReset));
+    bytes.len()
+}
+
+#[test]
+fn silent_and_stalled_peers_are_closed_without_an_error() {
+    let (_program, server, blob) =
+        served(40 * MIB, &["--idle-timeout", "1s", "--stall-timeout", "1s"]);
+    let (silent, mut half, mut preface, paused) =
+        (connect(&server), connect(&server), connect(&server), downloading(&server));
+    half.write_all(b"GET / HTTP/1.1\r\nhos").unwrap();
+    preface.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").unwrap();
+    let metrics = format!("{}/metrics", server.origin());
+    eventually("all four are closed", || {
+        fetch(&metrics).text().unwrap().contains("baostream_connections_timed_out_total 4")
+    });
+    assert!([silent, half, preface, paused].map(drain).iter().all(|count| *count < blob.len()));
+    assert!(!server.log().contains("ERROR") && !server.log().contains("WARN"));
+    assert!(fetch_range(&server.url, "-5").bytes().unwrap() == blob[blob.len() - 5..]);
+}
+
+#[test]
+fn connections_and_headers_over_their_limits_are_refused() {
+    let (_program, server, _) = served(10, &["--max-connections", "2", "--max-header-size", "8k"]);
+    let held = [downloading(&server), downloading(&server)];
+    let mut answer = String::new();
+    connect(&server).read_to_string(&mut answer).unwrap();
+    assert!(answer.starts_with("HTTP/1.1 503"));
+    drop(held);
+    let status = |size| {
+        request("GET", &server.url)
+            .header("x", "x".repeat(size))
+            .send()
+            .map(|response| response.status().as_u16())
+            .ok()
+    };
+    eventually("there is room again", || status(7000) == Some(200));
+    eventually("a long header is refused", || status(9000) == Some(431));
+}
+
+#[cfg(unix)]
+#[test]
+fn shutdown_lets_a_download_finish_but_not_a_stalled_one() {
+    let (_program, mut server, blob) = served(40 * MIB, &["--shutdown-timeout", "1d"]);
+    let (_idle, active) = (connect(&server), downloading(&server));
+    signal("TERM", &server.child);
+    assert!(drain(active) > blob.len());
+    assert!(server.child.wait().unwrap().success());
+
+    let (_program, mut server, _) =
+        served(40 * MIB, &["--shutdown-timeout", "0.2", "--stall-timeout", "1d"]);
+    let _stalled = downloading(&server);
+    signal("TERM", &server.child);
+    assert!(server.child.wait().unwrap().success());
+}

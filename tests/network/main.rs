@@ -1,0 +1,90 @@
+//! The commands that use the network, run as a user would against real servers and
+//! misbehaving mirrors on loopback.
+
+mod access;
+mod deployment;
+mod directories;
+mod gateway;
+mod get;
+mod http;
+mod limits;
+mod mirrors;
+mod repair;
+mod transport;
+mod uploads;
+mod video;
+
+use baostream_harness::{Program, Running, baostream, data};
+use reqwest::blocking::{Client, RequestBuilder, Response};
+use std::time::{Duration, Instant};
+
+const MIB: usize = 1 << 20;
+
+/// A server with `file.bin` of `len` bytes in place.
+fn served(len: usize, args: &[&str]) -> (Program, Running, Vec<u8>) {
+    let (program, blob) = (baostream!(), data(len));
+    program.write("served/file.bin", &blob);
+    let server = program.serve(&[&["served/file.bin"], args].concat());
+    (program, server, blob)
+}
+
+fn request(method: &str, url: &str) -> RequestBuilder {
+    static CLIENT: std::sync::LazyLock<Client> = std::sync::LazyLock::new(|| {
+        Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap()
+    });
+    CLIENT.request(method.parse().unwrap(), url)
+}
+
+fn fetch(url: &str) -> Response {
+    request("GET", url).send().unwrap()
+}
+
+fn fetch_range(url: &str, range: &str) -> Response {
+    request("GET", url).header("range", format!("bytes={range}")).send().unwrap()
+}
+
+fn header<'a>(response: &'a Response, name: &str) -> &'a str {
+    response.headers().get(name).map_or("", |value| value.to_str().unwrap())
+}
+
+/// As much of a body as arrives, and whether that was all.
+fn partial_body(mut response: Response) -> (Vec<u8>, bool) {
+    let mut body = Vec::new();
+    let is_whole = response.copy_to(&mut body).is_ok();
+    (body, is_whole)
+}
+
+fn flipped(bytes: &[u8], offset: usize) -> Vec<u8> {
+    let mut bytes = bytes.to_vec();
+    bytes[offset] ^= 1;
+    bytes
+}
+
+/// Flips a bit in a file as rot would, leaving its size and time as they were.
+fn rot(path: &std::path::Path, offset: usize) {
+    let modified = path.metadata().unwrap().modified().unwrap();
+    std::fs::write(path, flipped(&std::fs::read(path).unwrap(), offset)).unwrap();
+    std::fs::File::options().write(true).open(path).unwrap().set_modified(modified).unwrap();
+}
+
+fn json(bytes: &[u8]) -> serde_json::Value {
+    serde_json::from_slice(bytes).unwrap()
+}
+
+/// Waits for something that another process does, and gives no other sign of.
+#[track_caller]
+fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !has_happened() {
+        assert!(start.elapsed() < Duration::from_secs(60), "never: {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[cfg(unix)]
+fn signal(name: &str, process: &std::process::Child) {
+    let mut kill = std::process::Command::new("sh");
+    assert!(
+        kill.args(["-c", &format!("kill -{name} {}", process.id())]).status().unwrap().success()
+    );
+}

@@ -1,0 +1,119 @@
+//! Resume, repair and update.
+
+use crate::*;
+use baostream_harness::{Host, Response, hash};
+use std::process::Stdio;
+
+/// Runs `get -o out`, checks the result, and returns the bytes that it moved.
+#[track_caller]
+fn moved(program: &Program, url: &str, blob: &[u8], more: &[&str]) -> usize {
+    let result = json(&program.ok(
+        &[&["get", url, "--hash", &hash(blob).to_hex(), "-o", "out", "--json"], more].concat(),
+    ));
+    assert!(program.read("out") == blob && !program.path("out.part").exists());
+    result["mirrors"][0]["received"].as_u64().unwrap() as usize
+}
+
+#[test]
+fn only_what_differs_is_fetched() {
+    let (program, server, blob) = served(16 * MIB + 100, &[]);
+    let host = Host::honest(&blob);
+    for url in [&server.url, &host.url()] {
+        program.write("out", flipped(&blob, 9_999_999));
+        assert!(moved(&program, url, &blob, &[]) < 80_000);
+        assert_eq!(moved(&program, url, &blob, &[]), 0);
+
+        // What a crash leaves is checked, not believed.
+        std::fs::remove_file(program.path("out")).unwrap();
+        program.write("out.part", &blob[..8 * MIB + 5]);
+        assert!(moved(&program, url, &blob, &[]) < blob.len() * 52 / 100);
+        program.write("out", "an older file");
+        program.write(
+            "out.part",
+            [&blob[..MIB], &vec![0; MIB], &blob[2 * MIB..], b"and more"].concat(),
+        );
+        assert!((MIB..MIB + 100_000).contains(&moved(&program, url, &blob, &[])));
+
+        program.write("out", &blob[..4 * MIB]);
+        program.write("old", [&vec![0; 4 * MIB], &blob[4 * MIB..15 * MIB]].concat());
+        assert!((MIB..MIB + 150_000).contains(&moved(&program, url, &blob, &["--base", "old"])));
+    }
+}
+
+#[test]
+fn a_lying_tree_cannot_vouch_for_local_bytes() {
+    let (program, blob) = (baostream!(), data(4 * MIB));
+    let damaged = flipped(&blob, 100);
+    // It has the right parents along the right edge, and the damaged file's to the left.
+    let mut outboard = baostream_encoding::Params::default().outboard(&blob).0;
+    outboard[72..1000]
+        .copy_from_slice(&baostream_encoding::Params::default().outboard(&damaged).0[72..1000]);
+    let (liar, good) = (Host::with_files(&blob, Some(&outboard)), Host::honest(&blob));
+    program.write("out", &damaged);
+    assert!(
+        program
+            .fails(3, &["get", &liar.url(), "--hash", &hash(&blob).to_hex(), "-o", "out"])
+            .contains("proof")
+    );
+    moved(&program, &liar.url(), &blob, &[&good.url()]);
+}
+
+#[cfg(unix)]
+#[test]
+fn an_interrupted_run_keeps_its_data_and_shuts_a_second_one_out() {
+    let blob = data(4 * MIB);
+    let is_late = |request: &baostream_harness::Request| {
+        request
+            .range()
+            .and_then(|range| range.absolute())
+            .is_some_and(|range| (1..4_000_000).contains(&range.start))
+    };
+    let stalling = Host::bending(&blob, move |request, honest| Response {
+        stall_after: (is_late(request) && !request.is_outboard()).then_some(0),
+        ..honest(request)
+    });
+    let good = Host::honest(&blob);
+    for name in ["INT", "KILL"] {
+        let (program, hash) = (baostream!(), hash(&blob).to_hex());
+        let mut first = program
+            .command(&["get", &stalling.url(), "--hash", &hash, "-o", "out"])
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        eventually("the start is written", || {
+            std::fs::read(program.path("out.part"))
+                .is_ok_and(|part| part.starts_with(&blob[..262_144]))
+        });
+        assert!(
+            program
+                .fails(1, &["get", &good.url(), "--hash", &hash, "-o", "out"])
+                .contains("another process")
+        );
+        signal(name, &first);
+        assert!(!first.wait().unwrap().success() && !program.path("out").exists());
+        assert!(moved(&program, &good.url(), &blob, &[]) < blob.len() - 200_000);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_write_that_fails_is_an_error_and_can_be_resumed() {
+    let (program, server, blob) = served(8 * MIB, &[]);
+    // A limit on the size of files stands in for a full disk.
+    let script = [
+        "-c",
+        "trap '' XFSZ; ulimit -f 4096; exec \"$0\" get \"$1\" -o out",
+        env!("CARGO_BIN_EXE_baostream"),
+        &server.url,
+    ];
+    let output = program.other("sh", &script).output().unwrap();
+    assert!(
+        output.status.code() == Some(1)
+            && String::from_utf8_lossy(&output.stderr).contains("\"out\""),
+        "{output:?}"
+    );
+    assert!(!program.path("out").exists());
+    assert!(moved(&program, &server.url, &blob, &[]) < blob.len());
+    #[cfg(target_os = "linux")]
+    assert!(program.fails(1, &["get", &server.url, "-o", "/dev/full"]).contains("make room"));
+}

@@ -1,0 +1,96 @@
+//! Uploads, and what is left of those that fail.
+
+use crate::*;
+use baostream_harness::hash;
+use std::io::{Read, Write};
+
+fn writable(args: &[&str]) -> (Program, Running) {
+    let program = baostream!();
+    program.write("token", "w");
+    let server = program.serve(&[&["--store", "s", "--write-token-file", "token"], args].concat());
+    (program, server)
+}
+
+/// The bytes in the store's files, but for its catalogue.
+fn stored_bytes(folder: &std::path::Path) -> u64 {
+    let size = |entry: std::fs::DirEntry| match entry.metadata() {
+        Ok(found) if found.is_dir() => stored_bytes(&entry.path()),
+        Ok(found) if !entry.file_name().to_string_lossy().starts_with("catalogue") => found.len(),
+        _ => 0,
+    };
+    folder.read_dir().into_iter().flatten().flatten().map(size).sum()
+}
+
+#[test]
+fn an_acknowledged_upload_survives_a_kill_until_it_is_released() {
+    let ((program, server), blob) = (writable(&[]), data(MIB));
+    let response = request("POST", &format!("{}/blobs", server.origin()))
+        .bearer_auth("w")
+        .body(blob.clone())
+        .send()
+        .unwrap();
+    let path = header(&response, "location").to_owned();
+    assert_eq!((response.status().as_u16(), &*path), (201, &*format!("/blobs/{}", hash(&blob))));
+    drop(server);
+
+    let server = program.serve(&["--store", "s", "--write-token-file", "token"]);
+    let url = server.origin() + &path;
+    assert!(fetch(&url).bytes().unwrap() == blob);
+    assert_eq!(request("DELETE", &url).bearer_auth("w").send().unwrap().status(), 204);
+    program.ok(&["store", "gc", "--store", "s"]);
+    assert_eq!(fetch(&url).status(), 404);
+}
+
+#[test]
+fn a_mismatched_oversized_stalled_or_aborted_upload_leaves_nothing() {
+    let (program, server) = writable(&["--max-upload-size", "8M", "--stall-timeout", "1s"]);
+    let (before, blob) = (stored_bytes(&program.path("s")), data(6 * MIB));
+    let path = format!("/blobs/{}", hash(&blob));
+    let response = request("PUT", &(server.origin() + &path))
+        .bearer_auth("w")
+        .body(flipped(&blob, 5))
+        .send()
+        .unwrap();
+    assert_eq!(response.status(), 422);
+
+    let start = |framing: &str, body: &[u8]| {
+        let mut socket = limits::connect(&server);
+        write!(socket, "PUT {path} HTTP/1.1\r\nhost: x\r\nauthorization: Bearer w\r\n{framing}")
+            .unwrap();
+        socket.write_all(body).unwrap();
+        socket
+    };
+    let status = |mut socket: std::net::TcpStream| {
+        let mut line = [0; 12];
+        socket.read_exact(&mut line).unwrap();
+        String::from_utf8_lossy(&line[9..]).into_owned()
+    };
+    assert_eq!(status(start("content-length: 9000000\r\n\r\n", b"")), "413");
+    assert_eq!(
+        status(start("transfer-encoding: chunked\r\n\r\n900000\r\n", &vec![0; 8 * MIB + 1])),
+        "413"
+    );
+    assert_eq!(status(start("content-length: 7000000\r\n\r\n", &blob)), "408");
+    drop(start("content-length: 7000000\r\n\r\n", &blob));
+    eventually("all five have ended", || server.log().matches("method=PUT").count() == 5);
+    eventually("nothing is left", || stored_bytes(&program.path("s")) == before);
+    assert_eq!(program.text(&["store", "ls", "--store", "s"]), "");
+}
+
+#[test]
+fn push_says_why_it_was_refused() {
+    let (program, server) = writable(&["--max-upload-size", "1M"]);
+    program.write("large", data(20 * MIB));
+    assert!(program.fails(1, &["push", "large", &server.origin()]).contains("write token"));
+    assert!(
+        program
+            .fails(1, &["push", "large", &server.origin(), "--token-file", "token"])
+            .contains("at most 1048576")
+    );
+    let closed = program.serve(&["token"]);
+    assert!(
+        program
+            .fails(1, &["push", "token", &closed.origin(), "--token-file", "token"])
+            .contains("writes are off")
+    );
+}
