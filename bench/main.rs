@@ -4,7 +4,10 @@
 //! `cargo bench --bench peers` runs all suites; `-- NAME...` runs those whose name
 //! starts with a NAME.
 
+mod download;
 mod measure;
+mod serving;
+mod soak;
 mod store;
 mod tree;
 
@@ -13,7 +16,9 @@ type Suite = (&'static str, fn());
 
 fn main() {
     let names: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    for (suite, run) in [tree::SUITES, store::SUITES].concat() {
+    for (suite, run) in
+        [tree::SUITES, store::SUITES, download::SUITES, serving::SUITES, soak::SUITES].concat()
+    {
         if names.is_empty() || names.iter().any(|name| suite.starts_with(name)) {
             measure::heading(suite);
             run();

@@ -140,8 +140,12 @@ pub fn peak_memory(program: &Program, args: &[&str]) -> (String, f64) {
 
 /// The peak resident memory, in MiB, of a process that is still running.
 pub fn peak_memory_of(process: &std::process::Child) -> f64 {
+    memory_of(process, "VmHWM:")
+}
+
+/// One of the figures for memory in a process's status, in MiB.
+pub fn memory_of(process: &std::process::Child, field: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let kib =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
+    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
     kib.unwrap().parse::<f64>().unwrap() / 1024.0
 }

@@ -168,8 +168,17 @@ fn a_changed_file_is_not_served_and_a_touched_one_is() {
 
 #[test]
 fn rot_is_an_error_in_the_first_group_and_a_short_body_later() {
-    let (program, server, blob) = served(MIB, &[]);
-    rot(&program.path("served/file.bin"), 40_000);
+    let (program, blob) = (baostream!(), data(MIB));
+    program.write("file", &blob);
+    program.ok(&["store", "add", "file", "--store", "s"]);
+    let stored = files_under(&program.path("s"))
+        .into_iter()
+        .find(|path| path.metadata().unwrap().len() == MIB as u64)
+        .unwrap();
+    std::fs::remove_file(&stored).unwrap();
+    std::fs::write(stored, flipped(&blob, 40_000)).unwrap();
+    let mut server = program.serve(&["--store", "s"]);
+    server.url += &format!("blobs/{}", hash(&blob));
     assert_eq!(fetch_range(&server.url, "33000-").status(), 500);
     assert_eq!(fetch_range(&server.url, "33000-33001,0-1").status(), 500);
     let response = fetch(&server.url);

@@ -8,6 +8,7 @@ mod gateway;
 mod get;
 mod http;
 mod limits;
+mod manual;
 mod mirrors;
 mod repair;
 mod transport;
@@ -16,6 +17,7 @@ mod video;
 
 use baostream_harness::{Program, Running, baostream, data};
 use reqwest::blocking::{Client, RequestBuilder, Response};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 const MIB: usize = 1 << 20;
@@ -60,11 +62,9 @@ fn flipped(bytes: &[u8], offset: usize) -> Vec<u8> {
     bytes
 }
 
-/// Flips a bit in a file as rot would, leaving its size and time as they were.
-fn rot(path: &std::path::Path, offset: usize) {
-    let modified = path.metadata().unwrap().modified().unwrap();
-    std::fs::write(path, flipped(&std::fs::read(path).unwrap(), offset)).unwrap();
-    std::fs::File::options().write(true).open(path).unwrap().set_modified(modified).unwrap();
+fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let paths = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
 fn json(bytes: &[u8]) -> serde_json::Value {

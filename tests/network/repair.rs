@@ -62,15 +62,11 @@ fn a_lying_tree_cannot_vouch_for_local_bytes() {
 #[test]
 fn an_interrupted_run_keeps_its_data_and_shuts_a_second_one_out() {
     let blob = data(4 * MIB);
-    let is_late = |request: &baostream_harness::Request| {
-        request
-            .range()
-            .and_then(|range| range.absolute())
-            .is_some_and(|range| (1..4_000_000).contains(&range.start))
-    };
-    let stalling = Host::bending(&blob, move |request, honest| Response {
-        stall_after: (is_late(request) && !request.is_outboard()).then_some(0),
-        ..honest(request)
+    let stalling = Host::bending(&blob, |request, honest| {
+        let is_start = request.header("range").unwrap().starts_with("bytes=0-");
+        let response = honest(request);
+        let is_long = response.body.len() > 100_000;
+        Response { stall_after: is_long.then_some(if is_start { 250_000 } else { 0 }), ..response }
     });
     let good = Host::honest(&blob);
     for name in ["INT", "KILL"] {
@@ -82,7 +78,7 @@ fn an_interrupted_run_keeps_its_data_and_shuts_a_second_one_out() {
             .unwrap();
         eventually("the start is written", || {
             std::fs::read(program.path("out.part"))
-                .is_ok_and(|part| part.starts_with(&blob[..262_144]))
+                .is_ok_and(|part| part.starts_with(&blob[..245_760]))
         });
         assert!(
             program
@@ -91,7 +87,7 @@ fn an_interrupted_run_keeps_its_data_and_shuts_a_second_one_out() {
         );
         signal(name, &first);
         assert!(!first.wait().unwrap().success() && !program.path("out").exists());
-        assert!(moved(&program, &good.url(), &blob, &[]) < blob.len() - 200_000);
+        assert!(moved(&program, &good.url(), &blob, &[]) < blob.len() - 150_000);
     }
 }
 

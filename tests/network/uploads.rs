@@ -12,13 +12,11 @@ fn writable(args: &[&str]) -> (Program, Running) {
 }
 
 /// The bytes in the store's files, but for its catalogue.
-fn stored_bytes(folder: &std::path::Path) -> u64 {
-    let size = |entry: std::fs::DirEntry| match entry.metadata() {
-        Ok(found) if found.is_dir() => stored_bytes(&entry.path()),
-        Ok(found) if !entry.file_name().to_string_lossy().starts_with("catalogue") => found.len(),
-        _ => 0,
-    };
-    folder.read_dir().into_iter().flatten().flatten().map(size).sum()
+fn stored_bytes(folder: &Path) -> u64 {
+    let files = files_under(folder)
+        .into_iter()
+        .filter(|path| !path.to_string_lossy().contains("catalogue"));
+    files.filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum()
 }
 
 #[test]

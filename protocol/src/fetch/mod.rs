@@ -146,10 +146,9 @@ impl Fetch {
         });
         on_their_way.for_each(|range| self.wanted.remove(range));
         if self.len.is_some() {
-            let wanted = self.wanted.clone();
-            self.close_jobs(|job| {
-                job.claim().is_some_and(|range| wanted.within(range).next().is_none())
-            });
+            let useless = self.jobs.iter().filter(|job| self.is_useless(job));
+            let useless: Vec<RequestId> = useless.map(|job| job.id).collect();
+            self.close_jobs(|job| useless.contains(&job.id));
         }
     }
 

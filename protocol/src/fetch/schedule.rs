@@ -10,8 +10,8 @@ use std::{ops::Range, time::Duration};
 pub(super) const TICK: Duration = Duration::from_millis(50);
 
 const GROUP: u64 = GroupSize::DEFAULT.bytes();
-/// A segment is about a second's work, within these bounds. The smallest is also
-/// what comes along with the length, so that a small blob takes one request.
+/// A segment is a second's work or four round trips', within these bounds. The
+/// smallest is also what comes along with the length, so that a small blob takes one request.
 const MIN_SEGMENT: u64 = 256 << 10;
 const MAX_SEGMENT: u64 = 64 << 20;
 /// The most groups in a segment, which bounds the proof that is held for it.
@@ -46,6 +46,21 @@ impl Fetch {
         if !self.is_idle() && !is_waiting && !self.is_working() && self.actions.is_empty() {
             self.give_up();
         }
+    }
+
+    /// Whether a job would bring too much that is not wanted before anything that
+    /// is, as after a seek.
+    pub(super) fn is_useless(&self, job: &Job) -> bool {
+        let Some(claim) = job.claim() else { return false };
+        let outboard = job.tree().and_then(|tree| self.peers[tree].outboard());
+        let detour = match self.peers[job.mirror].ignores_ranges {
+            true => u64::MAX,
+            false => outboard.map_or(GROUP, |outboard| outboard.layout.group().bytes().max(GROUP)),
+        };
+        self.wanted
+            .within(claim.start..claim.end.min(claim.start.saturating_add(detour)))
+            .next()
+            .is_none()
     }
 
     fn has_stalled(&self, job: &Job) -> bool {
@@ -218,7 +233,9 @@ impl Fetch {
         let near = near.min_by_key(|(run, cursor)| run.start.saturating_sub(*cursor));
         let run = near.map(|(run, _)| run).or_else(|| first_after(0))?;
 
-        let speed = self.peers[mirror].standing.speed.unwrap_or(0.0) as u64;
+        let standing = &self.peers[mirror].standing;
+        let seconds = (4.0 * standing.latency.as_secs_f64()).max(1.0);
+        let work = (standing.speed.unwrap_or(0.0) * seconds) as u64;
         let others = self
             .peers
             .iter()
@@ -226,8 +243,8 @@ impl Fetch {
             .count()
             .saturating_sub(1);
         // With company, segments shrink towards the end, so that all finish together.
-        let share = (run.end - run.start) / (2 * others as u64 + 1);
-        let len = speed.min(share).clamp(MIN_SEGMENT, MAX_SEGMENT).next_multiple_of(GROUP);
+        let share = (run.end - run.start) / (4 * others as u64 + 1);
+        let len = work.min(share).clamp(MIN_SEGMENT, MAX_SEGMENT).next_multiple_of(GROUP);
         Some(run.start..run.end.min(run.start + len))
     }
 

@@ -20,7 +20,6 @@ impl Nginx {
         Self::start(|port| {
             format!(
                 "sendfile on; tcp_nopush on; keepalive_requests 10000000; open_file_cache max=1000;
-                 open_file_cache_valid 0s;
                  server {{ listen 127.0.0.1:{port}; root {root:?}; {extra} }}"
             )
         })

@@ -1,0 +1,208 @@
+//! A bounded soak: uploads, downloads, seeks and GC at once, with kills and
+//! misbehaving mirrors.
+
+use crate::measure::{Target, state};
+use baostream_encoding::Params;
+use baostream_harness::{Host, Program, Response, Running, baostream, data, free_port, hash};
+use std::process::Stdio;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+pub const SUITES: &[crate::Suite] = &[("soak", soak)];
+
+const PHASE: Duration = Duration::from_secs(30);
+
+struct Soak {
+    program: Program,
+    origin: String,
+    edge: Running,
+    http: reqwest::blocking::Client,
+    /// The blobs whose upload was acknowledged, by their length, which fixes their bytes.
+    kept: Mutex<Vec<usize>>,
+}
+
+fn soak() {
+    let (program, address) = (baostream!(), format!("127.0.0.1:{}", free_port()));
+    program.write("token", "w");
+    let origin = format!("http://{address}");
+    let edge = program.serve(&[
+        "--store",
+        "edge",
+        "--upstream",
+        &origin,
+        "--quota",
+        "32M",
+        "--no-access-log",
+    ]);
+    let http =
+        reqwest::blocking::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap();
+    let soak = Soak { program, origin, edge, http, kept: Mutex::default() };
+    let args = [
+        "serve",
+        "--listen",
+        &address,
+        "--store",
+        "store",
+        "--write-token-file",
+        "token",
+        "--no-access-log",
+    ];
+    let start = || Running::start(&mut soak.program.command(&args));
+
+    let (mut server, mut kills) = (Some(start()), 0);
+    let mut operations = soak.phase(1, &mut |rng| {
+        std::thread::sleep(Duration::from_millis(rng.u64(300..1500)));
+        server = None;
+        server = Some(start());
+        kills += 1;
+    });
+    // Caches and pools fill in the first calm phase, which sets the baseline.
+    let server = server.unwrap();
+    let [before, after] = [2, 3].map(|seed| {
+        operations += soak.phase(seed, &mut |_| std::thread::sleep(Duration::from_millis(100)));
+        // Idle threads and connections take this long to go.
+        std::thread::sleep(Duration::from_secs(35));
+        [&server, &soak.edge].map(resources)
+    });
+
+    let kept = soak.kept.lock().unwrap().clone();
+    let lost = kept.iter().filter(|len| soak.read(&soak.origin, **len, 0) != Some(**len)).count();
+    soak.program.ok(&["store", "verify", "--store", "store"]);
+    state(
+        &format!(
+            "Blobs lost of {}, in {operations} operations and {kills} kills of the server",
+            kept.len()
+        ),
+        "",
+        lost as f64,
+        Target::AtMost(0.0),
+    );
+    for (index, name) in ["server", "edge"].into_iter().enumerate() {
+        let ((memory, descriptors), (base_memory, base_descriptors)) =
+            (after[index], before[index]);
+        state(
+            &format!("The {name}'s memory at rest, over its baseline of {base_memory:.0} MiB"),
+            "MiB",
+            memory - base_memory,
+            Target::AtMost(16.0),
+        );
+        state(
+            &format!("Its descriptors, over their baseline of {base_descriptors}"),
+            "",
+            descriptors - base_descriptors,
+            Target::AtMost(8.0),
+        );
+    }
+}
+
+/// Resident MiB, and open descriptors.
+fn resources(server: &Running) -> (f64, f64) {
+    let descriptors = std::fs::read_dir(format!("/proc/{}/fd", server.child.id())).unwrap().count();
+    (crate::measure::memory_of(&server.child, "VmRSS:"), descriptors as f64)
+}
+
+impl Soak {
+    /// Runs the workers for one phase, and `meanwhile` beside them. A wrong byte
+    /// panics. Returns the count of operations.
+    fn phase(&self, seed: u64, meanwhile: &mut dyn FnMut(&mut fastrand::Rng)) -> usize {
+        let end = Instant::now() + PHASE;
+        let repeat = |seed, work: &mut dyn FnMut(&mut fastrand::Rng)| {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            std::iter::repeat_with(|| work(&mut rng)).take_while(|()| Instant::now() < end).count()
+        };
+        let workers = [Self::upload, Self::download, Self::seek, Self::seek, Self::collect];
+        std::thread::scope(|scope| {
+            let start = |(work, index): (fn(&Self, &mut fastrand::Rng), u64)| {
+                scope.spawn(move || repeat(seed * 10 + index, &mut |rng| work(self, rng)))
+            };
+            let threads: Vec<_> = workers.into_iter().zip(0..).map(start).collect();
+            repeat(seed, meanwhile);
+            threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+        })
+    }
+
+    fn url(origin: &str, blob: &[u8]) -> String {
+        format!("{origin}/blobs/{}", hash(blob))
+    }
+
+    /// Blobs of even length are kept, and the others released for GC to find.
+    fn upload(&self, rng: &mut fastrand::Rng) {
+        let most = 1 << rng.u32(8..23);
+        let blob = data(rng.usize(1..most));
+        let url = Self::url(&self.origin, &blob);
+        let response = self.http.put(&url).bearer_auth("w").body(blob.clone()).send();
+        if !blob.len().is_multiple_of(2) {
+            self.http.delete(url).bearer_auth("w").send().ok();
+        } else if response.is_ok_and(|response| response.status().is_success()) {
+            self.kept.lock().unwrap().push(blob.len());
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+
+    fn any_kept(&self, rng: &mut fastrand::Rng) -> Option<usize> {
+        rng.choice(self.kept.lock().unwrap().iter().copied())
+    }
+
+    /// Kills a first run at some point, and lets a second finish.
+    fn download(&self, rng: &mut fastrand::Rng) {
+        let Some(blob) = self.any_kept(rng).map(data) else { return };
+        let corrupt =
+            Host::with_files(&vec![0; blob.len()], Some(&Params::default().outboard(&blob).0));
+        let stalling = Host::bending(&blob, |request, honest| Response {
+            stall_after: Some(20_000),
+            ..honest(request)
+        });
+        let args = [
+            "get",
+            "-o",
+            "out",
+            &corrupt.url(),
+            &stalling.url(),
+            &Self::url(&self.origin, &blob),
+            "--retries",
+            "8",
+        ];
+        let mut first = self
+            .program
+            .command(&args)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        std::thread::sleep(Duration::from_millis(rng.u64(0..60)));
+        first.kill().and_then(|()| first.wait()).unwrap();
+        self.program.ok(&args);
+        assert!(self.program.read("out") == blob);
+    }
+
+    fn seek(&self, rng: &mut fastrand::Rng) {
+        let Some(len) = self.any_kept(rng) else { return };
+        self.read(
+            &if rng.bool() { self.edge.origin() } else { self.origin.clone() },
+            len,
+            rng.usize(..len),
+        );
+    }
+
+    /// Checks whatever arrives of a blob from `start` on, and returns its length.
+    fn read(&self, origin: &str, len: usize, start: usize) -> Option<usize> {
+        let (blob, mut body) = (data(len), Vec::new());
+        let response = self
+            .http
+            .get(Self::url(origin, &blob))
+            .header("range", format!("bytes={start}-"))
+            .send()
+            .ok()?;
+        assert_ne!(response.status(), 404, "an acknowledged blob is gone");
+        response.error_for_status().ok()?.copy_to(&mut body).ok();
+        assert!(blob[start..].starts_with(&body), "a wrong byte was served");
+        Some(body.len())
+    }
+
+    fn collect(&self, rng: &mut fastrand::Rng) {
+        let mut gc = self.program.command(&["store", "gc", "--store", "store"]);
+        let mut gc = gc.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        std::thread::sleep(Duration::from_millis(rng.u64(0..100)));
+        gc.kill().and_then(|()| gc.wait()).unwrap();
+    }
+}
