@@ -1,9 +1,10 @@
 //! `store add` and `store name`.
 
-use super::{Failures, print, printable, resolve, showing};
+use super::{Failures, print, printable, resolve, showing, size_of_members};
 use crate::{exit, progress};
 use anyhow::Context;
 use baostream_encoding::Hash;
+use baostream_protocol::Directory;
 use baostream_store::{Scan, Store, Uploads, unblock};
 use bytes::Bytes;
 use clap::Args;
@@ -47,11 +48,17 @@ impl Add {
         }
         let mut failures = Failures::default();
         for path in &self.paths {
-            let Some((hash, files)) = failures.note(self.add(store, path).await) else { continue };
+            let Some((hash, directory)) = failures.note(self.add(store, path).await) else {
+                continue;
+            };
             if let Some(name) = &self.name {
                 store.set_name(name, hash).await?;
             }
-            let size = store.blob(hash).await?.verified_len().get();
+            let files = directory.as_ref().map(|directory| directory.members().len());
+            let size = match &directory {
+                Some(directory) => size_of_members(directory),
+                None => store.blob(hash).await?.verified_len().get(),
+            };
             let path = path.to_string_lossy();
             let json =
                 json!({ "hash": hash.to_string(), "path": path, "size": size, "files": files });
@@ -60,8 +67,8 @@ impl Add {
         failures.finish()
     }
 
-    /// Returns the hash, and how many files a folder had.
-    async fn add(&self, store: &Store, path: &Path) -> anyhow::Result<(Hash, Option<usize>)> {
+    /// Returns the hash, and a folder's directory.
+    async fn add(&self, store: &Store, path: &Path) -> anyhow::Result<(Hash, Option<Directory>)> {
         let bar = progress::bar(&printable(&path.to_string_lossy()), None);
         let store = showing(store, &bar);
         if is_stream(path) {
@@ -78,7 +85,7 @@ impl Add {
             if self.in_place { store.add_in_place(path).await? } else { store.add(path).await? };
         drop(bar);
         added.skipped.iter().for_each(exit::say);
-        Ok((added.hash, added.directory.map(|directory| directory.members().len())))
+        Ok((added.hash, added.directory))
     }
 }
 

@@ -122,6 +122,11 @@ fn all_entries(store: &Store) -> impl Stream<Item = Result<Entry, Error>> {
     stream::try_unfold(Some(None), next).try_flatten()
 }
 
+/// The bytes in a directory's files, as it claims.
+fn size_of_members(directory: &baostream_protocol::Directory) -> u64 {
+    directory.members().iter().fold(0, |sum, member| member.size.unverified().saturating_add(sum))
+}
+
 /// Writes one result: as a line of JSON, or as a line of text.
 fn print(as_json: bool, json: serde_json::Value, text: impl std::fmt::Display) -> io::Result<()> {
     if as_json { writeln!(io::stdout(), "{json}") } else { writeln!(io::stdout(), "{text}") }

@@ -1,6 +1,6 @@
 //! `store cat`, `store ls` and `store export`.
 
-use super::{all_entries, print, printable, resolve, showing};
+use super::{all_entries, print, printable, resolve, showing, size_of_members};
 use crate::{exit, progress};
 use anyhow::Context;
 use baostream_encoding::Hash;
@@ -178,12 +178,8 @@ pub struct Export {
 impl Export {
     pub async fn run(self, store: &Store) -> anyhow::Result<()> {
         let blob = store.blob(resolve(store, &self.blob).await?).await?;
-        let total = blob.directory().await.map_or(blob.verified_len().get(), |directory| {
-            directory
-                .members()
-                .iter()
-                .fold(0, |sum, member| member.size.unverified().saturating_add(sum))
-        });
+        let total =
+            blob.directory().await.as_ref().map_or(blob.verified_len().get(), size_of_members);
         let path = self.target.to_string_lossy();
         let bar = progress::bar(&printable(&path), Some(total));
         showing(store, &bar).export(blob.hash(), &self.target).await.map_err(with_advice)?;

@@ -74,6 +74,7 @@ impl Store {
         fn add(path: impl AsRef<Path>) -> Added;
         fn add_in_place(path: impl AsRef<Path>) -> Added;
         fn get(hash: Hash) -> Bytes;
+        fn get_many(hashes: &[Hash]) -> Vec<Bytes>;
         fn read(hash: Hash, range: Range<u64>) -> Bytes;
         fn export(hash: Hash, target: impl AsRef<Path>) -> ();
         fn stat(hash: Hash) -> Entry;

@@ -1,7 +1,7 @@
 //! Serves files and folders where they lie, with no store.
 
 use crate::folder::locate;
-use crate::in_place::{InPlace, Stamp, open_regular, open_unchanged};
+use crate::in_place::{InPlace, Stamp, open_unchanged, read_steady};
 use crate::local::{LocalBlob, Place, unblock};
 use crate::pack::Pack;
 use crate::{Blob, Error, Listing, Scan, Skipped, Source};
@@ -22,7 +22,7 @@ const OPEN_FILES: usize = 128;
 /// A source of files in place. Their outboards live in one temporary file, which
 /// goes when this does.
 ///
-/// A file whose size or time changes is hashed again when it is next opened, and
+/// A file whose size, times or identity change is hashed again when it is next opened, and
 /// is [`Error::Changed`] if its content differs.
 pub struct Files {
     entries: BTreeMap<[u8; 32], Arc<Entry>>,
@@ -98,10 +98,10 @@ impl Files {
         name: &str,
         progress: &(dyn Fn(u64) + Sync),
     ) -> io::Result<(Hash, VerifiedLen)> {
-        let (file, stamp) = open_regular(path)?;
         let mut tail = self.outboards.tail()?;
-        let root =
-            Params::default().encode_file(Format::Outboard, Counted(&file, progress), &mut tail)?;
+        let (root, copy) = read_steady(path, |file| {
+            Params::default().encode_file(Format::Outboard, Counted(file, progress), &mut tail)
+        })?;
         let entry = self.entries.entry(root.hash().into()).or_insert_with(|| {
             let mut listing = Listing::new(root.hash(), root.verified_len());
             listing.name = Some(name.to_owned());
@@ -109,7 +109,7 @@ impl Files {
             Arc::new(Entry { listing, outboard, content: None, copies: Mutex::default() })
         });
         let mut copies = entry.copies.lock().unwrap_or_else(PoisonError::into_inner);
-        copies.push(InPlace { path: path.to_owned(), stamp, matches: true });
+        copies.push(copy);
         Ok((root.hash(), root.verified_len()))
     }
 }

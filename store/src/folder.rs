@@ -89,16 +89,24 @@ pub fn member_path(folder: &Path, member: &str) -> Result<PathBuf, Error> {
     let plain =
         |segment: &str| Path::new(segment).components().eq([Component::Normal(segment.as_ref())]);
     let device_or_stream = |segment: &str| cfg!(windows) && segment.contains(':');
-    if !member.split('/').all(|segment| plain(segment) && !device_or_stream(segment)) {
+    if !member
+        .split('/')
+        .all(|segment| plain(segment) && !segment.contains('\0') && !device_or_stream(segment))
+    {
         return Err(refuse(folder, &format!("the name {member:?} is not safe to write here")));
     }
-    let mut path = folder.to_owned();
+    let (mut path, mut is_there) = (folder.to_owned(), false);
     for segment in member.split('/') {
-        fs::create_dir_all(&path).map_err(Error::at(&path))?;
         path.push(segment);
-        if path.symlink_metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
+        let found = path.symlink_metadata().ok();
+        if found.as_ref().is_some_and(|found| !found.is_file() && !found.is_dir()) {
             return Err(refuse(&path, "a symlink or special file is in the way; remove it first"));
         }
+        is_there = found.is_some();
+    }
+    let parent = crate::staged::folder_of(&path);
+    if !is_there && !parent.is_dir() {
+        fs::create_dir_all(parent).map_err(Error::at(parent))?;
     }
     Ok(path)
 }

@@ -49,6 +49,20 @@ impl Stamp {
     }
 }
 
+/// Runs `read` on a file, and fails if that was not one steady version of it.
+pub(crate) fn read_steady<T>(
+    path: &Path,
+    read: impl FnOnce(&File) -> io::Result<T>,
+) -> io::Result<(T, InPlace)> {
+    let (mut file, stamp) = open_regular(path)?;
+    let value = read(&file)?;
+    // Files under `/proc` have a size of zero, and yet have content.
+    if !stamp.still_fits(&file) || (stamp.len == 0 && io::Read::read(&mut file, &mut [0])? > 0) {
+        return Err(io::Error::other("the file changed while it was being read"));
+    }
+    Ok((value, InPlace { path: path.to_owned(), stamp, matches: true }))
+}
+
 /// Opens a regular file. It looks first, because opening a FIFO would wait.
 pub(crate) fn open_regular(path: &Path) -> io::Result<(File, Stamp)> {
     if !path.metadata()?.is_file() {

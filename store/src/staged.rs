@@ -42,7 +42,7 @@ impl StagedFile {
     /// [`ErrorKind::WouldBlock`].
     pub fn resume(target: &Path) -> io::Result<Self> {
         Self::open(target, |target| {
-            let path = target.with_added_extension("part");
+            let path = partial_path(target);
             if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
                 return Err(io::Error::other(format!("{path:?} is in the way, and is not a file")));
             }
@@ -75,8 +75,17 @@ impl StagedFile {
         }
         let target = follow_symlinks(target)?;
         let (file, stage) = stage(&target)?;
-        if let Some(existing) = existing.filter(|found| !found.permissions().readonly()) {
-            file.set_permissions(existing.permissions())?;
+        if let Some(existing) = existing {
+            let permissions = existing.permissions();
+            // As private as the file that it replaces, but writable until the commit.
+            #[cfg(unix)]
+            let permissions = {
+                use std::os::unix::fs::PermissionsExt;
+                fs::Permissions::from_mode(permissions.mode() & 0o777 | 0o600)
+            };
+            if !permissions.readonly() {
+                file.set_permissions(permissions)?;
+            }
         }
         Ok(Self { file, target, stage })
     }
@@ -193,6 +202,16 @@ impl Drop for StagedFile {
             let _ = fs::remove_file(path);
         }
     }
+}
+
+/// `TARGET.part`, or a digest of the name where that would be too long for a name.
+fn partial_path(target: &Path) -> PathBuf {
+    let name = target.file_name().unwrap_or_default().as_encoded_bytes();
+    if name.len() <= 250 {
+        return target.with_added_extension("part");
+    }
+    let digest = baostream_encoding::Mode::PLAIN.hasher().update(name).finalize();
+    target.with_file_name(format!("{digest}.part"))
 }
 
 /// Unlike `canonicalize`, this also follows a link whose target is yet to be made.

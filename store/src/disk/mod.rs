@@ -18,6 +18,7 @@ use crate::store::batch::{Batch, Item};
 use crate::{Builder, Entry, Error, Garbage, Kept, Listing, unblock};
 use async_trait::async_trait;
 use baostream_encoding::{ClaimedLen, GroupSize, Hash, Layout, Piece, Ranges};
+use bytes::Bytes;
 use catalogue::{BLOBS, Catalogue, Fault};
 use change::Change;
 use open::OpenBlobs;
@@ -116,6 +117,10 @@ impl Backend for Disk {
         unblock(move || self.open_blob(hash)).await
     }
 
+    async fn get_small(self: Arc<Self>, hashes: Vec<Hash>) -> Result<Vec<Option<Bytes>>, Error> {
+        self.reading(move |db| Ok(record::small_blobs(db, &hashes)?)).await
+    }
+
     async fn stat(self: Arc<Self>, hash: Hash) -> Result<Entry, Error> {
         self.reading(move |db| {
             Ok(Record::find(db, hash)?.ok_or(Error::NotFound(hash))?.entry(db, hash)?)
@@ -146,6 +151,11 @@ impl Backend for Disk {
     }
 
     async fn keep(self: Arc<Self>, hash: Hash, name: Option<String>) -> Result<Listing, Error> {
+        // Whoever offers a blob that cannot be read must be asked to send it.
+        match self.clone().reopen(hash).await {
+            Err(Error::Changed(_) | Error::Damaged { .. }) => return Err(Error::NotFound(hash)),
+            result => drop(result?),
+        }
         self.changing(move |change| {
             let record = Record::find(change.db, hash)?;
             let record = record.filter(|record| change.disk.has_files(hash, record));

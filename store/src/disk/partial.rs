@@ -121,6 +121,9 @@ impl Change<'_> {
             self.store_pieces(hash, pieces, &mut record, is_new)?;
         } else if !add {
             return Ok(true);
+        } else if record.files() == [true; 2] {
+            // This repairs any rot in these groups.
+            self.store_pieces(hash, pieces, &mut record, false)?;
         }
         record.save(self.db, hash)?;
         if is_cached {

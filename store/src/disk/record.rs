@@ -2,7 +2,7 @@
 
 use crate::in_place::{InPlace, Stamp};
 use crate::{Entry, Held, Kept, Listing};
-use baostream_encoding::{Hash, Ranges, VerifiedLen};
+use baostream_encoding::{Hash, Mode, Ranges, VerifiedLen};
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, Params, Result, Row, params};
 use std::path::PathBuf;
@@ -196,6 +196,33 @@ impl Record {
         }
         Ok(None)
     }
+}
+
+/// The bytes of those blobs that are in the catalogue and verify. Each table is read
+/// in its own order. Cached blobs are left out, since their use must be noted.
+pub(super) fn small_blobs(db: &Connection, hashes: &[Hash]) -> Result<Vec<Option<Bytes>>> {
+    let _snapshot = db.unchecked_transaction()?;
+    let mut order = Vec::from_iter(0..hashes.len());
+    order.sort_unstable_by_key(|index| hashes[*index].as_bytes());
+    let mut find = db.prepare_cached(
+        "SELECT content FROM blobs WHERE hash = ?1 AND content NOT NULL
+         AND (added OR NOT EXISTS (SELECT 1 FROM cache WHERE hash = ?1))",
+    )?;
+    let mut rows: Vec<(i64, usize)> = Vec::with_capacity(hashes.len());
+    for index in order {
+        let id = find.query_row([hashes[index].as_bytes()], |row| row.get(0)).optional()?;
+        rows.extend(id.map(|id| (id, index)));
+    }
+    rows.sort_unstable();
+    let mut read = db.prepare_cached("SELECT data FROM contents WHERE id = ?")?;
+    let mut blobs = vec![None; hashes.len()];
+    for (id, index) in rows {
+        let data: Option<Vec<u8>> = read.query_row([id], |row| row.get(0)).optional()?.flatten();
+        let verifies =
+            |data: &Vec<u8>| Mode::PLAIN.hasher().update(data).finalize() == hashes[index];
+        blobs[index] = data.filter(verifies).map(Bytes::from);
+    }
+    Ok(blobs)
 }
 
 pub(super) fn hash_at(row: &Row, index: usize) -> Result<Hash> {

@@ -67,6 +67,11 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// Opens a blob without anything that is remembered of it.
     async fn reopen(self: Arc<Self>, hash: Hash) -> Result<Arc<Found>, Error>;
 
+    /// The verified bytes of those blobs that it can read quickly together.
+    async fn get_small(self: Arc<Self>, hashes: Vec<Hash>) -> Result<Vec<Option<Bytes>>, Error> {
+        Ok(vec![None; hashes.len()])
+    }
+
     async fn stat(self: Arc<Self>, hash: Hash) -> Result<Entry, Error>;
 
     async fn entries(

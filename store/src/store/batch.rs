@@ -1,7 +1,7 @@
 //! Blobs that have been hashed, and wait to be stored in one commit.
 
 use super::backend::Progress;
-use crate::in_place::{InPlace, open_regular};
+use crate::in_place::{InPlace, read_steady};
 use crate::local::Place;
 use crate::pack::Pack;
 use crate::{Counted, Error, Listing};
@@ -76,16 +76,9 @@ impl Batch {
 
     /// Hashes a file that stays where it is.
     pub fn outside(&mut self, path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Item, Error> {
-        let mut hash = || {
-            let (file, stamp) = open_regular(path)?;
-            let mut item = self.hash(Counted(&file, progress), &file, Data::Outside)?;
-            if !stamp.still_fits(&file) || (stamp.len == 0 && !is_empty(&file)?) {
-                return Err(io::Error::other("the file changed while it was being read"));
-            }
-            item.origin = Some(InPlace { path: path.to_owned(), stamp, matches: true });
-            Ok(item)
-        };
-        hash().map_err(Error::at(path))
+        let hash = |file: &File| self.hash(Counted(file, progress), file, Data::Outside);
+        let (item, origin) = read_steady(path, hash).map_err(Error::at(path))?;
+        Ok(Item { origin: Some(origin), ..item })
     }
 
     /// Hashes `input`, whose bytes can afterwards be read from `kept`.
@@ -135,11 +128,6 @@ pub(crate) fn read_directory<E>(
         return Ok(None);
     }
     Ok(Directory::parse(&read(0..len)?).ok())
-}
-
-/// Files under `/proc` have a size of zero, and yet have content.
-fn is_empty(mut file: &File) -> io::Result<bool> {
-    Ok(io::Read::read(&mut file, &mut [0])? == 0)
 }
 
 /// Opens a file that exists only to be locked.

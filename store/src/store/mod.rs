@@ -98,6 +98,19 @@ impl Store {
         self.read(hash, 0..u64::MAX).await
     }
 
+    /// As [`Store::get`] for several blobs, which is quicker when they are small.
+    pub async fn get_many(&self, hashes: &[Hash]) -> Result<Vec<Bytes>, Error> {
+        let small = self.backend.clone().get_small(hashes.to_vec()).await?;
+        let mut blobs = Vec::with_capacity(hashes.len());
+        for (small, hash) in small.into_iter().zip(hashes) {
+            blobs.push(match small {
+                Some(bytes) => bytes,
+                None => self.get(*hash).await?,
+            });
+        }
+        Ok(blobs)
+    }
+
     /// A range of a blob, cut to its end. Of a partial blob, any range that is
     /// held can be read; others are [`Error::NotFound`].
     pub async fn read(&self, hash: Hash, range: Range<u64>) -> Result<Bytes, Error> {

@@ -30,6 +30,7 @@ mod holds {
 
     behaviours! {
         every_way_in_gives_the_same_blob,
+        batches_keep_their_order,
         slices_and_outboards_are_the_encoders,
         the_blocking_api_reads_and_seeks,
         lists_are_paged_and_labelled,
@@ -65,6 +66,15 @@ async fn every_way_in_gives_the_same_blob(site: Site) {
         }
     }
     assert_eq!(site.contents(), [""; 0]);
+}
+
+async fn batches_keep_their_order(site: Site) {
+    let (store, blobs) = (site.open().await, [7, 100_000, 0, 7, 40_000, 3].map(data));
+    let mut hashes = store.put_many(blobs.clone()).await.unwrap();
+    assert_eq!(hashes, blobs.each_ref().map(|blob| hash(blob)));
+    assert!(store.get_many(&hashes).await.unwrap() == blobs);
+    hashes.push(hash(b"absent"));
+    assert!(matches!(store.get_many(&hashes).await, Err(Error::NotFound(_))));
 }
 
 async fn slices_and_outboards_are_the_encoders(site: Site) {

@@ -5,3 +5,9 @@
 mod behaviour;
 mod bucket;
 mod cases;
+#[cfg(target_os = "linux")]
+mod crashes;
+mod disk;
+mod files;
+mod model;
+mod partial;
