@@ -9,7 +9,7 @@ use baostream_encoding::{Hash, Piece, Ranges, ReadAt, VerifiedLen, WriteAt};
 use baostream_store::{StagedFile, set_executable, unblock};
 use futures_util::TryStreamExt;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::Write;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -174,13 +174,8 @@ impl Download {
     async fn stage(&self, path: &Path) -> Result<StagedFile, Error> {
         let resumable = self.range.is_none() && self.member.is_none_or(|member| member.resumable);
         let owned = path.to_owned();
-        let stage = move || match resumable.then(|| StagedFile::resume(&owned)) {
-            // A name of the greatest length leaves no room for `.part`.
-            Some(Err(error)) if error.kind() == io::ErrorKind::InvalidFilename => {
-                StagedFile::create(&owned)
-            }
-            staged => staged.unwrap_or_else(|| StagedFile::create(&owned)),
-        };
+        let stage =
+            move || if resumable { StagedFile::resume(&owned) } else { StagedFile::create(&owned) };
         unblock(stage).await.map_err(Error::at(path))
     }
 

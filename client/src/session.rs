@@ -5,7 +5,7 @@ use crate::remote::Mirrors;
 use crate::{Blob, Error};
 use async_trait::async_trait;
 use baostream_encoding::{GroupSize, Hash, Layout, Params, Piece, Ranges, VerifiedLen};
-use baostream_protocol::fetch::{Failure, RequestId};
+use baostream_protocol::fetch::{Failure, ReadAhead, RequestId};
 use baostream_store::{Error as SourceError, Pieces};
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture, FutureExt};
@@ -17,10 +17,6 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-/// Read-ahead starts small, since players drop many ranges after a few bytes, and
-/// grows with what has been read.
-const FIRST_WINDOW: u64 = 512 << 10;
-const MAX_WINDOW: u64 = 8 << 20;
 /// The fetch pauses while this much waits to be written to the cache.
 const MAX_UNSAVED: u64 = 8 << 20;
 /// How long after a failure its liars get another chance, for lack of any other.
@@ -244,9 +240,9 @@ impl State {
 struct Reader {
     session: Arc<Session>,
     id: u64,
-    start: u64,
-    rest: Range<u64>,
-    window_end: u64,
+    place: ReadAhead,
+    /// The end of the window that the fetch knows of.
+    announced: u64,
 }
 
 impl Reader {
@@ -256,15 +252,12 @@ impl Reader {
         let id = state.next_reader;
         state.demands.insert(id, Demand::default());
         drop(state);
-        Self { session, id, start: range.start, window_end: range.start, rest: range }
+        Self { session, id, announced: range.start, place: ReadAhead::new(range) }
     }
 
     async fn next(&mut self) -> Result<Option<Piece>, Error> {
-        if self.rest.is_empty() {
-            return Ok(None);
-        }
-        self.slide_window().await;
-        let position = self.rest.start;
+        let Some(position) = self.place.rest().next() else { return Ok(None) };
+        self.announce_window().await;
         let at_hand = self.session.shared.state().piece_at(position);
         let piece = match at_hand {
             Some(piece) => piece,
@@ -273,23 +266,15 @@ impl Reader {
                 None => self.wait(|state| state.piece_at(position)).await?,
             },
         };
-        self.rest.start = piece.range().end.min(self.rest.end);
+        self.place.advance_to(piece.range().end);
         Ok(Some(piece))
     }
 
-    /// Moves the window on. Its end moves in steps, so that requests stay large.
-    async fn slide_window(&mut self) {
-        let ahead = (2 * (self.rest.start - self.start)).clamp(FIRST_WINDOW, MAX_WINDOW);
-        let end = (self.rest.start + ahead).min(self.rest.end);
-        let extends =
-            end > self.window_end && (end == self.rest.end || end - self.window_end >= ahead / 4);
-        if extends {
-            self.window_end = end;
-        }
+    async fn announce_window(&mut self) {
         // From now on no piece in the window is dropped, so the cache's answer stays true.
-        let window = self.rest.start..self.window_end;
+        let window = self.place.window();
         self.change(|demand| demand.window = window.clone());
-        if extends {
+        if std::mem::replace(&mut self.announced, window.end) < window.end {
             let shared = &self.session.shared;
             let held = match &shared.mirrors.cache {
                 Some(cache) => cache.held(shared.hash).await.unwrap_or_default().ranges,
@@ -305,9 +290,9 @@ impl Reader {
         let shared = &self.session.shared;
         let len = shared.state().len?;
         let piece =
-            shared.mirrors.cache.as_ref()?.get(shared.hash, self.rest.clone()).await.ok()??;
-        let fits =
-            piece.layout().claimed_len() == len.into() && piece.range().contains(&self.rest.start);
+            shared.mirrors.cache.as_ref()?.get(shared.hash, self.place.rest()).await.ok()??;
+        let fits = piece.layout().claimed_len() == len.into()
+            && piece.range().contains(&self.place.rest().start);
         (fits && piece.verify(shared.hash).is_ok()).then_some(piece)
     }
 
@@ -328,7 +313,7 @@ impl Reader {
                     return Err(Error::from_failure(failure, &shared.mirrors.urls));
                 }
                 if !std::mem::replace(&mut has_asked, true) {
-                    if !demand.missing.contains(self.rest.start) {
+                    if !demand.missing.contains(self.place.rest().start) {
                         // The cache has lost what it said it had.
                         demand.missing = demand.window.clone().into();
                     }

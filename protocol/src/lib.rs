@@ -16,17 +16,21 @@ mod directory;
 pub mod fetch;
 mod hash;
 mod link;
+mod media;
 mod mirror;
 mod problem;
 mod range;
+mod selection;
 mod slice;
 
 pub use directory::{Directory, DirectoryError, Member};
 pub use hash::{ParseHashError, cid, parse_hash};
 pub use link::{LinkError, Token, TokenError};
+pub use media::MediaType;
 pub use mirror::{Mirror, MirrorError, blob_path, member_path};
 pub use problem::Problem;
 pub use range::{ByteRange, ContentRange, ParseRangeError};
+pub use selection::Selection;
 pub use slice::{SliceQuery, SliceQueryError};
 pub use url::Url;
 

@@ -1,14 +1,13 @@
 //! The routes that read a blob.
 
 use crate::content::Content;
-use crate::media::{self, media_type};
 use crate::problem::{Answer, Refusal};
 use crate::routes::Segments;
 use crate::{App, State};
 use axum::extract::Path;
 use axum::http::{StatusCode, request::Parts};
 use baostream_encoding::{GroupSize, Hash, Layout, Slicer};
-use baostream_protocol::{Directory, SliceQuery, parse_hash};
+use baostream_protocol::{Directory, MediaType, SliceQuery, parse_hash};
 use baostream_store::Blob;
 use quick_cache::{Weighter, sync::Cache};
 use std::sync::Arc;
@@ -22,7 +21,8 @@ pub(crate) async fn blob(app: State, segment: Segments<String>, request: Parts) 
     let blob = app.open(&request, hash).await?;
     let content = Content {
         etag: format!("\"{}.obao\"", blob.hash()),
-        media_type: media::BYTES,
+        media_type: MediaType::BYTES.as_str(),
+        is_playable: false,
         size: Layout::new(blob.verified_len(), GroupSize::DEFAULT).size(),
         takes_ranges: true,
         read: move |range| blob.outboard(range),
@@ -50,6 +50,7 @@ pub(crate) async fn slice(app: State, hash: Segments<String>, request: Parts) ->
     let content = Content {
         etag: query.etag(hash),
         media_type: SliceQuery::MEDIA_TYPE,
+        is_playable: false,
         size: Slicer::new(blob.verified_len(), &ranges, group).size(),
         takes_ranges: false,
         read: move |_| blob.slice(&ranges, group),
@@ -81,9 +82,11 @@ pub(crate) async fn member(
 }
 
 async fn bytes(app: &App, request: &Parts, blob: Blob, name: Option<&str>) -> Answer {
+    let media_type = MediaType::of_file(name.or(blob.name()).unwrap_or_default());
     let content = Content {
         etag: format!("\"{}\"", blob.hash()),
-        media_type: media_type(name.or(blob.name())),
+        media_type: media_type.as_str(),
+        is_playable: media_type.is_playable(),
         size: blob.verified_len().get(),
         takes_ranges: true,
         read: move |range| blob.bytes(range),

@@ -1,13 +1,12 @@
 //! Serves immutable content as RFC 9110 says: conditions, ranges and HEAD.
 
+use crate::Server;
 use crate::problem::{Answer, Refusal, log_fault, text};
-use crate::{Server, media};
 use axum::body::Body;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::response::Response;
-use baostream_encoding::Ranges;
-use baostream_protocol::{ByteRange, ContentRange};
+use baostream_protocol::{ContentRange, Selection};
 use baostream_store::Error;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -20,6 +19,7 @@ pub(crate) struct Content<R> {
     /// With its quotes. It starts with the blob's hash.
     pub etag: String,
     pub media_type: &'static str,
+    pub is_playable: bool,
     pub size: u64,
     /// If it takes no ranges, `read` is only ever asked for all.
     pub takes_ranges: bool,
@@ -28,21 +28,36 @@ pub(crate) struct Content<R> {
 
 impl<R: Fn(Range<u64>) -> Stream + Send + 'static> Content<R> {
     pub async fn respond(self, options: &Server, request: &Parts) -> Answer {
+        let header = |name: &str| {
+            let values = request.headers.get_all(name).iter();
+            let values = values.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+            values.reduce(|list, value| list + "," + &value)
+        };
+        let is_get = request.method == Method::GET;
+        let max_ranges = (self.takes_ranges && is_get).then_some(options.limits.ranges);
         let mut headers = self.headers(options);
-        if self.is_listed(request, header::IF_MATCH, false) == Some(false) {
-            return Err(Refusal::new(
-                StatusCode::PRECONDITION_FAILED,
-                "If-Match names another ETag",
-            ));
-        }
-        if self.is_listed(request, header::IF_NONE_MATCH, true) == Some(true) {
-            return Ok(response(StatusCode::NOT_MODIFIED, headers, Body::empty()));
-        }
+        let ranges = match Selection::new(header, &self.etag, self.size, max_ranges)? {
+            Selection::All => Vec::new(),
+            Selection::Parts(ranges) => ranges,
+            Selection::NotModified => {
+                return Ok(response(StatusCode::NOT_MODIFIED, headers, Body::empty()));
+            }
+            Selection::PreconditionFailed => {
+                return Err(Refusal::new(
+                    StatusCode::PRECONDITION_FAILED,
+                    "If-Match names another ETag",
+                ));
+            }
+            Selection::Unsatisfiable => {
+                let detail = format!("there are only {} bytes", self.size);
+                let refusal = Refusal::new(StatusCode::RANGE_NOT_SATISFIABLE, detail);
+                return Err(refusal.with_header(header::CONTENT_RANGE, self.content_range(None)));
+            }
+        };
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(self.media_type));
-        let ranges = self.ranges(request, options.limits.ranges)?;
         let status = if ranges.is_empty() { StatusCode::OK } else { StatusCode::PARTIAL_CONTENT };
         let (size, stream) = match &ranges[..] {
-            _ if request.method == Method::HEAD => (self.size, stream::empty().boxed()),
+            _ if !is_get => (self.size, stream::empty().boxed()),
             [] => (self.size, (self.read)(0..self.size)),
             [range] => {
                 headers.insert(header::CONTENT_RANGE, text(self.content_range(Some(range))));
@@ -69,60 +84,9 @@ impl<R: Fn(Range<u64>) -> Stream + Send + 'static> Content<R> {
             .insert(header::ACCEPT_RANGES, fixed(if self.takes_ranges { "bytes" } else { "none" }));
         headers.insert(header::X_CONTENT_TYPE_OPTIONS, fixed("nosniff"));
         // A sandbox would stop a browser's own player.
-        let policy =
-            if media::is_playable(self.media_type) { "script-src 'none'" } else { "sandbox" };
+        let policy = if self.is_playable { "script-src 'none'" } else { "sandbox" };
         headers.insert(header::CONTENT_SECURITY_POLICY, fixed(policy));
         headers
-    }
-
-    /// Whether a header's list has our ETag, or `None` without that header.
-    fn is_listed(&self, request: &Parts, name: header::HeaderName, or_weak: bool) -> Option<bool> {
-        request.headers.get(&name)?;
-        let values =
-            request.headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
-        let mut tags = values.flat_map(|value| value.split(',')).map(str::trim);
-        Some(tags.any(|tag| {
-            tag == "*"
-                || tag == self.etag
-                || (or_weak && tag.strip_prefix("W/") == Some(&self.etag))
-        }))
-    }
-
-    /// The ranges to send. None means all.
-    fn ranges(&self, request: &Parts, limit: usize) -> Result<Vec<Range<u64>>, Refusal> {
-        let is_current = request.headers.get(header::IF_RANGE).is_none_or(|tag| *tag == *self.etag);
-        let applies = self.takes_ranges && request.method == Method::GET && is_current;
-        let Some(value) = request.headers.get(header::RANGE).filter(|_| applies) else {
-            return Ok(Vec::new());
-        };
-        let value = String::from_utf8_lossy(value.as_bytes());
-        let asked = match value.split_once('=') {
-            Some((unit, list)) if unit.trim().eq_ignore_ascii_case("bytes") => {
-                ByteRange::parse_list(list, limit)?
-            }
-            Some(_) => return Ok(Vec::new()),
-            None => {
-                return Err(Refusal::new(
-                    StatusCode::BAD_REQUEST,
-                    "a Range header starts with bytes=",
-                ));
-            }
-        };
-        let ranges: Vec<_> = asked.iter().filter_map(|range| range.resolve(self.size)).collect();
-        // The last N bytes of nothing can be had, but no Content-Range can say so.
-        if ranges.is_empty() && !asked.iter().any(|range| matches!(range, ByteRange::Last(1..))) {
-            let refusal = Refusal::new(
-                StatusCode::RANGE_NOT_SATISFIABLE,
-                format!("there are only {} bytes", self.size),
-            );
-            return Err(refusal.with_header(header::CONTENT_RANGE, self.content_range(None)));
-        }
-        if ranges.len() < 2 {
-            return Ok(ranges);
-        }
-        // Ranges keep their order, but are merged if they would send a byte twice.
-        let merged: Ranges = ranges.iter().cloned().collect();
-        Ok(if merged.iter().count() < ranges.len() { merged.iter().collect() } else { ranges })
     }
 
     fn content_range(&self, range: Option<&Range<u64>>) -> ContentRange {

@@ -27,7 +27,6 @@ mod connections;
 mod content;
 mod index;
 mod limits;
-mod media;
 mod observe;
 mod problem;
 mod routes;

@@ -191,7 +191,7 @@ fn rot_is_an_error_in_the_first_group_and_a_short_body_later() {
 fn a_blob_never_runs_as_script_and_only_content_has_cors() {
     let (_program, server, _) = served(10, &[]);
     let response = fetch(&server.url.replace("file.bin", "x.html"));
-    assert_eq!(header(&response, "content-type"), "text/plain; charset=utf-8");
+    assert_eq!(header(&response, "content-type"), "application/octet-stream");
     assert_eq!(
         [header(&response, "x-content-type-options"), header(&response, "content-security-policy")],
         ["nosniff", "sandbox"]

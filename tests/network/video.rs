@@ -46,7 +46,8 @@ fn ffmpeg_sees_the_same_frames_as_from_disk() {
         let gateway = Running::start(&mut program.command(&["play", &server.url]));
         let direct = gateway.url.replace(&gateway.origin(), &server.origin());
         for seek in [0, 5] {
-            let expected = frames(&program, &format!("{path}{entry}"), seek);
+            let expected =
+                frames(&program, program.path(format!("{path}{entry}")).to_str().unwrap(), seek);
             assert!(expected.len() >= 25, "{path}");
             assert!(frames(&program, &direct, seek) == expected, "{path} from {seek}");
             assert!(frames(&program, &gateway.url, seek) == expected, "{path} from {seek}");

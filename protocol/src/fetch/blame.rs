@@ -39,6 +39,9 @@ impl Fetch {
                 .as_deref()
                 .is_some_and(|name| name.starts_with(SliceQuery::MEDIA_TYPE));
             let is_slice = says_slice || self.peers[mirror].slices_proved;
+            // To a browser, a 404 without CORS headers is a failed connection.
+            let is_hidden = job.head.is_none() && matches!(fault, Fault::Connection(_));
+            let is_no = is_no || (is_hidden && self.peers[mirror].failures >= 2);
             return match fault {
                 _ if is_passing && (is_slice || !is_no) => {
                     self.retry_later(mirror, fault, &head, progressed)

@@ -92,7 +92,7 @@ impl Head {
         match (self.status, self.range.as_ref().and_then(|header| header.range.as_ref())) {
             (200, _) => Ok(0),
             (206, Some(range)) if range.start <= wanted => Ok(range.start),
-            // A browser hides the header unless CORS exposes it. Verification will tell.
+            // Without the header, verification will tell whether it is the right range.
             (206, None) => Ok(wanted),
             (206, _) => Err(Fault::OtherRange),
             (status, _) => Err(Fault::Status(status)),

@@ -19,12 +19,14 @@ mod http;
 mod job;
 mod outboard;
 mod peer;
+mod read_ahead;
 mod receive;
 mod schedule;
 
 pub use fault::{Failure, Fault};
 pub use http::{Head, Reply, Request, RequestId};
 pub use peer::{Policy, Standing};
+pub use read_ahead::ReadAhead;
 
 use crate::Mirror;
 use baostream_encoding::{GroupSize, Hash, Layout, Piece, Ranges, VerifiedLen};

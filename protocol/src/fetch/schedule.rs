@@ -239,7 +239,7 @@ impl Fetch {
         let others = self
             .peers
             .iter()
-            .filter(|peer| peer.dropped.is_none() && peer.tier(self.now) == 0)
+            .filter(|peer| peer.dropped.is_none() && peer.standing.strikes == 0)
             .count()
             .saturating_sub(1);
         // With company, segments shrink towards the end, so that all finish together.

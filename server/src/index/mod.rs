@@ -2,14 +2,13 @@
 
 use crate::State;
 use crate::access::authority;
-use crate::media::{is_playable, media_type};
 use crate::problem::{Answer, Refusal};
 use axum::extract::{Query, rejection::QueryRejection};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse};
 use baostream_encoding::Hash;
-use baostream_protocol::{blob_path, parse_hash};
+use baostream_protocol::{MediaType, blob_path, parse_hash};
 use baostream_store::Listing;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde_json::json;
@@ -87,7 +86,7 @@ fn base_url(request: &Parts, has_tls: bool) -> String {
     let is_secure =
         has_tls || request.headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
     let original = request.extensions.get::<axum::extract::OriginalUri>();
-    let prefix = original.map_or("", |uri| uri.path()).trim_end_matches('/');
+    let prefix = original.map_or("", |uri| uri.path()).trim_end_matches('/').replace('\'', "%27");
     format!(
         "{}://{}{prefix}/",
         if is_secure { "https" } else { "http" },
@@ -140,7 +139,7 @@ fn entry(blob: &Listing, base: &str, root: &str) -> Markup {
     let link = format!("/{root}{path}");
     let command =
         format!("baostream get {}'{base}{path}'", if blob.is_directory { "-r " } else { "" });
-    let media_type = media_type(blob.name.as_deref());
+    let media_type = MediaType::of_file(blob.name.as_deref().unwrap_or_default());
     html! {
         article {
             div.title {
@@ -151,10 +150,10 @@ fn entry(blob: &Listing, base: &str, root: &str) -> Markup {
             }
             code.hash { (blob.hash) }
             div.command { code { (command) } button type="button" hidden { "Copy" } }
-            @if is_playable(media_type) && !blob.is_directory {
+            @if media_type.is_playable() && !blob.is_directory {
                 details {
                     summary { "Play" }
-                    @if media_type.starts_with("video/") {
+                    @if media_type.as_str().starts_with("video/") {
                         video controls preload="none" src=(link) {}
                     } @else {
                         audio controls preload="none" src=(link) {}
