@@ -1,0 +1,48 @@
+//! News for the page. Each report holds only what is new, so the page's picture
+//! outlives the worker.
+
+use baostream_encoding::Ranges;
+use baostream_protocol::fetch::Fault;
+use serde::{Serialize, Serializer};
+
+#[derive(Debug, Default, PartialEq, Serialize)]
+pub struct Report {
+    pub size: Option<u64>,
+    #[serde(serialize_with = "list")]
+    pub verified: Ranges,
+    /// What the mirrors did, in order.
+    pub deeds: Vec<Deed>,
+    pub failure: Option<Stop>,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+pub enum Deed {
+    Supplied { mirror: usize, bytes: u64 },
+    Fault { mirror: usize, message: String, tampered: bool, proved: bool },
+}
+
+/// Why a read could not go on.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Stop {
+    pub message: String,
+    pub tampered: bool,
+}
+
+impl Report {
+    pub fn supplied(&mut self, by: usize, count: u64) {
+        match self.deeds.last_mut() {
+            Some(Deed::Supplied { mirror, bytes }) if *mirror == by => *bytes += count,
+            _ => self.deeds.push(Deed::Supplied { mirror: by, bytes: count }),
+        }
+    }
+
+    pub fn fault(&mut self, mirror: usize, fault: &Fault, message: String) {
+        let (tampered, proved) = (fault.failed_verification(), fault.is_lie());
+        self.deeds.push(Deed::Fault { mirror, message, tampered, proved });
+    }
+}
+
+fn list<S: Serializer>(ranges: &Ranges, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(ranges.iter())
+}
