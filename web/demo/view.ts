@@ -1,0 +1,97 @@
+// Draws the demo. Text from users and mirrors goes in only as `textContent`.
+
+import type { MirrorStatus, VerifiedBlob } from "../page/index.js";
+
+type Tone = "plain" | "good" | "warn" | "bad";
+
+export function element<T extends HTMLElement>(
+  selector: string,
+  kind: new () => T,
+  within: ParentNode = document,
+): T {
+  const found = within.querySelector(selector);
+  if (!(found instanceof kind)) throw new Error(`the page lacks ${selector}`);
+  return found;
+}
+
+function write(selector: string, text: string, within?: ParentNode): HTMLElement {
+  const target = element(selector, HTMLElement, within);
+  if (target.textContent !== text) target.textContent = text;
+  return target;
+}
+
+const cells = Array.from({ length: 240 }, () => document.createElement("i"));
+element("#map", HTMLElement).append(...cells);
+
+const STATES: Record<MirrorStatus["state"], [label: string, Tone]> = {
+  unused: ["Standing by", "plain"],
+  good: ["Verified", "good"],
+  failing: ["Failing", "warn"],
+  lied: ["Tampered", "bad"],
+};
+
+export function showStatus(label: string, tone: Tone): void {
+  write("#status", label).dataset.tone = tone;
+}
+
+export function hideNotice(): void {
+  element("#notice", HTMLElement).hidden = true;
+}
+
+export function showStop(title: string, reason: string): void {
+  const notice = element("#notice", HTMLElement);
+  notice.className = "stopped";
+  notice.hidden = false;
+  write("#notice-title", title);
+  write("#notice-text", sentence(reason));
+  showStatus("Stopped", "bad");
+}
+
+export function showBlob(blob?: VerifiedBlob): void {
+  const { size, verified = [], mirrors = [] } = blob ?? {};
+  const between = (from: number, to: number): number =>
+    verified.reduce(
+      (sum, { start, end }) => sum + Math.max(0, Math.min(end, to) - Math.max(start, from)),
+      0,
+    );
+  cells.forEach((cell, index) => {
+    const from = Math.floor(((size ?? 0) * index) / cells.length);
+    const to = Math.ceil(((size ?? 0) * (index + 1)) / cells.length);
+    const held = between(from, to);
+    cell.className = held === 0 ? "" : held < to - from ? "part" : "full";
+  });
+  write(
+    "#total",
+    size === undefined ? "Nothing verified yet" : `${bytes(between(0, size))} of ${bytes(size)}`,
+  );
+
+  const list = element("#mirrors", HTMLElement);
+  const template = element("#mirror", HTMLTemplateElement);
+  if (list.children.length !== mirrors.length) {
+    list.replaceChildren(
+      ...mirrors.map(() => element("li", HTMLElement, template.content).cloneNode(true)),
+    );
+  }
+  mirrors.forEach((mirror, index) => {
+    showMirror(mirror, element(`li:nth-child(${String(index + 1)})`, HTMLElement, list));
+  });
+}
+
+function showMirror({ url, state, fault, bytes: count }: MirrorStatus, row: HTMLElement): void {
+  const [label, tone] = STATES[state];
+  const supplied = count > 0 ? `Supplied ${bytes(count)}.` : "";
+  const detail = [supplied, fault ? sentence(fault) : ""].join(" ").trim();
+  write(".name", url.replace(/^https?:\/\//, ""), row).title = url;
+  write(".pill", label, row).dataset.tone = tone;
+  write(".detail", detail || "Nothing taken from it yet.", row);
+}
+
+function sentence(text: string): string {
+  return text.charAt(0).toUpperCase() + text.slice(1) + (text.endsWith(".") ? "" : ".");
+}
+
+function bytes(count: number): string {
+  const units = ["bytes", "KiB", "MiB", "GiB", "TiB"];
+  const power = Math.min(Math.floor(Math.log2(Math.max(count, 1)) / 10), units.length - 1);
+  return `${(count / 1024 ** power).toFixed(power > 0 ? 1 : 0)} ${units[power] ?? ""}`;
+}

@@ -1,0 +1,130 @@
+// Carries out what the gateway decides.
+
+import { Gateway } from "./gateway.js";
+import type { Command, Effect } from "./messages.js";
+import { Mirrors } from "./mirrors.js";
+
+/** A page's request. Its functions settle what the page is waiting for now. */
+interface Exchange {
+  respond: (response: Response) => void;
+  deliver?: (bytes: Uint8Array<ArrayBuffer>, last: boolean) => void;
+  fail: (error: unknown) => void;
+}
+
+export class Driver {
+  #gateway = new Gateway();
+  readonly #mirrors = new Mirrors(this.#step.bind(this));
+  readonly #exchanges = new Map<number, Exchange>();
+  #lastId = 0;
+  #alarm = { at: Infinity, timer: 0 };
+
+  async handle(request: Request): Promise<Response> {
+    const { method, destination, signal } = request;
+    const body = method === "POST" ? new Uint8Array(await request.arrayBuffer()) : undefined;
+    const id = ++this.#lastId;
+    const path = new URL(request.url).pathname;
+    const headers = Object.fromEntries(request.headers);
+    signal.throwIfAborted();
+    signal.addEventListener("abort", () => {
+      this.#exchanges.get(id)?.fail(signal.reason);
+      this.#cancel(id);
+    });
+    return new Promise((respond, fail) => {
+      this.#exchanges.set(id, { respond, fail });
+      this.#step({ request: { id, method, path, destination, headers } }, body);
+    });
+  }
+
+  #cancel(id: number): void {
+    this.#exchanges.delete(id);
+    this.#step({ cancel: id });
+  }
+
+  #step(command: Command, payload?: Uint8Array): void {
+    try {
+      for (const effect of this.#gateway.step(command, payload)) this.#perform(effect);
+    } catch (error) {
+      // After a trap the module's state is unknown. Every URL still works in a new one.
+      for (const exchange of this.#exchanges.values()) exchange.fail(error);
+      this.#exchanges.clear();
+      this.#mirrors.closeAll();
+      this.#gateway = new Gateway();
+      reportError(error);
+    }
+  }
+
+  #perform(effect: Effect): void {
+    switch (effect.do) {
+      case "respond": {
+        const exchange = this.#exchanges.get(effect.id);
+        if (!exchange) return;
+        const whole = effect.body[1] > 0 ? this.#gateway.copy(effect.body) : null;
+        const body = effect.follows ? this.#stream(effect.id, exchange) : whole;
+        exchange.respond(new Response(body, { status: effect.status, headers: effect.headers }));
+        if (!effect.follows) this.#exchanges.delete(effect.id);
+        return;
+      }
+      case "chunk":
+        this.#exchanges.get(effect.id)?.deliver?.(this.#gateway.copy(effect.bytes), effect.last);
+        if (effect.last) this.#exchanges.delete(effect.id);
+        return;
+      case "break":
+        this.#exchanges.get(effect.id)?.fail(new Error(effect.reason));
+        this.#exchanges.delete(effect.id);
+        return;
+      case "send":
+        this.#mirrors.send(effect.upstream, effect.url, effect.range, effect.fresh);
+        return;
+      case "read":
+        this.#mirrors.read(effect.upstream);
+        return;
+      case "close":
+        this.#mirrors.close(effect.upstream);
+        return;
+      case "report": {
+        const channel = new BroadcastChannel(effect.channel);
+        channel.postMessage(effect.report);
+        channel.close();
+        return;
+      }
+      case "wake":
+        this.#wakeWithin(effect.ms);
+    }
+  }
+
+  /** A body that queues nothing, so that the page's pace reaches the gateway. */
+  #stream(id: number, exchange: Exchange): ReadableStream<Uint8Array> {
+    const source: UnderlyingDefaultSource<Uint8Array> = {
+      start: (controller) => {
+        exchange.fail = (error) => {
+          controller.error(error);
+        };
+      },
+      // While its promise is pending, `enqueue` cannot call it again in mid-step.
+      pull: (controller) =>
+        new Promise((resolve) => {
+          exchange.deliver = (bytes, last) => {
+            controller.enqueue(bytes);
+            if (last) controller.close();
+            resolve();
+          };
+          this.#step({ pull: id });
+        }),
+      cancel: () => {
+        this.#cancel(id);
+      },
+    };
+    return new ReadableStream(source, { highWaterMark: 0 });
+  }
+
+  #wakeWithin(ms: number): void {
+    const at = performance.now() + ms;
+    if (this.#alarm.at <= at) return;
+    clearTimeout(this.#alarm.timer);
+    const timer = setTimeout(() => {
+      this.#alarm.at = Infinity;
+      this.#step("tick");
+    }, ms);
+    this.#alarm = { at, timer };
+  }
+}
