@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Lints, type-checks, builds and tests the web part. It needs Node.js, Chromium,
+# ffmpeg and target/debug/baostream, and installs the rest.
+set -euo pipefail
+cd "$(dirname "$0")"
+
+target=wasm32-unknown-unknown
+rust=1.96.0
+tools="${BAOSTREAM_CI_TOOLS:-/opt/baostream-ci}/wasm"
+
+has_target() {
+  [ -d "$("$1" --print target-libdir --target "$target" 2>/dev/null)" ]
+}
+
+build() {
+  if has_target rustc; then
+    :
+  elif has_target "$tools/bin/rustc"; then
+    PATH="$tools/bin:$PATH"
+  elif ! RUSTUP_MAX_RETRIES=0 rustup target add "$target"; then
+    echo "rustup cannot add $target; taking Rust $rust from conda-forge" >&2
+    micromamba create --yes --quiet --prefix "$tools" --channel conda-forge \
+      "rust=$rust" "rust-std-$target=$rust"
+    PATH="$tools/bin:$PATH"
+  fi
+  npm run build
+}
+
+# esbuild's program comes as a package of its own, so no install script is needed.
+npm ci --ignore-scripts
+build &
+building=$!
+checks=0
+{ npm run lint && npm run check; } || checks=$?
+wait "$building"
+[ "$checks" -eq 0 ]
+npm test

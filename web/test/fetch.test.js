@@ -1,0 +1,277 @@
+// Verified reads: ranges, faulty mirrors, pace and memory.
+
+import assert from "node:assert/strict";
+import { closeSync, mkdirSync, openSync, writeFileSync, writeSync } from "node:fs";
+import { join } from "node:path";
+import {
+  MiB,
+  blobFile,
+  file,
+  folder,
+  mirror,
+  open,
+  own,
+  read,
+  sha256,
+  sitePage,
+  test,
+  until,
+} from "./harness/index.js";
+import { publish, serve } from "./harness/programs.js";
+
+const N = 3 * MiB + 17;
+const data = blobFile("data.bin", N);
+
+// Zeros, apart from a mark across 2^32 and one at the end. Most systems store no more.
+const huge = { path: join(folder, "huge.bin"), size: 2 ** 32 + 5 * MiB };
+const descriptor = openSync(huge.path, "w");
+writeSync(descriptor, "across the line", 2 ** 32 - 7);
+writeSync(descriptor, "the end", huge.size - 7);
+closeSync(descriptor);
+huge.hash = publish(huge.path);
+
+async function reading(name, { hash }, options, site) {
+  const [page, host] = [await sitePage(site), await mirror(options)];
+  await open(page, `${host.origin}/${name}`, { hash });
+  return [page, host];
+}
+
+function assertBody({ size, sha256: digest, error }, bytes, label) {
+  assert.deepEqual([size, digest, error], [bytes.length, sha256(bytes), undefined], label);
+}
+
+test("ranges and conditions are as RFC 9110 says", async () => {
+  const blobs = { [N]: data, 0: blobFile("0", 0), 1: blobFile("1", 1) };
+  const [page, host] = [await sitePage(), await mirror()];
+  const etag = `"${data.hash}"`;
+  for (const [size, headers, status, start = 0, end = status === 200 ? size : 0] of [
+    [N, {}, 200],
+    [N, { range: "bytes=0-0" }, 206, 0, 1],
+    [N, { range: "bytes=0-" }, 206, 0, N],
+    [N, { range: `bytes=0-${N + 9}` }, 206, 0, N],
+    [N, { range: "BYTES=16383-1000000" }, 206, 16383, 1000001],
+    [N, { range: "bytes=-5" }, 206, N - 5, N],
+    [N, { range: `bytes=-${N + 9}` }, 206, 0, N],
+    [N, { range: "bytes=9-99999999999999999999" }, 206, 9, N],
+    [N, { range: `bytes=${N}-` }, 416],
+    [N, { range: "bytes=-0" }, 416],
+    [N, { range: "bytes=99999999999999999999-" }, 416],
+    [N, { range: "bytes=5-2" }, 200],
+    [N, { range: "lines=1-2" }, 200],
+    [N, { range: "bytes=0-1,5-6" }, 200],
+    [N, { range: `bytes=${N}-,5-6` }, 206, 5, 7],
+    [N, { range: "bytes=1-2", "if-range": etag }, 206, 1, 3],
+    [N, { range: "bytes=1-2", "if-range": `W/${etag}` }, 200],
+    [N, { "if-none-match": `"x", W/${etag}` }, 304],
+    [N, { "if-match": '"x"' }, 412],
+    [0, {}, 200],
+    [0, { range: "bytes=0-" }, 416],
+    [0, { range: "bytes=-1" }, 200],
+    [1, { range: "bytes=0-" }, 206, 0, 1],
+    [1, { range: "bytes=1-" }, 416],
+  ]) {
+    const label = JSON.stringify([size, headers]);
+    await open(page, `${host.origin}/${size === N ? "data.bin" : size}`, {
+      hash: blobs[size].hash,
+    });
+    const answer = await read(page, headers);
+    assert.equal(answer.status, status, label);
+    assertBody(answer, blobs[size].bytes.subarray(start, end), label);
+    const range = { 206: `bytes ${start}-${end - 1}/${size}`, 416: `bytes */${size}` }[status];
+    assert.equal(answer.headers["content-range"], range, label);
+    if (status < 300) assert.equal(answer.headers["content-length"], String(end - start), label);
+  }
+});
+
+test("HEAD gives the verified size, and other methods are refused", async () => {
+  const [page] = await reading("data.bin", data);
+  const { status, headers, size } = await read(page, { range: "bytes=0-0" }, "HEAD");
+  assert.deepEqual([status, headers["content-length"], size], [200, String(N), 0]);
+  assert.equal(await until(page, () => window.blob.size), N);
+  await assert.rejects(read(page, {}, "PUT"), /can only be read/);
+});
+
+test("progress adds up to the whole blob, whatever the group size", async () => {
+  for (const group of ["1k", "16k", "1m"]) {
+    const blob = blobFile(group, N, "--group", group);
+    const [page] = await reading(group, blob);
+    assertBody(await read(page), blob.bytes);
+    await until(page, (size) => window.blob.verified[0]?.end === size, N);
+    assert.deepEqual(await page.evaluate(() => window.blob.verified), [{ start: 0, end: N }]);
+    assert.ok((await page.evaluate(() => window.blob.mirrors[0].bytes)) >= N);
+  }
+});
+
+test("offsets pass 2^32", async () => {
+  const page = await sitePage();
+  for (const url of [`${(await mirror()).origin}/huge.bin`, (await own(serve(huge.path))).url]) {
+    await open(page, url, { hash: huge.hash });
+    const answer = await read(page, { range: "bytes=4294967289-4294967303" });
+    assertBody(answer, "across the line");
+    assert.equal(answer.headers["content-range"], `bytes 4294967289-4294967303/${huge.size}`);
+    assertBody(await read(page, { range: "bytes=-7" }), "the end");
+    await until(page, (size) => window.blob.verified.at(-1)?.end === size, huge.size);
+  }
+});
+
+test("a body breaks before a wrong byte, and never just ends", async () => {
+  const [page] = await reading("data.bin", data, { flip: 2 * MiB + 5 });
+  const { size, sha256: digest, error } = await read(page);
+  assert.ok(error && size <= 2 * MiB);
+  assert.equal(digest, sha256(data.bytes.subarray(0, size)));
+  assert.equal((await until(page, () => window.events.failure[0])).tampered, true);
+  await assert.rejects(
+    read(page, { range: `bytes=${2 * MiB}-` }),
+    /sent wrong data at offset 2097152/,
+  );
+  assert.equal(await page.evaluate(() => window.events.tamper.length), 1);
+});
+
+test("a false length is never shown", async () => {
+  const short = file("short.bin", data.bytes.subarray(0, N - 1));
+  const [page] = await reading("short.bin", data);
+  assert.notEqual(short.hash, data.hash);
+  await assert.rejects(read(page, {}, "HEAD"), /match the hash/);
+  await assert.rejects(read(page, { range: `bytes=${N - 1}-` }), /match the hash/);
+  await until(page, () => window.events.failure[0]);
+  assert.equal(await page.evaluate(() => window.blob.size), undefined);
+});
+
+test("a bad block in the HTTP cache is fetched again past the cache", async () => {
+  const [page, host] = await reading("data.bin", data, { flip: MiB, maxAge: "1d" });
+  const url = `${host.origin}/data.bin`;
+  const plainly = () =>
+    page.evaluate(async (url) => window.drain((await fetch(url)).body.getReader()), url);
+  const poisoned = await plainly();
+  host.flip = undefined;
+  assert.notEqual(poisoned.sha256, sha256(data.bytes));
+  assert.deepEqual(await plainly(), poisoned, "the cache holds the bad block");
+
+  assertBody(await read(page), data.bytes);
+  assert.ok(host.log.some(({ headers }) => headers["cache-control"] === "no-cache"));
+  await until(page, (size) => window.blob.verified[0]?.end === size, N);
+  assert.deepEqual(await page.evaluate(() => window.events), { tamper: [], failure: [] });
+});
+
+test("a body breaks when the worker is stopped, and the URL works again", async () => {
+  const [page, host] = await reading("data.bin", data, { hang: [MiB, 3 * MiB] });
+  await page.evaluate(
+    async () => void (window.body = (await window.blob.fetch()).body.getReader()),
+  );
+  const devtools = await page.context().newCDPSession(page);
+  await devtools.send("ServiceWorker.enable");
+  await devtools.send("ServiceWorker.stopAllWorkers");
+  assert.ok((await page.evaluate(() => window.drain(window.body))).error);
+  host.hang = undefined;
+  assertBody(await read(page), data.bytes);
+});
+
+test("mirrors that are down, empty or silent are passed over", async () => {
+  const [down, silent, good] = [await mirror(), await mirror({ hang: [0, N] }), await mirror()];
+  down.close();
+  const page = await sitePage();
+  const urls = [
+    `${down.origin}/data.bin`,
+    `${good.origin}/gone`,
+    `${silent.origin}/data.bin`,
+    `${good.origin}/data.bin`,
+  ];
+  await open(page, urls, { hash: data.hash });
+  assertBody(await read(page), data.bytes);
+  await until(
+    page,
+    () => window.blob.mirrors[3].state === "good" && window.blob.mirrors[0].state === "failing",
+  );
+  assert.deepEqual(await page.evaluate(() => window.events), { tamper: [], failure: [] });
+});
+
+test("missing CORS headers are named as the cause", async () => {
+  const [page, host] = await reading("data.bin", data, {
+    cors: { "access-control-allow-origin": "*" },
+  });
+  await assert.rejects(read(page), /must expose Content-Range/);
+  host.cors = {};
+  await assert.rejects(read(page), /CORS does not allow it/);
+  assert.equal((await until(page, () => window.events.failure[1])).tampered, false);
+});
+
+test("an aborted fetch drops its requests, before its first byte and after", async () => {
+  const [page, host] = await reading("data.bin", data, { hang: [256 * 1024, 2 * MiB] });
+  for (const range of ["bytes=0-", `bytes=${MiB}-`]) {
+    await page.evaluate((range) => {
+      window.abort = new AbortController();
+      void window.read({ headers: { range }, signal: window.abort.signal }).catch(() => {});
+    }, range);
+    await host.hung();
+    await page.evaluate(() => window.abort.abort());
+    await host.dropped();
+  }
+});
+
+test("a reader that pauses holds up its mirror, and memory stays bounded", async () => {
+  const worker = `
+    const { Instance } = WebAssembly;
+    WebAssembly.Instance = function (module) { return (self.instance = new Instance(module)); };
+    importScripts("/baostream-worker.js");
+    addEventListener("fetch", (event) => {
+      if (event.request.url.endsWith("/memory")) event.respondWith(Response.json(instance.exports.memory.buffer.byteLength));
+    });`;
+  const [page, host] = await reading(
+    "huge.bin",
+    huge,
+    {},
+    { worker: "/own.js", pages: { "/own.js": worker } },
+  );
+  const take = (count) =>
+    page.evaluate(async (count) => {
+      const reader = (await window.blob.fetch()).body.getReader();
+      while (count > 0) count -= (await reader.read()).value.length;
+      (window.paused ??= []).push(reader);
+    }, count);
+  await take(20 * MiB);
+  // In the time that this takes, a mirror that was not held up would get far ahead.
+  await open(page, `${(await mirror()).origin}/huge.bin`, { hash: huge.hash });
+  await take(128 * MiB);
+  const asked = host.log
+    .filter(({ isData, start }) => isData && start < 2 ** 32)
+    .map(({ last }) => last);
+  assert.ok(Math.max(...asked) < 36 * MiB, `asked up to ${Math.max(...asked)}`);
+  const memory = await page.evaluate(async () => (await fetch("/memory")).json());
+  assert.ok(memory < 64 * MiB, `${memory} bytes of memory`);
+});
+
+test("what was read ahead for a dropped request serves the next one", async () => {
+  const [page, host] = await reading("data.bin", data);
+  await page.evaluate(async () => void (window.response = await window.blob.fetch()));
+  await until(page, () => window.blob.verified[0]?.end >= 512 << 10);
+  await page.evaluate(() => window.response.body.cancel());
+  host.close();
+  assertBody(
+    await read(page, { range: "bytes=100000-499999" }),
+    data.bytes.subarray(100000, 500000),
+  );
+});
+
+test("a directory's members are found by relative URLs", async () => {
+  const tree = join(folder, "tree");
+  mkdirSync(join(tree, "sub"), { recursive: true });
+  writeFileSync(join(tree, "sub", "a #1 é.vtt"), "first");
+  writeFileSync(join(tree, "b.html"), "second");
+  const [page, host] = [await sitePage(), await mirror()];
+  const hash = publish(tree, "--out", folder);
+  const url = await open(
+    page,
+    `${host.origin}/dirs/${hash}/sub/${encodeURIComponent("a #1 é.vtt")}`,
+  );
+  const get = (path) =>
+    page.evaluate(async (url) => {
+      const response = await fetch(url);
+      return [response.status, response.headers.get("content-type"), await response.text()];
+    }, new URL(path, url).href);
+  assert.deepEqual(await get(""), [200, "text/vtt", "first"]);
+  assert.deepEqual(await get("../b.html"), [200, "application/octet-stream", "second"]);
+  assert.equal((await get("nothing"))[0], 404);
+
+  await open(page, `${host.origin}/dirs/${publish(data.path, "--out", folder)}/a`);
+  await assert.rejects(read(page), /not a directory/);
+});

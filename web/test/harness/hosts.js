@@ -1,0 +1,78 @@
+// Hosts on loopback, honest and not. Each has a port, and so an origin, of its own.
+
+import { EventEmitter, once } from "node:events";
+import { createServer } from "node:http";
+import send from "send";
+
+const CORS = {
+  "access-control-allow-origin": "*",
+  "access-control-expose-headers": "Content-Range",
+};
+
+export async function listen(handler) {
+  const server = createServer(handler).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const close = () => server.close().closeAllConnections();
+  return { origin: `http://127.0.0.1:${server.address().port}`, close };
+}
+
+/**
+ * A static host for `root`. Its options may be changed while it runs:
+ * - `flip`: the offset of a wrong byte in each file but the outboards
+ * - `hang`: data that starts in this `[from, to)` is never sent
+ * - `cors`, `ranges`, `maxAge`: its headers, and whether it obeys `Range`
+ * - `pages`: scripts and pages by path, beside the files
+ */
+export async function staticHost(root, options = {}) {
+  const host = { cors: CORS, ranges: true, maxAge: 0, log: [], ...options };
+  const [hanging, changes] = [new Set(), new EventEmitter()];
+  host.hung = async () => {
+    while (hanging.size === 0) await once(changes, "change");
+  };
+  // The limit is under the 30 s after which a stalled request is dropped anyway.
+  host.dropped = async (signal = AbortSignal.timeout(20_000)) => {
+    while (hanging.size > 0) await once(changes, "change", { signal });
+  };
+  const server = await listen((request, response) => {
+    const path = new URL(request.url, "http://host").pathname;
+    const isData = !path.endsWith(".obao");
+    const [start, last] = (host.ranges && request.headers.range?.match(/\d+/g)?.map(Number)) || [0];
+    host.log.push({ path, isData, start, last, headers: request.headers });
+    response.setHeaders(new Headers(host.cors));
+    if (!host.maxAge) response.setHeader("cache-control", "no-store");
+    if (host.pages?.[path]) {
+      const type = path.endsWith(".js") ? "text/javascript" : "text/html";
+      return response.writeHead(200, { "content-type": type }).end(host.pages[path]);
+    }
+    if (isData && host.hang && start >= host.hang[0] && start < host.hang[1]) {
+      hanging.add(response);
+      response.on("close", () => hanging.delete(response) && changes.emit("change"));
+      return changes.emit("change");
+    }
+    if (isData && host.flip !== undefined) flipByte(response, host.flip - start);
+    send(request, path, { root, acceptRanges: host.ranges, maxAge: host.maxAge })
+      .on("error", (error) => response.writeHead(error.status).end())
+      .pipe(response);
+  });
+  return Object.assign(host, server);
+}
+
+/** Passes on what `origin` answers, with a wrong byte at `offset` of each body. */
+export function tamperingProxy(origin, offset) {
+  return listen(async (request, response) => {
+    const answer = await fetch(origin + request.url);
+    const body = new Uint8Array(await answer.arrayBuffer());
+    flipByte(response, offset);
+    response.writeHead(answer.status, Object.fromEntries(answer.headers)).write(body);
+    response.end();
+  });
+}
+
+function flipByte(response, offset) {
+  const write = response.write.bind(response);
+  response.write = (chunk, ...rest) => {
+    if (offset >= 0 && offset < chunk.length) chunk[offset] ^= 1;
+    offset -= chunk.length;
+    return write(chunk, ...rest);
+  };
+}
