@@ -42,6 +42,10 @@ impl Input {
             (Handle::stdin().and_then(|stdin| stdin.as_file().try_clone()), "standard input".into())
         };
         let inspect = |mut file: File| {
+            // Elsewhere a console has no metadata, and a pipe passes for a file.
+            if is_standard(path) && !cfg!(unix) {
+                return Ok((file, None));
+            }
             let metadata = file.metadata()?;
             if metadata.is_dir() {
                 return Err(ErrorKind::IsADirectory.into());
@@ -92,9 +96,9 @@ impl Input {
 
     /// Fails if it is a file that was written to since it was opened.
     pub fn check_unchanged(&self) -> Result<()> {
-        let now = stamp(&self.file.metadata()?);
+        let Some(then) = self.stamp else { return Ok(()) };
         ensure!(
-            self.stamp.is_none_or(|then| then == now),
+            stamp(&self.file.metadata()?) == then,
             "{self} changed while it was being read; try again when nothing is writing to it"
         );
         Ok(())
