@@ -104,6 +104,19 @@ fn only_the_final_chunk_proves_the_length() {
 }
 
 #[test]
+fn ranges_that_meet_a_chunks_edge_are_released_exactly() {
+    let (params, blob) = (Params::bao(), blob(8000));
+    let (encoded, root) = params.encode(&blob);
+    let parts = [10..20, 1024..2048, 5000..5120, 5121..5122];
+    let ranges = parts.iter().cloned().collect();
+    let cut = slice(&Encoding::combined(params, &encoded).unwrap(), &ranges, params.group());
+    let mut released = Vec::new();
+    let mut verifier = Verifier::new(params, root.hash(), &ranges);
+    verifier.feed(&cut, |at, bytes| released.push(at..at + bytes.len() as u64)).unwrap();
+    assert_eq!(released, parts);
+}
+
+#[test]
 fn the_empty_blob_is_verified_too() {
     assert_eq!(Params::bao().decode(blake3::hash(b""), &[0; 8]), Ok(vec![]));
     assert_eq!(
