@@ -24,7 +24,7 @@ export function compileWasm(selection, output) {
       stdio: ["ignore", process.stderr, process.stderr],
     });
   } catch {
-    console.error(`cargo failed. It needs Rust with a wasm target: rustup target add ${TARGET}`);
+    console.error(`cargo failed. If the wasm target is missing: rustup target add ${TARGET}`);
     process.exit(1);
   }
   return join(targetDir, TARGET, "wasm", output);

@@ -1,9 +1,8 @@
 //! A blob's URL inside the worker: `/.baostream/{options}/{member}`. It holds all
 //! that the worker needs to know, since a browser may stop the worker at any time.
 
-use crate::media;
 use baostream_encoding::Hash;
-use baostream_protocol::{Mirror, MirrorError, ParseHashError, member_path, parse_hash};
+use baostream_protocol::{MediaType, Mirror, MirrorError, ParseHashError, member_path, parse_hash};
 use data_encoding::BASE64URL_NOPAD;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
@@ -19,7 +18,7 @@ pub struct Address {
     pub mirrors: Vec<Mirror>,
     /// If the hash is a directory's, the member that was opened.
     pub member: Option<String>,
-    pub media_type: &'static str,
+    pub media_type: MediaType,
 }
 
 /// The arguments of `open`. A nonce among them keeps each opening apart.
@@ -57,8 +56,8 @@ impl Address {
         }
         let name = member.as_deref().or_else(|| mirrors.iter().find_map(Mirror::file_name));
         let media_type = match options.r#type {
-            Some(name) => media::allowed(&name).ok_or(AddressError::Type(name))?,
-            None => media::of_file(name.unwrap_or_default()),
+            Some(name) => MediaType::named(&name).ok_or(AddressError::Type(name))?,
+            None => MediaType::of_file(name.unwrap_or_default()),
         };
         if member.is_some() {
             mirrors = mirrors.iter().map(Mirror::base).collect();

@@ -2,7 +2,7 @@
 
 use crate::message::{Headers, Request};
 use baostream_encoding::Hash;
-use baostream_protocol::{ByteRange, ContentRange};
+use baostream_protocol::{ContentRange, MediaType, Selection};
 use std::ops::Range;
 
 /// A longer list of ranges is ignored.
@@ -15,12 +15,12 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub fn new(request: &Request, hash: Hash, len: u64, media_type: &str) -> Self {
+    pub fn new(request: &Request, hash: Hash, len: u64, media_type: MediaType) -> Self {
         let etag = format!("\"{hash}\"");
         let (status, body) = select(request, &etag, len);
         let mut headers = vec![("accept-ranges", "bytes".to_owned()), ("etag", etag)];
         if matches!(status, 200 | 206) {
-            headers.push(("content-type", media_type.to_owned()));
+            headers.push(("content-type", media_type.as_str().to_owned()));
             headers.push(("content-length", (body.end - body.start).to_string()));
         }
         if matches!(status, 206 | 416) {
@@ -35,34 +35,15 @@ impl Answer {
     }
 }
 
+/// A server may ignore a `Range` header, and this does if it is malformed or would
+/// need a multipart body.
 fn select(request: &Request, etag: &str, len: u64) -> (u16, Range<u64>) {
-    let header = |name: &str| request.headers.get(name);
-    let lists = |tags: &String, weak: &str| {
-        let mut tags = tags.split(',').map(str::trim);
-        tags.any(|tag| tag == "*" || tag.strip_prefix(weak).unwrap_or(tag) == etag)
-    };
-    if header("if-match").is_some_and(|tags| !lists(tags, "")) {
-        return (412, 0..0);
+    let header = |name: &str| request.headers.get(name).cloned();
+    match Selection::new(header, etag, len, (request.method == "GET").then_some(MAX_RANGES)) {
+        Ok(Selection::Parts(mut parts)) if parts.len() == 1 => (206, parts.remove(0)),
+        Ok(Selection::All | Selection::Parts(_)) | Err(_) => (200, 0..len),
+        Ok(Selection::NotModified) => (304, 0..0),
+        Ok(Selection::PreconditionFailed) => (412, 0..0),
+        Ok(Selection::Unsatisfiable) => (416, 0..0),
     }
-    if header("if-none-match").is_some_and(|tags| lists(tags, "W/")) {
-        return (304, 0..0);
-    }
-    let applies = request.method == "GET" && header("if-range").is_none_or(|tag| tag == etag);
-    let Some(ranges) = header("range").filter(|_| applies).and_then(|text| parse(text)) else {
-        return (200, 0..len);
-    };
-    let found: Vec<_> = ranges.iter().filter_map(|range| range.resolve(len)).collect();
-    // The end of an empty blob can be satisfied, but no `Content-Range` can name it.
-    let wants_end = ranges.iter().any(|range| matches!(range, ByteRange::Last(1..)));
-    match &found[..] {
-        [] if !wants_end => (416, 0..0),
-        [range] => (206, range.clone()),
-        _ => (200, 0..len),
-    }
-}
-
-fn parse(header: &str) -> Option<Vec<ByteRange>> {
-    let (_, list) =
-        header.split_once('=').filter(|(unit, _)| unit.eq_ignore_ascii_case("bytes"))?;
-    ByteRange::parse_list(list, MAX_RANGES).ok()
 }

@@ -5,7 +5,7 @@ use crate::message::{Effect, Payload, Request};
 use crate::session::{Reader, Session};
 use baostream_encoding::Hash;
 use baostream_protocol::fetch::Failure;
-use baostream_protocol::{Directory, DirectoryError};
+use baostream_protocol::{Directory, DirectoryError, MediaType};
 use bytes::Bytes;
 
 pub struct Exchange {
@@ -19,7 +19,7 @@ pub struct Exchange {
 enum Stage {
     /// Reads the directory, to find the member in it.
     Directory(Vec<u8>),
-    Length(&'static str),
+    Length(MediaType),
     /// The head goes out early, since Chromium tells of a cancelled request only through
     /// its body. After a failure it waits for the first bytes instead: a player retries a
     /// broken body again and again, but gives up at once on an error status.
@@ -43,12 +43,7 @@ impl Exchange {
         Self { request, member, reader, stage: Stage::Directory(Vec::new()) }
     }
 
-    pub fn for_blob(
-        request: Request,
-        member: String,
-        hash: Hash,
-        media_type: &'static str,
-    ) -> Self {
+    pub fn for_blob(request: Request, member: String, hash: Hash, media_type: MediaType) -> Self {
         // The first bytes can come along with the length, if it is known which they are.
         let reader = Reader::new(hash, Answer::new(&request, hash, u64::MAX, media_type).body);
         Self { request, member, reader, stage: Stage::Length(media_type) }
@@ -85,7 +80,7 @@ impl Exchange {
                     read.extend_from_slice(&bytes);
                 }
                 Stage::Length(media_type) => {
-                    let answer = Answer::new(&self.request, reader.hash, len, media_type);
+                    let answer = Answer::new(&self.request, reader.hash, len, *media_type);
                     if answer.body.is_empty() {
                         let body = Some(Vec::new());
                         effects.push(Effect::respond(id, answer.status, answer.headers, body));

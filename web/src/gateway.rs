@@ -1,7 +1,6 @@
 //! Routes each command to the source that it concerns.
 
 use crate::address::{Address, AddressError, PREFIX};
-use crate::media;
 use crate::message::{Command, Effect, Request, Upstream};
 use crate::source::Source;
 use baostream_protocol::Problem;
@@ -58,7 +57,8 @@ impl Gateway {
         effects: &mut Vec<Effect>,
     ) -> Result<(), Problem> {
         let malformed = |error: AddressError| Problem::new(400, "Bad Request", error.to_string());
-        if !media::is_inert(&request.destination) {
+        // Anyone can write a URL, so only what merely plays or reads a blob may have one.
+        if !matches!(&*request.destination, "" | "video" | "audio" | "image" | "track") {
             let detail =
                 "a verified blob can be played or fetched, but not run or opened as a page";
             return Err(Problem::new(403, "Forbidden", detail));

@@ -22,7 +22,6 @@ mod answer;
 mod exchange;
 mod exports;
 mod gateway;
-mod media;
 mod message;
 mod report;
 mod session;

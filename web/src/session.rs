@@ -3,18 +3,14 @@
 use crate::message::{Effect, Upstream};
 use baostream_encoding::{Hash, Piece, Ranges};
 use baostream_protocol::ByteRange;
-use baostream_protocol::fetch::{Action, Failure, Fetch};
+use baostream_protocol::fetch::{Action, Failure, Fetch, ReadAhead};
 use bytes::Bytes;
 use std::collections::{BTreeMap, VecDeque};
 use std::{ops::Range, time::Duration};
 
-/// Read-ahead starts small, since players drop many ranges after a few bytes, and
-/// grows with what has been read.
-const FIRST_WINDOW: u64 = 512 << 10;
-const MAX_WINDOW: u64 = 8 << 20;
 /// The most that is kept outside all windows. A player whose buffer is full drops its
 /// request, and soon asks again for what was read ahead or was on its way to it.
-const MAX_SPARE: u64 = MAX_WINDOW + (4 << 20);
+const MAX_SPARE: u64 = ReadAhead::MAX + (4 << 20);
 
 #[derive(Debug)]
 pub struct Session {
@@ -37,9 +33,7 @@ pub struct Session {
 #[derive(Debug)]
 pub struct Reader {
     pub hash: Hash,
-    start: u64,
-    rest: Range<u64>,
-    window_end: u64,
+    place: ReadAhead,
     /// Whether it is blocked, as opposed to merely reading ahead.
     is_waiting: bool,
     failure: Option<Failure>,
@@ -65,10 +59,10 @@ impl Session {
     pub fn serve<'a>(&mut self, readers: impl Iterator<Item = &'a Reader>) {
         let (mut needed, mut wanted, mut cursors) = (Ranges::new(), Ranges::new(), Vec::new());
         for reader in readers.filter(|reader| reader.hash == self.hash) {
-            needed.insert(reader.rest.start..reader.window_end);
+            needed.insert(reader.place.window());
             if !reader.is_paused {
-                wanted.insert(reader.rest.start..reader.window_end);
-                cursors.push(reader.rest.start);
+                wanted.insert(reader.place.window());
+                cursors.push(reader.place.rest().start);
             }
         }
         let mut room = if std::mem::take(&mut self.is_read_out) { 0 } else { MAX_SPARE };
@@ -139,9 +133,7 @@ impl Reader {
     pub fn new(hash: Hash, range: Range<u64>) -> Self {
         Self {
             hash,
-            start: range.start,
-            window_end: range.start.saturating_add(FIRST_WINDOW).min(range.end),
-            rest: range,
+            place: ReadAhead::new(range),
             is_waiting: false,
             failure: None,
             is_paused: false,
@@ -149,7 +141,7 @@ impl Reader {
     }
 
     pub fn is_done(&self) -> bool {
-        self.rest.is_empty()
+        self.place.rest().is_empty()
     }
 
     /// The verified length, or `None` while it must wait for that.
@@ -162,15 +154,9 @@ impl Reader {
 
     /// The next bytes, or `None` while it must wait for them.
     pub fn next(&mut self, session: &Session) -> Result<Option<Bytes>, Failure> {
-        let Some(bytes) = self.wait_for(session.front(&self.rest))? else { return Ok(None) };
-        self.rest.start += bytes.len() as u64;
-        // The window's end moves in steps, so that requests stay large.
-        let ahead =
-            (self.rest.start - self.start).saturating_mul(2).clamp(FIRST_WINDOW, MAX_WINDOW);
-        let end = self.rest.start.saturating_add(ahead).min(self.rest.end);
-        if end == self.rest.end || end >= self.window_end.saturating_add(ahead / 4) {
-            self.window_end = end;
-        }
+        let rest = self.place.rest();
+        let Some(bytes) = self.wait_for(session.front(&rest))? else { return Ok(None) };
+        self.place.advance_to(rest.start + bytes.len() as u64);
         Ok(Some(bytes))
     }
 

@@ -3,7 +3,6 @@
 
 use crate::address::Address;
 use crate::exchange::{Exchange, Halt};
-use crate::media;
 use crate::message::{Effect, Request, Upstream};
 use crate::report::{Report, Stop};
 use crate::session::Session;
@@ -11,7 +10,7 @@ use baostream_encoding::Hash;
 use baostream_protocol::fetch::{
     Action, Failure, Fault, Fetch, Policy, Reply, RequestId, Standing,
 };
-use baostream_protocol::{Directory, Problem};
+use baostream_protocol::{Directory, MediaType, Problem};
 use std::time::Duration;
 
 /// A session outlives its readers by this much, so that a seek finds the length and
@@ -55,7 +54,8 @@ impl Source {
             return effects.push(Effect::problem(request.id, &problem));
         };
         let is_opened = member == opened.as_deref().unwrap_or_default();
-        let media_type = if is_opened { self.address.media_type } else { media::of_file(&member) };
+        let media_type =
+            if is_opened { self.address.media_type } else { MediaType::of_file(&member) };
         self.exchanges.push(Exchange::for_blob(request, member, hash, media_type));
     }
 
