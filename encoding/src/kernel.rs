@@ -53,8 +53,8 @@ pub(crate) fn hash_all<'a, S: Simd, T, const N: usize>(
     for batch in items.chunks(S::u32s::LEN) {
         // Spare lanes repeat the last job, and their CVs are cut off at the end.
         let mut lanes = [job(&batch[batch.len() - 1]); MAX_LANES];
-        for i in 0..S::u32s::LEN {
-            lanes[i] = batch.get(i).map_or(lanes[i], &job);
+        for (i, lane) in lanes[..S::u32s::LEN].iter_mut().enumerate() {
+            *lane = batch.get(i).map_or(*lane, &job);
         }
         let words = hash_lanes(simd, &key, flags, &lanes, &mut operands);
         cvs.extend_from_slice(&to_cvs::<S>(&words)[..S::u32s::LEN]);
@@ -144,9 +144,8 @@ impl<S: Simd> Operands<S> {
             fearless_simd::Level::Avx2(avx2) => {
                 for i in 0..4 {
                     let words = x86::load_four_words(avx2, lanes, offset + i * 16);
-                    for j in 0..4 {
-                        self.message[i * 4 + j] =
-                            S::u32s::from_slice(self.simd, words[j].as_slice());
+                    for (j, word) in words.iter().enumerate() {
+                        self.message[i * 4 + j] = S::u32s::from_slice(self.simd, word.as_slice());
                     }
                 }
             }
