@@ -62,9 +62,11 @@ impl MediaType {
         self.0
     }
 
-    /// Whether it is video or audio.
+    /// Whether it is video or audio that a browser may play by itself, as it does no
+    /// segment of a stream.
     pub fn is_playable(self) -> bool {
-        self.0.starts_with("video/") || self.0.starts_with("audio/")
+        let is_segment = matches!(self.0, "video/iso.segment" | "video/mp2t");
+        !is_segment && (self.0.starts_with("video/") || self.0.starts_with("audio/"))
     }
 }
 

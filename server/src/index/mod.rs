@@ -122,7 +122,7 @@ fn render(
                     }
                 }
                 main {
-                    @for blob in blobs { (entry(blob, base, root)) }
+                    @for blob in blobs { (entry(blob, base, root, has_web)) }
                     @if blobs.is_empty() { p.empty { "No blobs here." } }
                 }
                 nav {
@@ -134,12 +134,13 @@ fn render(
     }
 }
 
-fn entry(blob: &Listing, base: &str, root: &str) -> Markup {
+fn entry(blob: &Listing, base: &str, root: &str, has_web: bool) -> Markup {
     let path = blob_path(blob.hash, blob.name.as_deref());
     let link = format!("/{root}{path}");
     let command =
         format!("baostream get {}'{base}{path}'", if blob.is_directory { "-r " } else { "" });
     let media_type = MediaType::of_file(blob.name.as_deref().unwrap_or_default());
+    let url: String = form_urlencoded::byte_serialize(format!("{base}{path}").as_bytes()).collect();
     html! {
         article {
             div.title {
@@ -152,7 +153,10 @@ fn entry(blob: &Listing, base: &str, root: &str) -> Markup {
             div.command { code { (command) } button type="button" hidden { "Copy" } }
             @if media_type.is_playable() && !blob.is_directory {
                 details {
-                    summary { "Play" }
+                    summary {
+                        "Play"
+                        @if has_web { " · " a href={ "/" (root) "web/?url=" (url) } { "verified" } }
+                    }
                     @if media_type.as_str().starts_with("video/") {
                         video controls preload="none" src=(link) {}
                     } @else {
