@@ -48,11 +48,14 @@ mod store;
 pub use baostream_encoding::{GroupSize, Hash, Ranges};
 pub use blob::{Blob, Pieces};
 pub use error::Error;
-pub use files::{Added, Counted, Files};
-pub use folder::{Scan, ScannedFile, Skipped, member_path, set_executable};
-pub use local::unblock;
+pub use files::{Added, Files};
+pub use folder::{Scan, ScannedFile, Skipped, member_path};
 pub use reader::BlobReader;
 pub use source::{Cache, Held, Layers, Listing, Source, Uploads};
 pub use staged::StagedFile;
 #[cfg(any(feature = "disk", feature = "bucket"))]
 pub use store::{Builder, Entry, Garbage, Kept, Store};
+
+// Plumbing that baostream's own crates share, and no part of the stable API.
+#[doc(hidden)]
+pub use {files::Counted, folder::set_executable, local::unblock};
