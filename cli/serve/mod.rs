@@ -175,6 +175,9 @@ impl Serve {
             _ if !self.edge.upstream.is_empty() => return Ok(None),
             _ => crate::store::default_location()?,
         };
+        if location.to_string_lossy().starts_with("s3://") && !self.edge.upstream.is_empty() {
+            return Err(usage("a bucket cannot be an edge's cache; give --store a folder"));
+        }
         Ok(Some(Arc::new(crate::store::open(&location, self.edge.quota).await?)))
     }
 }

@@ -69,7 +69,6 @@ impl Command {
 }
 
 /// Opens or makes the store that `--store` names, with a quota in bytes for its cache.
-#[allow(dead_code)]
 pub async fn open(location: &Path, quota: Option<u64>) -> anyhow::Result<Store> {
     Ok(builder(quota).open(location).await?)
 }
@@ -78,13 +77,6 @@ pub async fn open(location: &Path, quota: Option<u64>) -> anyhow::Result<Store> 
 pub fn default_location() -> anyhow::Result<PathBuf> {
     let folder = dirs::data_local_dir().context("this user has no data folder; give --store")?;
     Ok(folder.join("baostream").join("store"))
-}
-
-/// Reads a size such as `500MB` or `2GiB`, for clap.
-pub fn parse_size(text: &str) -> Result<u64, String> {
-    let size = text.parse::<bytesize::ByteSize>();
-    size.map(|size| size.as_u64())
-        .map_err(|_| "a size is a number with a unit, such as 500MB or 2GiB".into())
 }
 
 fn builder(quota: Option<u64>) -> Builder {

@@ -1,6 +1,6 @@
 //! `store rm`, `store gc` and `store verify`.
 
-use super::{Failures, all_entries, parse_size, print, printable, read::reason, resolve, showing};
+use super::{Failures, all_entries, print, printable, read::reason, resolve, showing};
 use crate::exit::{self, Code, Exit};
 use crate::progress;
 use baostream_protocol::ByteRange;
@@ -75,7 +75,7 @@ pub struct Gc {
     #[arg(long, short = 'n')]
     dry_run: bool,
     /// Also shrink the cache to this size, least recently used first
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = crate::input::size)]
     pub quota: Option<u64>,
     /// Print the result as JSON
     #[arg(long)]

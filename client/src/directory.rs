@@ -3,7 +3,7 @@
 use crate::download::MemberOptions;
 use crate::{Download, Downloaded, Error, Event};
 use baostream_protocol::{Directory, Member};
-use baostream_store::{member_path, unblock};
+use baostream_store::{StagedFile, member_path, unblock};
 use futures_util::stream::{self, StreamExt};
 use std::path::Path;
 use tokio::sync::Semaphore;
@@ -14,6 +14,10 @@ use tokio_util::task::AbortOnDropHandle;
 const AT_ONCE: usize = 16;
 const LARGE_AT_ONCE: usize = 2;
 const LARGE: u64 = 4 << 20;
+/// Whole files take their names in batches, which share the waits for the disk. Until
+/// then each holds a descriptor.
+const BATCH: usize = 128;
+const BATCH_BYTES: u64 = 64 << 20;
 
 impl Download {
     /// Takes the blob as a directory, and writes its files under `folder`. Files that
@@ -56,11 +60,28 @@ impl Download {
         let mut results =
             stream::iter(0..directory.members().len()).map(download).buffer_unordered(AT_ONCE);
         let mut total = Downloaded { hash, size: 0, reused: 0 };
-        while let Some(done) = results.next().await.transpose()? {
-            total.size += done.size;
-            total.reused += done.reused;
+        let (mut whole, mut waiting) = (Vec::new(), 0);
+        loop {
+            let next = results.next().await.transpose();
+            let goes_on = matches!(next, Ok(Some(_)));
+            let result = next.map(|next| {
+                let Some((done, staged)) = next else { return };
+                total.size += done.size;
+                total.reused += done.reused;
+                waiting += done.size;
+                whole.extend(staged);
+            });
+            if !goes_on || whole.len() >= BATCH || waiting > BATCH_BYTES {
+                let (files, top) = (std::mem::take(&mut whole), folder.to_owned());
+                unblock(move || StagedFile::commit_all(files, &top))
+                    .await
+                    .map_err(Error::at(folder))?;
+                waiting = 0;
+            }
+            if !goes_on {
+                return result.map(|()| total);
+            }
         }
-        Ok(total)
     }
 
     fn member(
@@ -68,7 +89,7 @@ impl Download {
         directory: &Directory,
         member: &Member,
         folder: &Path,
-    ) -> impl Future<Output = Result<Downloaded, Error>> + use<> {
+    ) -> impl Future<Output = Result<(Downloaded, Option<StagedFile>), Error>> + use<> {
         let (mut download, folder, path) = (self.clone(), folder.to_owned(), member.path.clone());
         download.expected.hash = Some(member.hash);
         let resumable = !has_path(directory, &format!("{path}.part"));
@@ -81,7 +102,7 @@ impl Download {
             };
             let target;
             (target, download.base) = unblock(find).await;
-            download.to_file(target?).await
+            download.to_staged(&target?).await
         }
     }
 }

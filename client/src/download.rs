@@ -114,13 +114,23 @@ impl Download {
     /// is written to in order.
     pub async fn to_file(self, path: impl AsRef<Path>) -> Result<Downloaded, Error> {
         let path = path.as_ref();
-        let existing = match self.open(path).await {
+        let (downloaded, staged) = self.to_staged(path).await?;
+        unblock(|| staged.map_or(Ok(()), StagedFile::commit)).await.map_err(Error::at(path))?;
+        Ok(downloaded)
+    }
+
+    /// All of `to_file` but the commit. There is none to make if `path` is right.
+    pub(crate) async fn to_staged(
+        &self,
+        path: &Path,
+    ) -> Result<(Downloaded, Option<StagedFile>), Error> {
+        let existing = match open_regular(path).await {
             Some(file) if self.range.is_none() => Some(self.hash_local(file, path).await?),
             _ => None,
         };
         if let Some(existing) = &existing {
             if self.expected.is_met_by(existing).await? {
-                return self.already_there(existing).await;
+                return Ok((self.already_there(existing).await?, None));
             } else if self.keeps_existing {
                 return Err(Error::Exists(path.to_owned()));
             }
@@ -142,16 +152,10 @@ impl Download {
             }
             let executable =
                 member.map_or(Ok(()), |member| set_executable(staged.file(), member.executable));
-            executable.and_then(|()| staged.commit()).map_err(Error::at(&owned))
+            executable.map_err(Error::at(&owned))?;
+            Ok((downloaded, Some(staged)))
         })
-        .await?;
-        Ok(downloaded)
-    }
-
-    /// Opens `path` if it is a regular file that can be read.
-    async fn open(&self, path: &Path) -> Option<File> {
-        let path = path.to_owned();
-        unblock(move || path.is_file().then(|| File::open(path).ok()).flatten()).await
+        .await
     }
 
     async fn hash_local(&self, file: File, path: &Path) -> Result<Arc<Local>, Error> {
@@ -296,6 +300,12 @@ impl Download {
             }
         }
     }
+}
+
+/// Opens `path` if it is a regular file that can be read.
+async fn open_regular(path: &Path) -> Option<File> {
+    let path = path.to_owned();
+    unblock(move || path.is_file().then(|| File::open(path).ok()).flatten()).await
 }
 
 /// Fetches the final group. The empty blob has none to fetch.

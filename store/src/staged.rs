@@ -118,13 +118,27 @@ impl StagedFile {
         sync_folder(folder_of(&self.target))
     }
 
-    /// Closes a file from [`StagedFile::create`], to be committed with others.
-    pub(crate) fn close_into(mut self, group: &mut StagedGroup) -> io::Result<()> {
-        if let Stage::Temporary(path) = std::mem::replace(&mut self.stage, Stage::InPlace) {
-            self.inherit_read_only()?;
-            group.push(path, self.target.clone());
-        }
-        Ok(())
+    /// As [`StagedFile::commit`] for many files under the folder `top`, with far fewer
+    /// waits for the disk.
+    pub fn commit_all(mut files: Vec<Self>, top: &Path) -> io::Result<()> {
+        let mut group = StagedGroup::default();
+        files.iter_mut().try_for_each(|file| file.join(&mut group))?;
+        group.sync()?.commit(top)
+    }
+
+    /// Leaves its commit to `group`. It may then be closed.
+    pub(crate) fn join(&mut self, group: &mut StagedGroup) -> io::Result<()> {
+        let path = match std::mem::replace(&mut self.stage, Stage::InPlace) {
+            Stage::Temporary(path) => path,
+            Stage::Partial(path) => {
+                let mut path = TempPath::try_from_path(path)?;
+                path.disable_cleanup(true);
+                path
+            }
+            Stage::InPlace => return Ok(()),
+        };
+        group.push(path, self.target.clone());
+        self.inherit_read_only()
     }
 
     fn inherit_read_only(&self) -> io::Result<()> {

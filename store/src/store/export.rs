@@ -39,8 +39,8 @@ impl Store {
         let mut files =
             stream::iter(directory.members().to_vec()).map(stage).buffer_unordered(AT_ONCE);
         let mut group = StagedGroup::default();
-        while let Some(file) = files.try_next().await? {
-            file.close_into(&mut group).map_err(Error::at(&target))?;
+        while let Some(mut file) = files.try_next().await? {
+            file.join(&mut group).map_err(Error::at(&target))?;
         }
         drop(files);
         unblock(move || {

@@ -170,7 +170,7 @@ fn no_kill_loses_an_acknowledged_blob() {
     let trace = Run::trace(TEST);
     // Most calls write a page of the catalogue, and one is much like the next.
     let mut points = points(&trace);
-    points.retain(|(call, number)| *call != "pwrite64" || number % 3 == 0);
+    points.retain(|(call, number)| *call != "pwrite64" || number % 2 == 0);
     assert!(points.len() >= 200, "{}", points.len());
     on_two_threads(&points, |call, number| {
         let run = Run::new(TEST, &["-e", &format!("inject={call}:signal=KILL:when={number}")]);
