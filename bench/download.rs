@@ -2,7 +2,7 @@
 
 use crate::measure::{
     Samples, Target, b3sum, compare, large_file, output, peak_memory, peak_memory_of, race, state,
-    timed,
+    timed, warm,
 };
 use baostream_encoding::WriteAt;
 use baostream_harness::{
@@ -34,6 +34,7 @@ fn published(len: u64, nginx: &str) -> (Program, Nginx, String, String) {
 
 /// Times `work`, which writes the file at the path that it is given, in memory.
 fn into_tmpfs(program: &Program, hash: &str, work: impl FnOnce(&str)) -> f64 {
+    warm(program, "blob");
     let folder = tempfile::tempdir_in("/dev/shm").unwrap();
     let path = format!("{}/out", folder.path().display());
     timed(|| work(&path), |()| assert_eq!(b3sum(program, &path), hash))

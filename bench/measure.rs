@@ -114,6 +114,12 @@ pub fn large_file(program: &Program, name: &str, len: u64) -> String {
     b3sum(program, name)
 }
 
+/// Reads a file into the page cache, from which an idle one may have been evicted.
+pub fn warm(program: &Program, name: &str) {
+    let mut file = io::BufReader::with_capacity(1 << 20, File::open(program.path(name)).unwrap());
+    io::copy(&mut file, &mut io::sink()).unwrap();
+}
+
 /// The hash of a file, by the reference tool.
 pub fn b3sum(program: &Program, name: &str) -> String {
     output(&mut program.other("b3sum", &["--no-names", name])).trim().to_owned()

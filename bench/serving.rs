@@ -1,7 +1,7 @@
 //! Benchmarks of `serve`.
 
 use crate::measure::{
-    Samples, Target, compare, large_file, output, peak_memory_of, race, state, timed,
+    Samples, Target, compare, large_file, output, peak_memory_of, race, state, timed, warm,
 };
 use baostream_encoding::{Decoder, Params, Ranges, ReadAt};
 use baostream_harness::{Nginx, Program, baostream};
@@ -32,6 +32,7 @@ end"#;
 
 /// Requests per second, and the 99th percentile in milliseconds.
 fn load(program: &Program, url: &str, step: u64) -> (f64, f64) {
+    warm(program, "blob");
     let form = if url.contains("/slices/") { "query" } else { "header" };
     let args = ["-t1", "-c64", "-d3s", "-s", "script.lua", url, "--", &step.to_string(), form];
     let report = output(&mut program.other("wrk", &args));
@@ -126,6 +127,7 @@ fn seek() {
         );
         move || slice(http, &url, &file, fastrand::u64(..len / 1024) * 1024, 1024) * 1e6
     });
+    sizes.iter().for_each(|(name, _)| warm(&program, name));
     let [large, small] = race(5000, [&mut large, &mut small]);
     compare(
         "A random 1 KiB slice from 10 GiB, warm",

@@ -4,8 +4,9 @@ use super::options::{Connection, Location, no_hash};
 use super::report;
 use crate::exit::{Code, Exit, say, usage};
 use baostream_client::{ByteRange, Checksum, Download, Downloaded, Error, Hash, Mirror, Remote};
+use baostream_protocol::Directory;
 use indicatif::HumanBytes;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 /// Download a blob or a directory, verifying each part as it arrives
@@ -135,6 +136,9 @@ impl Get {
 
     fn print(&self, remote: &Remote, done: &Downloaded, path: Option<&Path>) -> anyhow::Result<()> {
         if !self.quiet {
+            if path.is_some_and(is_directory_blob) {
+                say("this blob is a directory's list of files; -r fetches the files");
+            }
             if done.reused > 0 {
                 say(format_args!(
                     "{} of {} was already here",
@@ -164,6 +168,12 @@ impl Get {
         }
         Ok(())
     }
+}
+
+fn is_directory_blob(path: &Path) -> bool {
+    let mut head = [0; Directory::HEADER.len()];
+    let mut read = || std::fs::File::open(path)?.read_exact(&mut head);
+    path.is_file() && read().is_ok() && head == Directory::HEADER
 }
 
 /// Adds what to try, where that is a matter of this command's flags.

@@ -39,6 +39,7 @@ mod folder;
 mod in_place;
 mod local;
 mod pack;
+mod pages;
 mod reader;
 mod source;
 mod staged;
