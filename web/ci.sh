@@ -31,7 +31,9 @@ npm ci --ignore-scripts
 build &
 building=$!
 checks=0
-{ npm run lint && npm run check; } || checks=$?
+# The server's index page has a script too, which lies outside this folder.
+lint_index() { npx eslint --stdin --stdin-filename demo/index.js <../server/src/index/index.js; }
+{ npm run lint && lint_index && npm run check; } || checks=$?
 wait "$building"
 [ "$checks" -eq 0 ]
 npm test

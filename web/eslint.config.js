@@ -16,6 +16,6 @@ export default defineConfig(
     },
   },
   { files: ["**/*.js"], languageOptions: { globals: globals.node } },
-  // These hand functions to a page, to be run there.
-  { files: ["test/**", "bench/*.js"], languageOptions: { globals: globals.browser } },
+  // These run in a page, or hand functions to one.
+  { files: ["test/**", "bench/*.js", "demo/*.js"], languageOptions: { globals: globals.browser } },
 );
