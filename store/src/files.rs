@@ -151,14 +151,7 @@ impl Entry {
     fn blob(&self, data: Place, path: PathBuf) -> Blob {
         let Listing { hash, len, ref name, .. } = self.listing;
         let layout = Layout::new(len, GroupSize::DEFAULT);
-        let local = LocalBlob {
-            pages: Default::default(),
-            hash,
-            layout,
-            data,
-            outboard: self.outboard.clone(),
-            path,
-        };
+        let local = LocalBlob { hash, layout, data, outboard: self.outboard.clone(), path };
         Blob::new(hash, len, Arc::new(local)).with_name(name.as_deref().unwrap_or_default())
     }
 }

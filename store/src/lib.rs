@@ -39,7 +39,6 @@ mod folder;
 mod in_place;
 mod local;
 mod pack;
-mod pages;
 mod reader;
 mod source;
 mod staged;

@@ -1,7 +1,6 @@
 //! Reads a blob whose data and outboard are on this machine, without ever making
 //! the async runtime wait for a disk.
 
-use crate::pages::{Key, Paged};
 use crate::{Error, Pieces};
 use async_trait::async_trait;
 use baostream_encoding::{Encoding, Hash, Layout, Params, Piece, ReadAt, VerifyError};
@@ -40,7 +39,6 @@ pub(crate) struct LocalBlob {
     pub outboard: Place,
     /// For messages.
     pub path: PathBuf,
-    pub pages: Key,
 }
 
 impl LocalBlob {
@@ -62,9 +60,6 @@ impl LocalBlob {
     /// Reads a piece that starts at `range`, unverified.
     pub fn piece(&self, range: Range<u64>, wait: Wait) -> io::Result<Piece> {
         let (data, outboard) = (Reading(&self.data, wait), Reading(&self.outboard, wait));
-        let paged = Paged(&outboard, &self.pages, self.layout.size());
-        let is_in_memory = matches!(self.outboard, Place::Memory(_));
-        let outboard: &dyn ReadAt = if is_in_memory { &outboard } else { &paged };
         Encoding::with_layout(Params::default(), self.layout, data, outboard).piece(range)
     }
 

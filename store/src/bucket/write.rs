@@ -159,14 +159,8 @@ async fn local(item: &Item) -> Result<Blob, Error> {
             Place::File(file.into(), 0)
         }
     };
-    let blob = LocalBlob {
-        pages: Default::default(),
-        hash,
-        layout: item.layout(),
-        data,
-        outboard: item.outboard.clone(),
-        path,
-    };
+    let blob =
+        LocalBlob { hash, layout: item.layout(), data, outboard: item.outboard.clone(), path };
     Ok(Blob::new(hash, len, Arc::new(blob)))
 }
 

@@ -192,6 +192,6 @@ impl Disk {
             None => Place::File(open(&self.paths(hash)[1])?, 0),
         };
         let layout = Layout::new(ClaimedLen::new(record.len), GroupSize::DEFAULT);
-        Ok((LocalBlob { pages: Default::default(), hash, layout, data, outboard, path }, watched))
+        Ok((LocalBlob { hash, layout, data, outboard, path }, watched))
     }
 }
