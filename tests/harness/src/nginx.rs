@@ -19,7 +19,7 @@ impl Nginx {
     pub fn serving(root: &Path, extra: &str) -> Self {
         Self::start(|port| {
             format!(
-                "sendfile on; tcp_nopush on; keepalive_requests 10000000; open_file_cache max=1000;
+                "sendfile on; keepalive_requests 10000000; open_file_cache max=1000;
                  server {{ listen 127.0.0.1:{port}; root {root:?}; {extra} }}"
             )
         })
