@@ -64,13 +64,14 @@ fn a_cold_seek_is_one_request_and_a_second_one_none() {
     let (program, blob) = (baostream!(), data(8 * MIB));
     let host = Host::slices(&blob, |_, _| {});
     let gateway = play(&program, &blob, &[&host.origin()]);
-    let before = host.requests().len();
+    // These three are for the length, the first group and the final one.
+    eventually("it has started", || host.requests().len() == 3);
     for _ in 0..2 {
         assert!(
             fetch_range(&gateway.url, "5000000-5100000").bytes().unwrap()
                 == blob[5_000_000..=5_100_000]
         );
-        assert_eq!(host.requests().len(), before + 1);
+        assert_eq!(host.requests().len(), 4);
     }
 }
 
