@@ -50,6 +50,11 @@ fn soak() {
     let start = || Running::start(&mut soak.program.command(&args));
 
     let (mut server, mut kills) = (Some(start()), 0);
+    // The readers need a blob to start on.
+    let mut rng = fastrand::Rng::with_seed(0);
+    while soak.any_kept(&mut rng).is_none() {
+        soak.upload(&mut rng);
+    }
     let mut operations = soak.phase(1, &mut |rng| {
         std::thread::sleep(Duration::from_millis(rng.u64(300..1500)));
         server = None;
