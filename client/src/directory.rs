@@ -61,27 +61,24 @@ impl Download {
             stream::iter(0..directory.members().len()).map(download).buffer_unordered(AT_ONCE);
         let mut total = Downloaded { hash, size: 0, reused: 0 };
         let (mut whole, mut waiting) = (Vec::new(), 0);
-        loop {
-            let next = results.next().await.transpose();
-            let goes_on = matches!(next, Ok(Some(_)));
-            let result = next.map(|next| {
-                let Some((done, staged)) = next else { return };
-                total.size += done.size;
-                total.reused += done.reused;
-                waiting += done.size;
-                whole.extend(staged);
-            });
-            if !goes_on || whole.len() >= BATCH || waiting > BATCH_BYTES {
-                let (files, top) = (std::mem::take(&mut whole), folder.to_owned());
-                unblock(move || StagedFile::commit_all(files, &top))
-                    .await
-                    .map_err(Error::at(folder))?;
+        let result = loop {
+            let (done, staged) = match results.next().await {
+                Some(Ok(member)) => member,
+                Some(Err(error)) => break Err(error),
+                None => break Ok(total),
+            };
+            total.size += done.size;
+            total.reused += done.reused;
+            waiting += done.size;
+            whole.extend(staged);
+            if whole.len() >= BATCH || waiting > BATCH_BYTES {
+                commit(std::mem::take(&mut whole), folder).await?;
                 waiting = 0;
             }
-            if !goes_on {
-                return result.map(|()| total);
-            }
-        }
+        };
+        // The files that are whole keep their place even if another has failed.
+        commit(whole, folder).await?;
+        result
     }
 
     fn member(
@@ -105,6 +102,11 @@ impl Download {
             download.to_staged(&target?).await
         }
     }
+}
+
+async fn commit(files: Vec<StagedFile>, folder: &Path) -> Result<(), Error> {
+    let top = folder.to_owned();
+    unblock(move || StagedFile::commit_all(files, &top)).await.map_err(Error::at(folder))
 }
 
 /// Whether `path` is a file or a folder of `directory`.
