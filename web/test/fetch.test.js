@@ -196,14 +196,27 @@ test("missing CORS headers are named as the cause", async () => {
 });
 
 test("an aborted fetch drops its requests, before its first byte and after", async () => {
-  const [page, host] = await reading("data.bin", data, { hang: [256 * 1024, 2 * MiB] });
-  for (const range of ["bytes=0-", `bytes=${MiB}-`]) {
-    await page.evaluate((range) => {
-      window.abort = new AbortController();
-      void window.read({ headers: { range }, signal: window.abort.signal }).catch(() => {});
-    }, range);
-    await host.hung();
-    await page.evaluate(() => window.abort.abort());
+  const [page, host] = await reading("data.bin", data, { hang: [MiB / 4, 2 * MiB] });
+  for (const [start, hasBytes] of [
+    [0, true],
+    [MiB, false],
+  ]) {
+    // The range fits the first window, so nothing is asked for after its last byte.
+    const last = start + MiB / 2 - 1;
+    await page.evaluate(
+      async ([range, hasBytes]) => {
+        window.abort = new AbortController();
+        const response = await window.blob.fetch({ headers: { range }, signal: window.abort.signal });
+        const reader = response.body.getReader();
+        if (hasBytes) await reader.read();
+        window.rest = window.drain(reader);
+      },
+      [`bytes=${start}-${last}`, hasBytes],
+    );
+    // Chromium can lose the abort of a request that it has yet to send.
+    await host.hung(last);
+    const { error } = await page.evaluate(() => (window.abort.abort(), window.rest));
+    assert.match(error, /abort/);
     await host.dropped();
   }
 });

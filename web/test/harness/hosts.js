@@ -26,8 +26,9 @@ export async function listen(handler) {
 export async function staticHost(root, options = {}) {
   const host = { cors: CORS, ranges: true, maxAge: 0, log: [], ...options };
   const [hanging, changes] = [new Set(), new EventEmitter()];
-  host.hung = async () => {
-    while (hanging.size === 0) await once(changes, "change");
+  // Waits until a request hangs that reaches `offset`.
+  host.hung = async (offset = 0) => {
+    while (![...hanging].some(({ last }) => last >= offset)) await once(changes, "change");
   };
   // The limit is under the 30 s after which a stalled request is dropped anyway.
   host.dropped = async (signal = AbortSignal.timeout(20_000)) => {
@@ -37,7 +38,8 @@ export async function staticHost(root, options = {}) {
     const path = new URL(request.url, "http://host").pathname;
     const isData = !path.endsWith(".obao");
     const [start, last] = (host.ranges && request.headers.range?.match(/\d+/g)?.map(Number)) || [0];
-    host.log.push({ path, isData, start, last, headers: request.headers });
+    const asked = { path, isData, start, last, headers: request.headers };
+    host.log.push(asked);
     response.setHeaders(new Headers(host.cors));
     if (!host.maxAge) response.setHeader("cache-control", "no-store");
     if (host.pages?.[path]) {
@@ -45,8 +47,8 @@ export async function staticHost(root, options = {}) {
       return response.writeHead(200, { "content-type": type }).end(host.pages[path]);
     }
     if (isData && host.hang && start >= host.hang[0] && start < host.hang[1]) {
-      hanging.add(response);
-      response.on("close", () => hanging.delete(response) && changes.emit("change"));
+      hanging.add(asked);
+      response.on("close", () => hanging.delete(asked) && changes.emit("change"));
       return changes.emit("change");
     }
     if (isData && host.flip !== undefined) flipByte(response, host.flip - start);
