@@ -6,6 +6,7 @@ mod manual;
 mod progress;
 mod remote;
 mod serve;
+mod signals;
 mod store;
 mod tree;
 
@@ -46,14 +47,20 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let result = match Arguments::parse().command {
+    run(Arguments::parse().command).map_or_else(exit::report, |()| ExitCode::SUCCESS)
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    if matches!(command, Command::Store(_) | Command::Tree(_)) {
+        signals::clean_up_on_signal()?;
+    }
+    match command {
         Command::Serve(serve) => block_on(serve.run()),
         Command::Remote(command) => block_on(command.run()),
         Command::Manual(command) => command.run(),
         Command::Store(command) => command.run(),
         Command::Tree(command) => command.run(),
-    };
-    result.map_or_else(exit::report, |()| ExitCode::SUCCESS)
+    }
 }
 
 /// Runs async work to its end. Writes that are still queued then get a moment, but

@@ -3,6 +3,7 @@
 use super::options::{Connection, Location, no_hash};
 use super::report;
 use crate::exit::{Code, Exit, say, usage};
+use crate::signals::stop_signal;
 use baostream_client::{ByteRange, Checksum, Download, Downloaded, Error, Hash, Mirror, Remote};
 use baostream_protocol::Directory;
 use indicatif::HumanBytes;
@@ -67,7 +68,7 @@ impl Get {
             report::watch(self.connection.client()?.remote(mirrors), "Downloading", self.quiet);
         let result = tokio::select! {
             result = self.download(remote.clone(), hash) => result,
-            _ = tokio::signal::ctrl_c() => {
+            () = stop_signal()? => {
                 let advice = if self.to_stdout() || self.range.is_some() { "" } else { "interrupted; run the same command to resume" };
                 Err(Exit(Code::Interrupted, advice.into()).into())
             }

@@ -3,7 +3,8 @@
 use super::options::{Connection, Location, no_hash, no_member};
 use crate::exit::{Code, Exit, say, usage};
 use crate::input;
-use crate::serve::{listen, logs, stop_signal};
+use crate::serve::{listen, logs};
+use crate::signals::stop_signal;
 use anyhow::Context;
 use baostream_client::{Blob, Hash, MemoryCache, Mirror, Remote};
 use baostream_protocol::{Directory, DirectoryError, blob_path, member_path};

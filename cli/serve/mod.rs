@@ -4,6 +4,7 @@ mod limits;
 pub mod logs;
 
 use crate::exit::{say, usage};
+use crate::signals::stop_signal;
 use crate::{input, progress};
 use anyhow::Context;
 use baostream_client::{Client, MemoryCache, Mirror, Remote};
@@ -247,26 +248,4 @@ pub async fn listen(address: &str) -> anyhow::Result<(TcpListener, SocketAddr)> 
         local.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     Ok((listener, local))
-}
-
-/// Completes at Ctrl-C or SIGTERM, counted from now. A second one ends the process.
-pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    #[cfg(unix)]
-    let mut signals = {
-        use tokio::signal::unix::{SignalKind, signal};
-        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]
-    };
-    #[cfg(windows)]
-    let mut signals = [tokio::signal::windows::ctrl_c()?];
-    let mut next = async move || {
-        futures_util::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())))
-            .await;
-    };
-    Ok(async move {
-        next().await;
-        tokio::spawn(async move {
-            next().await;
-            std::process::exit(crate::exit::Code::Interrupted as i32);
-        });
-    })
 }

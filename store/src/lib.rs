@@ -44,6 +44,7 @@ mod source;
 mod staged;
 #[cfg(any(feature = "disk", feature = "bucket"))]
 mod store;
+mod temporary;
 
 pub use baostream_encoding::{GroupSize, Hash, Ranges};
 pub use blob::{Blob, Pieces};
@@ -58,4 +59,6 @@ pub use store::{Builder, Entry, Garbage, Kept, Store};
 
 // Plumbing that baostream's own crates share, and no part of the stable API.
 #[doc(hidden)]
-pub use {files::Counted, folder::set_executable, local::unblock};
+pub use {
+    files::Counted, folder::set_executable, local::unblock, temporary::abandon_temporary_files,
+};

@@ -1,10 +1,10 @@
 //! The one way to write a file safely: under another name until it is whole.
 
+use crate::temporary::Temporary;
 use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use tempfile::TempPath;
 
 /// A file that takes its name only at [`StagedFile::commit`]. Until then, whatever
 /// has that name stays as it is.
@@ -21,7 +21,7 @@ pub struct StagedFile {
 #[derive(Debug)]
 enum Stage {
     /// Removed on drop.
-    Temporary(TempPath),
+    Temporary(Temporary),
     /// Kept on drop, unless it is empty.
     Partial(PathBuf),
     /// A special file, or one that has been committed.
@@ -32,7 +32,7 @@ impl StagedFile {
     /// Starts an empty file for `target`. Dropping it leaves nothing behind.
     pub fn create(target: &Path) -> io::Result<Self> {
         Self::open(target, |target| {
-            let (file, path) = temporary_in(folder_of(target))?;
+            let (file, path) = Temporary::create_in(folder_of(target))?;
             Ok((file, Stage::Temporary(path)))
         })
     }
@@ -104,17 +104,10 @@ impl StagedFile {
     /// Gives the file its name, durably: it syncs the file, renames it, and syncs
     /// the folder.
     pub fn commit(mut self) -> io::Result<()> {
-        let path: &Path = match &self.stage {
-            Stage::Temporary(path) => path,
-            Stage::Partial(path) => path,
-            Stage::InPlace => return Ok(()),
-        };
+        let Some(path) = self.take_path() else { return Ok(()) };
         self.inherit_read_only()?;
         self.file.sync_all()?;
-        fs::rename(path, &self.target)?;
-        if let Stage::Temporary(path) = std::mem::replace(&mut self.stage, Stage::InPlace) {
-            path.keep()?;
-        }
+        path.rename(&self.target)?;
         sync_folder(folder_of(&self.target))
     }
 
@@ -128,17 +121,18 @@ impl StagedFile {
 
     /// Leaves its commit to `group`. It may then be closed.
     pub(crate) fn join(&mut self, group: &mut StagedGroup) -> io::Result<()> {
-        let path = match std::mem::replace(&mut self.stage, Stage::InPlace) {
-            Stage::Temporary(path) => path,
-            Stage::Partial(path) => {
-                let mut path = TempPath::try_from_path(path)?;
-                path.disable_cleanup(true);
-                path
-            }
-            Stage::InPlace => return Ok(()),
-        };
+        let Some(path) = self.take_path() else { return Ok(()) };
         group.push(path, self.target.clone());
         self.inherit_read_only()
+    }
+
+    /// The path to rename, which a special file does not have.
+    fn take_path(&mut self) -> Option<Temporary> {
+        match std::mem::replace(&mut self.stage, Stage::InPlace) {
+            Stage::Temporary(path) => Some(path),
+            Stage::Partial(path) => Some(Temporary::lasting(path)),
+            Stage::InPlace => None,
+        }
     }
 
     fn inherit_read_only(&self) -> io::Result<()> {
@@ -152,14 +146,14 @@ impl StagedFile {
 /// Whole files that take their names together, in the steps of [`StagedFile::commit`].
 /// Dropping it removes them.
 #[derive(Debug, Default)]
-pub(crate) struct StagedGroup(Vec<(TempPath, PathBuf)>);
+pub(crate) struct StagedGroup(Vec<(Temporary, PathBuf)>);
 
 /// A group whose bytes are durable.
 #[derive(Debug)]
 pub(crate) struct SyncedGroup(StagedGroup);
 
 impl StagedGroup {
-    pub fn push(&mut self, file: TempPath, target: PathBuf) {
+    pub fn push(&mut self, file: Temporary, target: PathBuf) {
         self.0.push((file, target));
     }
 
@@ -175,8 +169,7 @@ impl SyncedGroup {
         let (files, targets): (Vec<_>, Vec<_>) = self.0.0.into_iter().unzip();
         let mut folders = BTreeSet::new();
         for (file, target) in files.into_iter().zip(&targets) {
-            fs::rename(&file, target)?;
-            file.keep()?;
+            file.rename(target)?;
             folders.insert(folder_of(target));
             folders.extend(target.ancestors().skip(1).take_while(|above| above.starts_with(top)));
         }
@@ -199,12 +192,6 @@ fn sync_many(paths: Vec<&Path>) -> io::Result<()> {
     }
     let sync = |path| File::options().read(true).write(!cfg!(unix)).open(path)?.sync_all();
     paths.into_iter().try_for_each(sync)
-}
-
-/// A new file with the usual permissions, which goes when its path is dropped.
-pub(crate) fn temporary_in(folder: &Path) -> io::Result<(File, TempPath)> {
-    let create = |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
-    Ok(tempfile::Builder::new().prefix(".baostream-").make_in(folder, create)?.into_parts())
 }
 
 impl Drop for StagedFile {

@@ -3,6 +3,7 @@
 use crate::*;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::time::Duration;
 
 pub fn connect(server: &Running) -> TcpStream {
     let socket = TcpStream::connect(server.origin().trim_start_matches("http://")).unwrap();

@@ -15,10 +15,11 @@ mod transport;
 mod uploads;
 mod video;
 
-use baostream_harness::{Program, Running, baostream, data};
+#[cfg(unix)]
+use baostream_harness::signal;
+use baostream_harness::{Program, Running, baostream, data, eventually, files_under};
 use reqwest::blocking::{Client, RequestBuilder, Response};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::Path;
 
 const MIB: usize = 1 << 20;
 
@@ -62,29 +63,6 @@ fn flipped(bytes: &[u8], offset: usize) -> Vec<u8> {
     bytes
 }
 
-fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let paths = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
-}
-
 fn json(bytes: &[u8]) -> serde_json::Value {
     serde_json::from_slice(bytes).unwrap()
-}
-
-/// Waits for something that another process does, and gives no other sign of.
-#[track_caller]
-fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !has_happened() {
-        assert!(start.elapsed() < Duration::from_secs(60), "never: {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
-#[cfg(unix)]
-fn signal(name: &str, process: &std::process::Child) {
-    let mut kill = std::process::Command::new("sh");
-    assert!(
-        kill.args(["-c", &format!("kill -{name} {}", process.id())]).status().unwrap().success()
-    );
 }

@@ -11,12 +11,8 @@ fn writable(args: &[&str]) -> (Program, Running) {
     (program, server)
 }
 
-/// The bytes in the store's files, but for its catalogue.
 fn stored_bytes(folder: &Path) -> u64 {
-    let files = files_under(folder)
-        .into_iter()
-        .filter(|path| !path.to_string_lossy().contains("catalogue"));
-    files.filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum()
+    files_under(folder).iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum()
 }
 
 #[test]

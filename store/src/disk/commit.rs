@@ -7,12 +7,12 @@ use super::record::{Queries, Record, hash_at, origins};
 use crate::Error;
 use crate::in_place::InPlace;
 use crate::local::Place;
-use crate::staged::{StagedGroup, temporary_in};
+use crate::staged::StagedGroup;
 use crate::store::batch::{Batch, Data, Item, SMALL};
+use crate::temporary::Temporary;
 use baostream_encoding::Hash;
 use rusqlite::params;
 use std::io::{self, Write};
-use tempfile::TempPath;
 
 impl Disk {
     pub(super) fn commit_batch(&self, mut batch: Batch) -> Result<(), Error> {
@@ -69,9 +69,9 @@ impl Disk {
 }
 
 /// Copies `len` bytes to a file of their own.
-fn spill(batch: &mut Batch, place: &Place, len: u64) -> io::Result<TempPath> {
+fn spill(batch: &mut Batch, place: &Place, len: u64) -> io::Result<Temporary> {
     const STEP: u64 = 1 << 20;
-    let (mut file, path) = temporary_in(&batch.workspace()?)?;
+    let (mut file, path) = Temporary::create_in(&batch.workspace()?)?;
     for start in (0..len).step_by(STEP as usize) {
         file.write_all(&place.read(start..len.min(start + STEP))?)?;
     }

@@ -5,16 +5,15 @@ use super::record::{Queries, Record, hash_at};
 use crate::folder::refuse;
 use crate::in_place::{InPlace, open_regular};
 use crate::local::Place;
-use crate::staged::temporary_in;
 use crate::store::backend::Take;
 use crate::store::batch::{Batch, Data, Item, SMALL};
+use crate::temporary::Temporary;
 use crate::{Counted, Error};
 use baostream_encoding::{Hash, Params, ReadAt, WriteAt};
 use rusqlite::params;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::{path::Path, sync::Mutex};
-use tempfile::TempPath;
 
 impl Disk {
     pub(super) fn take_file(
@@ -94,7 +93,7 @@ impl Disk {
                 batch.hash(Counted(&clone, progress), &clone, Data::Staged(staged))
             }
             Err(_) => {
-                let (copy, staged) = temporary_in(&workspace)?;
+                let (copy, staged) = Temporary::create_in(&workspace)?;
                 let input = Copying(&file, Mutex::new(copy.try_clone()?));
                 batch.hash(Counted(input, progress), &copy, Data::Staged(staged))
             }
@@ -113,7 +112,7 @@ impl Disk {
 
     /// A second name for the store's file of `hash`, if that is undamaged. With it,
     /// adding a folder again takes no room for what is there already.
-    fn sound_copy(&self, hash: Hash, workspace: &Path) -> Option<TempPath> {
+    fn sound_copy(&self, hash: Hash, workspace: &Path) -> Option<Temporary> {
         let [data, _] = self.paths(hash);
         let (file, staged) = linked(workspace, |to| fs::hard_link(&data, to)).ok()?;
         (Params::default().hash_file(&file).ok()?.hash() == hash).then_some(staged)
@@ -124,9 +123,9 @@ impl Disk {
 fn linked(
     workspace: &Path,
     link: impl Fn(&Path) -> io::Result<()>,
-) -> io::Result<(File, TempPath)> {
-    let ((), path) = tempfile::Builder::new().make_in(workspace, link)?.into_parts();
-    Ok((File::open(&path)?, path))
+) -> io::Result<(File, Temporary)> {
+    let ((), path) = Temporary::make_in(workspace, link)?;
+    Ok((File::open(&*path)?, path))
 }
 
 /// A file that writes all that is read from it to another.

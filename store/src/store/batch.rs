@@ -4,6 +4,7 @@ use super::backend::Progress;
 use crate::in_place::{InPlace, read_steady};
 use crate::local::Place;
 use crate::pack::Pack;
+use crate::temporary::Temporary;
 use crate::{Counted, Error, Listing};
 use baostream_encoding::{Format, GroupSize, Layout, Params, ReadAt, Root};
 use baostream_protocol::Directory;
@@ -11,7 +12,7 @@ use bytes::Bytes;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::{io, ops::Range};
-use tempfile::{TempDir, TempPath};
+use tempfile::TempDir;
 
 /// The longest blob that counts as small: one for which a file of its own costs
 /// more than its bytes.
@@ -47,7 +48,7 @@ pub(crate) struct Item {
 pub(crate) enum Data {
     At(Place),
     /// In a file of the workspace, ready to be renamed.
-    Staged(TempPath),
+    Staged(Temporary),
     /// Only in its origin.
     Outside,
     /// In the store already.

@@ -5,7 +5,7 @@ use super::backend::Take;
 use super::batch::{Batch, Data, Item, SMALL};
 use crate::folder::{locate, refuse};
 use crate::local::Place;
-use crate::staged::temporary_in;
+use crate::temporary::Temporary;
 use crate::{Added, Error, Listing, Scan, Uploads, unblock};
 use async_trait::async_trait;
 use baostream_encoding::{Encoder, Format, Hash, Params};
@@ -14,7 +14,6 @@ use bytes::Bytes;
 use futures_util::stream::{BoxStream, Stream, StreamExt};
 use std::io::{self, Write};
 use std::{fs::File, path::Path, pin::pin};
-use tempfile::TempPath;
 use tokio::io::AsyncRead;
 use tokio_util::io::ReaderStream;
 
@@ -136,7 +135,7 @@ impl Store {
 
 /// Holds a stream until its hash is known.
 struct Spool {
-    file: Option<(File, Option<TempPath>, Encoder)>,
+    file: Option<(File, Option<Temporary>, Encoder)>,
     batch: Batch,
     pending: Vec<u8>,
 }
@@ -148,7 +147,7 @@ impl Spool {
             None => {
                 let folder = self.batch.pack.folder.clone();
                 let (file, path) = match self.batch.in_store {
-                    true => temporary_in(&self.batch.workspace()?)
+                    true => Temporary::create_in(&self.batch.workspace()?)
                         .map(|(file, path)| (file, Some(path)))?,
                     false => (tempfile::tempfile_in(&folder)?, None),
                 };

@@ -10,7 +10,9 @@ pub mod s3;
 
 pub use host::{Host, Request, Response};
 pub use nginx::Nginx;
-pub use program::{Program, Running, free_port};
+#[cfg(unix)]
+pub use program::signal;
+pub use program::{Program, Running, eventually, files_under, free_port};
 
 /// `len` bytes that depend only on `len`.
 pub fn data(len: usize) -> Vec<u8> {

@@ -1,0 +1,61 @@
+//! Ctrl-C and SIGTERM.
+
+use baostream_store::abandon_temporary_files;
+use signal_hook::consts::SIGINT;
+use std::{ffi::c_int, io};
+
+/// Completes at the first signal from now on, for work that winds down by itself. A
+/// second one ends the process.
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let mut signals = Signals::listen()?;
+    Ok(async move {
+        signals.next().await;
+        tokio::spawn(async move { die_of(signals.next().await) });
+    })
+}
+
+/// From now on a signal removes the temporary files before it ends the process.
+pub fn clean_up_on_signal() -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let mut signals = runtime.block_on(async { Signals::listen() })?;
+    std::thread::Builder::new().spawn(move || die_of(runtime.block_on(signals.next()))).map(drop)
+}
+
+/// A shell stops its loop only if the command died of the signal itself.
+fn die_of(signal: c_int) {
+    abandon_temporary_files(|| _ = signal_hook::low_level::emulate_default_handler(signal));
+}
+
+#[cfg(unix)]
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+#[cfg(unix)]
+impl Signals {
+    fn listen() -> io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    async fn next(&mut self) -> c_int {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => SIGINT,
+            _ = terminate.recv() => signal_hook::consts::SIGTERM,
+        }
+    }
+}
+
+#[cfg(windows)]
+struct Signals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl Signals {
+    fn listen() -> io::Result<Self> {
+        tokio::signal::windows::ctrl_c().map(Self)
+    }
+
+    async fn next(&mut self) -> c_int {
+        self.0.recv().await;
+        SIGINT
+    }
+}

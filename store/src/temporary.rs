@@ -1,0 +1,76 @@
+//! Files on their way to a name. The process keeps a list of them, since a signal
+//! runs no destructors.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError, RwLock};
+use std::{io, ops::Deref};
+
+/// The files to remove. Whoever makes or removes one shares the outer lock meanwhile.
+static LISTED: RwLock<Mutex<BTreeSet<PathBuf>>> = RwLock::new(Mutex::new(BTreeSet::new()));
+
+/// The path of a file that goes when this is dropped, unless it was renamed.
+#[derive(Debug)]
+pub(crate) struct Temporary(PathBuf);
+
+impl Temporary {
+    /// A new file in `folder`, with the usual permissions.
+    pub fn create_in(folder: &Path) -> io::Result<(File, Self)> {
+        Self::make_in(folder, |path| File::create_new(path))
+    }
+
+    /// Lets `make` put a file at a new path in `folder`.
+    pub fn make_in<T>(
+        folder: &Path,
+        make: impl FnMut(&Path) -> io::Result<T>,
+    ) -> io::Result<(T, Self)> {
+        let listed = LISTED.read().unwrap_or_else(PoisonError::into_inner);
+        let (made, path) =
+            tempfile::Builder::new().prefix(".baostream-").make_in(folder, make)?.keep()?;
+        listed.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone());
+        Ok((made, Self(path)))
+    }
+
+    /// A file that stays where it is if it is not renamed.
+    pub fn lasting(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub fn rename(self, target: &Path) -> io::Result<()> {
+        fs::rename(&self.0, target)?;
+        self.unlist(|| {});
+        Ok(())
+    }
+
+    /// Takes it off the list, and if it was there calls `then`.
+    fn unlist(&self, then: impl FnOnce()) {
+        let listed = LISTED.read().unwrap_or_else(PoisonError::into_inner);
+        let was_listed = listed.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.0);
+        was_listed.then(then);
+    }
+}
+
+impl Deref for Temporary {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        self.unlist(|| _ = fs::remove_file(&self.0));
+    }
+}
+
+/// Removes the temporary files of this process, and lets no thread make another while
+/// `exit` runs.
+pub fn abandon_temporary_files(exit: impl FnOnce()) {
+    let mut listed = LISTED.write().unwrap_or_else(PoisonError::into_inner);
+    for path in std::mem::take(listed.get_mut().unwrap_or_else(PoisonError::into_inner)) {
+        let _ = fs::remove_file(path);
+    }
+    exit();
+}
