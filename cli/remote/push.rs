@@ -21,6 +21,9 @@ pub struct Push {
     path: PathBuf,
     /// The server's URL
     server: Mirror,
+    /// Also send what the server has, which repairs blobs that have rotted there
+    #[arg(short, long)]
+    force: bool,
     /// Show no progress or summary
     #[arg(short, long)]
     quiet: bool,
@@ -41,7 +44,10 @@ impl Push {
             "Uploading",
             self.quiet,
         );
-        let result = remote.push(&self.path).await;
+        let result = match self.force {
+            true => remote.push_all(&self.path).await,
+            false => remote.push(&self.path).await,
+        };
         bar.finish_and_clear();
         let pushed = result?;
         pushed.skipped.iter().for_each(say);

@@ -24,23 +24,40 @@ pub struct Pushed {
     pub hash: Hash,
     /// How many blobs were sent.
     pub sent: usize,
-    /// How many the server already had.
+    /// How many were not, since the server had them.
     pub present: usize,
     /// What the folder had that a directory cannot hold.
     pub skipped: Vec<Skipped>,
+}
+
+/// What to do with a blob that the server has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Present {
+    Skip,
+    Send,
 }
 
 impl Remote {
     /// Uploads a file, or a folder as a directory, to the first mirror, skipping the
     /// blobs that it has. When this returns, the server has made them all durable.
     pub async fn push(&self, path: impl AsRef<Path>) -> Result<Pushed, Error> {
+        self.push_path(path.as_ref(), Present::Skip).await
+    }
+
+    /// As [`Remote::push`], but also sends the blobs that the server has, which repairs
+    /// any that have rotted there.
+    pub async fn push_all(&self, path: impl AsRef<Path>) -> Result<Pushed, Error> {
+        self.push_path(path.as_ref(), Present::Send).await
+    }
+
+    async fn push_path(&self, path: &Path, present: Present) -> Result<Pushed, Error> {
         let server = self
             .mirrors
             .urls
             .first()
             .ok_or_else(|| Error::Options("no server was given".into()))?;
-        self.mirrors.tell(Event::Hashing(path.as_ref()));
-        let (mut files, path) = (Files::new(), path.as_ref().to_owned());
+        self.mirrors.tell(Event::Hashing(path));
+        let (mut files, path) = (Files::new(), path.to_owned());
         let (added, files) = unblock(move || (files.add(&path, &|_| {}), files)).await;
         let added = added?;
         let members = added.directory.iter().flat_map(|directory| directory.members());
@@ -50,20 +67,26 @@ impl Remote {
         self.mirrors.tell(Event::Total(members.values().sum::<u64>() + top.verified_len().get()));
 
         let (files, count) = (&files, members.len() + 1);
-        let push = |hash| async move { self.push_blob(server, files.open(hash).await?).await };
+        let push =
+            |hash| async move { self.push_blob(server, files.open(hash).await?, present).await };
         let sent = stream::iter(members.into_keys()).map(push).buffer_unordered(AT_ONCE);
         let sent =
             sent.try_fold(0, |count, sent| async move { Ok(count + usize::from(sent)) }).await?;
         // A directory goes last, so that one on the server always has its members.
-        let sent = sent + usize::from(self.push_blob(server, top).await?);
+        let sent = sent + usize::from(self.push_blob(server, top, present).await?);
         Ok(Pushed { hash: added.hash, sent, present: count - sent, skipped: added.skipped })
     }
 
     /// Says whether the blob had to be sent.
-    async fn push_blob(&self, server: &Mirror, blob: Blob) -> Result<bool, Error> {
+    async fn push_blob(
+        &self,
+        server: &Mirror,
+        blob: Blob,
+        present: Present,
+    ) -> Result<bool, Error> {
         let mut failures = 0;
         loop {
-            let (fault, head) = match self.try_push(server, &blob).await? {
+            let (fault, head) = match self.try_push(server, &blob, present).await? {
                 Ok(sent) => return Ok(sent),
                 Err(failed) => failed,
             };
@@ -86,6 +109,7 @@ impl Remote {
         &self,
         server: &Mirror,
         blob: &Blob,
+        present: Present,
     ) -> Result<Result<bool, (Fault, Head)>, Error> {
         let (client, len) = (&self.mirrors.client, blob.verified_len().get());
         let request = |method| {
@@ -96,14 +120,16 @@ impl Remote {
         let keep =
             request(Method::POST).header(UPLOAD_LENGTH, len).timeout(client.policy().timeout);
         let mut response = keep.send().await.map_err(|error| Fault::Connection(describe(error)));
-        let is_missing = response.as_ref().is_ok_and(|response| response.status() == 404);
-        if is_missing {
+        let must_send = response.as_ref().is_ok_and(|response| {
+            response.status() == 404 || (response.status().is_success() && present == Present::Send)
+        });
+        if must_send {
             response = self.upload(request(Method::PUT), blob).await?;
         }
         match response {
             Ok(response) if response.status().is_success() => {
-                self.mirrors.tell(Event::Reused(if is_missing { 0 } else { len }));
-                Ok(Ok(is_missing))
+                self.mirrors.tell(Event::Reused(if must_send { 0 } else { len }));
+                Ok(Ok(must_send))
             }
             Ok(response) => match (head(&response, false), response.status().as_u16()) {
                 (head, status) if head.is_transient() && status != 507 => {
