@@ -15,7 +15,8 @@ use baostream_store::{Cache, Files, Layers, unblock};
 use clap::builder::BoolishValueParser;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::{path::PathBuf, sync::Arc};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use tokio::net::TcpListener;
 
 /// The cache of an edge that has no store.
@@ -24,7 +25,8 @@ const MEMORY_CACHE: u64 = 64 << 20;
 /// Serve files, folders or a store over HTTP, with proofs
 ///
 /// Prints the URL of each PATH. Given paths and no --store, it serves those and nothing else.
-/// Given nothing, it serves the default store.
+/// With a --store in a folder, the paths are added to it as by `store add --in-place`, so that the
+/// next start hashes only what has changed. Given nothing, it serves the default store.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -150,10 +152,19 @@ impl Serve {
             None => Arc::new(MemoryCache::new(self.edge.quota.unwrap_or(MEMORY_CACHE))),
         };
         let upstream = self.edge.remote()?.map(|remote| remote.with_cache(cache));
-        let (files, hashes) = hash_paths(self.paths.clone()).await?;
 
-        let mut layers = Layers::default();
-        layers.push(Arc::new(files));
+        let (mut layers, mut hashes) = (Layers::default(), Vec::new());
+        if let Some(store) =
+            store.as_ref().filter(|_| !self.store.as_deref().is_some_and(is_bucket))
+        {
+            for path in &self.paths {
+                hashes.push(crate::store::add_path(store, path, true).await?.hash);
+            }
+        } else {
+            let files;
+            (files, hashes) = hash_paths(self.paths.clone()).await?;
+            layers.push(Arc::new(files));
+        }
         store.iter().for_each(|store| layers.push(store.clone()));
         upstream.into_iter().for_each(|remote| layers.push(Arc::new(remote)));
         let mut server = Server::new(Arc::new(layers)).limits(self.limits.limits());
@@ -176,7 +187,7 @@ impl Serve {
             _ if !self.edge.upstream.is_empty() => return Ok(None),
             _ => crate::store::default_location()?,
         };
-        if location.to_string_lossy().starts_with("s3://") && !self.edge.upstream.is_empty() {
+        if is_bucket(&location) && !self.edge.upstream.is_empty() {
             return Err(usage("a bucket cannot be an edge's cache; give --store a folder"));
         }
         Ok(Some(Arc::new(crate::store::open(&location, self.edge.quota).await?)))
@@ -211,6 +222,10 @@ impl Access {
         let tls = Tls::from_pem(&input::file(certificates)?, &input::file(key)?);
         Ok(Some(tls.with_context(|| format!("{certificates:?} and {key:?}"))?))
     }
+}
+
+fn is_bucket(location: &Path) -> bool {
+    location.to_string_lossy().starts_with("s3://")
 }
 
 async fn hash_paths(paths: Vec<PathBuf>) -> anyhow::Result<(Files, Vec<Hash>)> {

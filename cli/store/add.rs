@@ -5,7 +5,7 @@ use crate::{exit, progress};
 use anyhow::Context;
 use baostream_encoding::Hash;
 use baostream_protocol::Directory;
-use baostream_store::{Scan, Store, Uploads, unblock};
+use baostream_store::{Added, Scan, Store, Uploads, unblock};
 use bytes::Bytes;
 use clap::Args;
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -69,24 +69,30 @@ impl Add {
 
     /// Returns the hash, and a folder's directory.
     async fn add(&self, store: &Store, path: &Path) -> anyhow::Result<(Hash, Option<Directory>)> {
-        let bar = progress::bar(&printable(&path.to_string_lossy()), None);
-        let store = showing(store, &bar);
         if is_stream(path) {
+            let bar = progress::bar(&printable(&path.to_string_lossy()), None);
             let reader: Box<dyn Read + Send> = match path == "-" {
                 true => Box::new(io::stdin()),
                 false => Box::new(File::open(path).with_context(|| path.display().to_string())?),
             };
             return Ok((store.receive(stream_of(bar.wrap_read(reader)), None).await?.hash, None));
         }
-        if let Some(total) = (!bar.is_hidden()).then(|| size_of(path)).flatten() {
-            progress::set_total(&bar, total);
-        }
-        let added =
-            if self.in_place { store.add_in_place(path).await? } else { store.add(path).await? };
-        drop(bar);
-        added.skipped.iter().for_each(exit::say);
+        let added = add_path(store, path, self.in_place).await?;
         Ok((added.hash, added.directory))
     }
+}
+
+/// Adds a file or a folder with a progress bar, and warns of what it skips.
+pub async fn add_path(store: &Store, path: &Path, in_place: bool) -> anyhow::Result<Added> {
+    let bar = progress::bar(&printable(&path.to_string_lossy()), None);
+    if let Some(total) = (!bar.is_hidden()).then(|| size_of(path)).flatten() {
+        progress::set_total(&bar, total);
+    }
+    let store = showing(store, &bar);
+    let added = if in_place { store.add_in_place(path).await? } else { store.add(path).await? };
+    drop(bar);
+    added.skipped.iter().for_each(exit::say);
+    Ok(added)
 }
 
 /// Whether it can be read only once, as with `-` and a shell's `<(command)`.

@@ -4,6 +4,8 @@ mod add;
 mod read;
 mod upkeep;
 
+pub use add::add_path;
+
 use crate::exit::{self, Code, Exit};
 use anyhow::Context;
 use baostream_encoding::Hash;

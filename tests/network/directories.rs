@@ -120,3 +120,23 @@ fn the_rust_documentation_arrives_identical() {
     program.ok(&["get", "-r", &program.serve(&[&docs, "--no-access-log"]).url, "-o", "copy"]);
     assert!(program.other("diff", &["-r", &docs, "copy"]).status().unwrap().success());
 }
+
+#[test]
+fn paths_served_with_a_store_are_hashed_again_only_when_they_change() {
+    let program = tree();
+    let start = || program.serve(&["tree", "--store", "s"]);
+    let outboard = || program.path(format!("s/blobs/{}.obao", hash(&data(5 * MIB)))).metadata();
+    drop(start());
+    let written = outboard().unwrap().modified().unwrap();
+
+    program.write("tree/new", "new");
+    let server = start();
+    assert_eq!(outboard().unwrap().modified().unwrap(), written);
+    program.ok(&["get", "-r", &server.url, "-o", "copy"]);
+    assert_tree(&program, "copy");
+    assert_eq!(program.read("copy/new"), b"new");
+
+    program.write("tree/a", flipped(&data(MIB), 5));
+    let response = fetch(&format!("{}/blobs/{}", server.origin(), hash(&data(MIB))));
+    assert_eq!(response.status(), 404);
+}
