@@ -184,8 +184,10 @@ fn checking_reports_each_file_and_fails_if_any_differs() {
     assert_eq!(run(&program, "-c", &list).0, 1);
     assert_eq!(run(&program, "-c --ignore-missing", &list), (0, "abc: OK\n".into(), String::new()));
 
+    // Windows itself ignores a space at the end of a name.
     let (code, results, _) = run(&program, "-c --ignore-missing", format!("{ABC}  abc \n"));
-    assert!(code == 1 && results.contains("remove the white space"), "{results}");
+    let expected = if cfg!(windows) { (0, "OK") } else { (1, "remove the white space") };
+    assert!(code == expected.0 && results.contains(expected.1), "{results}");
 
     let list = format!("{ABC_2B}  abc\nnonsense\n");
     assert_eq!(run(&program, "--algo blake2b -c", &list).0, 0);

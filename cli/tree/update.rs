@@ -62,6 +62,8 @@ impl Update {
             return Err(Exit(Code::Verification, message).into());
         }
         let hash = updated.with_context(|| format!("cannot update {old}"))?.hash().to_string();
+        // Some of Windows' file systems cannot replace a file that is open.
+        drop(old);
         output.commit()?;
         match self.json {
             true => writeln!(io::stdout(), "{}", serde_json::json!({"hash": hash, "size": size}))?,

@@ -201,7 +201,7 @@ fn a_name_from_the_url_replaces_nothing_and_stays_in_the_folder() {
     let hostile = server.url.replace("file.bin", "..%2Fescaped");
     assert_eq!(
         program.text(&["get", &hostile, "-o", "served"]),
-        format!("{0}  served/{0}\n", hash(&blob))
+        format!("{0}  served{1}{0}\n", hash(&blob), std::path::MAIN_SEPARATOR)
     );
 }
 

@@ -1,8 +1,9 @@
 //! Resume, repair and update.
 
 use crate::*;
-use baostream_harness::{Host, Response, hash};
-use std::process::Stdio;
+use baostream_harness::{Host, hash};
+#[cfg(unix)]
+use {baostream_harness::Response, std::process::Stdio};
 
 /// Runs `get -o out`, checks the result, and returns the bytes that it moved.
 #[track_caller]

@@ -47,13 +47,13 @@ impl Catalogue {
         let path = root.join(DATABASE);
         let lock = lock_file(&root.join(WRITE_LOCK)).map_err(Error::at(folder))?;
         let open = || {
-            let writer = connect(&path)?;
-            if format_of(&writer)? == 0 {
-                lock.lock().map_err(Error::at(folder))?;
-                create(&writer, &root)?;
-                lock.unlock().map_err(Error::at(folder))?;
-            }
-            let format = format_of(&writer)?;
+            let connection = connect(&path)?;
+            let format = format_of(&connection)?;
+            let writer = Mutex::new((connection, lock));
+            let format = match format {
+                0 => create(Locked::wait(&writer).map_err(Error::at(folder))?.connection(), &root)?,
+                format => format,
+            };
             if format > FORMAT {
                 let location = folder.display().to_string();
                 return Err(Error::NewerFormat { location, format }.into());
@@ -67,10 +67,9 @@ impl Catalogue {
             }
             let watcher = connect(&path)?;
             watcher.busy_timeout(Duration::ZERO)?;
-            Ok((writer, watcher))
+            Ok((writer, Mutex::new(watcher)))
         };
         let (writer, watcher) = open().map_err(|fault| explain(&path, fault))?;
-        let (writer, watcher) = (Mutex::new((writer, lock)), Mutex::new(watcher));
         let (readers, next_reader) = Default::default();
         Ok((Self { path, writer, readers, next_reader, watcher }, root))
     }
@@ -90,9 +89,7 @@ impl Catalogue {
 
     /// Waits for the right to write.
     pub fn lock(&self) -> Result<Locked<'_>, Error> {
-        let writer = lock(&self.writer);
-        writer.1.lock().map_err(Error::at(&self.path))?;
-        Ok(Locked(writer))
+        Locked::wait(&self.writer).map_err(Error::at(&self.path))
     }
 
     /// A number that changes with every commit of any process. This reads only
@@ -108,7 +105,12 @@ impl Catalogue {
     }
 }
 
-impl Locked<'_> {
+impl<'a> Locked<'a> {
+    fn wait(writer: &'a Mutex<(Connection, File)>) -> io::Result<Self> {
+        let writer = lock(writer);
+        writer.1.lock().map(|()| Self(writer))
+    }
+
     pub fn connection(&self) -> &Connection {
         &self.0.0
     }
@@ -151,9 +153,10 @@ fn holds_files(folder: &Path) -> io::Result<bool> {
     Ok(fs::read_dir(folder)?.flatten().any(|entry| !is_clutter(&entry)))
 }
 
-fn create(connection: &Connection, root: &Path) -> Result<(), Fault> {
-    if format_of(connection)? != 0 {
-        return Ok(());
+/// Makes the tables, unless another process just has. Returns their format.
+fn create(connection: &Connection, root: &Path) -> Result<u32, Fault> {
+    if let format @ 1.. = format_of(connection)? {
+        return Ok(format);
     }
     // With a new catalogue, GC would take these blobs for leftovers.
     if holds_files(&root.join(BLOBS)).unwrap_or(false) {
@@ -166,7 +169,8 @@ fn create(connection: &Connection, root: &Path) -> Result<(), Fault> {
          BEGIN; {} PRAGMA user_version = {FORMAT}; COMMIT;",
         include_str!("schema.sql")
     ))?;
-    Ok(sync_folder(root).and_then(|()| sync_folder(folder_of(root))).map_err(Error::at(root))?)
+    sync_folder(root).and_then(|()| sync_folder(folder_of(root))).map_err(Error::at(root))?;
+    Ok(FORMAT)
 }
 
 fn format_of(connection: &Connection) -> rusqlite::Result<u32> {

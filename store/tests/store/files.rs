@@ -84,6 +84,7 @@ fn a_partial_file_is_resumed_by_one_writer_at_a_time() {
     first.file().write_all(b"half").unwrap();
     assert_eq!(StagedFile::resume(&target).unwrap_err().kind(), ErrorKind::WouldBlock);
     // A process that another test is starting may hold the descriptor for a moment.
+    #[cfg(unix)]
     first.file().unlock().unwrap();
     drop(first);
     StagedFile::resume(&target).unwrap().commit().unwrap();
