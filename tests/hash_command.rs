@@ -191,6 +191,7 @@ fn checking_reports_each_file_and_fails_if_any_differs() {
 
     let list = format!("{ABC_2B}  abc\nnonsense\n");
     assert_eq!(run(&program, "--algo blake2b -c", &list).0, 0);
+    assert_eq!(run(&program, "--algo blake2b -l 256 -c", &list).0, 0);
     assert_eq!(run(&program, "--algo blake2b -c --strict", &list).0, 1);
 }
 

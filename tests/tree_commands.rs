@@ -414,3 +414,21 @@ fn the_stock_bao_gives_the_same_output_for_the_same_arguments() {
     let theirs = stdout(program.other("bao", &["hash", "file"]).output().unwrap());
     assert_eq!(program.ok(&words("hash --no-names file")), theirs);
 }
+
+#[test]
+fn the_key_file_is_never_the_output() {
+    let (program, _, hash) = encoded();
+    program.write("key", [7; 32]);
+    for line in [
+        "encode file key",
+        "encode file --outboard key",
+        &format!("decode {hash} file.bao key"),
+        "slice 0 1 file.bao key",
+        &format!("decode-slice {hash} 0 1 file.bao key"),
+        "update file --outboard key",
+    ] {
+        let line = format!("{line} --key-file key");
+        assert!(program.fails(2, &words(&line)).contains("same file"), "{line}");
+        assert_eq!(program.read("key"), [7; 32]);
+    }
+}

@@ -177,6 +177,11 @@ pub struct Export {
 
 impl Export {
     pub async fn run(self, store: &Store) -> anyhow::Result<()> {
+        if self.target.as_os_str() == "-" {
+            return Err(crate::exit::usage(
+                "export writes files; `store cat` writes to standard output",
+            ));
+        }
         let blob = store.blob(resolve(store, &self.blob).await?).await?;
         let total =
             blob.directory().await.as_ref().map_or(blob.verified_len().get(), size_of_members);

@@ -50,7 +50,7 @@ pub struct Decode {
 
 impl Decode {
     pub fn run(self) -> Result<()> {
-        let params = self.key.params(self.group.unwrap_or(GroupSize::BAO))?;
+        let params = self.key.params(self.group.unwrap_or(GroupSize::BAO), &self.output)?;
         let mut input = Input::open(&self.input)?;
         let mut outboard = self.outboard.as_deref().map(Input::open).transpose()?;
         let from_end = matches!(self.range, Some(ByteRange::Last(_)));
@@ -139,7 +139,7 @@ pub struct DecodeSlice {
 impl DecodeSlice {
     pub fn run(self) -> Result<()> {
         let ranges = self.selection.ranges()?;
-        let params = self.key.params(self.selection.group)?;
+        let params = self.key.params(self.selection.group, &self.output)?;
         let input = Input::open(&self.input)?;
         let mut output = Output::create(&self.output, [&input])?;
         let explain = |error| explain(error, format!("the slice in {input}"));

@@ -45,7 +45,7 @@ impl Encode {
         if self.print_hash && is_standard(path) {
             return Err(usage("--print-hash needs standard output; name a file for the encoding"));
         }
-        let params = self.key.params(self.group)?;
+        let params = self.key.params(self.group, path)?;
         let input = Input::open(&self.input)?;
         let mut output = Output::create(path, [&input])?;
         let root = match input.is_large() && !output.is_stream() {

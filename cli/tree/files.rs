@@ -170,6 +170,19 @@ enum Sink {
 impl Output {
     /// Refuses a file that is one of `inputs`, under whatever name.
     pub fn create<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a Input>) -> Result<Self> {
+        let name = Self::check_distinct(path, inputs)?;
+        let sink = match is_standard(path) {
+            true => Handle::stdout().and_then(|it| it.as_file().try_clone()).map(Sink::Standard),
+            false => StagedFile::create(path).map(Sink::Staged),
+        };
+        Ok(Self { sink: sink.with_context(|| format!("cannot write {name}"))?, name })
+    }
+
+    /// Does only the check of [`Output::create`], and gives the output's name.
+    pub fn check_distinct<'a>(
+        path: &Path,
+        inputs: impl IntoIterator<Item = &'a Input>,
+    ) -> Result<String> {
         let (name, existing) = match is_standard(path) {
             true => ("standard output".into(), Handle::stdout().ok()),
             false => (
@@ -178,17 +191,12 @@ impl Output {
             ),
         };
         let existing = existing.filter(|it| it.as_file().metadata().is_ok_and(|it| it.is_file()));
-        if let Some(input) = existing.and_then(|it| inputs.into_iter().find(|input| input.is(&it)))
-        {
-            return Err(usage(format!(
+        match existing.and_then(|it| inputs.into_iter().find(|input| input.is(&it))) {
+            Some(input) => Err(usage(format!(
                 "the input {input} and the output {name} are the same file; name another output"
-            )));
+            ))),
+            None => Ok(name),
         }
-        let sink = match is_standard(path) {
-            true => Handle::stdout().and_then(|it| it.as_file().try_clone()).map(Sink::Standard),
-            false => StagedFile::create(path).map(Sink::Staged),
-        };
-        Ok(Self { sink: sink.with_context(|| format!("cannot write {name}"))?, name })
     }
 
     /// Whether it must be written in order.

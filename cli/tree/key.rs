@@ -1,6 +1,6 @@
 //! The flags that choose a keyed tree.
 
-use super::files::Input;
+use super::files::{Input, Output};
 use crate::exit::usage;
 use anyhow::{Context, Result};
 use baostream_encoding::{GroupSize, Mode, Params};
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Key {
-    /// Use the keyed mode, in which the hash is a MAC. FILE holds 32 bytes, or 64 hex digits
+    /// Use the keyed mode, in which the hash is a MAC. FILE holds 32 bytes, or 64 hex digits; a BLAKE2 key is always raw bytes
     #[arg(long, value_name = "FILE")]
     pub key_file: Option<PathBuf>,
     /// Use the key derivation mode, with this context string
@@ -19,15 +19,15 @@ pub struct Key {
 }
 
 impl Key {
-    pub fn params(&self, group: GroupSize) -> Result<Params> {
-        Ok(Params::new(group).with_mode(self.mode()?))
+    pub fn params(&self, group: GroupSize, output: &Path) -> Result<Params> {
+        Ok(Params::new(group).with_mode(self.mode(output)?))
     }
 
-    pub fn mode(&self) -> Result<Mode> {
+    pub fn mode(&self, output: &Path) -> Result<Mode> {
         let Some(path) = &self.key_file else {
             return Ok(self.derive_key.as_deref().map_or(Mode::PLAIN, Mode::derive_key));
         };
-        let bytes = read(path)?;
+        let bytes = read(path, output)?;
         let from_hex = || HEXLOWER_PERMISSIVE.decode(bytes.trim_ascii()).ok()?.try_into().ok();
         match bytes[..].try_into().ok().or_else(from_hex) {
             Some(key) => Ok(Mode::keyed(&key)),
@@ -40,10 +40,11 @@ impl Key {
     }
 }
 
-/// The bytes of a key file.
-pub fn read(path: &Path) -> Result<Vec<u8>> {
+/// The bytes of a key file, which must not be the command's `output`.
+pub fn read(path: &Path, output: &Path) -> Result<Vec<u8>> {
     const LIMIT: usize = 1024;
     let input = Input::open(path)?;
+    Output::check_distinct(output, [&input])?;
     let mut bytes = Vec::new();
     ((&input.file).take(LIMIT as u64 + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read the key from {input}"))?;

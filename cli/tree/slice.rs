@@ -64,7 +64,7 @@ impl Selection {
 impl Slice {
     pub fn run(self) -> Result<()> {
         let (ranges, group) = (self.selection.ranges()?, self.selection.group);
-        let params = self.key.params(group)?;
+        let params = self.key.params(group, &self.output)?;
         let input = Input::open(&self.input)?;
         let outboard = self.outboard.as_deref().map(Input::open).transpose()?;
         let mut output = Output::create(&self.output, [&input].into_iter().chain(&outboard))?;

@@ -2,7 +2,7 @@
 
 use super::files::{Input, Output};
 use super::key::Key;
-use crate::exit::{Code, Exit};
+use crate::exit::{Code, Exit, say};
 use anyhow::{Context, Result};
 use baostream_encoding::{GroupSize, Ranges, VerifyError};
 use baostream_protocol::ByteRange;
@@ -43,10 +43,13 @@ pub struct Update {
 
 impl Update {
     pub fn run(self) -> Result<()> {
-        let params = self.key.params(self.group)?;
         let path = self.outboard.unwrap_or_else(|| self.file.with_added_extension("obao"));
+        let params = self.key.params(self.group, &path)?;
         let (input, old) = (Input::open_regular(&self.file)?, Input::open_regular(&path)?);
         let size = input.size().unwrap_or(0);
+        for range in self.changed.iter().filter(|range| range.resolve(size).is_none()) {
+            say(format_args!("--changed {range} lies outside {input}, which has {size} bytes"));
+        }
         let changed: Ranges = self.changed.iter().filter_map(|range| range.resolve(size)).collect();
 
         let mut output = Output::create(&path, [&input])?;

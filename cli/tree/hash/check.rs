@@ -68,6 +68,9 @@ impl Arguments {
         let list = Input::open(list)?;
         let mut reader = BufReader::new(&list.file);
         let (mut tally, mut text) = (Tally::default(), Vec::new());
+        // As in b2sum, a BLAKE2 line's own length counts.
+        let length =
+            function.asked_length.filter(|_| function.algorithm == line::Algorithm::Blake3);
         for number in 1u64.. {
             text.clear();
             let read = reader.by_ref().take(LINE_LIMIT as u64 + 1).read_until(b'\n', &mut text);
@@ -75,7 +78,7 @@ impl Arguments {
                 break;
             }
             ensure!(text.len() <= LINE_LIMIT, "{list}, line {number}: it is over 1 MiB long");
-            match line::parse(&text, function.algorithm, function.asked_length) {
+            match line::parse(&text, function.algorithm, length) {
                 Ok(None) => {}
                 Ok(Some(entry)) => self.check_entry(function, &entry, &mut tally)?,
                 // The rest of a file that is not text would only repeat this.

@@ -21,7 +21,7 @@ pub struct Arguments {
     /// Start at this byte of BLAKE3's extended output
     #[arg(long, value_name = "OFFSET")]
     seek: Option<u64>,
-    /// As --key-file, with the key on standard input. A BLAKE2 key is taken as raw bytes
+    /// As --key-file, with the key on standard input
     #[arg(long, conflicts_with_all = ["key_file", "derive_key"])]
     keyed: bool,
     #[command(flatten)]
@@ -71,7 +71,8 @@ impl Arguments {
             if function.seek.checked_add(function.length()).is_none() {
                 return Err(usage("--seek and --length reach past 2^64, where the output ends"));
             }
-            function.mode = Key { key_file, derive_key: self.key.derive_key.clone() }.mode()?;
+            function.mode =
+                Key { key_file, derive_key: self.key.derive_key.clone() }.mode("-".as_ref())?;
             return Ok(function);
         }
         if self.seek.is_some() || self.key.derive_key.is_some() {
@@ -87,7 +88,7 @@ impl Arguments {
             }
         };
         if let Some(path) = key_file {
-            function.key = key::read(&path)?;
+            function.key = key::read(&path, "-".as_ref())?;
             let len = function.key.len() as u64;
             if !(1..=most).contains(&len) {
                 return Err(usage(format!(
