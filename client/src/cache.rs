@@ -80,7 +80,7 @@ impl Cache for MemoryCache {
 
     async fn put(&self, hash: Hash, pieces: Vec<Piece>) -> Result<(), Error> {
         for piece in pieces {
-            piece.verify(hash).map_err(|source| Error::Damaged { hash, source })?;
+            piece.verify(hash).map_err(Error::Slice)?;
             let mut state = self.state();
             state.insert((hash.into(), piece.range().start), piece);
             while let Some(oldest) =

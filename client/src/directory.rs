@@ -3,7 +3,7 @@
 use crate::download::MemberOptions;
 use crate::{Download, Downloaded, Error, Event};
 use baostream_protocol::{Directory, Member};
-use baostream_store::{StagedFile, member_path, unblock};
+use baostream_store::{StagedFile, place_member, unblock};
 use futures_util::stream::{self, StreamExt};
 use std::path::Path;
 use tokio::sync::Semaphore;
@@ -89,12 +89,13 @@ impl Download {
     ) -> impl Future<Output = Result<(Downloaded, Option<StagedFile>), Error>> + use<> {
         let (mut download, folder, path) = (self.clone(), folder.to_owned(), member.path.clone());
         download.expected.hash = Some(member.hash);
-        let resumable = !has_path(directory, &format!("{path}.part"));
+        let partial = format!("{path}.part");
+        let resumable = directory.get(&partial).is_none() && !directory.has_folder(&partial);
         download.member = Some(MemberOptions { executable: member.executable, resumable });
         let base = download.base.take();
         async move {
             let find = move || {
-                let target = member_path(&folder, &path);
+                let target = place_member(&folder, &path);
                 (target, base.map(|base| base.join(&path)).filter(|base| base.is_file()))
             };
             let target;
@@ -107,12 +108,4 @@ impl Download {
 async fn commit(files: Vec<StagedFile>, folder: &Path) -> Result<(), Error> {
     let top = folder.to_owned();
     unblock(move || StagedFile::commit_all(files, &top)).await.map_err(Error::at(folder))
-}
-
-/// Whether `path` is a file or a folder of `directory`.
-fn has_path(directory: &Directory, path: &str) -> bool {
-    let (members, folder) = (directory.members(), format!("{path}/"));
-    let first_inside = members.get(members.partition_point(|member| member.path < folder));
-    directory.get(path).is_some()
-        || first_inside.is_some_and(|member| member.path.starts_with(&folder))
 }

@@ -60,6 +60,11 @@ impl Piece {
         result.map(|()| data)
     }
 
+    /// Verifies it, so that verifying it again costs nothing.
+    pub fn into_verified(self, hash: Hash) -> Result<Self, VerifyError> {
+        self.verify(hash).map(|_| Self { checked: Some(hash), ..self })
+    }
+
     /// As [`Piece::verify`], but also returns the groups that precede a fault.
     pub fn verify_prefix(&self, hash: Hash) -> (Bytes, Result<(), VerifyError>) {
         if self.checked == Some(hash) {

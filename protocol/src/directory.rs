@@ -123,16 +123,21 @@ impl Directory {
         Some(&self.0[index.ok()?])
     }
 
+    /// Whether any member lies under the folder `path`.
+    pub fn has_folder(&self, path: &str) -> bool {
+        let folder = format!("{path}/");
+        let first = self.0.get(self.0.partition_point(|member| member.path < folder));
+        first.is_some_and(|member| member.path.starts_with(&folder))
+    }
+
     fn checked(self) -> Result<Self, DirectoryError> {
         for (index, Member { path, .. }) in self.0.iter().enumerate() {
             if path.split('/').any(|segment| matches!(segment, "" | "." | "..")) {
                 return Err(DirectoryError::Path(path.clone()));
             }
-            let mut folders = path.match_indices('/').map(|(end, _)| &path[..end]);
             let repeated = self.0[..index].last().is_some_and(|last| last.path == *path);
-            let clash = folders.find(|folder| self.get(folder).is_some());
-            if let Some(path) = clash.or(repeated.then_some(path)) {
-                return Err(DirectoryError::Duplicate(path.to_owned()));
+            if repeated || self.has_folder(path) {
+                return Err(DirectoryError::Duplicate(path.clone()));
             }
         }
         Ok(self)
@@ -221,5 +226,7 @@ mod tests {
         let twice = Err(DirectoryError::Duplicate("a".into()));
         assert_eq!(parse(&[line("a"), line("a")]), twice);
         assert_eq!(parse(&[line("a"), line("a.b"), line("a/b")]), twice);
+        // This would take minutes if each of its folders were looked up.
+        assert!(parse(&[line(&("a/".repeat(1 << 20) + "a"))]).is_ok());
     }
 }

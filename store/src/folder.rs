@@ -85,7 +85,7 @@ pub(crate) fn locate(path: &Path) -> Result<(PathBuf, String), Error> {
 /// Where the member at `member` goes under `folder`, after making the folders on
 /// the way. It refuses whatever could lead outside: a segment that this system
 /// would not take as one plain name, or a symlink or special file on the way.
-pub fn member_path(folder: &Path, member: &str) -> Result<PathBuf, Error> {
+pub fn place_member(folder: &Path, member: &str) -> Result<PathBuf, Error> {
     let plain =
         |segment: &str| Path::new(segment).components().eq([Component::Normal(segment.as_ref())]);
     let device_or_stream = |segment: &str| cfg!(windows) && segment.contains(':');

@@ -18,7 +18,7 @@
 //! | Stream, seek in or slice a blob | [`Blob`] |
 //! | Serve files where they lie, with no store | [`Files`] |
 //! | Put something else behind a server | [`Source`], [`Uploads`], [`Cache`] |
-//! | Write a file safely | [`StagedFile`], [`member_path`] |
+//! | Write a file safely | [`StagedFile`], [`place_member`] |
 //!
 //! The feature `disk`, which is on by default, gives stores in folders. The
 //! feature `bucket` gives stores at `s3://BUCKET/PREFIX`.
@@ -50,7 +50,7 @@ pub use baostream_encoding::{GroupSize, Hash, Ranges};
 pub use blob::{Blob, Pieces};
 pub use error::Error;
 pub use files::{Added, Files};
-pub use folder::{Scan, ScannedFile, Skipped, member_path};
+pub use folder::{Skipped, place_member};
 pub use reader::BlobReader;
 pub use source::{Cache, Held, Layers, Listing, Source, Uploads};
 pub use staged::StagedFile;
@@ -60,5 +60,8 @@ pub use store::{Builder, Entry, Garbage, Kept, Store};
 // Plumbing that baostream's own crates share, and no part of the stable API.
 #[doc(hidden)]
 pub use {
-    files::Counted, folder::set_executable, local::unblock, temporary::abandon_temporary_files,
+    files::Counted,
+    folder::{Scan, ScannedFile, set_executable},
+    local::unblock,
+    temporary::abandon_temporary_files,
 };

@@ -59,7 +59,8 @@ pub trait Uploads: Send + Sync + 'static {
         expected: Option<Hash>,
     ) -> Result<Listing, Error>;
 
-    /// Keeps a blob that is already here, whole, as if it had just been uploaded.
+    /// Keeps a blob that is already here, whole, as if it had just been uploaded. One that
+    /// could not be kept as safely, such as a file in place, is [`Error::NotFound`].
     async fn keep(&self, hash: Hash) -> Result<Listing, Error>;
 
     /// Stops keeping a blob.

@@ -113,6 +113,7 @@ impl StagedFile {
 
     /// As [`StagedFile::commit`] for many files under the folder `top`, with far fewer
     /// waits for the disk.
+    #[doc(hidden)]
     pub fn commit_all(mut files: Vec<Self>, top: &Path) -> io::Result<()> {
         let mut group = StagedGroup::default();
         files.iter_mut().try_for_each(|file| file.join(&mut group))?;

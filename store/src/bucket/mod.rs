@@ -56,7 +56,13 @@ impl Bucket {
             layout: Layout::new(len, GroupSize::DEFAULT),
             edition,
         };
-        Arc::new(Found { held: Held::whole(len), label, pieces: Arc::new(blob), small: None })
+        Arc::new(Found {
+            held: Held::whole(len),
+            label,
+            pieces: Arc::new(blob),
+            small: None,
+            is_cached: false,
+        })
     }
 
     /// Any text makes a key that every server takes.

@@ -5,7 +5,7 @@ use super::catalogue::{Fault, lock};
 use super::record::{Queries, Record, hash_at, origins};
 use crate::store::backend::FORMAT;
 use crate::store::batch::read_directory;
-use crate::{Error, Garbage};
+use crate::{Error, Garbage, Kept};
 use baostream_encoding::Hash;
 use rusqlite::{Connection, Transaction, TransactionBehavior, params};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -111,6 +111,17 @@ impl Change<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Undoes the adding of a blob, and deletes it unless something else keeps it.
+    pub fn release(&mut self, hash: Hash, record: Record) -> Result<Option<Kept>, Fault> {
+        let record = Record { added: false, ..record };
+        let kept = record.kept(self.db, hash)?.filter(|kept| *kept != Kept::Cached);
+        match kept {
+            Some(_) => record.save(self.db, hash)?,
+            None => self.delete(hash)?,
+        }
+        Ok(kept)
     }
 
     /// Takes a blob out of the cache's accounts, and says whether it was in them.

@@ -38,14 +38,7 @@ impl Disk {
                     change.hold(item.listing.hash)?;
                 }
             }
-            // Content that was only in a file that now holds something else is gone.
-            for hash in displaced {
-                let in_place = Record::find(change.db, hash)?.is_some_and(|record| record.in_place);
-                if in_place && origins(change.db, hash)?.is_empty() {
-                    change.delete(hash)?;
-                }
-            }
-            Ok(())
+            displaced.into_iter().try_for_each(|hash| change.supersede(hash))
         })
     }
 
@@ -116,6 +109,23 @@ impl Change<'_> {
             record.save(self.db, hash)?;
         }
         Ok(())
+    }
+
+    /// Deals with a blob whose path in place now holds something else. A file's content is
+    /// gone. A folder's directory is released, unless the store has all its members itself.
+    fn supersede(&mut self, hash: Hash) -> Result<(), Fault> {
+        let Some(record) = Record::find(self.db, hash)? else { return Ok(()) };
+        let sql = "SELECT 1 FROM members m LEFT JOIN blobs b USING (hash)
+                   WHERE m.directory = ? AND in_place IS NOT 0";
+        if !origins(self.db, hash)?.is_empty() {
+            Ok(())
+        } else if record.in_place {
+            self.delete(hash)
+        } else if self.db.prepare_cached(sql)?.exists([hash.as_bytes()])? {
+            self.release(hash, record).map(drop)
+        } else {
+            Ok(())
+        }
     }
 
     /// Notes that a file has the content of `hash`, and returns what it had before.

@@ -158,7 +158,9 @@ impl Backend for Disk {
         }
         self.changing(move |change| {
             let record = Record::find(change.db, hash)?;
-            let record = record.filter(|record| change.disk.has_files(hash, record));
+            // Whoever offers a blob counts on it, and a file in place may change at any time.
+            let is_safe = |record: &Record| name.is_some() || !record.in_place;
+            let record = record.filter(|it| is_safe(it) && change.disk.has_files(hash, it));
             let mut record = record.ok_or(Error::NotFound(hash))?;
             if let Some(name) = &name {
                 change.db.run(
@@ -178,13 +180,7 @@ impl Backend for Disk {
     async fn remove(self: Arc<Self>, hash: Hash) -> Result<Option<Kept>, Error> {
         self.changing(move |change| {
             let record = Record::find(change.db, hash)?.ok_or(Error::NotFound(hash))?;
-            let record = Record { added: false, ..record };
-            let kept = record.kept(change.db, hash)?.filter(|kept| *kept != Kept::Cached);
-            match kept {
-                Some(_) => record.save(change.db, hash)?,
-                None => change.delete(hash)?,
-            }
-            Ok(kept)
+            change.release(hash, record)
         })
         .await
     }

@@ -37,7 +37,6 @@ pub(super) struct OpenBlobs {
 struct Opened {
     found: Arc<Found>,
     watched: Watched,
-    is_cached: bool,
     /// A version of the catalogue from before the record was read.
     version: i64,
 }
@@ -81,7 +80,7 @@ impl Disk {
         let opened = self.open.blobs.get(&hash)?;
         let is_fresh = self.look()? == opened.version
             && opened.watched.is_none_or(|(file, stamp)| stamp.still_fits(&file))
-            && !(opened.is_cached && self.open.note_use(hash));
+            && !(opened.found.is_cached && self.open.note_use(hash));
         is_fresh.then_some(opened.found)
     }
 
@@ -100,7 +99,7 @@ impl Disk {
                 break opened;
             }
         };
-        if opened.is_cached && self.open.note_use(hash) {
+        if opened.found.is_cached && self.open.note_use(hash) {
             self.open.uses_saved.store(now(), Ordering::Relaxed);
             self.save_uses();
         }
@@ -142,8 +141,8 @@ impl Disk {
             self.note_origins(hash, &origins);
         }
         let (local, watched) = local?;
-        let found = Arc::new(Found { held, label, pieces: Arc::new(local), small });
-        Ok(Some(Opened { found, watched, is_cached, version }))
+        let found = Arc::new(Found { held, label, pieces: Arc::new(local), small, is_cached });
+        Ok(Some(Opened { found, watched, version }))
     }
 
     /// Saves hashing these files again. If that fails, it only costs time.

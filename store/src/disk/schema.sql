@@ -20,7 +20,8 @@ CREATE TABLE blobs (
 -- Small blobs, apart from their records so that those stay dense.
 CREATE TABLE contents (id INTEGER PRIMARY KEY, outboard BLOB NOT NULL, data BLOB);
 
--- Files that were added in place, as they were when last hashed.
+-- Files that were added in place, as they were when last hashed; and such folders,
+-- each with its directory.
 CREATE TABLE origins (
     path    TEXT PRIMARY KEY,
     hash    BLOB NOT NULL,

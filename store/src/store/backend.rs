@@ -2,7 +2,7 @@
 
 use super::batch::{Batch, Item};
 use super::{Entry, Garbage, Kept};
-use crate::{Blob, Error, Held, Listing, Pieces};
+use crate::{Error, Held, Listing, Pieces};
 use async_trait::async_trait;
 use baostream_encoding::{Hash, Piece, Ranges};
 use bytes::Bytes;
@@ -31,17 +31,8 @@ pub(crate) struct Found {
     pub pieces: Arc<dyn Pieces>,
     /// All its bytes, unverified, if they came with its record.
     pub small: Option<Bytes>,
-}
-
-impl Found {
-    pub fn blob(&self, hash: Hash) -> Result<Blob, Error> {
-        let len = self.held.len.filter(|_| self.held.is_whole()).ok_or(Error::NotFound(hash))?;
-        let blob = Blob::new(hash, len, self.pieces.clone());
-        Ok(match &self.label {
-            Some(label) => blob.with_name(label),
-            None => blob,
-        })
-    }
+    /// Whether only the cache keeps it.
+    pub is_cached: bool,
 }
 
 #[async_trait]

@@ -2,7 +2,7 @@
 
 use super::Store;
 use crate::staged::{StagedGroup, folder_of};
-use crate::{Blob, Error, StagedFile, member_path, set_executable, unblock};
+use crate::{Blob, Error, StagedFile, place_member, set_executable, unblock};
 use baostream_encoding::Hash;
 use baostream_protocol::{Directory, Member};
 use bytes::Bytes;
@@ -33,7 +33,7 @@ impl Store {
     async fn export_directory(&self, directory: &Directory, target: PathBuf) -> Result<(), Error> {
         let stage = |Member { hash, path, executable, .. }| {
             let (store, target) = (self.clone(), target.clone());
-            let place = move || member_path(&target, &path);
+            let place = move || place_member(&target, &path);
             async move { store.stage(store.blob(hash).await?, place, Some(executable)).await }
         };
         let mut files =

@@ -3,6 +3,7 @@
 pub(crate) mod backend;
 pub(crate) mod batch;
 mod builder;
+mod cached;
 mod export;
 mod put;
 mod slices;
@@ -130,7 +131,13 @@ impl Store {
 
     /// Opens a whole blob, to stream, seek in or slice it.
     pub async fn blob(&self, hash: Hash) -> Result<Blob, Error> {
-        self.backend.clone().open(hash).await?.blob(hash)
+        let found = self.backend.clone().open(hash).await?;
+        let len = found.held.len.filter(|_| found.held.is_whole()).ok_or(Error::NotFound(hash))?;
+        let mut pieces = found.pieces.clone();
+        if found.is_cached {
+            pieces = Arc::new(cached::Cached { hash, pieces, backend: self.backend.clone() });
+        }
+        Ok(found.label.iter().fold(Blob::new(hash, len, pieces), |blob, name| blob.with_name(name)))
     }
 
     /// What the store knows of a blob, whole or partial.

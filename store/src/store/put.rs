@@ -4,6 +4,7 @@ use super::Store;
 use super::backend::Take;
 use super::batch::{Batch, Data, Item, SMALL};
 use crate::folder::{locate, refuse};
+use crate::in_place::{InPlace, Stamp};
 use crate::local::Place;
 use crate::temporary::Temporary;
 use crate::{Added, Error, Listing, Scan, Uploads, unblock};
@@ -92,7 +93,11 @@ impl Store {
                 batch.items.push(item);
             }
             let directory = Directory::new(members)?;
-            (Item::in_memory(directory.to_bytes().into()), Some(directory), skipped)
+            let mut top = Item::in_memory(directory.to_bytes().into());
+            // By this the next add of the folder finds the directory that it supersedes.
+            let origin = InPlace { path: absolute.clone(), stamp: Stamp::default(), matches: true };
+            top.origin = (how != Take::Copy && absolute.to_str().is_some()).then_some(origin);
+            (top, Some(directory), skipped)
         } else {
             (self.backend.take(&mut batch, &absolute, how)?, None, Vec::new())
         };

@@ -17,6 +17,7 @@ impl Store {
     /// held. Slices may come in any order; the last makes the blob whole.
     ///
     /// If the slice fails part way, the groups before the fault are kept.
+    /// A blob that was added in place stays there, and nothing is copied.
     /// A bucket cannot do this.
     pub async fn import(
         &self,
@@ -76,8 +77,8 @@ impl Cache for Store {
         // A rotten piece is a miss, so that the caller fetches it again.
         let damaged = match found.pieces.clone().pieces(run.clone()).try_next().await {
             Ok(None) => return Ok(None),
-            Ok(Some(piece)) => match piece.verify(hash) {
-                Ok(_) => return Ok(Some(piece)),
+            Ok(Some(piece)) => match piece.clone().into_verified(hash) {
+                Ok(piece) => return Ok(Some(piece)),
                 Err(_) => piece.range(),
             },
             Err(Error::Damaged { .. }) => 0..u64::MAX,

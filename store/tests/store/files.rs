@@ -2,7 +2,7 @@
 
 use crate::cases::{Site, tree};
 use baostream_harness::{data, hash};
-use baostream_store::{Error, Files, Source, StagedFile, member_path};
+use baostream_store::{Error, Files, Source, StagedFile, place_member};
 use std::fs;
 use std::io::{ErrorKind, Write};
 
@@ -74,19 +74,23 @@ fn a_staged_file_appears_only_when_committed() {
     );
 }
 
+/// Writes to a partial file, and lets go of it.
+fn leave(mut partial: StagedFile, bytes: &[u8]) {
+    partial.file().write_all(bytes).unwrap();
+    // A process that another test is starting may hold the descriptor for a moment.
+    #[cfg(unix)]
+    partial.file().unlock().unwrap();
+}
+
 #[test]
 fn a_partial_file_is_resumed_by_one_writer_at_a_time() {
     let site = Site::on_disk();
     let target = site.path("file.bin");
     drop(StagedFile::resume(&target).unwrap());
     assert!(tree(&site.path("")).is_empty());
-    let mut first = StagedFile::resume(&target).unwrap();
-    first.file().write_all(b"half").unwrap();
+    let first = StagedFile::resume(&target).unwrap();
     assert_eq!(StagedFile::resume(&target).unwrap_err().kind(), ErrorKind::WouldBlock);
-    // A process that another test is starting may hold the descriptor for a moment.
-    #[cfg(unix)]
-    first.file().unlock().unwrap();
-    drop(first);
+    leave(first, b"half");
     StagedFile::resume(&target).unwrap().commit().unwrap();
     assert_eq!(tree(&site.path("")), [("file.bin".to_owned(), b"half".into())].into());
 }
@@ -95,7 +99,7 @@ fn a_partial_file_is_resumed_by_one_writer_at_a_time() {
 fn a_name_of_the_greatest_length_can_be_resumed() {
     let site = Site::on_disk();
     let [one, two] = ["a", "b"].map(|last| site.path(&("é".repeat(127) + last)));
-    StagedFile::resume(&one).unwrap().file().write_all(b"half").unwrap();
+    leave(StagedFile::resume(&one).unwrap(), b"half");
     for (target, expected) in [(two, ""), (one, "half")] {
         StagedFile::resume(&target).unwrap().commit().unwrap();
         assert_eq!(fs::read_to_string(target).unwrap(), expected);
@@ -137,20 +141,20 @@ fn a_members_path_stays_inside_its_folder() {
     let site = Site::on_disk();
     let folder = site.path("out");
     for member in ["", "/etc/x", "..", "../x", "a/../../x", "a//b", "./a", "a/", "a/nul\0"] {
-        assert!(member_path(&folder, member).is_err(), "{member:?}");
+        assert!(place_member(&folder, member).is_err(), "{member:?}");
         assert!(!folder.exists(), "{member:?}");
     }
     assert_eq!(
-        member_path(&folder, "a/b c/..d").unwrap(),
+        place_member(&folder, "a/b c/..d").unwrap(),
         folder.join("a").join("b c").join("..d")
     );
     assert!(folder.join("a/b c").is_dir());
     site.write("out/file", "");
-    assert!(member_path(&folder, "file/x").is_err());
+    assert!(place_member(&folder, "file/x").is_err());
     #[cfg(unix)]
     {
         std::os::unix::fs::symlink("..", folder.join("up")).unwrap();
-        assert!(member_path(&folder, "up").is_err() && member_path(&folder, "up/new/x").is_err());
+        assert!(place_member(&folder, "up").is_err() && place_member(&folder, "up/new/x").is_err());
         assert!(!site.path("new").exists());
     }
 }

@@ -55,6 +55,7 @@ struct State {
     held: Ranges,
     added: bool,
     cached: bool,
+    in_place: bool,
 }
 
 #[derive(Default)]
@@ -124,10 +125,13 @@ impl Model {
             Call::Put(blob) => {
                 store.put(&BLOBS[blob][..]).await.unwrap();
                 self.store(blob, 0..u64::MAX, true);
+                self.blobs.get_mut(&blob).unwrap().in_place = false;
             }
             Call::AddInPlace(blob) => {
                 store.add_in_place(site.write(&blob.to_string(), &BLOBS[blob])).await.unwrap();
+                let is_new = !self.is_whole(blob);
                 self.store(blob, 0..u64::MAX, true);
+                self.blobs.get_mut(&blob).unwrap().in_place |= is_new;
             }
             Call::Import(blob, range) => {
                 let (ranges, group) = (range.clone().into(), GroupSize::BAO);
@@ -149,8 +153,9 @@ impl Model {
                 }
             }
             Call::Keep(blob) => {
-                assert_eq!(store.keep(hash_of(blob)).await.is_ok(), self.is_whole(blob));
-                if self.is_whole(blob) {
+                let has_copy = self.is_whole(blob) && !self.blobs[&blob].in_place;
+                assert_eq!(store.keep(hash_of(blob)).await.is_ok(), has_copy);
+                if has_copy {
                     self.store(blob, 0..u64::MAX, true);
                 }
             }
