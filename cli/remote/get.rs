@@ -4,6 +4,7 @@ use super::options::{Connection, Location, no_hash};
 use super::report;
 use crate::exit::{Code, Exit, say, usage};
 use crate::signals::stop_signal;
+use anyhow::Context;
 use baostream_client::{ByteRange, Checksum, Download, Downloaded, Error, Hash, Mirror, Remote};
 use baostream_protocol::Directory;
 use indicatif::HumanBytes;
@@ -112,6 +113,9 @@ impl Get {
         if self.to_stdout() {
             return Ok((download.to_writer(io::stdout()).await?, None));
         }
+        if let Some(folder) = self.output.as_ref().filter(|path| names_folder(path)) {
+            std::fs::create_dir_all(folder).with_context(|| format!("cannot make {folder:?}"))?;
+        }
         let path = match self.output.clone() {
             Some(path) if self.recursive || !path.is_dir() => path,
             folder => {
@@ -127,6 +131,9 @@ impl Get {
                     .join(name.ok_or_else(|| usage("the URL has no file name; give one with -o"))?)
             }
         };
+        if self.recursive && path.is_file() {
+            return Err(usage(format!("{path:?} is a file; remove it, or name a folder with -o")));
+        }
         let done = if self.recursive {
             download.to_folder(&path).await
         } else {
@@ -138,7 +145,9 @@ impl Get {
     fn print(&self, remote: &Remote, done: &Downloaded, path: Option<&Path>) -> anyhow::Result<()> {
         if !self.quiet {
             if path.is_some_and(is_directory_blob) {
-                say("this blob is a directory's list of files; -r fetches the files");
+                say(
+                    "this blob is a directory's list of files; remove it and add -r to fetch the files",
+                );
             }
             if done.reused > 0 {
                 say(format_args!(
@@ -169,6 +178,10 @@ impl Get {
         }
         Ok(())
     }
+}
+
+fn names_folder(path: &Path) -> bool {
+    path.to_string_lossy().ends_with(std::path::is_separator)
 }
 
 fn is_directory_blob(path: &Path) -> bool {

@@ -2,7 +2,7 @@
 
 use crate::compare::Local;
 use crate::driver::{Driver, Output};
-use crate::unproven::Expected;
+use crate::unproven::{Expected, Fallback};
 use crate::writer::Writer;
 use crate::{ByteRange, Checksum, Error, Event, Remote};
 use baostream_encoding::{Hash, Piece, Ranges, ReadAt, VerifiedLen, WriteAt};
@@ -49,8 +49,8 @@ pub struct Downloaded {
 impl Remote {
     /// Prepares to download the blob `hash`.
     ///
-    /// If no mirror has a proof for it, the whole blob is fetched and verified
-    /// before any of it is released, after an [`Event::Unproven`].
+    /// If no mirror has a good proof for it, the whole blob is fetched and verified
+    /// before any more of it is released, after an [`Event::Unproven`].
     pub fn download(&self, hash: Hash) -> Download {
         self.prepare(Expected { hash: Some(hash), checksum: None })
     }
@@ -184,21 +184,37 @@ impl Download {
     }
 
     async fn stream<W: Send + 'static>(&self, writer: &Writer<W>) -> Result<Downloaded, Error> {
-        let opened = match self.expected.provable() {
-            Some(hash) => self.remote.blob(hash).await.map(Some).or_else(unless_unproven)?,
-            None => None,
+        let Some(hash) = self.expected.provable() else {
+            return self.stream_unproven(Fallback::to_every_mirror(), writer, 0).await;
         };
-        let Some(blob) = opened else { return self.stream_unproven(writer).await };
+        let mut done = 0;
+        let fallback = match self.stream_proved(hash, writer, &mut done).await {
+            Ok(downloaded) => return Ok(downloaded),
+            Err(error) => Fallback::after(error)?,
+        };
+        self.remote.mirrors.tell(Event::Discarded(done));
+        self.stream_unproven(fallback, writer, done).await
+    }
+
+    /// Counts in `done` the bytes that it has written.
+    async fn stream_proved<W: Send + 'static>(
+        &self,
+        hash: Hash,
+        writer: &Writer<W>,
+        done: &mut u64,
+    ) -> Result<Downloaded, Error> {
+        let blob = self.remote.blob(hash).await?;
         let range = self.resolve(blob.verified_len())?;
         self.tell_total(range.end - range.start);
         let mut parts = blob.bytes(range.clone());
         while let Some(bytes) = parts.try_next().await? {
+            *done += bytes.len() as u64;
             self.remote.mirrors.tell(Event::Transferred(bytes.len() as u64));
             if !writer.write(0, bytes).await {
                 break;
             }
         }
-        Ok(Downloaded { hash: blob.hash(), size: range.end - range.start, reused: 0 })
+        Ok(Downloaded { hash, size: range.end - range.start, reused: 0 })
     }
 
     /// The bytes to output, of a blob of `len` bytes.
@@ -222,10 +238,28 @@ impl Download {
         path: &Path,
         existing: Option<Arc<Local>>,
     ) -> Result<Downloaded, Error> {
-        let at = Error::at(path);
         let Some(hash) = self.expected.provable() else {
-            return self.fill_unproven(partial, path).await;
+            return self.fill_unproven(Fallback::to_every_mirror(), partial, path).await;
         };
+        let (file, mut done) = (partial.try_clone().map_err(Error::at(path))?, 0);
+        let fallback = match self.fill_proved(hash, file, path, existing, &mut done).await {
+            Ok(downloaded) => return Ok(downloaded),
+            Err(error) => Fallback::after(error)?,
+        };
+        self.remote.mirrors.tell(Event::Discarded(done));
+        self.fill_unproven(fallback, partial, path).await
+    }
+
+    /// Counts in `done` the bytes that are right in `partial`.
+    async fn fill_proved(
+        &self,
+        hash: Hash,
+        partial: File,
+        path: &Path,
+        existing: Option<Arc<Local>>,
+        done: &mut u64,
+    ) -> Result<Downloaded, Error> {
+        let at = Error::at(path);
         let mut locals = Vec::new();
         let is_resumed = partial.size().map_err(&at)? > 0;
         if is_resumed {
@@ -238,10 +272,7 @@ impl Download {
 
         let mut driver = Driver::new(self.remote.mirrors.clone(), hash, None);
         let at_once = if locals.is_empty() { Ranges::all() } else { Ranges::new() };
-        let Some(len) = driver.verify_len(&at_once).await.map(Some).or_else(unless_unproven)?
-        else {
-            return self.fill_unproven(partial, path).await;
-        };
+        let len = driver.verify_len(&at_once).await?;
         let size = len.get();
         self.tell_total(size);
         let mut missing = Ranges::from(0..size);
@@ -255,12 +286,14 @@ impl Download {
                 useful = unblock(move || local.copy(&useful, &mut target)).await.map_err(&at)?;
             }
             useful.iter().for_each(|range| missing.remove(range));
+            *done += useful.bytes();
             self.remote.mirrors.tell(Event::Reused(useful.bytes()));
         }
-        let reused = size - missing.bytes();
+        let reused = *done;
 
         let writer = Writer::new(partial, |file, offset, bytes| file.write_all_at(offset, bytes));
-        let result = self.fetch(&mut driver, missing, last, &writer, hash).await;
+        let result = self.fetch(&mut driver, &mut missing, last, &writer, hash).await;
+        *done = size - missing.bytes();
         let partial = writer.finish().await.map_err(&at)?;
         result?;
         if is_resumed {
@@ -273,7 +306,7 @@ impl Download {
     async fn fetch(
         &self,
         driver: &mut Driver,
-        mut missing: Ranges,
+        missing: &mut Ranges,
         mut piece: Option<Piece>,
         writer: &Writer<File>,
         hash: Hash,
@@ -318,14 +351,6 @@ async fn last_piece(driver: &mut Driver, len: VerifiedLen) -> Result<Option<Piec
         }
     }
     Ok(last)
-}
-
-/// Passes over a failure if some mirror lacks nothing but a proof.
-fn unless_unproven<T>(error: Error) -> Result<Option<T>, Error> {
-    let lacks_proof = |report: &crate::Report| {
-        report.faults.iter().any(|(_, fault)| *fault == crate::Fault::NoProof)
-    };
-    if error.report().is_some_and(lacks_proof) { Ok(None) } else { Err(error) }
 }
 
 /// Whether there is a file at `path`, with other content than `file`.

@@ -72,6 +72,8 @@ pub struct Report {
     pub offset: u64,
     /// Each mirror with its fault.
     pub faults: Vec<(Mirror, Fault)>,
+    /// Those of them whose file may yet be right as a whole.
+    pub(crate) unproven: Vec<usize>,
 }
 
 impl fmt::Display for Report {
@@ -86,7 +88,7 @@ impl Error {
         let lacks_proof = failure.faults.contains(&Fault::NoProof);
         let failed_verification = failure.failed_verification();
         let faults = mirrors.iter().cloned().zip(failure.faults).collect();
-        let report = Report { offset: failure.offset, faults };
+        let report = Report { offset: failure.offset, faults, unproven: failure.unproven };
         match (failed_verification, lacks_proof) {
             (true, _) => Self::Verification(report),
             (false, true) => Self::NoProof(report),

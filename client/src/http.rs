@@ -214,5 +214,10 @@ pub(crate) fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes =
         std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
+    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+    // rustls has no words for the fault of the certificates that `openssl req -x509` makes.
+    match cause.contains("CaUsedAsEndEntity") {
+        true => "its certificate is an authority's; make one with basicConstraints=CA:FALSE".into(),
+        false => cause,
+    }
 }

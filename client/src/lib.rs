@@ -40,6 +40,7 @@ mod push;
 mod remote;
 mod session;
 mod unproven;
+mod whole;
 mod writer;
 
 pub use audit::Audit;

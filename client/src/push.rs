@@ -8,13 +8,19 @@ use baostream_protocol::{Problem, UPLOAD_LENGTH};
 use baostream_store::{Files, Skipped, Source, unblock};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use reqwest::{Body, Method, Response, header};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 use tokio::sync::watch;
-use tokio::time::{sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 const AT_ONCE: usize = 8;
+/// Once all is sent, a server gets a second for each so many bytes to make them durable.
+const SLOWEST_COMMIT: u64 = 1 << 20;
+/// The server's answers are a line of JSON.
+const MAX_ANSWER: usize = 64 << 10;
 
 /// A push that has succeeded.
 #[derive(Debug)]
@@ -128,14 +134,25 @@ impl Remote {
         }
         match response {
             Ok(response) if response.status().is_success() => {
+                let status = response.status().as_u16();
+                let answer: Value = self.answer(response).await.unwrap_or_default();
+                if answer["hash"] != blob.hash().to_hex().as_str() {
+                    let detail = "this is not the answer of a baostream server".into();
+                    return Err(Error::Refused { status, detail });
+                }
                 self.mirrors.tell(Event::Reused(if must_send { 0 } else { len }));
                 Ok(Ok(must_send))
             }
             Ok(response) => match (head(&response, false), response.status().as_u16()) {
-                (head, status) if head.is_transient() && status != 507 => {
+                (head, status) if head.is_transient() && !matches!(status, 501 | 507) => {
                     Ok(Err((Fault::Status(status), head)))
                 }
-                (_, status) => Err(Error::Refused { status, detail: detail(response).await }),
+                (_, status) => {
+                    let reason = response.status().canonical_reason().unwrap_or_default();
+                    let problem: Option<Problem> = self.answer(response).await;
+                    let detail = problem.map_or(reason.into(), |problem| problem.detail);
+                    Err(Error::Refused { status, detail })
+                }
             },
             Err(fault) => Ok(Err((fault, Head::default()))),
         }
@@ -147,7 +164,8 @@ impl Remote {
         blob: &Blob,
     ) -> Result<Result<Response, Fault>, Error> {
         let (len, mirrors) = (blob.verified_len().get(), self.mirrors.clone());
-        let (progress, mut sent) = watch::channel(0);
+        // The bytes taken so far, and when the rate limit lets the last of them go.
+        let (progress, sent) = watch::channel((0, Instant::now()));
         let local_failure = Arc::new(std::sync::Mutex::new(None));
         let slot = local_failure.clone();
         let body = blob.bytes(0..len).map_err(move |error| {
@@ -155,9 +173,10 @@ impl Remote {
             std::io::Error::other("the file cannot be read")
         });
         let body = body.and_then(move |bytes| {
-            progress.send_modify(|sent| *sent += bytes.len() as u64);
             mirrors.tell(Event::Transferred(bytes.len() as u64));
             let until = mirrors.client.pay(bytes.len());
+            let due = until.unwrap_or_else(Instant::now);
+            progress.send_modify(|sent| *sent = (sent.0 + bytes.len() as u64, due));
             async move {
                 if let Some(until) = until {
                     sleep_until(until).await;
@@ -165,16 +184,17 @@ impl Remote {
                 Ok(bytes)
             }
         });
-        // Once all is sent, the server may take long to make it durable.
         let stalled = async {
-            while *sent.borrow() < len {
-                match timeout(self.mirrors.client.policy().timeout, sent.changed()).await {
-                    Ok(Ok(())) => {}
-                    Ok(Err(_)) => break,
-                    Err(_) => return Fault::Stalled,
-                }
+            let patience = self.mirrors.client.policy().timeout;
+            let deadline = || {
+                let (count, due) = *sent.borrow();
+                let commit = if count < len { 0 } else { len / SLOWEST_COMMIT };
+                due + patience + Duration::from_secs(commit)
+            };
+            while Instant::now() < deadline() {
+                sleep_until(deadline()).await;
             }
-            std::future::pending().await
+            Fault::Stalled
         };
         let response = tokio::select! {
             response = request.header(header::CONTENT_LENGTH, len).body(Body::wrap_stream(body)).send() => {
@@ -183,19 +203,23 @@ impl Remote {
             fault = stalled => Err(fault),
         };
         if !response.as_ref().is_ok_and(|response| response.status().is_success()) {
-            self.mirrors.tell(Event::Discarded(*sent.borrow()));
+            self.mirrors.tell(Event::Discarded(sent.borrow().0));
         }
         match local_failure.lock().ok().and_then(|mut slot| slot.take()) {
             Some(error) => Err(error.into()),
             None => Ok(response),
         }
     }
-}
 
-/// The server's reason, from the start of its answer.
-async fn detail(mut response: Response) -> String {
-    let reason = response.status().canonical_reason().unwrap_or_default();
-    let body = response.chunk().await.ok().flatten().unwrap_or_default();
-    serde_json::from_slice(&body)
-        .map_or_else(|_| reason.to_owned(), |problem: Problem| problem.detail)
+    async fn answer<T: DeserializeOwned>(&self, mut response: Response) -> Option<T> {
+        let read = async {
+            let mut body = Vec::new();
+            while let Some(bytes) = response.chunk().await.ok()?.filter(|_| body.len() < MAX_ANSWER)
+            {
+                body.extend_from_slice(&bytes);
+            }
+            serde_json::from_slice(&body).ok()
+        };
+        timeout(self.mirrors.client.policy().timeout, read).await.ok()?
+    }
 }

@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// The fetch pauses while this much waits to be written to the cache.
 const MAX_UNSAVED: u64 = 8 << 20;
-/// How long after a failure its liars get another chance, for lack of any other.
+/// How long after its first failure the liars get another chance, for lack of any other.
 const SPENT_AFTER: Duration = Duration::from_secs(30);
 
 /// The fetch runs as long as this lives.
@@ -171,7 +171,7 @@ impl Shared {
                             for_cache = Ranges::new();
                             queries.drain().for_each(|(_, sender)| drop(sender.send(Err(failure.clone()))));
                             state.demands.values_mut().for_each(|demand| demand.failure = Some(failure.clone()));
-                            state.failed_at = Some(Instant::now());
+                            state.failed_at.get_or_insert_with(Instant::now);
                         }
                     }
                 }

@@ -1,16 +1,14 @@
 //! Downloads without a proof: the whole file comes first, and is verified after.
 
 use crate::compare::Local;
-use crate::http::describe;
 use crate::writer::Writer;
 use crate::{Checksum, Download, Downloaded, Error, Event, Fault};
-use baostream_encoding::{Hash, Params, ReadAt, Root, WriteAt};
-use baostream_protocol::fetch::{Failure, Head};
+use baostream_encoding::{Hash, Params, ReadAt, Root};
+use baostream_protocol::fetch::Failure;
 use baostream_store::unblock;
-use bytes::{Buf, Bytes};
+use flate2::read::MultiGzDecoder;
 use std::io::{self, Seek};
 use std::{fs::File, path::Path};
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 /// What a download must match: one of these, or both.
 #[derive(Debug, Clone)]
@@ -47,21 +45,41 @@ impl Expected {
     }
 }
 
-/// How one request ended: the file is complete, or it failed after this head.
-type Attempt = Result<(), (Fault, Head)>;
+/// The mirrors to try, and what has stopped the others.
+pub(crate) struct Fallback(Vec<Option<Fault>>);
+
+impl Fallback {
+    /// Passes on a failure, unless some mirror lacks nothing but a proof.
+    pub fn after(error: Error) -> Result<Self, Error> {
+        let Some(report) = error.report().filter(|report| !report.unproven.is_empty()) else {
+            return Err(error);
+        };
+        let faults = report.faults.iter().enumerate();
+        let faults =
+            faults.map(|(i, (_, fault))| (!report.unproven.contains(&i)).then(|| fault.clone()));
+        Ok(Self(faults.collect()))
+    }
+
+    pub fn to_every_mirror() -> Self {
+        Self(Vec::new())
+    }
+}
 
 impl Download {
+    /// Writes the output but for its first `done` bytes.
     pub(crate) async fn stream_unproven<W: Send + 'static>(
         &self,
+        fallback: Fallback,
         writer: &Writer<W>,
+        done: u64,
     ) -> Result<Downloaded, Error> {
         let folder = std::env::temp_dir();
         let at = Error::at(&folder);
         let file = tempfile::tempfile().map_err(&at)?;
-        let root = self.fetch_whole(&file, &folder).await?;
+        let root = self.fetch_whole(fallback, &file, &folder).await.map_err(&at)??;
         let range = self.resolve(root.verified_len())?;
         let file = std::sync::Arc::new(file);
-        for start in range.clone().step_by(1 << 20) {
+        for start in (range.start + done..range.end).step_by(1 << 20) {
             let (file, mut bytes) =
                 (file.clone(), vec![0; (range.end - start).min(1 << 20) as usize]);
             let bytes =
@@ -75,137 +93,113 @@ impl Download {
 
     pub(crate) async fn fill_unproven(
         &self,
+        fallback: Fallback,
         partial: File,
         path: &Path,
     ) -> Result<Downloaded, Error> {
-        let root = self.fetch_whole(&partial, path).await?;
+        let folder = path.parent().unwrap_or(path).join(".");
+        let root =
+            self.fetch_whole(fallback, &partial, &folder).await.map_err(Error::at(path))??;
         Ok(Downloaded { hash: root.hash(), size: root.verified_len().get(), reused: 0 })
     }
 
-    /// Tries the mirrors in turn. Each goes on from what `file` holds; a mirror is
-    /// blamed for a wrong file only if it sent all of it.
-    async fn fetch_whole(&self, file: &File, path: &Path) -> Result<Root, Error> {
-        let (mirrors, at) = (&self.remote.mirrors, Error::at(path));
-        let mut faults = Vec::new();
-        let mut has_told = false;
-        mirrors.tell(Event::Reused(file.size().map_err(&at)?));
+    /// Makes `file` the blob, trying the mirrors in turn. Other files go in `folder`.
+    async fn fetch_whole(
+        &self,
+        Fallback(known): Fallback,
+        file: &File,
+        folder: &Path,
+    ) -> io::Result<Result<Root, Error>> {
+        let mirrors = &self.remote.mirrors;
+        let (mut faults, mut has_told) = (Vec::new(), false);
         for (index, mirror) in mirrors.urls.iter().enumerate() {
-            let standing = mirrors.standings()[index].clone();
-            if let Some(fault) =
-                standing.fault.filter(|fault| fault.failed_verification() && self.member.is_none())
-            {
-                faults.push(fault);
+            if let Some(Some(fault)) = known.get(index) {
+                faults.push(fault.clone());
                 continue;
             }
-            let fault = loop {
-                let inherited = file.size().map_err(&at)?;
-                if let Err(fault) =
-                    self.fetch_rest(index, file, &mut has_told).await.map_err(&at)?
-                {
-                    break fault;
+            let inherited = file.size()?;
+            let mut result = self.complete(index, file, folder, &mut has_told).await?;
+            // Either side may be wrong. What was here may be verified groups, so it stays
+            // until the mirror has proved to have something better.
+            if inherited > 0 && matches!(result, Err(Fault::WrongFile | Fault::Compressed)) {
+                let fresh = tempfile::tempfile_in(folder)?;
+                result = self.complete(index, &fresh, folder, &mut has_told).await?;
+                if result.is_ok() {
+                    overwrite(file, fresh).await?;
                 }
-                let size = file.size().map_err(&at)?;
-                if let Some(root) = self.expected.check(file).await.map_err(&at)? {
-                    mirrors.standings()[index].verified += size - inherited;
-                    return Ok(root);
+            }
+            match result {
+                Ok(root) => return Ok(Ok(root)),
+                Err(fault) => {
+                    mirrors.standings()[index].note(fault.clone());
+                    mirrors.tell(Event::Fault(mirror, &fault));
+                    faults.push(fault);
                 }
-                mirrors.tell(Event::Discarded(size));
-                file.set_len(0).map_err(&at)?;
-                if inherited == 0 {
-                    break Fault::WrongFile;
-                }
-            };
-            mirrors.standings()[index].note(fault.clone());
-            mirrors.tell(Event::Fault(mirror, &fault));
-            faults.push(fault);
+            }
         }
-        Err(Error::from_failure(Failure::new(file.size().map_err(&at)?, faults), &mirrors.urls))
+        Ok(Err(Error::from_failure(Failure::new(file.size()?, faults), &mirrors.urls)))
     }
 
-    /// Appends the rest of one mirror's file, with retries.
-    async fn fetch_rest(
+    /// Goes on from what `file` holds. If the result is wrong, that is undone.
+    async fn complete(
         &self,
         mirror: usize,
         file: &File,
+        folder: &Path,
         has_told: &mut bool,
-    ) -> io::Result<Result<(), Fault>> {
-        let mut failures = 0;
-        loop {
-            let start = file.size()?;
-            let writer = Writer::new(file.try_clone()?, |file, offset, bytes| {
-                file.write_all_at(offset, bytes)
-            });
-            let attempt = self.request(mirror, start, &writer, has_told).await;
-            writer.finish().await?;
-            let Err((fault, head)) = attempt else { return Ok(Ok(())) };
-            if file.size()? > start {
-                failures = 0;
-                continue;
-            }
-            failures += 1;
-            let is_passing = !matches!(fault, Fault::Status(_)) || head.is_transient();
-            match self.remote.mirrors.client.policy().backoff(failures, head.retry_after()) {
-                Some(wait) if is_passing => sleep(wait).await,
-                _ => return Ok(Err(fault)),
-            }
+    ) -> io::Result<Result<Root, Fault>> {
+        let (mirrors, inherited) = (&self.remote.mirrors, file.size()?);
+        mirrors.tell(Event::Reused(inherited));
+        let fetched = self.fetch_rest(mirror, file, has_told).await?;
+        let size = file.size()?;
+        let result = match fetched {
+            Ok(head) => match self.expected.check(file).await? {
+                Some(root) => Ok(root),
+                None if head.is_compressed() => {
+                    self.unzip(file, folder).await?.ok_or(Fault::Compressed)
+                }
+                None => Err(Fault::WrongFile),
+            },
+            Err(fault) => Err(fault),
+        };
+        if matches!(result, Err(Fault::WrongFile | Fault::Compressed)) {
+            file.set_len(inherited)?;
         }
+        match result {
+            Ok(_) => mirrors.standings()[mirror].verified += size - inherited,
+            Err(_) => mirrors.tell(Event::Discarded(size)),
+        }
+        Ok(result)
     }
 
-    async fn request(
-        &self,
-        mirror: usize,
-        start: u64,
-        writer: &Writer<File>,
-        has_told: &mut bool,
-    ) -> Attempt {
-        let mirrors = &self.remote.mirrors;
-        let (url, trusted, patience) =
-            (&mirrors.urls[mirror], mirrors.trusted(), mirrors.client.policy().timeout);
-        let url = self.expected.hash.map_or(url.url().clone(), |hash| url.data_url(hash));
-        let mut deadline = Instant::now() + patience;
-        let response = timeout_at(
-            deadline,
-            mirrors.client.get(url, (start > 0).then_some(start..u64::MAX), &trusted),
-        );
-        let response = response
-            .await
-            .map_err(|_| Fault::Stalled)
-            .and_then(|sent| sent.map_err(Fault::Connection));
-        let (head, mut response) = response.map_err(|fault| (fault, Head::default()))?;
-        let failed = |fault| (fault, head.clone());
-        let mut position = match head.body_start(start) {
-            Err(Fault::Status(416)) => return Ok(()),
-            position => position.map_err(failed)?,
+    /// Replaces `file` by what it decompresses to, if that is the blob.
+    async fn unzip(&self, file: &File, folder: &Path) -> io::Result<Option<Root>> {
+        let (mut zipped, plain) = (file.try_clone()?, tempfile::tempfile_in(folder)?);
+        let mut output = plain.try_clone()?;
+        let copy = move || {
+            zipped.rewind().and_then(|()| io::copy(&mut MultiGzDecoder::new(zipped), &mut output))
         };
-        if !std::mem::replace(has_told, true) {
-            mirrors.tell(Event::Unproven);
+        // The decoder's own errors only mean that it is no gzip file.
+        if let Some(error) =
+            unblock(copy).await.err().filter(|error| error.raw_os_error().is_some())
+        {
+            return Err(error);
         }
-        head.size().inspect(|size| self.tell_total(*size));
-        loop {
-            let chunk =
-                timeout_at(deadline, response.chunk()).await.map_err(|_| failed(Fault::Stalled))?;
-            let Some(mut bytes): Option<Bytes> =
-                chunk.map_err(|error| failed(Fault::Connection(describe(error))))?
-            else {
-                let is_short = head.size().is_some_and(|size| position < size);
-                return if is_short { Err(failed(Fault::Short(position))) } else { Ok(()) };
-            };
-            if let Some(until) = mirrors.client.pay(bytes.len()) {
-                sleep_until(until).await;
-            }
-            let (offset, step) = (position.max(start), 16 << 10);
-            let progressed = position % step + bytes.len() as u64 >= step;
-            mirrors.standings()[mirror].received += bytes.len() as u64;
-            let skipped = (offset - position).min(bytes.len() as u64);
-            position += bytes.len() as u64;
-            bytes.advance(skipped as usize);
-            mirrors.tell(Event::Transferred(bytes.len() as u64));
-            if !writer.write(offset, bytes).await {
-                return Ok(());
-            }
-            if progressed {
-                deadline = Instant::now() + patience;
-            }
+        let root = self.expected.check(&plain).await?;
+        if root.is_some() {
+            overwrite(file, plain).await?;
         }
+        Ok(root)
     }
+}
+
+async fn overwrite(file: &File, mut content: File) -> io::Result<()> {
+    let mut file = file.try_clone()?;
+    unblock(move || {
+        content.rewind()?;
+        file.rewind()?;
+        let len = io::copy(&mut content, &mut file)?;
+        file.set_len(len)
+    })
+    .await
 }

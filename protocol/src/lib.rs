@@ -13,6 +13,8 @@
 //! ```
 
 mod directory;
+// Shared by the client and the browser, and no part of the stable API.
+#[doc(hidden)]
 pub mod fetch;
 mod hash;
 mod link;

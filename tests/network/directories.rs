@@ -139,4 +139,9 @@ fn paths_served_with_a_store_are_hashed_again_only_when_they_change() {
     program.write("tree/a", flipped(&data(MIB), 5));
     let response = fetch(&format!("{}/blobs/{}", server.origin(), hash(&data(MIB))));
     assert_eq!(response.status(), 404);
+
+    // Only the folder's newest directory is kept.
+    drop(start());
+    program.ok(&["store", "verify", "--store", "s"]);
+    assert_eq!(fetch(&server.url).status(), 404);
 }

@@ -19,9 +19,9 @@ fn a_damaged_group_is_never_served_and_an_honest_mirror_takes_over() {
     eventually("the liar is named", || {
         alone.log().contains(&format!("{} sent wrong data at offset 98304", bad.url()))
     });
-    let asked = bad.requests().len();
     assert_eq!(fetch_range(&alone.url, "100000-").status(), 503);
-    assert_eq!(bad.requests().len(), asked);
+    let asked = bad.requests().into_iter().filter_map(|request| request.range()?.absolute());
+    assert_eq!(asked.filter(|range| range.contains(&100_000)).count(), 1);
 
     let good = Host::honest(&blob);
     assert!(
@@ -129,8 +129,8 @@ fn an_edge_fetches_once_for_many_viewers_and_outlasts_its_upstream() {
         program.run(&["store", "cat", &path[7..], "--store", "edge"]).stdout == blob
     });
 
-    drop((edge, upstream));
-    let edge = program.serve(&args);
+    drop(edge);
+    let edge = program.serve(&["--store", "edge", "--upstream", DOWN]);
     assert!(program.ok(&["get", &(edge.origin() + &path), "-o", "-"]) == blob);
     assert_eq!(fetch(&format!("{}/blobs/{}", edge.origin(), "0".repeat(64))).status(), 503);
 }
@@ -147,6 +147,23 @@ fn an_edge_serves_proofs_onward_within_its_quota() {
     );
     assert!(program.ok(&["get", &url, "-o", "-"]) == blob);
     assert_eq!(fetch(&format!("{}/blobs/{}", edge.origin(), "0".repeat(64))).status(), 404);
+}
+
+#[test]
+fn an_edge_fetches_anew_what_has_rotted_in_its_cache() {
+    let (program, origin, blob) = served(MIB, &[]);
+    let edge = program.serve(&["--store", "edge", "--upstream", &origin.origin()]);
+    let hash = hash(&blob).to_hex();
+    for route in ["blobs", "slices"] {
+        let url = format!("{}/{route}/{hash}", edge.origin());
+        let right = fetch(&url).bytes().unwrap();
+        eventually("the blob is whole", || {
+            program.run(&["store", "cat", &hash, "--store", "edge"]).stdout == blob
+        });
+        program.write(format!("edge/blobs/{hash}"), flipped(&blob, 5));
+        assert_eq!(fetch(&url).status(), 500);
+        assert!(fetch(&url).bytes().unwrap() == right);
+    }
 }
 
 #[test]

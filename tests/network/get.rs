@@ -122,9 +122,8 @@ fn what_no_source_has_is_exit_code_4() {
     let (program, server, _) = served(10, &[]);
     let hash = "0".repeat(64);
     assert!(program.fails(4, &["get", &server.origin(), "--hash", &hash]).contains("404"));
-    let closed = format!("http://127.0.0.1:{}/", baostream_harness::free_port());
     assert!(
-        program.fails(4, &["get", &closed, "--hash", &hash, "--retries", "1"]).contains("refused")
+        program.fails(4, &["get", DOWN, "--hash", &hash, "--retries", "1"]).contains("refused")
     );
     assert!(!program.path(format!("{hash}.part")).exists());
 }
@@ -136,56 +135,6 @@ fn a_missing_or_doubtful_hash_is_a_usage_error() {
     assert!(program.fails(2, &["get", &url, "--hash", &"1".repeat(64)]).contains("two hashes"));
     assert!(program.fails(2, &["get", &url, "--hash", &"0".repeat(63)]).contains("has 63"));
     assert!(program.fails(2, &["get", "127.0.0.1/a.iso"]).contains("http://"));
-}
-
-#[test]
-fn without_an_outboard_nothing_is_released_until_all_is_verified() {
-    let (program, blob) = (baostream!(), data(MIB));
-    let (good, bad) =
-        (Host::with_files(&blob, None), Host::with_files(&flipped(&blob, MIB - 1), None));
-    let hash = hash(&blob).to_hex();
-    let output = program.run(&["get", &bad.url(), "--hash", &hash, "-o", "-"]);
-    assert!(output.status.code() == Some(3) && output.stdout.is_empty());
-    let output = program.run(&[
-        "get",
-        &bad.url(),
-        &good.url(),
-        "--hash",
-        &hash,
-        "-o",
-        "-",
-        "--range",
-        "5-9",
-    ]);
-    let messages = String::from_utf8(output.stderr).unwrap();
-    assert!(
-        messages.contains("the whole file")
-            && messages.contains(&format!("{} sent a file", bad.url())),
-        "{messages}"
-    );
-    assert_eq!(output.stdout, blob[5..10]);
-
-    // A wrong partial file is not held against the mirror.
-    program.write("out.part", [0; 1000]);
-    program.ok(&["get", &good.url(), "--hash", &hash, "-o", "out"]);
-    assert!(program.read("out") == blob);
-}
-
-#[test]
-fn other_checksums_verify_and_give_the_blake3_hash() {
-    let (program, host) = (baostream!(), Host::with_files(b"abc", None));
-    for checksum in [
-        "sha256:BA7816BF8F01CFEA414140DE5DAE2223B00361A396177A9CB410FF61F20015AD",
-        "blake2b:bddd813c634239723171ef3fee98579b94964e3bb1cb3e427262c8c068d52319",
-    ] {
-        assert_eq!(
-            program.text(&["get", &host.url(), "--checksum", checksum]),
-            format!("{}  file.bin\n", hash(b"abc"))
-        );
-        std::fs::remove_file(program.path("file.bin")).unwrap();
-        program.fails(3, &["get", &host.url(), "--checksum", &checksum.replace('3', "4")]);
-        assert!(!program.path("file.bin").exists());
-    }
 }
 
 #[test]
@@ -252,4 +201,11 @@ fn an_audit_states_its_confidence_and_finds_a_loss() {
             .fails(3, &["audit", &host.url(), "--hash", &hash(&blob).to_hex()])
             .contains("wrong data")
     );
+}
+
+#[test]
+fn an_output_that_ends_in_a_slash_is_a_folder() {
+    let (program, server, blob) = served(50_000, &[]);
+    program.ok(&["get", &server.url, "-o", "new/folder/"]);
+    assert!(program.read("new/folder/file.bin") == blob);
 }

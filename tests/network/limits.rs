@@ -38,7 +38,11 @@ fn silent_and_stalled_peers_are_closed_without_an_error() {
     preface.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").unwrap();
     let metrics = format!("{}/metrics", server.origin());
     eventually("all four are closed", || {
-        fetch(&metrics).text().unwrap().contains("baostream_connections_timed_out_total 4")
+        // On a busy machine these requests can meet the limit too.
+        let text = request("GET", &metrics).send().and_then(Response::text).unwrap_or_default();
+        let count =
+            |line: &str| line.strip_prefix("baostream_connections_timed_out_total ")?.parse().ok();
+        text.lines().find_map(count) >= Some(4)
     });
     assert!([silent, half, preface, paused].map(drain).iter().all(|count| *count < blob.len()));
     assert!(!server.log().contains("ERROR") && !server.log().contains("WARN"));

@@ -12,6 +12,7 @@ mod manual;
 mod mirrors;
 mod repair;
 mod transport;
+mod unproven;
 mod uploads;
 mod video;
 
@@ -22,6 +23,8 @@ use reqwest::blocking::{Client, RequestBuilder, Response};
 use std::path::Path;
 
 const MIB: usize = 1 << 20;
+/// Unlike a port that was free just now, this is given to no other test.
+const DOWN: &str = "http://127.0.0.1:1";
 
 /// A server with `file.bin` of `len` bytes in place.
 fn served(len: usize, args: &[&str]) -> (Program, Running, Vec<u8>) {

@@ -7,7 +7,7 @@ use baostream_protocol::ByteRange;
 
 /// Downloads to a file and to a pipe. Returns which mirrors were found to lie.
 #[track_caller]
-fn liars(blob: &[u8], urls: &[String]) -> Vec<bool> {
+pub fn liars(blob: &[u8], urls: &[String]) -> Vec<bool> {
     let (program, hash) = (baostream!(), hash(blob).to_hex());
     let args =
         [&["get", "--hash", &hash][..], &urls.iter().map(String::as_str).collect::<Vec<_>>()]
@@ -34,18 +34,21 @@ fn stalling(blob: &[u8]) -> Host {
     Host::bending(blob, |request, honest| Response { stall_after: Some(0), ..honest(request) })
 }
 
-fn one_good_among_bad(blob: &[u8], good: String) {
-    let bad = [corrupting(blob), stalling(blob), at_rate(blob, 2000)];
-    let down = format!("http://127.0.0.1:{}/file.bin", baostream_harness::free_port());
-    let urls = [bad.each_ref().map(Host::url).to_vec(), vec![down, good]].concat();
-    assert_eq!(liars(blob, &urls), [true, false, false, false, false]);
+/// Returns whether the one that corrupts was caught.
+fn one_good_among_bad(blob: &[u8], corrupting: &Host, good: String) -> bool {
+    let slow = [stalling(blob), at_rate(blob, 2000)];
+    let urls = [corrupting.url(), slow[0].url(), slow[1].url(), format!("{DOWN}/file.bin"), good];
+    let liars = liars(blob, &urls);
+    assert_eq!(liars[1..], [false; 4]);
+    liars[0]
 }
 
 #[test]
 fn one_good_mirror_among_bad_ones_is_enough() {
     let blob = data(6 * MIB);
-    let good = Host::honest(&blob);
-    one_good_among_bad(&blob, good.url());
+    let bad = corrupting(&blob);
+    let good = Host::honest(&blob).after(&bad);
+    assert!(one_good_among_bad(&blob, &bad, good.url()));
 }
 
 #[test]
@@ -59,7 +62,7 @@ fn nginx_serves_a_published_file_and_one_with_baos_outboard() {
         program.other("bao", &["encode", "b", "--outboard=b.obao"]).status().unwrap().success()
     );
     let nginx = Nginx::serving(&program.path(""), "");
-    one_good_among_bad(&blob, format!("{}/a", nginx.origin));
+    one_good_among_bad(&blob, &corrupting(&blob), format!("{}/a", nginx.origin));
     assert_eq!(liars(&blob, &[format!("{}/b", nginx.origin)]), [false]);
 }
 
@@ -100,13 +103,15 @@ fn work_moves_off_a_mirror_that_stalls_after_a_good_start() {
 fn one_mirrors_tree_serves_for_anothers_data_and_the_liar_is_blamed() {
     let blob = data(2 * MIB);
     let outboard = Params::default().outboard(&blob).0;
-    let (bare, bad_data) = (Host::with_files(&blob, None), corrupting(&blob));
+    let bad_data = corrupting(&blob);
+    let bare = Host::with_files(&blob, None).after(&bad_data);
     assert_eq!(liars(&blob, &[bad_data.url(), bare.url()]), [true, false]);
 
     // Twice the length fits the same outboard, and all of its parents verify.
     let doubled = [&(4 * MIB as u64).to_le_bytes(), &outboard[8..]].concat();
     for lie in [doubled, flipped(&outboard, 8), flipped(&outboard, outboard.len() - 1)] {
         let bad_tree = Host::with_files(&blob, Some(&lie));
+        let bad_data = corrupting(&blob).after(&bad_tree);
         assert_eq!(liars(&blob, &[bad_tree.url(), bare.url(), bad_data.url()])[..2], [true, false]);
     }
 }
@@ -127,11 +132,11 @@ fn a_mirror_that_bends_ranges_is_still_of_use() {
         })
     };
     let sparing = bend(|range| range.start..range.end.min(range.start + 100_000));
+    let miserly = bend(|range| range.start..range.end.min(range.start + 3000));
     let widening = bend(|range| range.start.saturating_sub(777)..range.end + 777);
-    assert_eq!(
-        [liars(&blob[..2 * MIB], &[sparing.url()]), liars(&blob[..2 * MIB], &[widening.url()])],
-        [[false]; 2]
-    );
+    for host in [sparing, miserly, widening] {
+        assert_eq!(liars(&blob[..2 * MIB], &[host.url()]), [false]);
+    }
 }
 
 #[test]
@@ -149,8 +154,10 @@ fn shifted_bytes_a_page_and_gzip_are_named_and_do_no_harm() {
     };
     let shifted = bend(|response| response.body.rotate_left(1));
     let page = bend(|response| *response = Response::new(200, "<html>Sign in</html>"));
-    assert_eq!(liars(&blob, &[shifted.url(), good.url()]), [true, false]);
-    assert_eq!(liars(&blob, &[page.url(), good.url()]), [true, false]);
+    for bad in [shifted, page] {
+        let good = Host::honest(&blob).after(&bad);
+        assert_eq!(liars(&blob, &[bad.url(), good.url()]), [true, false]);
+    }
 
     let gzip = bend(|response| {
         *response = Response::new(200, [0x1f, 0x8b, 8]).header("content-encoding", "gzip")
@@ -169,6 +176,18 @@ fn shifted_bytes_a_page_and_gzip_are_named_and_do_no_harm() {
     let labelled =
         bend(|response| response.headers.push(("content-encoding".into(), "gzip".into())));
     assert_eq!(liars(&blob, &[labelled.url()]), [false]);
+}
+
+#[test]
+fn mirrors_that_are_damaged_in_different_places_make_up_for_each_other() {
+    let blob = data(6 * MIB);
+    let outboard = Params::default().outboard(&blob).0;
+    let [early, late] =
+        [MIB, 4 * MIB].map(|at| Host::with_files(&flipped(&blob, at), Some(&outboard)));
+    liars(&blob, &[early.url(), late.url()]);
+    liars(&blob, &[late.url(), early.url()]);
+    let args = ["get", &early.url(), &(early.url() + "?2"), "--hash", &hash(&blob).to_hex()];
+    assert!(baostream!().fails(3, &args).contains("supply offset 1048576"));
 }
 
 #[test]

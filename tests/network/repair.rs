@@ -1,9 +1,9 @@
 //! Resume, repair and update.
 
 use crate::*;
-use baostream_harness::{Host, hash};
+use baostream_harness::{Host, Response, hash};
 #[cfg(unix)]
-use {baostream_harness::Response, std::process::Stdio};
+use std::process::Stdio;
 
 /// Runs `get -o out`, checks the result, and returns the bytes that it moved.
 #[track_caller]
@@ -113,4 +113,19 @@ fn a_write_that_fails_is_an_error_and_can_be_resumed() {
     assert!(moved(&program, &server.url, &blob, &[]) < blob.len());
     #[cfg(target_os = "linux")]
     assert!(program.fails(1, &["get", &server.url, "-o", "/dev/full"]).contains("make room"));
+}
+
+#[test]
+fn a_repair_moves_off_a_mirror_that_stalls_on_its_outboard() {
+    let (program, blob) = (baostream!(), data(16 * MIB));
+    // Its first and last pages give the length, and those between are needed for the repair.
+    let stalling = Host::bending(&blob, |request, honest| {
+        let start =
+            request.range().and_then(|range| range.absolute()).map_or(0, |range| range.start);
+        let stalls = request.is_outboard() && (8192..24_576).contains(&start);
+        Response { stall_after: stalls.then_some(0), ..honest(request) }
+    });
+    let good = Host::honest(&blob).after(&stalling);
+    program.write("out", flipped(&blob, 4 * MIB + 1));
+    moved(&program, &stalling.url(), &blob, &[&good.url(), "--timeout", "1d"]);
 }

@@ -114,3 +114,17 @@ fn tls_needs_a_trusted_certificate_and_speaks_http_2() {
         ["serve", "file", "--listen", "0", "--tls-cert", "key.pem", "--tls-key", "cert.pem"];
     assert!(program.fails(1, &swapped).contains("no PEM certificate"));
 }
+
+#[test]
+fn a_server_that_shows_an_authoritys_certificate_is_explained() {
+    let (program, key) = (baostream!(), rcgen::KeyPair::generate().unwrap());
+    let mut certificate = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    certificate.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    program.write("cert.pem", certificate.self_signed(&key).unwrap().pem());
+    program.write("key.pem", key.serialize_pem());
+    let server = program.serve(&["cert.pem", "--tls-cert", "cert.pem", "--tls-key", "key.pem"]);
+    let args = ["get", &server.url, "--cacert", "cert.pem", "-o", "-", "--retries", "0"];
+    // Other systems have verifiers of their own.
+    let cause = if cfg!(target_os = "linux") { "CA:FALSE" } else { "failed" };
+    assert!(program.fails(4, &args).contains(cause));
+}

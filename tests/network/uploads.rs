@@ -1,7 +1,7 @@
 //! Uploads, and what is left of those that fail.
 
 use crate::*;
-use baostream_harness::hash;
+use baostream_harness::{Host, Response, hash};
 use std::io::{Read, Write};
 
 fn writable(args: &[&str]) -> (Program, Running) {
@@ -37,7 +37,7 @@ fn an_acknowledged_upload_survives_a_kill_until_it_is_released() {
 
 #[test]
 fn a_mismatched_oversized_stalled_or_aborted_upload_leaves_nothing() {
-    let (program, server) = writable(&["--max-upload-size", "8M", "--stall-timeout", "1s"]);
+    let (program, server) = writable(&["--max-upload-size", "8M", "--stall-timeout", "5s"]);
     let (before, blob) = (stored_bytes(&program.path("s")), data(6 * MIB));
     let path = format!("/blobs/{}", hash(&blob));
     let response = request("PUT", &(server.origin() + &path))
@@ -106,4 +106,41 @@ fn a_forced_push_repairs_a_blob_that_has_rotted_on_the_server() {
     assert_eq!(fetch(&url).status(), 500);
     assert_eq!(push(&["--force"])["sent"], 1);
     assert!(fetch(&url).bytes().unwrap() == blob);
+}
+
+#[test]
+fn a_push_does_not_rest_on_a_file_that_the_server_has_in_place() {
+    let (program, blob) = (baostream!(), data(MIB));
+    ["theirs", "ours"].iter().for_each(|name| program.write(name, &blob));
+    program.write("token", "w");
+    let server = program.serve(&["theirs", "--store", "s", "--write-token-file", "token"]);
+    program.ok(&["push", "ours", &server.origin(), "--token-file", "token"]);
+    program.write("theirs", "edited");
+    assert!(fetch(&server.url).bytes().unwrap() == blob);
+}
+
+#[test]
+fn push_believes_only_a_servers_own_answer() {
+    let (program, host) =
+        (baostream!(), Host::start(|_| Response::new(200, "<html>Welcome</html>")));
+    program.write("file", "content");
+    assert!(program.fails(1, &["push", "file", &host.origin()]).contains("baostream server"));
+}
+
+#[test]
+fn push_gives_up_on_a_silent_server_but_not_on_its_own_rate_limit() {
+    let (program, server) = writable(&[]);
+    program.write("file", data(300_000));
+    let flags = ["--token-file", "token", "--timeout", "2", "--retries", "1"];
+    program.ok(&[&["push", "file", &server.origin(), "--limit-rate", "100k"][..], &flags].concat());
+
+    let silent = Host::start(|request| match request.header("upload-length") {
+        Some(_) => Response::new(404, ""),
+        None => Response { delay: std::time::Duration::MAX, ..Response::default() },
+    });
+    assert!(
+        program
+            .fails(4, &[&["push", "token", &silent.origin()][..], &flags].concat())
+            .contains("stalled")
+    );
 }

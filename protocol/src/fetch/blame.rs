@@ -1,7 +1,7 @@
 //! Decides whose fault a failed request is, and what follows for that mirror.
 
 use super::job::{Job, Proof, Task};
-use super::peer::{Mismatch, Tree};
+use super::peer::{Mismatch, Peer, Tree};
 use super::{Action, Fault, Fetch, Head};
 use crate::SliceQuery;
 use baostream_encoding::VerifiedLen;
@@ -16,8 +16,11 @@ impl Fetch {
     pub(super) fn fail(&mut self, job: Job, fault: Fault) {
         self.close(&job);
         let (mirror, head) = (job.mirror, job.head.clone().unwrap_or_default());
-        let fault =
-            if head.compressed && fault.failed_verification() { Fault::Compressed } else { fault };
+        let fault = if head.is_compressed() && fault.failed_verification() {
+            Fault::Compressed
+        } else {
+            fault
+        };
         let is_passing = match fault {
             Fault::Status(_) => head.is_transient(),
             Fault::Connection(_) | Fault::Stalled | Fault::OtherRange => true,
@@ -98,6 +101,22 @@ impl Fetch {
                 }
             }
         }
+    }
+
+    /// As a last resort, lets mirrors that are damaged in different places make up for
+    /// each other, for as long as that gets further. Says whether it called any back.
+    pub(super) fn recall_liars(&mut self, offset: u64) -> bool {
+        let is_damaged = |peer: &Peer| matches!(peer.dropped, Some(Fault::WrongData(_)));
+        if self.peers.iter().filter(|peer| is_damaged(peer)).count() < 2
+            || self.recalled_at.replace(offset) == Some(offset)
+        {
+            return false;
+        }
+        let others = self
+            .peers
+            .iter_mut()
+            .filter(|peer| is_damaged(peer) && peer.dropped != Some(Fault::WrongData(offset)));
+        others.map(|peer| peer.dropped = None).count() > 0
     }
 
     pub(super) fn note_slow(&mut self, mirror: usize) {

@@ -42,7 +42,9 @@ pub enum Fault {
     WrongFile,
     /// Its data and an outboard disagree at this offset. The length is not yet
     /// known, so either may be at fault.
-    #[error("has data and an outboard that together do not match the hash at offset {0}")]
+    #[error(
+        "has data and an outboard that together do not match the hash at offset {0} (the outboard may be stale)"
+    )]
     Mismatch(u64),
 }
 
@@ -77,12 +79,14 @@ pub struct Failure {
     pub offset: u64,
     /// What stopped each mirror, in their order.
     pub faults: Vec<Fault>,
+    /// The mirrors whose file may yet be right as a whole, though no part of it can be proved.
+    pub unproven: Vec<usize>,
 }
 
 impl Failure {
     /// A failure at `offset`.
     pub fn new(offset: u64, faults: Vec<Fault>) -> Self {
-        Self { offset, faults }
+        Self { offset, faults, unproven: Vec::new() }
     }
 
     /// Whether any mirror sent bytes that failed verification.

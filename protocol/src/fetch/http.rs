@@ -48,7 +48,7 @@ pub struct Head {
     length: Option<u64>,
     pub(super) media_type: Option<String>,
     pub(super) etag: Option<String>,
-    pub(super) compressed: bool,
+    compressed: bool,
     retry_after: Option<Duration>,
 }
 
@@ -81,6 +81,11 @@ impl Head {
         self.retry_after
     }
 
+    /// Whether the body is said to be compressed, though that was not asked for.
+    pub fn is_compressed(&self) -> bool {
+        self.compressed
+    }
+
     /// The size that it claims for the whole resource.
     pub fn size(&self) -> Option<u64> {
         if self.status == 200 { self.length } else { self.range.as_ref()?.size }
@@ -103,6 +108,8 @@ impl Head {
 /// Cuts the wanted range out of a body as it arrives.
 #[derive(Debug, Default)]
 pub(super) struct Window {
+    /// The first offset that was asked for.
+    pub start: u64,
     /// The offsets still to pass on.
     pub wanted: Range<u64>,
     /// The offset of `unread`.
@@ -112,7 +119,7 @@ pub(super) struct Window {
 
 impl Window {
     pub fn new(wanted: Range<u64>) -> Self {
-        Self { wanted, ..Self::default() }
+        Self { start: wanted.start, wanted, ..Self::default() }
     }
 
     /// Takes the wanted part of `unread`, and leaves what follows it.

@@ -87,6 +87,14 @@ impl Job {
         }
     }
 
+    /// Whether its host has sent a part of the range, and says that it has the rest.
+    pub fn is_sparing(&self) -> bool {
+        let Window { start, wanted, .. } = &self.window;
+        let has_rest = |head: &Head| head.status == 206 && head.size() >= Some(wanted.end);
+        let is_part = *start < wanted.start && !wanted.is_empty();
+        is_part && self.tree().is_some() && self.head.as_ref().is_some_and(has_rest)
+    }
+
     /// The mirror that it is waiting for.
     pub fn waits_for(&self) -> usize {
         if let Task::Gather { tree, .. } = self.task { tree } else { self.mirror }
@@ -100,7 +108,7 @@ impl Fetch {
         }
     }
 
-    pub(super) fn ask_outboard(&mut self, mirror: usize, range: Range<u64>, task: Task) {
+    fn ask_outboard(&mut self, mirror: usize, range: Range<u64>, task: Task) {
         let url = self.peers[mirror].mirror.outboard_url(self.hash);
         self.send(mirror, url, Some(range), task);
     }
@@ -181,8 +189,24 @@ impl Fetch {
         self.handle(id, super::Reply::Body(unread));
     }
 
+    /// Goes on in a new request. Its clocks run on, so that small answers are a trickle.
+    pub(super) fn ask_for_rest(&mut self, job: Job) {
+        self.close(&job);
+        let (id, rest, mirror) = (self.new_id(), job.window.wanted, &self.peers[job.mirror].mirror);
+        let url = match job.task {
+            Task::Transfer(_) => mirror.data_url(self.hash),
+            _ => mirror.outboard_url(self.hash),
+        };
+        self.request(id, job.mirror, url, Some(rest.clone()));
+        self.jobs.push(Job { id, head: None, window: Window::new(rest), ..job });
+    }
+
     fn send(&mut self, mirror: usize, url: Url, range: Option<Range<u64>>, task: Task) {
         let id = self.push_job(mirror, range.clone().unwrap_or(0..u64::MAX), task);
+        self.request(id, mirror, url, range);
+    }
+
+    fn request(&mut self, id: RequestId, mirror: usize, url: Url, range: Option<Range<u64>>) {
         let fresh = self.peers[mirror].fresh;
         self.actions.push_back(Action::Send(Request { id, mirror, url, range, fresh }));
     }

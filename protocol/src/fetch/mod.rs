@@ -52,6 +52,8 @@ pub struct Fetch {
     queries: Vec<Query>,
     jobs: Vec<Job>,
     actions: VecDeque<Action>,
+    /// The first byte that was wanted when liars were last called back.
+    recalled_at: Option<u64>,
     next_id: u64,
     now: Duration,
 }
@@ -126,6 +128,7 @@ impl Fetch {
             queries: Vec::new(),
             jobs: Vec::new(),
             actions: VecDeque::new(),
+            recalled_at: None,
             next_id: 0,
             now: Duration::ZERO,
         }

@@ -60,6 +60,7 @@ impl Standing {
     }
 
     /// Notes a fault. A lie is never forgotten.
+    #[doc(hidden)]
     pub fn note(&mut self, fault: Fault) {
         if !self.has_lied() {
             self.fault = Some(fault);
@@ -179,6 +180,15 @@ impl Peer {
         let lie = tree.clone().filter(Fault::is_lie);
         let worst = self.dropped.clone().filter(Fault::is_lie).or(lie).or_else(mismatch);
         worst.or(self.dropped.clone()).or(tree).unwrap_or(Fault::NoProof)
+    }
+
+    /// Whether all that it lacks is a way to verify its parts. Many hosts answer 403 for
+    /// an outboard that is not there.
+    pub fn is_unproven(&self) -> bool {
+        match &self.dropped {
+            Some(fault) => *fault == Fault::Compressed,
+            None => matches!(self.tree, Tree::Unusable(Fault::NoProof | Fault::Status(401 | 403))),
+        }
     }
 
     /// Forgets all that is not a lie.

@@ -44,6 +44,7 @@ impl Fetch {
                 let bytes = job.window.take();
                 self.take_body(&mut job, &bytes, false)
             }
+            Reply::End if job.is_sparing() => return self.ask_for_rest(job),
             Reply::End => self.take_body(&mut job, &[], true),
             Reply::Failed(why) => Err(Fault::Connection(why)),
         };
@@ -108,8 +109,6 @@ impl Fetch {
                 body.extend_from_slice(bytes);
                 match (is_full, at_end) {
                     (true, _) => Ok(Flow::Done),
-                    // A host may send less than was asked for: ask for the rest.
-                    (false, true) if !body.is_empty() => Ok(Flow::Done),
                     (false, true) => Err(Fault::Short(pages.start)),
                     (false, false) => Ok(Flow::More),
                 }
@@ -182,11 +181,6 @@ impl Fetch {
                 {
                     return self.jobs.push(Job { task: Task::Parked, ..job });
                 }
-            }
-            Task::Pages(pages, body) if !job.window.wanted.is_empty() => {
-                let task = Task::Pages(pages.clone(), std::mem::take(body));
-                self.close(&job);
-                return self.ask_outboard(job.mirror, job.window.wanted, task);
             }
             Task::Pages(pages, body) => {
                 let (start, body) = (pages.start, Bytes::from(std::mem::take(body)));

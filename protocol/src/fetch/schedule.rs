@@ -44,7 +44,8 @@ impl Fetch {
         }
         let is_waiting = self.peers.iter().any(|peer| self.now < peer.retry_at);
         if !self.is_idle() && !is_waiting && !self.is_working() && self.actions.is_empty() {
-            self.give_up();
+            let offset = self.wanted.iter().next().map_or(0, |range| range.start);
+            if self.recall_liars(offset) { self.schedule() } else { self.give_up(offset) }
         }
     }
 
@@ -72,9 +73,10 @@ impl Fetch {
         self.jobs.iter().any(|job| !matches!(job.task, Task::Parked))
     }
 
-    fn give_up(&mut self) {
-        let offset = self.wanted.iter().next().map_or(0, |range| range.start);
-        let failure = Failure::new(offset, self.peers.iter().map(|peer| peer.obstacle()).collect());
+    fn give_up(&mut self, offset: u64) {
+        let faults = self.peers.iter().map(|peer| peer.obstacle()).collect();
+        let unproven = (0..self.peers.len()).filter(|i| self.peers[*i].is_unproven()).collect();
+        let failure = Failure { offset, faults, unproven };
         self.close_jobs(|_| true);
         self.actions.push_back(Action::Failed(failure));
         self.peers.iter_mut().for_each(|peer| peer.forgive());
@@ -129,13 +131,22 @@ impl Fetch {
     fn serve_queries(&mut self) {
         for query in self.queries.clone() {
             let serves_it = |job: &Job| matches!(job.task, Task::Gather { purpose: Purpose::Query(id), .. } if id == query.id);
-            if self.jobs.iter().any(serves_it) {
-                continue;
-            }
             let suits =
                 |_: usize, layout: &Layout| query.group.is_none_or(|group| layout.group() == group);
+            let serving = self.jobs.iter().find(|job| serves_it(job)).map(Job::waits_for);
+            if let Some(tree) = serving {
+                if self.is_late_with_pages(tree) && self.peers.len() > 1 {
+                    self.note_slow(tree);
+                }
+                if self.peers[tree].tier(self.now) == 0 {
+                    continue;
+                }
+            }
             match self.find_tree(None, suits) {
+                Some((tree, _)) if serving.is_some() && self.peers[tree].tier(self.now) > 0 => {}
+                None if serving.is_some() => {}
                 Some((tree, layout)) => {
+                    self.close_jobs(serves_it);
                     let end = query.range.end.min(layout.size());
                     let runs = Some(query.range.start..end).filter(|run| !run.is_empty());
                     self.start_gather(
@@ -153,6 +164,12 @@ impl Fetch {
                 None => self.answer(query.id, None),
             }
         }
+    }
+
+    fn is_late_with_pages(&self, mirror: usize) -> bool {
+        let patience = self.peers[mirror].patience();
+        let pages = self.jobs.iter().filter(|job| matches!(job.task, Task::Pages(..)));
+        pages.filter(|job| job.mirror == mirror).any(|job| self.now >= job.progressed + patience)
     }
 
     /// How `mirror` can be verified. While that is unknown, it looks for outboards.

@@ -5,7 +5,7 @@ use baostream_protocol::{ByteRange, ContentRange, SliceQuery};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -21,6 +21,9 @@ struct Shared {
     sent: AtomicU64,
     sending: AtomicUsize,
     stopped: AtomicBool,
+    has_sent_data: AtomicBool,
+    /// It answers only once this host has sent data.
+    leader: OnceLock<Arc<Shared>>,
 }
 
 /// A request that a host received.
@@ -170,6 +173,13 @@ impl Host {
         host
     }
 
+    /// Holds its answers until `leader` has answered a request for data, so that it cannot
+    /// win a race with that one, however busy the machine.
+    pub fn after(self, leader: &Self) -> Self {
+        self.shared.leader.get_or_init(|| leader.shared.clone());
+        self
+    }
+
     /// Its scheme, host and port.
     pub fn origin(&self) -> String {
         format!("http://{}", self.address)
@@ -232,9 +242,13 @@ impl Shared {
             let request = Request { target, headers, number: requests.len() };
             requests.push(request.clone());
             drop(requests);
+            if let Some(leader) = self.leader.get() {
+                crate::eventually("the leader has sent data", || leader.has_sent_data.load(SeqCst));
+            }
             self.sending.fetch_add(1, SeqCst);
             let result = self.send(&mut socket, handler(&request));
             self.sending.fetch_sub(1, SeqCst);
+            self.has_sent_data.fetch_or(!request.is_outboard(), SeqCst);
             result?;
         }
         Ok(())
