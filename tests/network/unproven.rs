@@ -92,7 +92,8 @@ fn a_host_that_answers_everything_with_a_page_costs_no_verified_bytes() {
 #[test]
 fn a_trickle_gives_way_to_the_next_mirror() {
     let blob = data(MIB);
-    let slow = Host::start(|_| Response { rate: Some(100), ..Response::new(200, data(MIB)) });
+    let slow =
+        Host::start(|request| Response { rate: Some(100), ..Response::file(request, &data(MIB)) });
     let (good, hash) = (Host::with_files(&blob, None), hash(&blob).to_hex());
     let checksum = format!("blake2b:{}", blake2b_simd::blake2b(&blob).to_hex());
     let args = ["get", &slow.url(), &good.url(), "--hash", &hash, "--checksum", &checksum];
