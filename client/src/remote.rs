@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use baostream_encoding::Hash;
 use baostream_protocol::Mirror;
 use baostream_store::{Blob, Cache, Source};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, path::Path};
 use url::Origin;
@@ -28,6 +29,8 @@ pub(crate) struct Mirrors {
     pub client: Client,
     pub urls: Arc<[Mirror]>,
     pub cache: Option<Arc<dyn Cache>>,
+    /// How many are reading its blobs now.
+    pub readers: Arc<AtomicUsize>,
     standings: Arc<Mutex<Vec<Standing>>>,
     listener: Option<Listener>,
 }
@@ -59,7 +62,14 @@ pub enum Event<'a> {
 impl Remote {
     pub(crate) fn new(client: Client, urls: Arc<[Mirror]>) -> Self {
         let standings = Arc::new(Mutex::new(vec![Standing::default(); urls.len()]));
-        Self::of(Mirrors { client, urls, cache: None, standings, listener: None })
+        Self::of(Mirrors {
+            client,
+            urls,
+            cache: None,
+            readers: Arc::default(),
+            standings,
+            listener: None,
+        })
     }
 
     fn of(mirrors: Mirrors) -> Self {
@@ -85,8 +95,8 @@ impl Remote {
 
     /// Verifies a blob's length, and opens it for verified reads.
     ///
-    /// Readers of one blob share their requests. Each reads up to 8 MiB ahead, and
-    /// stops when it is dropped or seeks.
+    /// Readers of one blob share their requests. Each reads up to 8 MiB ahead, less if
+    /// there are many, and stops when it is dropped or seeks.
     pub async fn blob(&self, hash: Hash) -> Result<Blob, Error> {
         self.sessions.remove_if(&hash, |session| session.is_spent());
         let start = async { Ok::<_, Error>(Session::start(self.mirrors.clone(), hash).await) };

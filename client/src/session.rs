@@ -11,6 +11,7 @@ use bytes::Bytes;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture, FutureExt};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{ops::Range, time::Duration};
 use tokio::sync::{Notify, oneshot};
@@ -252,6 +253,7 @@ impl Reader {
         let id = state.next_reader;
         state.demands.insert(id, Demand::default());
         drop(state);
+        session.shared.mirrors.readers.fetch_add(1, Relaxed);
         Self { session, id, announced: range.start, place: ReadAhead::new(range) }
     }
 
@@ -266,6 +268,7 @@ impl Reader {
                 None => self.wait(|state| state.piece_at(position)).await?,
             },
         };
+        self.place.share(self.session.shared.mirrors.readers.load(Relaxed));
         self.place.advance_to(piece.range().end);
         Ok(Some(piece))
     }
@@ -334,6 +337,7 @@ impl Reader {
 impl Drop for Reader {
     fn drop(&mut self) {
         let mut state = self.session.shared.state();
+        self.session.shared.mirrors.readers.fetch_sub(1, Relaxed);
         state.demands.remove(&self.id);
         state.prune();
         self.session.shared.demand.notify_one();
