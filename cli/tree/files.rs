@@ -170,7 +170,8 @@ enum Sink {
 impl Output {
     /// Refuses a file that is one of `inputs`, under whatever name.
     pub fn create<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a Input>) -> Result<Self> {
-        let name = Self::check_distinct(path, inputs)?;
+        Self::check_distinct(path, inputs)?;
+        let name = Self::name_of(path);
         let sink = match is_standard(path) {
             true => Handle::stdout().and_then(|it| it.as_file().try_clone()).map(Sink::Standard),
             false => StagedFile::create(path).map(Sink::Staged),
@@ -178,24 +179,26 @@ impl Output {
         Ok(Self { sink: sink.with_context(|| format!("cannot write {name}"))?, name })
     }
 
-    /// Does only the check of [`Output::create`], and gives the output's name.
+    fn name_of(path: &Path) -> String {
+        if is_standard(path) { "standard output".into() } else { format!("{path:?}") }
+    }
+
+    /// Does only the check of [`Output::create`].
     pub fn check_distinct<'a>(
         path: &Path,
         inputs: impl IntoIterator<Item = &'a Input>,
-    ) -> Result<String> {
-        let (name, existing) = match is_standard(path) {
-            true => ("standard output".into(), Handle::stdout().ok()),
-            false => (
-                format!("{path:?}"),
-                path.is_file().then(|| Handle::from_path(path).ok()).flatten(),
-            ),
+    ) -> Result<()> {
+        let existing = match is_standard(path) {
+            true => Handle::stdout().ok(),
+            false => path.is_file().then(|| Handle::from_path(path).ok()).flatten(),
         };
         let existing = existing.filter(|it| it.as_file().metadata().is_ok_and(|it| it.is_file()));
         match existing.and_then(|it| inputs.into_iter().find(|input| input.is(&it))) {
             Some(input) => Err(usage(format!(
-                "the input {input} and the output {name} are the same file; name another output"
+                "the input {input} and the output {} are the same file; name another output",
+                Self::name_of(path)
             ))),
-            None => Ok(name),
+            None => Ok(()),
         }
     }
 

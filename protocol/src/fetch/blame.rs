@@ -106,17 +106,15 @@ impl Fetch {
     /// As a last resort, lets mirrors that are damaged in different places make up for
     /// each other, for as long as that gets further. Says whether it called any back.
     pub(super) fn recall_liars(&mut self, offset: u64) -> bool {
-        let is_damaged = |peer: &Peer| matches!(peer.dropped, Some(Fault::WrongData(_)));
-        if self.peers.iter().filter(|peer| is_damaged(peer)).count() < 2
-            || self.recalled_at.replace(offset) == Some(offset)
-        {
+        let is_damaged = |peer: &&mut Peer| matches!(peer.dropped, Some(Fault::WrongData(_)));
+        let mut liars: Vec<&mut Peer> = self.peers.iter_mut().filter(is_damaged).collect();
+        if liars.len() < 2 || self.recalled_at == Some(offset) {
             return false;
         }
-        let others = self
-            .peers
-            .iter_mut()
-            .filter(|peer| is_damaged(peer) && peer.dropped != Some(Fault::WrongData(offset)));
-        others.map(|peer| peer.dropped = None).count() > 0
+        self.recalled_at = Some(offset);
+        liars.retain(|peer| peer.dropped != Some(Fault::WrongData(offset)));
+        liars.iter_mut().for_each(|peer| peer.dropped = None);
+        !liars.is_empty()
     }
 
     pub(super) fn note_slow(&mut self, mirror: usize) {
