@@ -62,7 +62,8 @@ impl Piece {
 
     /// Verifies it, so that verifying it again costs nothing.
     pub fn into_verified(self, hash: Hash) -> Result<Self, VerifyError> {
-        self.verify(hash).map(|_| Self { checked: Some(hash), ..self })
+        // Whatever follows the piece's range in `data` was not verified, and is left behind.
+        self.verify(hash).map(|data| Self { checked: Some(hash), data, ..self })
     }
 
     /// As [`Piece::verify`], but also returns the groups that precede a fault.

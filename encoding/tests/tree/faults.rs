@@ -257,3 +257,20 @@ proptest! {
         prop_assert_eq!((prefix.len(), result.err()), (0, fault));
     }
 }
+
+#[test]
+fn a_piece_releases_nothing_that_follows_its_range() {
+    use baostream_encoding::{GroupSize, Layout, Piece};
+    for len in [0, 1000, 16_384, 40_000] {
+        let blob = vec![7; len];
+        let (outboard, root) = Params::default().outboard(&blob);
+        let layout = Layout::new(root.verified_len(), GroupSize::DEFAULT);
+        let [proof, data] = [&outboard[8..], &blob].map(|bytes| [bytes, b"more"].concat());
+        let piece = Piece::new(Params::default(), &layout, 0..len as u64, proof, data);
+        for piece in [piece.clone(), piece.into_verified(root.hash()).unwrap()] {
+            assert_eq!(piece.verify(root.hash()).unwrap(), blob);
+            assert_eq!(piece.verify_prefix(root.hash()).0, blob);
+            assert_eq!(piece.outboard_runs().flat_map(|(_, run)| run).count(), outboard.len() - 8);
+        }
+    }
+}
