@@ -6,6 +6,7 @@
 mod host;
 mod nginx;
 mod program;
+mod relay;
 pub mod s3;
 
 pub use host::{Host, Request, Response};
@@ -13,6 +14,7 @@ pub use nginx::Nginx;
 #[cfg(unix)]
 pub use program::signal;
 pub use program::{Program, Running, eventually, files_under, free_port};
+pub use relay::Relay;
 
 /// `len` bytes that depend only on `len`.
 pub fn data(len: usize) -> Vec<u8> {
