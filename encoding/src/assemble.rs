@@ -32,9 +32,15 @@ impl Assembler {
     /// [`proof`](Layout::proof) and the [`cover`](Layout::cover) of `range`. The
     /// group size is the layout's.
     pub fn outboard(params: Params, hash: Hash, layout: &Layout, range: Range<u64>) -> Self {
-        let params = params.with_group(layout.group);
         let ranges = Ranges::span(range.start, range.end.saturating_sub(range.start));
-        let mut verifier = Verifier::with_unit(params, hash, &ranges, Unit::Group);
+        Self::outboard_of(params, hash, layout, &ranges)
+    }
+
+    /// As [`Assembler::outboard`], for all of `ranges` at once.
+    #[doc(hidden)]
+    pub fn outboard_of(params: Params, hash: Hash, layout: &Layout, ranges: &Ranges) -> Self {
+        let params = params.with_group(layout.group);
+        let mut verifier = Verifier::with_unit(params, hash, ranges, Unit::Group);
         verifier.claim(layout.claimed_len());
         Self::new(params, hash, verifier)
     }

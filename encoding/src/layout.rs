@@ -1,7 +1,7 @@
 //! Where the parents lie in an outboard.
 
 use crate::walk::{self, Node, Unit, Walk};
-use crate::{ClaimedLen, GroupSize, HEADER_LEN, LayoutError, PARENT_LEN};
+use crate::{ClaimedLen, GroupSize, HEADER_LEN, LayoutError, PARENT_LEN, Ranges};
 use alloc::vec::Vec;
 use core::ops::Range;
 
@@ -82,8 +82,17 @@ impl Layout {
     /// The runs of the outboard that prove [the groups of](Layout::cover) `range`,
     /// in order. There is at most one for each level of the tree.
     pub fn proof(&self, range: Range<u64>) -> Vec<Range<u64>> {
+        self.runs(self.walk(range))
+    }
+
+    /// As [`Layout::proof`], for all of `ranges` at once.
+    #[doc(hidden)]
+    pub fn proof_of(&self, ranges: &Ranges) -> Vec<Range<u64>> {
+        self.runs(Walk::new(self.len, ranges.iter(), self.group, Unit::Group))
+    }
+
+    fn runs(&self, mut walk: Walk) -> Vec<Range<u64>> {
         let mut runs: Vec<Range<u64>> = Vec::new();
-        let mut walk = self.walk(range);
         while let Some(node) = walk.peek() {
             let start = self.offset(&node);
             let parents = if walk.wants_whole_subtree() {
