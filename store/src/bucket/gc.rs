@@ -84,9 +84,14 @@ impl Bucket {
                 };
                 objects.delete(round.iter().flat_map(rest).collect()).await?;
             }
+            if !rounds.is_empty() && objects.is_versioned() {
+                tracing::warn!(
+                    "the bucket keeps versions, so deleting frees no room until a lifecycle rule expires noncurrent versions"
+                );
+            }
             Ok(rounds.concat())
         };
-        objects.holding(&key, &candidates, work).await
+        objects.holding(Purpose::Delete, &key, &candidates, work).await
     }
 
     pub(super) async fn collect_garbage(&self, dry_run: bool) -> Result<Garbage, Error> {

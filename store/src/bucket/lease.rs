@@ -18,8 +18,6 @@ use tokio::time::sleep;
 
 /// After this long without renewal, by the bucket's clock, a lease counts no more.
 const LIFE: Duration = Duration::from_secs(300);
-/// After this long without renewal its holder stops. The rest is for requests under way.
-const GIVE_UP: Duration = Duration::from_secs(120);
 const RENEW: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Clone, Copy)]
@@ -29,6 +27,15 @@ pub(super) enum Purpose {
 }
 
 impl Purpose {
+    /// After this long without renewal a holder stops. The rest of the lease's life
+    /// is for requests under way, of which only a late delete could lose a blob.
+    fn give_up(self) -> Duration {
+        match self {
+            Self::Write => Duration::from_mins(4),
+            Self::Delete => Duration::from_mins(2),
+        }
+    }
+
     fn prefix(self) -> &'static str {
         match self {
             Self::Write => "write-",
@@ -53,7 +60,7 @@ impl Objects {
             }
             work.await
         };
-        self.holding(&key, hashes, when_clear).await
+        self.holding(Purpose::Write, &key, hashes, when_clear).await
     }
 
     pub fn lease_key(&self, purpose: Purpose) -> Path {
@@ -65,6 +72,7 @@ impl Objects {
     /// Runs `work` under a lease, and stops it if that cannot be renewed in time.
     pub async fn holding<T>(
         &self,
+        purpose: Purpose,
         key: &Path,
         hashes: &HashSet<Hash>,
         work: impl Future<Output = Result<T, Error>>,
@@ -84,7 +92,7 @@ impl Objects {
         };
         // This is checked before every step, by a clock that runs while the machine sleeps.
         let has_lapsed =
-            || renewed.lock().is_ok_and(|at| at.elapsed().is_ok_and(|age| age > GIVE_UP));
+            || renewed.lock().is_ok_and(|at| at.elapsed().is_ok_and(|age| age > purpose.give_up()));
         let result = {
             let mut work = pin!(work);
             let guarded = std::future::poll_fn(|context| match has_lapsed() {
@@ -96,7 +104,7 @@ impl Objects {
             }
         };
         if let Err(error) = self.delete(vec![key.clone()]).await {
-            tracing::debug!(%error, "a lease is left to expire");
+            tracing::warn!(%error, "cannot delete a lease, which is left to expire");
         }
         result
     }
@@ -127,7 +135,11 @@ impl Objects {
                 hashes.extend(self.get_hashes(&lease.location).await?);
             }
         }
-        self.delete(expired).await.map(|()| hashes)
+        // They count for nothing, so keys that may not delete can still write.
+        if let Err(error) = self.delete(expired).await {
+            tracing::warn!(%error, "cannot delete expired leases; the keys need the right to delete");
+        }
+        Ok(hashes)
     }
 }
 
@@ -149,7 +161,8 @@ mod tests {
             version: None,
         };
         let lease = put_at(Duration::ZERO);
-        assert!(!has_expired(&lease, &put_at(GIVE_UP * 2)));
+        assert!(!has_expired(&lease, &put_at(Purpose::Delete.give_up() * 2)));
+        assert!(!has_expired(&lease, &put_at(Purpose::Write.give_up() + RENEW * 2)));
         assert!(has_expired(&lease, &put_at(LIFE + RENEW)));
         assert!(!has_expired(&put_at(LIFE + RENEW), &lease));
     }

@@ -1,5 +1,6 @@
 //! A store in an S3-compatible bucket, which is all that its processes share.
 
+mod connect;
 mod gc;
 mod lease;
 mod objects;
@@ -11,6 +12,7 @@ use crate::store::batch::{Batch, Item};
 use crate::{Builder, Entry, Error, Garbage, Held, Kept, Listing};
 use async_trait::async_trait;
 use baostream_encoding::{GroupSize, Hash, Layout, Mode, Piece, Ranges, VerifiedLen};
+use connect::Patience;
 use futures_util::stream::{StreamExt, TryStreamExt};
 use object_store::{ObjectMeta, path::Path};
 use objects::{ADDED, AT_ONCE, NAMES, Name, Objects, RECORDS, Record};
@@ -21,6 +23,9 @@ use tokio::sync::Semaphore;
 
 pub(crate) struct Bucket {
     objects: Objects,
+    /// The same, for the small requests of a write and for its blobs.
+    patient: Objects,
+    sending: Objects,
     pages: Pages,
     /// A permit for each MiB that uploads may hold.
     memory: Arc<Semaphore>,
@@ -30,6 +35,8 @@ impl Bucket {
     pub async fn new(location: &str, options: &Builder) -> Result<Self, Error> {
         let objects = Objects::open(location, options).await?;
         Ok(Self {
+            patient: objects.with(Patience::Long)?,
+            sending: objects.with(Patience::Sending)?,
             objects,
             pages: read::pages(),
             memory: Semaphore::new(write::MEMORY as usize).into(),
@@ -185,7 +192,7 @@ impl Backend for Bucket {
     }
 
     async fn keep(self: Arc<Self>, hash: Hash, name: Option<String>) -> Result<Listing, Error> {
-        let objects = &self.objects;
+        let objects = &self.patient;
         // Most blobs that a client asks about are new, and those need no lease.
         self.record(hash).await?;
         let work = async {

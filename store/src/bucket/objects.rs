@@ -1,15 +1,17 @@
-//! Reaches the bucket, and says what is under which key.
+//! Says what is under which key, and makes the small requests.
 
+use super::connect::{self, Patience};
 use crate::store::backend::FORMAT;
 use crate::{Builder, Error};
 use baostream_encoding::Hash;
 use bytes::Bytes;
 use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
+use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path;
-use object_store::{ClientConfigKey, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::{fmt, time::Duration};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fmt, sync::Arc};
 
 /// `HASH` and `HASH.obao`.
 pub(super) const BLOBS: &str = "blobs";
@@ -48,12 +50,16 @@ pub(super) struct Name {
     pub hash: String,
 }
 
+#[derive(Clone)]
 pub(super) struct Objects {
     pub s3: AmazonS3,
-    /// The same bucket with a long time limit, for sending blobs.
-    pub patient: AmazonS3,
+    /// For deleting, which must not go on for long after its lease.
+    brief: AmazonS3,
+    settings: AmazonS3Builder,
     prefix: Path,
     url: String,
+    /// Whether the bucket gave a version to an object that was put.
+    is_versioned: Arc<AtomicBool>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -75,37 +81,24 @@ impl Objects {
                 "a bucket's name has only letters, digits, \"-\", \".\" and \"_\"",
             ));
         }
-        let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
-        for (variable, value) in &options.bucket_options {
-            let key = variable.to_ascii_lowercase().parse().map_err(|error| failed(&error))?;
-            builder = builder.with_config(key, value);
-        }
-        // Whoever writes `http://` means it.
-        for endpoint in [Key::Endpoint, Key::S3Endpoint]
-            .iter()
-            .filter_map(|key| builder.get_config_value(key))
-            .collect::<Vec<_>>()
-        {
-            match endpoint.split_once("://") {
-                Some(("http", _)) => builder = builder.with_allow_http(true),
-                Some(("https", _)) => {}
-                _ => return Err(failed(&"its endpoint must start with https:// or http://")),
-            }
-        }
-        let retry = RetryConfig {
-            max_retries: 3,
-            retry_timeout: Duration::from_secs(30),
-            ..Default::default()
+        let settings = connect::settings(bucket, options).map_err(|error| failed(&error))?;
+        let one_by_one = settings.clone().with_disable_bulk_delete(true);
+        let s3 = connect::client(one_by_one, Patience::Brief).map_err(|error| failed(&error))?;
+        let objects = Self {
+            settings: settings.with_credentials(s3.credentials().clone()),
+            brief: s3.clone(),
+            s3,
+            prefix: Path::parse(prefix).map_err(|error| failed(&error))?,
+            url: url.clone(),
+            is_versioned: Arc::default(),
         };
-        let client = |timeout: &str| {
-            let builder =
-                builder.clone().with_config(Key::Client(ClientConfigKey::Timeout), timeout);
-            builder.with_retry(retry.clone()).build().map_err(|error| failed(&error))
-        };
-        let prefix = Path::parse(prefix).map_err(|error| failed(&error))?;
-        let objects =
-            Self { s3: client("30s")?, patient: client("15m")?, prefix, url: url.clone() };
         objects.claim(options).await.map(|()| objects)
+    }
+
+    /// The same objects, through a client that keeps trying for another time.
+    pub fn with(&self, patience: Patience) -> Result<Self, Error> {
+        let s3 = connect::client(self.settings.clone(), patience);
+        Ok(Self { s3: s3.map_err(|error| self.failed(error))?, ..self.clone() })
     }
 
     async fn claim(&self, options: &Builder) -> Result<(), Error> {
@@ -189,15 +182,34 @@ impl Objects {
     }
 
     pub async fn put(&self, key: &Path, bytes: Bytes) -> Result<(), Error> {
-        self.s3.put(key, bytes.into()).await.map(drop).map_err(|error| self.failed(error))
+        let put = self.s3.put(key, bytes.into()).await.map_err(|error| self.failed(error))?;
+        let is_versioned = put.version.is_some_and(|version| version != "null");
+        self.is_versioned.store(is_versioned, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Whether deleted objects go on taking room. It is known after a put.
+    pub fn is_versioned(&self) -> bool {
+        self.is_versioned.load(Ordering::Relaxed)
     }
 
     pub async fn put_json(&self, key: &Path, value: &impl Serialize) -> Result<(), Error> {
         self.put(key, serde_json::to_vec(value).map_err(|error| self.failed(error))?.into()).await
     }
 
+    /// Not every server deletes in bulk, so that is only tried, and only for many keys.
     pub async fn delete(&self, keys: Vec<Path>) -> Result<(), Error> {
-        let mut deleted = self.s3.delete_stream(futures_util::stream::iter(keys).map(Ok).boxed());
+        if keys.len() > 4 * AT_ONCE {
+            match self.delete_through(&self.with(Patience::None)?.s3, keys.clone()).await {
+                Ok(()) => return Ok(()),
+                Err(error) => tracing::debug!(%error, "deleting one by one instead"),
+            }
+        }
+        self.delete_through(&self.brief, keys).await
+    }
+
+    async fn delete_through(&self, s3: &AmazonS3, keys: Vec<Path>) -> Result<(), Error> {
+        let mut deleted = s3.delete_stream(futures_util::stream::iter(keys).map(Ok).boxed());
         while let Some(result) = deleted.next().await {
             self.optional(result)?;
         }

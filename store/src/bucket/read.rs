@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 /// The data in one request, and how many a reader has under way or waiting.
 const STEP: u64 = 1 << 20;
 const AHEAD: usize = 3;
+pub(super) const BUFFERED: u64 = AHEAD as u64 * STEP;
 /// A page of an outboard proves 16 MiB of data.
 const PAGE: u64 = 64 * 1024;
 const CACHED_BYTES: u64 = 32 << 20;

@@ -2,19 +2,19 @@
 
 use super::Bucket;
 use super::objects::{ADDED, AT_ONCE, DIRECTORIES, RECORDS, Record, join_hashes};
-
+use super::read::{self, BucketBlob};
 use crate::in_place::open_regular;
 use crate::local::{LocalBlob, Place};
 use crate::store::backend::Progress;
 use crate::store::batch::{Batch, Data, Item};
 use crate::{Blob, Error, Listing, unblock};
-use baostream_encoding::Hash;
+use baostream_encoding::{Hash, Layout};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use object_store::{MultipartUpload, ObjectStoreExt, PutPayload, path::Path};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
 
@@ -60,7 +60,7 @@ impl Bucket {
             let added = unique.values().filter(|item| item.added);
             each(added.map(|item| self.mark_added(item.listing.hash)).collect()).await
         };
-        let result = self.objects.writing(&hashes, work).await;
+        let result = self.patient.writing(&hashes, work).await;
         if result.is_err()
             && let Err(error) = self.sweep(unique.into_keys().collect()).await
         {
@@ -70,39 +70,86 @@ impl Bucket {
     }
 
     pub(super) async fn mark_added(&self, hash: Hash) -> Result<(), Error> {
-        self.objects.put(&self.objects.key(ADDED, hash), Bytes::new()).await
+        self.patient.put(&self.objects.key(ADDED, hash), Bytes::new()).await
     }
 
     async fn upload(
-        &self,
+        self: &Arc<Self>,
         item: &Item,
         members: Option<&HashSet<Hash>>,
         progress: &Progress,
     ) -> Result<(), Error> {
         let Listing { hash, len, ref name, is_directory } = item.listing;
-        let (blob, [data, outboard]) = (local(item).await?, self.objects.blob_keys(hash));
-        let counted = blob.bytes(0..u64::MAX).inspect_ok(|bytes| {
+        // A blob that is read back, found damaged and then sent still counts once.
+        let shown = AtomicU64::new(0);
+        let reached = |offset: u64| {
             if item.origin.is_some() {
-                progress(bytes.len() as u64);
+                progress(offset.saturating_sub(shown.fetch_max(offset, Ordering::Relaxed)));
             }
-        });
+        };
+        let (old, edition) = (self.patient.record(hash).await?, fastrand::u32(..));
+        if old.is_none() || !self.holds_sound_copy(item, edition, &reached).await? {
+            self.send_blob(item, &reached).await?;
+        }
+        if let Some(members) = members {
+            self.patient.put(&self.objects.key(DIRECTORIES, hash), join_hashes(members)).await?;
+        }
+        let label = name.clone().filter(|_| item.added);
+        let label = label.or(old.and_then(|old| old.label)).or(name.clone());
+        // Pages of the edition that was read back may be the damaged ones.
+        let record = Record {
+            len: len.get(),
+            directory: is_directory,
+            label,
+            edition: edition.wrapping_add(1),
+        };
+        self.patient.put_json(&self.objects.key(RECORDS, hash), &record).await
+    }
+
+    /// Reads a blob back. Sending it again unseen would repair it too, but a bucket
+    /// with versions keeps every copy that it is sent.
+    async fn holds_sound_copy(
+        self: &Arc<Self>,
+        item: &Item,
+        edition: u32,
+        reached: &(dyn Fn(u64) + Sync),
+    ) -> Result<bool, Error> {
+        let (Listing { hash, len, .. }, layout) = (&item.listing, item.layout());
+        for (key, size) in self.objects.blob_keys(*hash).iter().zip([len.get(), layout.size()]) {
+            if self.patient.size(key).await? != Some(size) {
+                return Ok(false);
+            }
+        }
+        let _memory = self.reserve(len.get().min(read::BUFFERED)).await?;
+        let pieces = BucketBlob { bucket: self.clone(), hash: *hash, layout, edition };
+        let blob = Blob::new(*hash, *len, Arc::new(pieces));
+        // What cannot be read for any reason is sent, which has more patience.
+        let header = blob.outboard(0..Layout::HEADER_LEN as u64).try_next().await;
+        if !header.is_ok_and(|header| header.is_some_and(|it| it[..] == len.get().to_le_bytes())) {
+            return Ok(false);
+        }
+        let content = counted(blob.bytes(0..u64::MAX), reached);
+        Ok(content.try_for_each(|_| std::future::ready(Ok(()))).await.is_ok())
+    }
+
+    async fn send_blob(&self, item: &Item, reached: &(dyn Fn(u64) + Sync)) -> Result<(), Error> {
+        let Listing { hash, len, .. } = item.listing;
+        let (blob, [data, outboard]) = (local(item).await?, self.objects.blob_keys(hash));
         // Verifying on the way out catches a file that changed after it was hashed.
-        let content = counted.map_err(|error| match (error, &item.origin) {
+        let content = counted(blob.bytes(0..u64::MAX), reached);
+        let content = content.map_err(|error| match (error, &item.origin) {
             (Error::Damaged { .. }, Some(_)) => Error::Changed(hash),
             (error, _) => error,
         });
         self.send(&data, len.get(), content.boxed()).await?;
-        self.send(&outboard, item.layout().size(), blob.outboard(0..u64::MAX)).await?;
-        if let Some(members) = members {
-            self.objects.put(&self.objects.key(DIRECTORIES, hash), join_hashes(members)).await?;
-        }
-        let mut label = name.clone().filter(|_| item.added);
-        if label.is_none() {
-            label = self.objects.record(hash).await?.and_then(|old| old.label).or(name.clone());
-        }
-        let record =
-            Record { len: len.get(), directory: is_directory, label, edition: fastrand::u32(..) };
-        self.objects.put_json(&self.objects.key(RECORDS, hash), &record).await
+        self.send(&outboard, item.layout().size(), blob.outboard(0..u64::MAX)).await
+    }
+
+    /// Waits for `bytes` of the memory that uploads share, or for all of it.
+    async fn reserve(&self, bytes: u64) -> Result<OwnedSemaphorePermit, Error> {
+        let permits = bytes.div_ceil(MIB).min(MEMORY.into()) as u32;
+        let memory = self.memory.clone().acquire_many_owned(permits).await;
+        memory.map_err(|error| self.objects.failed(error))
     }
 
     /// Puts an object of `len` bytes. The parts of one that fails are aborted.
@@ -117,9 +164,9 @@ impl Bucket {
             Parts { bucket: self, content, size: part_size(len), left: len, spare: Bytes::new() };
         if len <= parts.size {
             let (part, _memory) = parts.next().await?;
-            return self.objects.patient.put(key, part).await.map(drop).map_err(failed);
+            return self.sending.s3.put(key, part).await.map(drop).map_err(failed);
         }
-        let mut upload = self.objects.patient.put_multipart(key).await.map_err(failed)?;
+        let mut upload = self.sending.s3.put_multipart(key).await.map_err(failed)?;
         let mut tasks = JoinSet::new();
         let result = parts.send(&mut *upload, &mut tasks).await;
         if result.is_err() {
@@ -131,6 +178,19 @@ impl Bucket {
         }
         result
     }
+}
+
+/// Tells `reached` how far `content` has come.
+fn counted<'a>(
+    content: BoxStream<'a, Result<Bytes, Error>>,
+    reached: &'a (dyn Fn(u64) + Sync),
+) -> BoxStream<'a, Result<Bytes, Error>> {
+    let mut offset = 0;
+    let count = move |bytes: &Bytes| {
+        offset += bytes.len() as u64;
+        reached(offset);
+    };
+    content.inspect_ok(count).boxed()
 }
 
 /// Runs several at once. After a failure it starts no more, but lets the others
@@ -177,12 +237,7 @@ impl Parts<'_> {
     async fn next(&mut self) -> Result<(PutPayload, OwnedSemaphorePermit), Error> {
         let mut wanted = self.size.min(self.left);
         self.left -= wanted;
-        let memory = self
-            .bucket
-            .memory
-            .clone()
-            .acquire_many_owned(wanted.div_ceil(MIB).min(MEMORY.into()) as u32);
-        let memory = memory.await.map_err(|error| self.bucket.objects.failed(error))?;
+        let memory = self.bucket.reserve(wanted).await?;
         let mut chunks = Vec::new();
         while wanted > 0 {
             if self.spare.is_empty() {

@@ -9,6 +9,7 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
+use std::time::{Duration, Instant};
 
 /// Sees a request's head before the server does. It may hold the request up, or
 /// answer in the server's place with a status.
@@ -261,7 +262,7 @@ async fn gc_and_an_upload_of_the_same_blob_never_cross() {
 
     // GC is about to delete it. The upload waits, and looks at GC's lease again.
     orphan();
-    let (deleting, release) = collector.hold(&["POST", "?delete"]);
+    let (deleting, release) = collector.hold(&["DELETE", "/records/"]);
     let collection = gc();
     deleting.recv().unwrap();
     let (seen, steps) = mpsc::channel();
@@ -277,4 +278,120 @@ async fn gc_and_an_upload_of_the_same_blob_never_cross() {
     drop(release);
     assert_eq!(collection.await.unwrap(), [blob]);
     assert_eq!(collector.store.get(upload.await.unwrap()).await.unwrap(), "contested");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs minio and curl"]
+async fn an_upload_rides_out_503s_at_each_of_its_steps_and_a_read_a_few() {
+    let s3 = S3::start();
+    let location = s3.make_bucket("busy");
+    let steps = [
+        "/leases/write-",
+        "prefix=leases",
+        "/records/",
+        "?uploads",
+        "partNumber=2",
+        "POST /busy/blobs/",
+        ".obao",
+        "/added/",
+    ];
+    let uploads = steps.into_iter().zip(9 << 20..).map(async |(step, len)| {
+        let (watched, blob) = (Watched::open(&s3, &location).await, data(len));
+        // Longer than a read would keep trying.
+        let (start, outage) = (std::sync::OnceLock::new(), Duration::from_secs(8));
+        watched.on_request(move |head| {
+            let is_hit = head.lines().next()?.contains(step);
+            (is_hit && start.get_or_init(Instant::now).elapsed() < outage).then_some(503)
+        });
+        let hash = watched.store.receive(upload(&blob), None).await.unwrap().hash;
+        let tries = watched.take_requests().iter().filter(|head| head.contains(step)).count();
+        assert!(tries >= 2, "{step}");
+
+        let refusals = Mutex::new(0..6);
+        watched.on_request(move |_| refusals.lock().unwrap().next().map(|_| 503));
+        assert!(watched.store.get(hash).await.unwrap() == blob, "{step}");
+    });
+    futures_util::future::join_all(uploads).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs minio and curl"]
+async fn a_part_that_fails_after_half_a_minute_is_sent_again() {
+    let (s3, blob) = (S3::start(), data(9 << 20));
+    let watched = Watched::open(&s3, &s3.make_bucket("slow")).await;
+    let once = Mutex::new(Some(500));
+    watched.on_request(move |head| {
+        let status = once.lock().unwrap().take_if(|_| head.contains("partNumber=2"));
+        status.inspect(|_| thread::sleep(Duration::from_secs(31)))
+    });
+    let hash = watched.store.receive(upload(&blob), None).await.unwrap().hash;
+    let requests = watched.take_requests();
+    assert_eq!(requests.iter().filter(|head| head.contains("partNumber=2")).count(), 2);
+    assert!(watched.store.get(hash).await.unwrap() == blob);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs minio and curl"]
+async fn a_blob_is_sent_again_only_if_some_of_it_is_damaged() {
+    let (s3, blob) = (S3::start(), data(3 << 20));
+    let location = s3.make_bucket("versions");
+    s3.keep_versions("versions");
+    let store = builder(s3.env()).open(&location).await.unwrap();
+    let key = format!("blobs/{}", hash(&blob));
+    let copies = || {
+        let list = String::from_utf8(s3.request("GET", "versions?versions=", b"")).unwrap();
+        list.matches(&format!("<Key>{key}</Key>")).count()
+    };
+    for _ in 0..2 {
+        store.put(blob.clone()).await.unwrap();
+        assert_eq!(copies(), 1);
+    }
+    let outboard = Params::default().outboard(&blob).0;
+    let flipped =
+        |bytes: &[u8], at: usize| [&bytes[..at], &[!bytes[at]], &bytes[at + 1..]].concat();
+    for (suffix, sound, damaged) in [
+        ("", &blob, flipped(&blob, blob.len() - 1)),
+        ("", &blob, [&blob[..], b"more"].concat()),
+        (".obao", &outboard, flipped(&outboard, 0)),
+        (".obao", &outboard, flipped(&outboard, outboard.len() - 1)),
+    ] {
+        let path = format!("versions/{key}{suffix}");
+        s3.request("PUT", &path, &damaged);
+        let hash = store.put(blob.clone()).await.unwrap();
+        assert!(s3.request("GET", &path, b"") == *sound && store.get(hash).await.unwrap() == blob);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs minio and curl"]
+async fn gc_deletes_in_bulk_where_it_can_and_one_by_one_where_not() {
+    let s3 = S3::start();
+    let watched = Watched::open(&s3, &s3.make_bucket("bulk")).await;
+    let folder = tempfile::tempdir().unwrap();
+    (0..70).for_each(|n: u8| std::fs::write(folder.path().join(n.to_string()), [n]).unwrap());
+    for status in [None, Some(501), Some(400)] {
+        watched.on_request(move |head| status.filter(|_| head.contains("?delete")));
+        let directory = watched.store.add(folder.path()).await.unwrap().hash;
+        watched.store.remove(directory).await.unwrap();
+        watched.take_requests();
+        assert_eq!(watched.store.gc().await.unwrap().blobs.len(), 70);
+        let singly =
+            watched.take_requests().iter().any(|head| head.starts_with("DELETE /bulk/blobs"));
+        assert_eq!(
+            (s3.keys("bulk"), singly),
+            (vec!["baostream.json".to_owned()], status.is_some())
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_profile_without_keys_is_refused_with_the_way_to_export_them() {
+    for variable in ["AWS_PROFILE", "AWS_DEFAULT_PROFILE"] {
+        let builder = builder(S3::env_at("http://127.0.0.1:1")).bucket_option("AWS_PROFILE", "");
+        // An empty key is none, yet keeps the client from looking for others.
+        let builder =
+            builder.bucket_option("AWS_ACCESS_KEY_ID", "").bucket_option(variable, "work");
+        let error = builder.open("s3://bucket").await.unwrap_err().to_string();
+        assert!(error.contains(variable) && error.contains("export-credentials"), "{error}");
+    }
 }

@@ -48,6 +48,12 @@ impl S3 {
         self.request("PUT", &format!("{bucket}?policy="), policy.as_bytes());
     }
 
+    /// Has a bucket keep every version of its objects.
+    pub fn keep_versions(&self, bucket: &str) {
+        let setting = "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>";
+        self.request("PUT", &format!("{bucket}?versioning="), setting.as_bytes());
+    }
+
     /// The environment in which baostream uses this server.
     pub fn env(&self) -> Vec<(&'static str, String)> {
         Self::env_at(&self.origin)
