@@ -20,6 +20,9 @@ pub struct Options {
     /// Refuse a larger upload
     #[arg(long, env = "BAOSTREAM_MAX_UPLOAD_SIZE", value_name = "SIZE", default_value = "100G", value_parser = input::size)]
     max_upload_size: u64,
+    /// Let responses and uploads hold this much memory together; more of them wait, or get a 503
+    #[arg(long, env = "BAOSTREAM_MAX_MEMORY", value_name = "SIZE", default_value = "512M", value_parser = memory_size)]
+    max_memory: u64,
     /// Close a connection that sends no complete request for this long
     #[arg(long, env = "BAOSTREAM_IDLE_TIMEOUT", value_name = "DURATION", default_value = "30s", value_parser = input::duration)]
     idle_timeout: Duration,
@@ -38,6 +41,7 @@ impl Options {
         limits.header_bytes = self.max_header_size;
         limits.ranges = self.max_ranges;
         limits.upload_bytes = self.max_upload_size;
+        limits.memory_bytes = self.max_memory;
         limits.idle = self.idle_timeout;
         limits.stall = self.stall_timeout;
         limits.drain = self.shutdown_timeout;
@@ -47,6 +51,13 @@ impl Options {
 
 fn at_least_one() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..)
+}
+
+fn memory_size(text: &str) -> Result<u64, String> {
+    match input::size(text)? {
+        size @ 0x10_0000.. => Ok(size),
+        _ => Err("it must be at least 1M; a number without a unit counts bytes".into()),
+    }
 }
 
 fn header_size(text: &str) -> Result<usize, String> {

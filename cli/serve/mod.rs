@@ -21,6 +21,9 @@ use tokio::net::TcpListener;
 
 /// The cache of an edge that has no store.
 const MEMORY_CACHE: u64 = 64 << 20;
+/// What is fetched ahead for each of many readers.
+const EDGE_READ_AHEAD: u64 = 512 << 10;
+const BUCKET_READ_AHEAD: u64 = 3 << 20;
 
 /// Serve files, folders or a store over HTTP, with proofs
 ///
@@ -143,6 +146,11 @@ impl Serve {
                 "--web: {folder:?} is not a folder; `npm run build` in web/ makes web/dist"
             )));
         }
+        if self.edge.quota.is_some() && self.edge.upstream.is_empty() {
+            tracing::warn!(
+                "--quota does nothing without --upstream: it bounds an edge's cache, and never what is added or uploaded"
+            );
+        }
         let store = self.open_store().await?;
         if write_token.is_some() && store.is_none() {
             return Err(usage("uploads need somewhere to go; add --store"));
@@ -152,6 +160,12 @@ impl Serve {
             None => Arc::new(MemoryCache::new(self.edge.quota.unwrap_or(MEMORY_CACHE))),
         };
         let upstream = self.edge.remote()?.map(|remote| remote.with_cache(cache));
+
+        let read_ahead = match &upstream {
+            Some(_) => EDGE_READ_AHEAD,
+            None if self.store.as_deref().is_some_and(is_bucket) => BUCKET_READ_AHEAD,
+            None => 0,
+        };
 
         let (mut layers, mut hashes) = (Layers::default(), Vec::new());
         if let Some(store) =
@@ -168,6 +182,7 @@ impl Serve {
         store.iter().for_each(|store| layers.push(store.clone()));
         upstream.into_iter().for_each(|remote| layers.push(Arc::new(remote)));
         let mut server = Server::new(Arc::new(layers)).limits(self.limits.limits());
+        server = server.source_reads_ahead(read_ahead);
         if let Some((store, token)) = store.zip(write_token) {
             server = server.uploads(store, token);
         }

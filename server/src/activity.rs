@@ -3,16 +3,16 @@
 //! hyper has no timeout for a silent socket, a peer that stops reading or an idle
 //! HTTP/2 connection. One watchdog for each connection covers them all.
 
+use crate::memory::tie;
 use axum::body::Body;
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
-use std::io::{self, IoSlice};
+use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 /// Smaller writes are HTTP/2's housekeeping, which a peer can provoke at will.
@@ -64,10 +64,20 @@ impl Activity {
         }
     }
 
+    /// Notes how a write to the socket went.
+    pub fn note_write(&self, written: &Poll<io::Result<usize>>) {
+        let mut state = self.state();
+        state.is_blocked = written.is_pending();
+        if let Poll::Ready(Ok(PROGRESS..)) = written {
+            state.last_progress = Instant::now();
+        }
+    }
+
     /// Notes a request, which the server is now working on.
     pub fn begin(&self) -> Exchange {
         self.state().open += 1;
-        let mut exchange = Exchange { activity: self.clone(), is_busy: false, body: Body::empty() };
+        let mut exchange =
+            Exchange { activity: self.clone(), is_busy: false, body: Body::empty(), unsent: None };
         exchange.set_busy(true);
         exchange
     }
@@ -78,6 +88,8 @@ pub(crate) struct Exchange {
     activity: Activity,
     is_busy: bool,
     body: Body,
+    /// Ends when the last frame has been written to the socket.
+    unsent: Option<oneshot::Receiver<()>>,
 }
 
 impl Exchange {
@@ -110,9 +122,23 @@ impl http_body::Body for Exchange {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        // hyper would fetch frames ahead, each a piece beyond the response's share of memory.
+        if let Some(unsent) = &mut self.unsent {
+            let _ = ready!(Pin::new(unsent).poll(cx));
+            self.unsent = None;
+        }
         let frame = Pin::new(&mut self.body).poll_frame(cx);
         self.set_busy(frame.is_pending());
-        frame
+        if self.body.is_end_stream() {
+            return frame;
+        }
+        frame.map_ok(|frame| {
+            frame.map_data(|bytes| {
+                let (guard, unsent) = oneshot::channel();
+                self.unsent = Some(unsent);
+                tie(bytes, guard)
+            })
+        })
     }
 
     fn is_end_stream(&self) -> bool {
@@ -121,54 +147,5 @@ impl http_body::Body for Exchange {
 
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
-    }
-}
-
-/// A socket that notes how its writes go.
-pub(crate) struct Watched(pub TcpStream, pub Activity);
-
-impl AsyncRead for Watched {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(cx, buffer)
-    }
-}
-
-impl AsyncWrite for Watched {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        parts: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.0).poll_write_vectored(cx, parts);
-        let mut state = self.1.state();
-        state.is_blocked = written.is_pending();
-        if let Poll::Ready(Ok(PROGRESS..)) = written {
-            state.last_progress = Instant::now();
-        }
-        written
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
     }
 }

@@ -27,7 +27,7 @@ pub(crate) async fn blob(app: State, segment: Segments<String>, request: Parts) 
         takes_ranges: true,
         read: move |range| blob.outboard(range),
     };
-    content.respond(&app.options, &request).await
+    content.respond(&app, &request).await
 }
 
 /// `/blobs/{hash}/{name}`
@@ -55,7 +55,7 @@ pub(crate) async fn slice(app: State, hash: Segments<String>, request: Parts) ->
         takes_ranges: false,
         read: move |_| blob.slice(&ranges, group),
     };
-    content.respond(&app.options, &request).await
+    content.respond(&app, &request).await
 }
 
 /// `/.well-known/rasl/{cid}`, which is untyped bytes whatever the blob's name.
@@ -91,7 +91,7 @@ async fn bytes(app: &App, request: &Parts, blob: Blob, name: Option<&str>) -> An
         takes_ranges: true,
         read: move |range| blob.bytes(range),
     };
-    content.respond(&app.options, request).await
+    content.respond(app, request).await
 }
 
 impl App {

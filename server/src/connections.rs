@@ -1,9 +1,10 @@
 //! Accepts connections, holds them to the limits, and drains them at shutdown.
 
-use crate::activity::{Activity, Watched};
-use crate::{App, Server, routes};
-use axum::{Router, extract::ConnectInfo};
-use hyper::{Request, body::Incoming, service::service_fn};
+use crate::problem::Refusal;
+use crate::{App, Server, activity::Activity, intake::Intake, routes, socket::Socket};
+use axum::{Router, body::Body, extract::ConnectInfo, response::IntoResponse};
+use http_body::Body as _;
+use hyper::{Request, StatusCode, Version, body::Incoming, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
 use std::io::{self, Write};
@@ -15,8 +16,10 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tower::Service;
 
-/// Each HTTP/2 stream can hold about a piece in memory.
+/// The requests that one HTTP/2 connection may have under way.
 const STREAMS: u32 = 32;
+/// So wide that only TCP limits an upload. The intake bounds what is buffered.
+const WINDOW: u32 = 64 << 20;
 
 struct Shared {
     app: Arc<App>,
@@ -38,13 +41,21 @@ impl Server {
         if listener.local_addr()?.ip().to_canonical().is_loopback() {
             self.hosts.get_or_insert_default();
         }
-        let limits = self.limits;
-        let header_bytes = limits.header_bytes.max(8192);
+        self.limits.header_bytes = self.limits.header_bytes.max(8192);
+        let (limits, header_bytes) = (self.limits, self.limits.header_bytes);
+        // Listening again lengthens the queue of connections to accept. A peer that
+        // finds it full waits a second or more, so that much is only slow, not wrong.
+        let backlog = limits.connections.max(1024).try_into().unwrap_or(i32::MAX);
+        if let Err(error) = socket2::SockRef::from(&listener).listen(backlog) {
+            tracing::warn!(%error, "cannot lengthen the listen queue");
+        }
         let mut http = Builder::new(TokioExecutor::new());
         http.http1().max_buf_size(header_bytes);
         http.http2()
             .max_header_list_size(header_bytes.try_into().unwrap_or(u32::MAX))
-            .max_concurrent_streams(STREAMS);
+            .max_concurrent_streams(STREAMS)
+            .initial_stream_window_size(WINDOW)
+            .initial_connection_window_size(WINDOW);
         let app = Arc::new(App::new(self));
         let shared = Arc::new(Shared {
             router: routes::router(app.clone()),
@@ -100,13 +111,15 @@ impl Shared {
     /// A peer that leaves, stalls or speaks nonsense is no fault of the server's, so
     /// none of that is logged as an error.
     async fn serve(self: Arc<Self>, socket: TcpStream, peer: SocketAddr) {
-        let (options, activity) = (&self.app.options, Activity::new());
+        let (options, activity, intake) = (&self.app.options, Activity::new(), Intake::default());
         let conversation = async {
-            socket.set_nodelay(true)?;
-            let socket = Watched(socket, activity.clone());
+            let socket =
+                Socket::new(socket, activity.clone(), intake.clone(), self.draining.clone())?;
             match &options.tls {
-                Some(tls) => self.speak_http(tls.0.accept(socket).await?, peer, &activity).await,
-                None => self.speak_http(socket, peer, &activity).await,
+                Some(tls) => {
+                    self.speak_http(tls.0.accept(socket).await?, peer, &activity, &intake).await
+                }
+                None => self.speak_http(socket, peer, &activity, &intake).await,
             }
         };
         let stall = if options.for_player { Duration::MAX } else { options.limits.stall };
@@ -128,11 +141,25 @@ impl Shared {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         peer: SocketAddr,
         activity: &Activity,
+        intake: &Intake,
     ) -> io::Result<()> {
         let service = service_fn(|mut request: Request<Incoming>| {
             request.extensions_mut().insert(ConnectInfo(peer));
-            let (exchange, response) = (activity.begin(), self.router.clone().call(request));
-            async move { Ok::<_, Infallible>(response.await?.map(|body| exchange.with_body(body))) }
+            let is_http2 = request.version() == Version::HTTP_2;
+            let request = request.map(|body| match is_http2 && !body.is_end_stream() {
+                true => Body::new(intake.pace(body)),
+                false => Body::new(body),
+            });
+            let checked = check_head(&request, self.app.options.limits.header_bytes);
+            let (exchange, answer) =
+                (activity.begin(), checked.map(|()| self.router.clone().call(request)));
+            async move {
+                let response = match answer {
+                    Ok(response) => response.await?,
+                    Err(refusal) => refusal.into_response(),
+                };
+                Ok::<_, Infallible>(response.map(|body| exchange.with_body(body)))
+            }
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
         let result = tokio::select! {
@@ -145,4 +172,17 @@ impl Shared {
         };
         result.map_err(io::Error::other)
     }
+}
+
+/// hyper's limit for HTTP/1.1 is on its buffer, which one read can overfill.
+fn check_head(request: &Request<Body>, limit: usize) -> Result<(), Refusal> {
+    let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    let line = request.method().as_str().len() + target + "  HTTP/1.1\r\n".len();
+    let headers = request.headers().iter();
+    let headers = headers.map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
+    if line + headers.sum::<usize>() + "\r\n".len() > limit {
+        let detail = format!("a request's line and headers may have at most {limit} bytes");
+        return Err(Refusal::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, detail));
+    }
+    Ok(())
 }

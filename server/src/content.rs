@@ -1,7 +1,7 @@
 //! Serves immutable content as RFC 9110 says: conditions, ranges and HEAD.
 
-use crate::Server;
 use crate::problem::{Answer, Refusal, log_fault, text};
+use crate::{App, Server};
 use axum::body::Body;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
@@ -27,17 +27,15 @@ pub(crate) struct Content<R> {
 }
 
 impl<R: Fn(Range<u64>) -> Stream + Send + 'static> Content<R> {
-    pub async fn respond(self, options: &Server, request: &Parts) -> Answer {
-        let header = |name: &str| {
-            let values = request.headers.get_all(name).iter();
-            let values = values.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
-            values.reduce(|list, value| list + "," + &value)
-        };
+    pub async fn respond(self, app: &App, request: &Parts) -> Answer {
+        let (options, header) = (&app.options, |name: &str| header_list(request, name));
         let is_get = request.method == Method::GET;
         let max_ranges = (self.takes_ranges && is_get).then_some(options.limits.ranges);
         let mut headers = self.headers(options);
         let ranges = match Selection::new(header, &self.etag, self.size, max_ranges)? {
             Selection::All => Vec::new(),
+            // Caches that fetch in ranges would pass a 416 on to a plain GET.
+            Selection::Unsatisfiable if self.size == 0 => Vec::new(),
             Selection::Parts(ranges) => ranges,
             Selection::NotModified => {
                 return Ok(response(StatusCode::NOT_MODIFIED, headers, Body::empty()));
@@ -56,8 +54,13 @@ impl<R: Fn(Range<u64>) -> Stream + Send + 'static> Content<R> {
         };
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(self.media_type));
         let status = if ranges.is_empty() { StatusCode::OK } else { StatusCode::PARTIAL_CONTENT };
+        if !is_get {
+            headers.insert(header::CONTENT_LENGTH, self.size.into());
+            return Ok(response(status, headers, Body::empty()));
+        }
+        let longest = ranges.iter().map(|range| range.end - range.start).max();
+        let share = app.memory.for_response(longest.unwrap_or(self.size)).await?;
         let (size, stream) = match &ranges[..] {
-            _ if !is_get => (self.size, stream::empty().boxed()),
             [] => (self.size, (self.read)(0..self.size)),
             [range] => {
                 headers.insert(header::CONTENT_RANGE, text(self.content_range(Some(range))));
@@ -66,7 +69,7 @@ impl<R: Fn(Range<u64>) -> Stream + Send + 'static> Content<R> {
             _ => self.multipart(ranges, &mut headers).await?,
         };
         headers.insert(header::CONTENT_LENGTH, size.into());
-        Ok(response(status, headers, body(size, stream).await?))
+        Ok(response(status, headers, share.cover(body(size, stream).await?)))
     }
 
     fn headers(&self, options: &Server) -> HeaderMap {
@@ -123,6 +126,13 @@ impl<R: Fn(Range<u64>) -> Stream + Send + 'static> Content<R> {
         let part = move |(head, range)| stream::iter([Ok(head)]).chain((self.read)(range));
         Ok((size, stream::iter(parts).flat_map(part).boxed()))
     }
+}
+
+/// All the values of a header, as one list.
+pub(crate) fn header_list(request: &Parts, name: &str) -> Option<String> {
+    let values = request.headers.get_all(name).iter();
+    let values = values.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+    values.reduce(|list, value| list + "," + &value)
 }
 
 /// Reads the first bytes before any header goes out, so that a fault in them is an

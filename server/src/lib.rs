@@ -26,10 +26,13 @@ mod blobs;
 mod connections;
 mod content;
 mod index;
+mod intake;
 mod limits;
+mod memory;
 mod observe;
 mod problem;
 mod routes;
+mod socket;
 mod tls;
 mod uploads;
 
@@ -48,6 +51,7 @@ pub struct Server {
     uploads: Option<(Arc<dyn Uploads>, Token)>,
     read_token: Option<Token>,
     limits: Limits,
+    read_ahead: u64,
     tls: Option<Tls>,
     /// The names that the index answers to, beside localhost and IP literals.
     /// `None` is any.
@@ -64,6 +68,7 @@ impl Server {
             uploads: None,
             read_token: None,
             limits: Limits::default(),
+            read_ahead: 0,
             tls: None,
             hosts: None,
             web: None,
@@ -84,6 +89,12 @@ impl Server {
     /// Sets the limits.
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
+    }
+
+    /// Says that the source fetches up to `bytes` ahead of each reader, as a bucket
+    /// does, so that they count against [`Limits::memory_bytes`].
+    pub fn source_reads_ahead(self, bytes: u64) -> Self {
+        Self { read_ahead: bytes, ..self }
     }
 
     /// Has [`Server::run`] speak TLS.
@@ -129,6 +140,7 @@ impl fmt::Debug for Server {
 struct App {
     options: Server,
     metrics: observe::Metrics,
+    memory: memory::Memory,
     directories: blobs::Directories,
 }
 
@@ -136,6 +148,8 @@ type State = axum::extract::State<Arc<App>>;
 
 impl App {
     fn new(options: Server) -> Self {
-        Self { options, metrics: observe::Metrics::new(), directories: blobs::directories() }
+        let metrics = observe::Metrics::new();
+        let memory = memory::Memory::new(&options, metrics.memory.clone());
+        Self { options, metrics, memory, directories: blobs::directories() }
     }
 }

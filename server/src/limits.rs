@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// A server's limits. What passes one is refused or closed at once.
+/// A server's limits. What passes one is refused or closed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
@@ -14,6 +14,9 @@ pub struct Limits {
     pub ranges: usize,
     /// Bytes in one upload. 100 GiB.
     pub upload_bytes: u64,
+    /// Bytes that all responses and uploads hold together, of which uploads get up
+    /// to a quarter. A request that does not fit waits or gets a 503. 512 MiB.
+    pub memory_bytes: u64,
     /// How long a connection may go without a complete request. 30 s.
     pub idle: Duration,
     /// How long a peer may go without reading its response or sending its upload.
@@ -30,6 +33,7 @@ impl Default for Limits {
             header_bytes: 32 << 10,
             ranges: 64,
             upload_bytes: 100 << 30,
+            memory_bytes: 512 << 20,
             idle: Duration::from_secs(30),
             stall: Duration::from_secs(60),
             drain: Duration::from_secs(20),

@@ -21,6 +21,7 @@ pub(crate) struct Metrics {
     latency: Histogram,
     sent: Counter,
     cut_short: Counter,
+    pub memory: Gauge,
     pub connections: Gauge,
     pub refused: Counter,
     pub timed_out: Counter,
@@ -62,6 +63,12 @@ impl Metrics {
                 "http_responses_cut_short",
                 "Bodies ended by damage or a failed source",
                 Counter::default(),
+            ),
+            memory: add(
+                all,
+                "memory_reserved_bytes",
+                "Memory that responses and uploads have reserved",
+                Gauge::default(),
             ),
             connections: add(all, "connections", "Open connections", Gauge::default()),
             refused: add(

@@ -1,14 +1,15 @@
 //! The table of routes, and what all of them share.
 
 use crate::problem::{Answer, Refusal};
-use crate::{App, State, blobs, index, observe, uploads};
+use crate::{App, State, blobs, index, memory, observe, uploads};
 use axum::Router;
 use axum::extract::{Path, rejection::PathRejection};
 use axum::handler::HandlerWithoutStateExt;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Redirect, Response};
-use axum::routing::{MethodRouter, get, post};
+use axum::routing::{MethodRouter, get, get_service, post};
 use std::sync::Arc;
 use tower::util::MapResponseLayer;
 use tower_http::services::ServeDir;
@@ -34,9 +35,9 @@ fn content() -> Routes {
     ]
 }
 
-fn service() -> Routes {
+fn service(app: &Arc<App>) -> Routes {
     vec![
-        ("/", get(index::page)),
+        ("/", get(index::page).route_layer(from_fn_with_state(app.clone(), memory::reserve))),
         ("/index.js", get(index::script)),
         ("/blobs", post(uploads::post)),
         ("/healthz", get(health)),
@@ -51,7 +52,7 @@ pub(crate) fn router(app: Arc<App>) -> Router {
     };
     let routes: Routes = match app.options.for_player {
         true => content(),
-        false => content().into_iter().map(with_cors).chain(service()).collect(),
+        false => content().into_iter().map(with_cors).chain(service(&app)).collect(),
     };
     let mut router =
         routes.into_iter().fold(Router::new(), |router, (path, route)| router.route(path, route));
@@ -59,14 +60,17 @@ pub(crate) fn router(app: Arc<App>) -> Router {
         let files = ServeDir::new(folder)
             .append_index_html_on_directories(true)
             .fallback(no_route.into_service());
-        router =
-            router.route("/web", get(Redirect::permanent("web/"))).nest_service("/web/", files);
+        let files =
+            get_service(files).route_layer(from_fn_with_state(app.clone(), memory::reserve));
+        router = router
+            .route("/web", get(Redirect::permanent("web/")))
+            .nest_service("/web/", files.with_state(()));
     }
     (router.fallback(no_route))
         .method_not_allowed_fallback(async || {
             Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method")
         })
-        .layer(axum::middleware::from_fn_with_state(app.clone(), observe::request))
+        .layer(from_fn_with_state(app.clone(), observe::request))
         .with_state(app)
 }
 
@@ -118,12 +122,15 @@ mod tests {
     async fn the_openapi_description_has_exactly_the_routes_and_their_methods() {
         let description: serde_json::Value = serde_json::from_str(OPENAPI).unwrap();
         let described = description["paths"].as_object().unwrap();
-        let routed = content().into_iter().chain(service()).map(|(path, _)| path.replace('*', ""));
+        let server = crate::Server::new(Arc::new(baostream_store::Files::new()));
+        let app = Arc::new(App::new(server));
+        let routed =
+            content().into_iter().chain(service(&app)).map(|(path, _)| path.replace('*', ""));
         // One route serves a blob and its outboard.
         let routed: BTreeSet<_> = routed.chain(["/blobs/{hash}.obao".into()]).collect();
         assert_eq!(described.keys().cloned().collect::<BTreeSet<_>>(), routed);
 
-        let router = crate::Server::new(Arc::new(baostream_store::Files::new())).router();
+        let router = router(app);
         for (path, operations) in described {
             for method in ["get", "head", "put", "post", "delete", "patch"] {
                 let uri = path.replace("{hash}", &"0".repeat(64)).replace(['{', '}'], "");

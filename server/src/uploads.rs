@@ -1,32 +1,38 @@
 //! The routes that write.
 
+use crate::content::header_list;
+use crate::memory::Wait;
 use crate::problem::{Answer, Refusal};
 use crate::routes::Segments;
-use crate::{Limits, State};
+use crate::{App, Limits, State};
 use axum::body::Body;
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::{Method, StatusCode, Version, header};
 use axum::response::{IntoResponse, Response};
 use baostream_encoding::Hash;
-use baostream_protocol::{UPLOAD_LENGTH, blob_path, parse_hash};
-use baostream_store::{Listing, Uploads};
+use baostream_protocol::{Selection, UPLOAD_LENGTH, blob_path, parse_hash};
+use baostream_store::{Error, Listing, Uploads};
 use futures_util::stream::{self, StreamExt};
 use std::io::{self, ErrorKind};
 
 /// `PUT /blobs/{hash}`
 pub(crate) async fn put(app: State, hash: Segments<String>, request: Parts, body: Body) -> Answer {
     let uploads = app.options.check_write(&request)?;
-    receive(uploads, app.options.limits, &request, Some(parse_hash(&hash?)?), body).await
+    let hash = parse_hash(&hash?)?;
+    check_conditions(&app, &request, hash).await?;
+    receive(&app, uploads, &request, Some(hash), body).await
 }
 
 /// `POST /blobs`
 pub(crate) async fn post(app: State, request: Parts, body: Body) -> Answer {
-    receive(app.options.check_write(&request)?, app.options.limits, &request, None, body).await
+    receive(&app, app.options.check_write(&request)?, &request, None, body).await
 }
 
 /// `POST /blobs/{hash}`: keeps a blob that is already here, or says to upload it.
 pub(crate) async fn keep(app: State, hash: Segments<String>, request: Parts) -> Answer {
-    match app.options.check_write(&request)?.keep(parse_hash(&hash?)?).await {
+    let (uploads, hash) = (app.options.check_write(&request)?, parse_hash(&hash?)?);
+    check_conditions(&app, &request, hash).await?;
+    match uploads.keep(hash).await {
         Ok(listing) => Ok(stored(StatusCode::OK, &listing)),
         Err(error) => {
             check_size(&request, UPLOAD_LENGTH, app.options.limits)?;
@@ -37,18 +43,49 @@ pub(crate) async fn keep(app: State, hash: Segments<String>, request: Parts) -> 
 
 /// `DELETE /blobs/{hash}`
 pub(crate) async fn delete(app: State, hash: Segments<String>, request: Parts) -> Answer {
-    app.options.check_write(&request)?.release(parse_hash(&hash?)?).await?;
+    let (uploads, hash) = (app.options.check_write(&request)?, parse_hash(&hash?)?);
+    check_conditions(&app, &request, hash).await?;
+    uploads.release(hash).await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
+/// Holds a write to its `If-Match` and `If-None-Match`, as RFC 9110 says.
+async fn check_conditions(app: &App, request: &Parts, hash: Hash) -> Result<(), Refusal> {
+    let header = |name: &str| header_list(request, name);
+    let must_match = header("if-match").is_some();
+    if !must_match && header("if-none-match").is_none() {
+        return Ok(());
+    }
+    let failure = match app.options.source.open(hash).await {
+        Ok(_) | Err(Error::Damaged { .. }) => {
+            match Selection::new(header, &format!("\"{hash}\""), 0, None)? {
+                Selection::PreconditionFailed => "If-Match names another ETag",
+                Selection::NotModified => "the blob is here, which If-None-Match rules out",
+                _ => return Ok(()),
+            }
+        }
+        Err(Error::NotFound(_) | Error::Changed(_)) if !must_match => return Ok(()),
+        Err(Error::NotFound(_) | Error::Changed(_)) if request.method == Method::PUT => {
+            "the blob is not here, which If-Match requires"
+        }
+        Err(error) => return Err(error.into()),
+    };
+    Err(Refusal::new(StatusCode::PRECONDITION_FAILED, failure))
+}
+
 async fn receive(
+    app: &App,
     uploads: &dyn Uploads,
-    limits: Limits,
     request: &Parts,
     expected: Option<Hash>,
     body: Body,
 ) -> Answer {
+    let limits = app.options.limits;
     check_size(request, header::CONTENT_LENGTH.as_str(), limits)?;
+    let size = http_body::Body::size_hint(&body).upper().unwrap_or(limits.upload_bytes);
+    // An HTTP/2 upload that waited would hold up every other stream of its connection.
+    let wait = if request.version == Version::HTTP_2 { Wait::No } else { Wait::Yes };
+    let _share = app.memory.for_upload(size, wait).await?;
     let next = move |(mut parts, room): (axum::body::BodyDataStream, u64)| async move {
         let part = tokio::time::timeout(limits.stall, parts.next()).await;
         let part = part.map_err(|_| io::Error::new(ErrorKind::TimedOut, "the upload stalled"))?;

@@ -21,6 +21,10 @@ fn ranges_are_answered_as_rfc_9110_says() {
             ("16383-300000".into(), (n > 1).then_some(16383..300_001)),
         ] {
             let response = fetch_range(&server.url, &range);
+            if n == 0 {
+                assert_eq!((response.status().as_u16(), response.content_length()), (200, Some(0)));
+                continue;
+            }
             let Some(part) = expected else {
                 assert_eq!(
                     (response.status().as_u16(), header(&response, "content-range")),

@@ -68,6 +68,37 @@ fn connections_and_headers_over_their_limits_are_refused() {
     eventually("a long header is refused", || status(9000) == Some(431));
 }
 
+#[test]
+fn a_head_is_refused_from_one_byte_over_the_limit_on_any_connection() {
+    let (_program, server, _) = served(10, &[]);
+    let head = |size: usize| {
+        let start = "HEAD /healthz HTTP/1.1\r\nhost: x\r\nx: ";
+        format!("{start}{}\r\n\r\n", "x".repeat(size - start.len() - 4))
+    };
+    let status = |socket: &TcpStream, size| {
+        (&*socket).write_all(head(size).as_bytes()).unwrap();
+        let lines = std::io::BufRead::lines(std::io::BufReader::new(socket)).map(Result::unwrap);
+        lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>()[0][9..12].to_owned()
+    };
+    for size in [32_769, 40_000, 60_000, 300_000] {
+        assert_eq!(status(&connect(&server), size), "431", "{size}");
+        // Here the buffer has grown already.
+        let used = connect(&server);
+        assert_eq!([status(&used, 32_768), status(&used, size)], ["200", "431"], "{size}");
+    }
+}
+
+#[test]
+fn options_that_would_do_nothing_or_too_little_are_pointed_out() {
+    let (program, server, _) = served(10, &["--quota", "1G"]);
+    eventually("it has started", || server.log().contains("listening"));
+    assert!(server.log().contains("--quota does nothing without --upstream"));
+    let edge = program.serve(&["--quota", "1M", "--upstream", DOWN]);
+    eventually("it has started", || edge.log().contains("listening"));
+    assert!(!edge.log().contains("WARN"));
+    assert!(program.fails(2, &["serve", "--max-memory", "512"]).contains("at least 1M"));
+}
+
 #[cfg(unix)]
 #[test]
 fn shutdown_lets_a_download_finish_but_not_a_stalled_one() {

@@ -72,6 +72,41 @@ fn a_mismatched_oversized_stalled_or_aborted_upload_leaves_nothing() {
 }
 
 #[test]
+fn a_write_whose_condition_is_false_changes_nothing() {
+    let ((_program, server), blob) = (writable(&[]), data(1000));
+    let url = format!("{}/blobs/{}", server.origin(), hash(&blob));
+    let etag = format!("\"{}\"", hash(&blob));
+    for (method, condition, value, status, is_there) in [
+        ("PUT", "if-match", "*", 412, false),
+        ("DELETE", "if-match", "*", 404, false),
+        ("PUT", "if-none-match", "*", 201, true),
+        ("PUT", "if-none-match", "*", 412, true),
+        ("PUT", "if-match", &etag, 201, true),
+        ("POST", "if-match", "\"other\"", 412, true),
+        ("DELETE", "if-match", "\"other\"", 412, true),
+        ("DELETE", "if-match", &format!("W/{etag}"), 412, true),
+        ("DELETE", "if-none-match", &etag, 412, true),
+        ("DELETE", "if-match", &format!("\"other\", {etag}"), 204, false),
+    ] {
+        let body = if method == "PUT" { blob.clone() } else { Vec::new() };
+        let write = request(method, &url).bearer_auth("w").header(condition, value).body(body);
+        assert_eq!(write.send().unwrap().status(), status, "{method} {condition}: {value}");
+        assert_eq!(fetch(&url).status().is_success(), is_there, "{method} {condition}: {value}");
+    }
+}
+
+#[test]
+fn a_sender_that_reads_only_when_it_has_sent_all_still_learns_why_it_was_refused() {
+    let (_program, server) = writable(&[]);
+    let (mut socket, mut answer) = (limits::connect(&server), String::new());
+    write!(socket, "POST /blobs HTTP/1.1\r\nhost: x\r\ncontent-length: {}\r\n\r\n", 16 * MIB)
+        .unwrap();
+    socket.write_all(&vec![0; 16 * MIB]).unwrap();
+    socket.read_to_string(&mut answer).unwrap();
+    assert!(answer.starts_with("HTTP/1.1 401") && answer.contains("write token"), "{answer}");
+}
+
+#[test]
 fn push_says_why_it_was_refused() {
     let (program, server) = writable(&["--max-upload-size", "1M"]);
     program.write("large", data(20 * MIB));
