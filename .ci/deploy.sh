@@ -9,8 +9,11 @@ cp -r deploy "$scratch/"
 touch "$scratch/deploy/write.token"
 S3_SECRET=unused docker-compose -f "$scratch/deploy/compose.yaml" config -q
 
-sed "s|/usr/local/bin|$PWD/target/debug|" deploy/baostream.service >"$scratch/baostream.service"
-# It only warns of a setting that it does not know, so any output is a failure.
-report=$(systemd-analyze verify "$scratch/baostream.service" 2>&1) && [ -z "$report" ] && exit
-echo "$report"
-exit 1
+unit=$scratch/deploy/baostream.service
+sed -i "s|/usr/local/bin|$PWD/target/debug|" "$unit"
+# It reads the drop-ins too. It only warns of a setting that it does not know, so any
+# output is a failure.
+if ! report=$(systemd-analyze verify "$unit" 2>&1) || [ -n "$report" ]; then
+  echo "$report"
+  exit 1
+fi

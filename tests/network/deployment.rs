@@ -4,6 +4,66 @@ use crate::*;
 use baostream_harness::{Nginx, hash, s3::S3};
 use std::io::Read;
 
+/// nginx with the configuration in `deploy/`.
+fn front(a: &Running, b: &Running) -> Nginx {
+    Nginx::start(|port| {
+        include_str!("../../deploy/nginx.conf")
+            .replace("listen 8080", &format!("listen 127.0.0.1:{port}"))
+            .replace("replica-1:8080", a.origin().trim_start_matches("http://"))
+            .replace("replica-2:8080", b.origin().trim_start_matches("http://"))
+            .replace("/var/cache/nginx/", "")
+            .replace("/var/log/nginx/", "")
+    })
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn no_cache_gets_past_rot_that_the_front_has_cached_and_heals_it() {
+    let (program, blob) = (baostream!(), data(MIB));
+    program.write("file", &blob);
+    program.ok(&["store", "add", "file", "--store", "s"]);
+    let (server, hash) = (program.serve(&["--store", "s"]), hash(&blob));
+    let front = front(&server, &server);
+    for (path, stored, name, value) in [
+        (format!("slices/{hash}?bytes=0-99"), "", "cache-control", "no-cache"),
+        (format!("slices/{hash}?bytes=1-99"), "", "cache-control", "max-age=0, No-Cache"),
+        (format!("slices/{hash}?bytes=2-99"), "", "pragma", "no-cache"),
+        (format!("blobs/{hash}.obao"), ".obao", "cache-control", "no-cache"),
+    ] {
+        // An outboard is read in ranges, though it is cached whole.
+        let range = if stored.is_empty() { "bytes=0-" } else { "bytes=0-99" };
+        let ask = |origin: &str| request("GET", &format!("{origin}/{path}")).header("range", range);
+        let read = |request: RequestBuilder| {
+            let response = request.send().unwrap();
+            (header(&response, "x-cache").to_owned(), response.bytes().unwrap())
+        };
+        let (_, right) = read(ask(&server.origin()));
+        let stored = format!("s/blobs/{hash}{stored}");
+        let sound = program.read(&stored);
+        program.write(&stored, flipped(&sound, 50));
+        let (_, rotten) = read(ask(&front.origin));
+        program.write(&stored, sound);
+        assert!(rotten != right && read(ask(&front.origin)) == ("HIT".into(), rotten));
+        assert!(read(ask(&front.origin).header(name, value)) == ("BYPASS".into(), right.clone()));
+        eventually("it is healed", || read(ask(&front.origin)) == ("HIT".into(), right.clone()));
+    }
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn a_cache_that_fetches_in_ranges_serves_the_empty_blob() {
+    let (_program, server, _) = served(0, &[]);
+    let cache = Nginx::start(|port| {
+        let origin = server.origin();
+        format!(
+            "server {{ listen 127.0.0.1:{port}; location / {{ slice 1m;
+             proxy_set_header Range $slice_range; proxy_pass {origin}; }} }}"
+        )
+    });
+    let response = fetch(&server.url.replace(&server.origin(), &cache.origin));
+    assert_eq!((response.status().as_u16(), response.content_length()), (200, Some(0)));
+}
+
 #[test]
 #[ignore = "needs minio and nginx"]
 fn replicas_share_a_bucket_and_one_may_die_in_mid_download() {
@@ -22,14 +82,7 @@ fn replicas_share_a_bucket_and_one_may_die_in_mid_download() {
             == blob[blob.len() - 1_000_000..]
     );
 
-    let front = Nginx::start(|port| {
-        include_str!("../../deploy/nginx.conf")
-            .replace("listen 8080", &format!("listen 127.0.0.1:{port}"))
-            .replace("replica-1:8080", a.origin().trim_start_matches("http://"))
-            .replace("replica-2:8080", b.origin().trim_start_matches("http://"))
-            .replace("/var/cache/nginx/", "")
-            .replace("/var/log/nginx/", "")
-    });
+    let front = front(&a, &b);
     let url = front.origin.clone() + &path;
     program.write("small", data(2 * MIB));
     let small =
@@ -65,4 +118,65 @@ fn replicas_share_a_bucket_and_one_may_die_in_mid_download() {
     s3.stop();
     assert_eq!(fetch(&format!("{}/blobs/{}", b.origin(), "0".repeat(64))).status(), 503);
     assert_eq!(fetch(&format!("{}/healthz", b.origin())).status(), 503);
+}
+
+#[test]
+#[ignore = "needs minio"]
+fn a_server_says_when_its_bucket_keeps_what_is_deleted() {
+    let (program, s3) = (baostream!(), S3::start());
+    program.write("token", "w");
+    for (name, keeps_versions) in [("plain", false), ("versions", true)] {
+        let bucket = s3.make_bucket(name);
+        if keeps_versions {
+            s3.keep_versions(name);
+        }
+        let args = ["serve", "--listen", "0", "--store", &bucket, "--write-token-file", "token"];
+        let server = Running::start(program.command(&args).envs(s3.env()));
+        let url = format!("{}/blobs/{}", server.origin(), hash(b""));
+        for (method, status) in [("PUT", 201), ("DELETE", 204)] {
+            assert_eq!(request(method, &url).bearer_auth("w").send().unwrap().status(), status);
+        }
+        eventually("it is logged", || server.log().contains("method=DELETE"));
+        assert_eq!(server.log().contains("noncurrent versions"), keeps_versions);
+    }
+}
+
+/// systemd itself is not run. This does what the unit and its drop-ins ask of it.
+#[test]
+fn the_unit_with_its_drop_ins_serves_private_https_from_its_credentials() {
+    let unit = [
+        include_str!("../../deploy/baostream.service"),
+        include_str!("../../deploy/baostream.service.d/private.conf"),
+        include_str!("../../deploy/baostream.service.d/tls.conf"),
+    ];
+    let unit = unit.concat();
+    let settings =
+        |name| unit.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix('='));
+    assert!(!unit.contains("%d"), "systemd 249 lacks this specifier");
+    assert!(settings("AmbientCapabilities").eq(["CAP_NET_BIND_SERVICE"]));
+    assert!(settings("CapabilityBoundingSet").eq(["CAP_NET_BIND_SERVICE"]));
+    assert_eq!(settings("PrivateUsers").count(), 0);
+
+    let (program, tls) =
+        (baostream!(), rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
+    program.write("etc/baostream/chain.pem", tls.cert.pem());
+    program.write("etc/baostream/key.pem", tls.signing_key.serialize_pem());
+    program.write("etc/baostream/write.token", "w");
+    program.write("etc/baostream/read.token", "r");
+    for (name, path) in settings("LoadCredential").filter_map(|value| value.split_once(":/")) {
+        program.write(format!("credentials/{name}"), program.read(path));
+    }
+    std::fs::remove_dir_all(program.path("etc")).unwrap();
+    let variables = settings("Environment").filter_map(|value| value.split_once('='));
+    let variables = variables.map(|(name, value)| {
+        (name, value.replace("/run/credentials/%n", "credentials").replace("%S", "state"))
+    });
+    let server = Running::start(program.command(&["serve", "--listen", "0"]).envs(variables));
+    let certificate = reqwest::Certificate::from_der(tls.cert.der()).unwrap();
+    let client = Client::builder().no_proxy().tls_certs_only([certificate]).build().unwrap();
+    let url = format!("{}/blobs/{}", server.origin(), hash(b""));
+    let requests =
+        [client.put(&url).bearer_auth("w"), client.get(&url), client.get(&url).bearer_auth("r")];
+    assert!(url.starts_with("https://"));
+    assert_eq!(requests.map(|request| request.send().unwrap().status().as_u16()), [201, 401, 200]);
 }
