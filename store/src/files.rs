@@ -3,7 +3,7 @@
 use crate::folder::locate;
 use crate::in_place::{InPlace, Stamp, open_unchanged, read_steady};
 use crate::local::{LocalBlob, Place, unblock};
-use crate::pack::Pack;
+use crate::scratch::Scratch;
 use crate::{Blob, Error, Listing, Scan, Skipped, Source};
 use async_trait::async_trait;
 use baostream_encoding::{Format, GroupSize, Hash, Layout, Params, ReadAt, VerifiedLen};
@@ -26,7 +26,7 @@ const OPEN_FILES: usize = 128;
 /// is [`Error::Changed`] if its content differs.
 pub struct Files {
     entries: BTreeMap<[u8; 32], Arc<Entry>>,
-    outboards: Pack,
+    outboards: Scratch,
     open: quick_cache::sync::Cache<Hash, (Blob, Arc<File>, Stamp)>,
 }
 
@@ -62,7 +62,7 @@ impl Files {
     /// A source with no files.
     pub fn new() -> Self {
         let open = quick_cache::sync::Cache::new(OPEN_FILES);
-        Self { entries: BTreeMap::new(), outboards: Pack::new(std::env::temp_dir()), open }
+        Self { entries: BTreeMap::new(), outboards: Scratch::new(std::env::temp_dir()), open }
     }
 
     /// Hashes a file, or a folder and all in it, and offers it from then on. This

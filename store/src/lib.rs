@@ -38,8 +38,8 @@ mod files;
 mod folder;
 mod in_place;
 mod local;
-mod pack;
 mod reader;
+mod scratch;
 mod source;
 mod staged;
 #[cfg(any(feature = "disk", feature = "bucket"))]

@@ -75,7 +75,7 @@ impl Disk {
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Item, Error> {
         let (file, stamp) = open_regular(path).map_err(Error::at(path))?;
-        let waiting = batch.pack.folder.clone();
+        let waiting = batch.scratch.folder.clone();
         if stamp.len <= SMALL {
             let mut bytes = Vec::with_capacity(stamp.len as usize + 1);
             (&file).take(SMALL + 1).read_to_end(&mut bytes).map_err(Error::at(path))?;
@@ -83,7 +83,7 @@ impl Disk {
                 return Err(refuse(path, "the file grew while it was being read"));
             }
             progress(bytes.len() as u64);
-            let mut tail = batch.pack.tail().map_err(Error::at(&waiting))?;
+            let mut tail = batch.scratch.tail().map_err(Error::at(&waiting))?;
             tail.write_all(&bytes).map_err(Error::at(&waiting))?;
             return Ok(Item { data: Data::At(tail.place()), ..Item::in_memory(bytes.into()) });
         }

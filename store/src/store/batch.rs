@@ -3,7 +3,7 @@
 use super::backend::Progress;
 use crate::in_place::{InPlace, read_steady};
 use crate::local::Place;
-use crate::pack::Pack;
+use crate::scratch::Scratch;
 use crate::temporary::Temporary;
 use crate::{Counted, Error, Listing};
 use baostream_encoding::{Format, GroupSize, Layout, Params, ReadAt, Root};
@@ -25,7 +25,7 @@ pub(crate) const LOCK: &str = "lock";
 /// Dropping a batch leaves nothing behind.
 pub(crate) struct Batch {
     pub items: Vec<Item>,
-    pub pack: Pack,
+    pub scratch: Scratch,
     pub progress: Progress,
     /// Whether it is on the store's own file system.
     pub in_store: bool,
@@ -57,8 +57,9 @@ pub(crate) enum Data {
 
 impl Batch {
     pub fn new(store: Option<&Path>, progress: Progress) -> Self {
-        let pack = Pack::new(store.map_or_else(std::env::temp_dir, |store| store.join(WAITING)));
-        Self { items: Vec::new(), pack, progress, in_store: store.is_some(), workspace: None }
+        let scratch =
+            Scratch::new(store.map_or_else(std::env::temp_dir, |store| store.join(WAITING)));
+        Self { items: Vec::new(), scratch, progress, in_store: store.is_some(), workspace: None }
     }
 
     /// Its own folder in the store, made on first use.
@@ -67,9 +68,9 @@ impl Batch {
             return Ok(folder.path().to_owned());
         }
         // GC holds this alone, so it never finds a workspace that is yet to be locked.
-        let gate = lock_file(&self.pack.folder.join(LOCK))?;
+        let gate = lock_file(&self.scratch.folder.join(LOCK))?;
         gate.lock_shared()?;
-        let folder = tempfile::Builder::new().prefix("add-").tempdir_in(&self.pack.folder)?;
+        let folder = tempfile::Builder::new().prefix("add-").tempdir_in(&self.scratch.folder)?;
         let lock = lock_file(&folder.path().join(LOCK))?;
         lock.lock()?;
         Ok(self.workspace.insert((folder, lock)).0.path().to_owned())
@@ -84,7 +85,7 @@ impl Batch {
 
     /// Hashes `input`, whose bytes can afterwards be read from `kept`.
     pub fn hash(&mut self, input: impl ReadAt, kept: &File, data: Data) -> io::Result<Item> {
-        let mut outboard = self.pack.tail()?;
+        let mut outboard = self.scratch.tail()?;
         let root = Params::default().encode_file(Format::Outboard, input, &mut outboard)?;
         Item::in_file(&root, kept, data, outboard.place())
     }

@@ -114,7 +114,7 @@ impl Store {
     ) -> Result<Listing, Error> {
         let mut content = pin!(content);
         let mut spool = Box::new(Spool { file: None, batch: self.batch(), pending: Vec::new() });
-        let folder = spool.batch.pack.folder.clone();
+        let folder = spool.batch.scratch.folder.clone();
         while let Some(bytes) = content.next().await {
             spool.pending.extend_from_slice(&bytes.map_err(Error::Input)?);
             if spool.pending.len() >= STEP {
@@ -150,7 +150,7 @@ impl Spool {
         let (file, _, encoder) = match &mut self.file {
             Some(open) => open,
             None => {
-                let folder = self.batch.pack.folder.clone();
+                let folder = self.batch.scratch.folder.clone();
                 let (file, path) = match self.batch.in_store {
                     true => Temporary::create_in(&self.batch.workspace()?)
                         .map(|(file, path)| (file, Some(path)))?,
@@ -173,7 +173,7 @@ impl Spool {
         let Some((file, path, encoder)) = self.file else {
             return Ok((self.batch, Item::in_memory(self.pending.into())));
         };
-        let mut outboard = self.batch.pack.tail()?;
+        let mut outboard = self.batch.scratch.tail()?;
         let root = encoder.finish(&mut outboard)?;
         let data = match path {
             Some(path) => Data::Staged(path),

@@ -6,19 +6,19 @@ use std::{fs::File, io, path::PathBuf, sync::Arc};
 
 /// The file is made on first use, and goes with the last [`Place`] in it.
 #[derive(Debug)]
-pub(crate) struct Pack {
+pub(crate) struct Scratch {
     pub folder: PathBuf,
     file: Option<Arc<File>>,
 }
 
-/// The end of a pack, as a file of its own.
+/// The end of the scratch file, as a file of its own.
 pub(crate) struct Tail {
     shared: Arc<File>,
     file: File,
     start: u64,
 }
 
-impl Pack {
+impl Scratch {
     pub fn new(folder: PathBuf) -> Self {
         Self { folder, file: None }
     }
