@@ -1,6 +1,6 @@
 //! Between folders on disk and the paths of a directory's members.
 
-use crate::Error;
+use crate::{Error, filesystem};
 use std::fs::{self, Metadata};
 use std::path::{Component, Path, PathBuf};
 use std::{fmt, io};
@@ -104,7 +104,7 @@ pub fn place_member(folder: &Path, member: &str) -> Result<PathBuf, Error> {
         }
         is_there = found.is_some();
     }
-    let parent = crate::staged::folder_of(&path);
+    let parent = filesystem::folder_of(&path);
     if !is_there && !parent.is_dir() {
         fs::create_dir_all(parent).map_err(Error::at(parent))?;
     }
@@ -125,7 +125,8 @@ fn is_executable(_: &Metadata) -> bool {
     false
 }
 
-/// Lets those who may read `file` run it, or lets nobody.
+/// Lets those who may read `file` run it, or lets nobody. Where modes cannot be set,
+/// it does nothing.
 pub fn set_executable(file: &fs::File, executable: bool) -> io::Result<()> {
     let metadata = file.metadata()?;
     #[cfg(unix)]
@@ -133,7 +134,7 @@ pub fn set_executable(file: &fs::File, executable: bool) -> io::Result<()> {
         use std::os::unix::fs::PermissionsExt;
         let mode = metadata.permissions().mode() & !0o111;
         let run = if executable { (mode & 0o444) >> 2 } else { 0 };
-        file.set_permissions(fs::Permissions::from_mode(mode | run))?;
+        filesystem::set_permissions(file, fs::Permissions::from_mode(mode | run))?;
     }
     #[cfg(not(unix))]
     let _ = (metadata, executable);

@@ -35,6 +35,7 @@ mod bucket;
 mod disk;
 mod error;
 mod files;
+mod filesystem;
 mod folder;
 mod in_place;
 mod local;

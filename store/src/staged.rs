@@ -1,8 +1,9 @@
 //! The one way to write a file safely: under another name until it is whole.
 
+use crate::filesystem::{self, Lock, folder_of};
 use crate::temporary::Temporary;
 use std::collections::BTreeSet;
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -10,7 +11,8 @@ use std::path::{Path, PathBuf};
 /// has that name stays as it is.
 ///
 /// A symlink is followed, and its target replaced. A device or FIFO cannot be
-/// replaced, so it is written to directly.
+/// replaced, so it is written to directly. A file that is replaced passes on its mode
+/// and owner, as far as the file system and the user's rights allow.
 #[derive(Debug)]
 pub struct StagedFile {
     file: File,
@@ -39,7 +41,7 @@ impl StagedFile {
 
     /// Opens `TARGET.part`, with whatever an earlier run left in it, and keeps it
     /// if dropped. While another process has it open this fails with
-    /// [`ErrorKind::WouldBlock`].
+    /// [`ErrorKind::WouldBlock`], unless the file system has no locks.
     pub fn resume(target: &Path) -> io::Result<Self> {
         Self::open(target, |target| {
             let path = partial_path(target);
@@ -48,15 +50,12 @@ impl StagedFile {
             }
             let file =
                 File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
-            let busy = || io::Error::new(ErrorKind::WouldBlock, "another process is writing it");
-            file.try_lock().map_err(|error| match error {
-                TryLockError::WouldBlock => busy(),
-                TryLockError::Error(error) => error,
-            })?;
-            // The last holder may have renamed the file between our open and our lock.
-            let same_file = same_file::Handle::from_path(&path).ok()
-                == Some(same_file::Handle::from_file(file.try_clone()?)?);
-            if same_file { Ok((file, Stage::Partial(path))) } else { Err(busy()) }
+            match filesystem::try_lock(&file, &path)? {
+                Lock::Held | Lock::Unsupported => Ok((file, Stage::Partial(path))),
+                Lock::Busy => {
+                    Err(io::Error::new(ErrorKind::WouldBlock, "another process is writing it"))
+                }
+            }
         })
     }
 
@@ -84,7 +83,7 @@ impl StagedFile {
                 fs::Permissions::from_mode(permissions.mode() & 0o777 | 0o600)
             };
             if !permissions.readonly() {
-                file.set_permissions(permissions)?;
+                filesystem::set_permissions(&file, permissions)?;
             }
         }
         Ok(Self { file, target, stage })
@@ -102,13 +101,12 @@ impl StagedFile {
     }
 
     /// Gives the file its name, durably: it syncs the file, renames it, and syncs
-    /// the folder.
+    /// the folder. A sync that the file system does not have is left out.
     pub fn commit(mut self) -> io::Result<()> {
         let Some(path) = self.take_path() else { return Ok(()) };
-        self.inherit_read_only()?;
-        self.file.sync_all()?;
-        path.rename(&self.target)?;
-        sync_folder(folder_of(&self.target))
+        self.inherit()?;
+        filesystem::sync_file(&self.file)?;
+        SyncedGroup(StagedGroup(vec![(path, self.target.clone())])).commit(folder_of(&self.target))
     }
 
     /// As [`StagedFile::commit`] for many files under the folder `top`, with far fewer
@@ -124,7 +122,7 @@ impl StagedFile {
     pub(crate) fn join(&mut self, group: &mut StagedGroup) -> io::Result<()> {
         let Some(path) = self.take_path() else { return Ok(()) };
         group.push(path, self.target.clone());
-        self.inherit_read_only()
+        self.inherit()
     }
 
     /// The path to rename, which a special file does not have.
@@ -136,11 +134,15 @@ impl StagedFile {
         }
     }
 
-    fn inherit_read_only(&self) -> io::Result<()> {
-        match fs::metadata(&self.target).map(|existing| existing.permissions()) {
-            Ok(permissions) if permissions.readonly() => self.file.set_permissions(permissions),
-            _ => Ok(()),
+    /// Takes from the file that it replaces what would have hindered the writing.
+    fn inherit(&self) -> io::Result<()> {
+        let Ok(existing) = fs::metadata(&self.target) else { return Ok(()) };
+        if existing.permissions().readonly() {
+            let mut permissions = self.file.metadata()?.permissions();
+            permissions.set_readonly(true);
+            filesystem::set_permissions(&self.file, permissions)?;
         }
+        filesystem::copy_owner(&self.file, &existing)
     }
 }
 
@@ -159,7 +161,7 @@ impl StagedGroup {
     }
 
     pub fn sync(self) -> io::Result<SyncedGroup> {
-        sync_many(self.0.iter().map(|(file, _)| &**file).collect())?;
+        filesystem::sync_files(&Vec::from_iter(self.0.iter().map(|(file, _)| &**file)))?;
         Ok(SyncedGroup(self))
     }
 }
@@ -175,24 +177,8 @@ impl SyncedGroup {
             folders.extend(target.ancestors().skip(1).take_while(|above| above.starts_with(top)));
         }
         folders.remove(Path::new(""));
-        if cfg!(unix) { sync_many(folders.into_iter().collect()) } else { Ok(()) }
+        filesystem::sync_folders(&Vec::from_iter(folders))
     }
-}
-
-/// Syncs files or folders. For many, one call a file system is far quicker.
-fn sync_many(paths: Vec<&Path>) -> io::Result<()> {
-    #[cfg(target_os = "linux")]
-    if paths.len() > 64 {
-        let mut devices = BTreeSet::new();
-        for path in paths {
-            if devices.insert(std::os::unix::fs::MetadataExt::dev(&path.metadata()?)) {
-                rustix::fs::syncfs(File::open(path)?)?;
-            }
-        }
-        return Ok(());
-    }
-    let sync = |path| File::options().read(true).write(!cfg!(unix)).open(path)?.sync_all();
-    paths.into_iter().try_for_each(sync)
 }
 
 impl Drop for StagedFile {
@@ -224,13 +210,4 @@ fn follow_symlinks(path: &Path) -> io::Result<PathBuf> {
         path = folder_of(&path).join(link);
     }
     Err(io::Error::other("too many levels of symbolic links"))
-}
-
-pub(crate) fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
-}
-
-/// Makes the names in `folder` durable. Only Unix can, and only Unix needs to.
-pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }

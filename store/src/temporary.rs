@@ -38,7 +38,7 @@ impl Temporary {
     }
 
     pub fn rename(self, target: &Path) -> io::Result<()> {
-        fs::rename(&self.0, target)?;
+        crate::filesystem::rename(&self.0, target)?;
         self.unlist(|| {});
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The SQLite database: making it, and sharing it among threads and processes.
 
-use crate::staged::{folder_of, sync_folder};
+use crate::filesystem::{folder_of, lock_is_needed, sync_folder};
 use crate::store::backend::FORMAT;
 use crate::store::batch::{WAITING, lock_file};
 use crate::{Builder, Error};
@@ -108,7 +108,7 @@ impl Catalogue {
 impl<'a> Locked<'a> {
     fn wait(writer: &'a Mutex<(Connection, File)>) -> io::Result<Self> {
         let writer = lock(writer);
-        writer.1.lock().map(|()| Self(writer))
+        writer.1.lock().map_err(lock_is_needed).map(|()| Self(writer))
     }
 
     pub fn connection(&self) -> &Connection {

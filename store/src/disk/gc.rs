@@ -3,6 +3,7 @@
 use super::Disk;
 use super::catalogue::BLOBS;
 use super::record::{Queries, Record, hash_at};
+use crate::filesystem::lock_is_needed;
 use crate::store::batch::{LOCK, WAITING, lock_file};
 use crate::{Error, Garbage};
 use baostream_encoding::Hash;
@@ -58,7 +59,7 @@ impl Disk {
     fn sweep_workspaces(&self, dry_run: bool) -> io::Result<u64> {
         let waiting = self.root.join(WAITING);
         let gate = lock_file(&waiting.join(LOCK))?;
-        gate.lock()?;
+        gate.lock().map_err(lock_is_needed)?;
         let mut bytes = 0;
         for entry in fs::read_dir(&waiting)? {
             let entry = entry?;

@@ -5,7 +5,7 @@ use super::Disk;
 use super::catalogue::{BLOBS, Fault};
 use super::change::{Change, now};
 use super::record::{Queries, Record};
-use crate::staged::sync_folder;
+use crate::filesystem::{sync_data, sync_folder};
 use crate::store::batch::SMALL;
 use crate::{Error, Kept};
 use baostream_encoding::{Hash, Piece, Ranges, WriteAt};
@@ -72,8 +72,8 @@ impl Disk {
         if let Some(len) = len {
             outboard.write_all_at(0, &len.to_le_bytes())?;
         }
-        data.sync_data()?;
-        outboard.sync_data()?;
+        sync_data(&data)?;
+        sync_data(&outboard)?;
         if is_new { sync_folder(&self.root.join(BLOBS)) } else { Ok(()) }
     }
 }

@@ -1,6 +1,7 @@
 //! Blobs that have been hashed, and wait to be stored in one commit.
 
 use super::backend::Progress;
+use crate::filesystem::lock_is_needed;
 use crate::in_place::{InPlace, read_steady};
 use crate::local::Place;
 use crate::scratch::Scratch;
@@ -69,7 +70,7 @@ impl Batch {
         }
         // GC holds this alone, so it never finds a workspace that is yet to be locked.
         let gate = lock_file(&self.scratch.folder.join(LOCK))?;
-        gate.lock_shared()?;
+        gate.lock_shared().map_err(lock_is_needed)?;
         let folder = tempfile::Builder::new().prefix("add-").tempdir_in(&self.scratch.folder)?;
         let lock = lock_file(&folder.path().join(LOCK))?;
         lock.lock()?;

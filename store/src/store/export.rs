@@ -1,7 +1,8 @@
 //! Writes blobs and directories out as files.
 
 use super::Store;
-use crate::staged::{StagedGroup, folder_of};
+use crate::filesystem::{folder_of, sync_folder};
+use crate::staged::StagedGroup;
 use crate::{Blob, Error, StagedFile, place_member, set_executable, unblock};
 use baostream_encoding::Hash;
 use baostream_protocol::{Directory, Member};
@@ -47,7 +48,7 @@ impl Store {
             let commit = || {
                 fs::create_dir_all(&target)?;
                 group.sync()?.commit(&target)?;
-                crate::staged::sync_folder(folder_of(&target))
+                sync_folder(folder_of(&target))
             };
             commit().map_err(Error::at(&target))
         })

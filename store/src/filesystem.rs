@@ -1,0 +1,205 @@
+//! The calls that not every file system has: syncs, locks, modes and owners.
+//!
+//! Network and FUSE file systems refuse some of them, each with an error of its own
+//! choice. Such a refusal is no failure here. An error that means lost data, such as
+//! `EIO` or `ENOSPC`, always is.
+
+use std::fs::{self, File, Metadata, Permissions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+/// Whether the file system says that it has no such call.
+fn is_unsupported(error: &io::Error) -> bool {
+    #[cfg(unix)]
+    {
+        use rustix::io::Errno;
+        /// Linux's inner `ENOTSUPP`, which NFS and Cray's DVS let out.
+        const NOTSUPP: Errno = Errno::from_raw_os_error(524);
+        let refusals = [Errno::NOTSUP, Errno::NOTTY, Errno::NOLCK, NOTSUPP];
+        if Errno::from_io_error(error).is_some_and(|errno| refusals.contains(&errno)) {
+            return true;
+        }
+    }
+    #[cfg(windows)]
+    if let Some(/* ERROR_INVALID_FUNCTION */ 1 | /* ERROR_NOT_SUPPORTED */ 50) = error.raw_os_error()
+    {
+        return true;
+    }
+    matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::InvalidInput)
+}
+
+/// Whether it has no such call, or does not let this user make it.
+fn is_refused(error: &io::Error) -> bool {
+    is_unsupported(error) || error.kind() == ErrorKind::PermissionDenied
+}
+
+/// Whether the disk, or the user's share of it, is full.
+pub(crate) fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+fn forgive(result: io::Result<()>, is_harmless: impl Fn(&io::Error) -> bool) -> io::Result<()> {
+    result.or_else(|error| {
+        if !is_harmless(&error) {
+            return Err(error);
+        }
+        tracing::debug!(%error, "going on without a call that the file system refuses");
+        Ok(())
+    })
+}
+
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
+}
+
+/// Makes a file durable.
+pub(crate) fn sync_file(file: &File) -> io::Result<()> {
+    sync_with(file, File::sync_all)
+}
+
+/// As [`sync_file`], without waiting for its times.
+pub(crate) fn sync_data(file: &File) -> io::Result<()> {
+    sync_with(file, File::sync_data)
+}
+
+fn sync_with(file: &File, sync: fn(&File) -> io::Result<()>) -> io::Result<()> {
+    let result = sync(file);
+    // There std asks for `F_FULLFSYNC`, which shares refuse though they have `fsync`.
+    #[cfg(target_vendor = "apple")]
+    let result = match result {
+        Err(error) if is_unsupported(&error) => rustix::fs::fsync(file).map_err(io::Error::from),
+        result => result,
+    };
+    forgive(result, is_unsupported)
+}
+
+/// Makes the names in `folder` durable. Only Unix can, and only Unix needs to.
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        // A drop box can be written to but not opened. SMB gives `ENOENT` for a folder
+        // that it cannot sync, and some systems `EBADF`, as it is not open for writing.
+        let cannot = |error: &io::Error| {
+            is_refused(error)
+                || error.kind() == ErrorKind::NotFound
+                || error.raw_os_error() == Some(rustix::io::Errno::BADF.raw_os_error())
+        };
+        forgive(File::open(folder).and_then(|folder| sync_file(&folder)), cannot)?;
+    }
+    #[cfg(not(unix))]
+    let _ = folder;
+    Ok(())
+}
+
+/// As [`sync_file`] for files that are closed.
+pub(crate) fn sync_files(paths: &[&Path]) -> io::Result<()> {
+    sync_many(paths, |path| sync_file(&File::options().read(true).write(!cfg!(unix)).open(path)?))
+}
+
+pub(crate) fn sync_folders(paths: &[&Path]) -> io::Result<()> {
+    sync_many(paths, sync_folder)
+}
+
+/// For many paths, one call a file system is far quicker than one each.
+fn sync_many(paths: &[&Path], sync: impl Fn(&Path) -> io::Result<()>) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    if paths.len() > 64 {
+        let mut devices = std::collections::BTreeSet::new();
+        let synced: io::Result<()> = paths.iter().try_for_each(|path| {
+            if devices.insert(std::os::unix::fs::MetadataExt::dev(&path.metadata()?)) {
+                rustix::fs::syncfs(File::open(path)?)?;
+            }
+            Ok(())
+        });
+        if !synced.as_ref().is_err_and(is_refused) {
+            return synced;
+        }
+    }
+    paths.iter().try_for_each(|path| sync(path))
+}
+
+/// Gives the file at `from` the name `to`, in place of any file that has it.
+pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    let Err(error) = fs::rename(from, to) else { return Ok(()) };
+    if !to.symlink_metadata().is_ok_and(|found| found.is_file()) {
+        return Err(error);
+    }
+    match error.kind() {
+        // SFTP and WebDAV mounts rename only to a name that is free.
+        ErrorKind::AlreadyExists | ErrorKind::PermissionDenied => {
+            let old = from.with_added_extension("old");
+            if old.symlink_metadata().is_ok() || fs::rename(to, &old).is_err() {
+                return Err(error);
+            }
+            fs::rename(from, to).inspect_err(|_| _ = fs::rename(&old, to))?;
+            // The new file has its name, whatever becomes of the old one.
+            let _ = fs::remove_file(old);
+            Ok(())
+        }
+        ErrorKind::ResourceBusy | ErrorKind::CrossesDevices => Err(io::Error::new(
+            error.kind(),
+            "it is in use or mounted by itself, so it cannot be replaced; close it, mount its \
+             folder instead, or write to another name",
+        )),
+        _ => Err(error),
+    }
+}
+
+/// What came of asking for a lock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lock {
+    Held,
+    Busy,
+    Unsupported,
+}
+
+/// Tries to lock `file`, which was opened at `path`, until it is closed.
+pub(crate) fn try_lock(file: &File, path: &Path) -> io::Result<Lock> {
+    match file.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => return Ok(Lock::Busy),
+        Err(TryLockError::Error(error)) if is_unsupported(&error) => return Ok(Lock::Unsupported),
+        // This is how SMB says that another has the lock.
+        Err(TryLockError::Error(error)) if error.kind() == ErrorKind::PermissionDenied => {
+            return Ok(Lock::Busy);
+        }
+        Err(TryLockError::Error(error)) => return Err(error),
+    }
+    // The last holder may have renamed or removed the file between our open and our lock.
+    let is_there = same_file::Handle::from_path(path).ok()
+        == Some(same_file::Handle::from_file(file.try_clone()?)?);
+    Ok(if is_there { Lock::Held } else { Lock::Busy })
+}
+
+/// For `map_err` on a lock that a store cannot do without.
+pub(crate) fn lock_is_needed(error: io::Error) -> io::Error {
+    if !is_unsupported(&error) {
+        return error;
+    }
+    let why = "this file system has no locks, which a store needs; put the store on a local \
+               disk or in a bucket";
+    io::Error::new(ErrorKind::Unsupported, why)
+}
+
+/// Sets a file's mode, where the file system keeps modes and lets this user.
+pub(crate) fn set_permissions(file: &File, permissions: Permissions) -> io::Result<()> {
+    forgive(file.set_permissions(permissions), is_refused)
+}
+
+/// Gives `file` the owner and group of `model`, or as much of that as this user may.
+pub(crate) fn copy_owner(file: &File, model: &Metadata) -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, fchown};
+        let now = file.metadata()?;
+        if now.gid() != model.gid() {
+            forgive(fchown(file, None, Some(model.gid())), is_refused)?;
+        }
+        if now.uid() != model.uid() {
+            forgive(fchown(file, Some(model.uid()), None), is_refused)?;
+        }
+    }
+    #[cfg(not(unix))]
+    let _ = (file, model);
+    Ok(())
+}

@@ -1,0 +1,158 @@
+//! File systems that lack a call, or refuse it. strace stands in for them.
+#![cfg(target_os = "linux")]
+
+mod users;
+
+use baostream_harness::{Program, Running, baostream, data, files_under, hash};
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::process::Output;
+
+const LEN: usize = 100_000;
+
+/// Runs a command line with a fault, as strace spells it, which must be met.
+#[track_caller]
+fn with_fault(program: &Program, options: &[&str], fault: &str, line: &str) -> Output {
+    let mut strace = program.other("strace", &["-f", "-o", "trace"]);
+    strace.args(options).args(["-e", &format!("inject={fault}")]);
+    strace.arg(env!("CARGO_BIN_EXE_baostream")).args(line.split(' '));
+    let output = strace.output().expect("strace is installed");
+    let trace = String::from_utf8_lossy(&program.read("trace")).into_owned();
+    assert!(trace.contains("(INJECTED)"), "{line} never met {fault}: {output:?}");
+    output
+}
+
+/// Command lines that write `out/file`, and the server that some of them need.
+fn writers(program: &Program) -> (Running, [String; 4]) {
+    program.write("in/file", data(LEN));
+    fs::set_permissions(program.path("in/file"), Permissions::from_mode(0o755)).unwrap();
+    program.ok(&["store", "add", "in", "--name", "in"]);
+    program.ok(&["encode", "in/file", "file.bao"]);
+    let (server, hash) = (program.serve(&["in"]), hash(&data(LEN)));
+    let lines = [
+        format!("get {}/blobs/{hash} -f -o out/file", server.origin()),
+        format!("get -r {} -f -o out", server.url),
+        format!("decode {hash} file.bao out/file"),
+        "store export in out".to_owned(),
+    ];
+    (server, lines)
+}
+
+#[track_caller]
+fn replaces_the_file(program: &Program, options: &[&str], fault: &str, line: &str) {
+    program.write("out/file", "old");
+    let output = with_fault(program, options, fault, line);
+    assert!(output.status.success(), "{line} with {fault}: {output:?}");
+    assert!(program.read("out/file") == data(LEN), "{line} with {fault}");
+    assert_eq!(files_under(&program.path("out")), [program.path("out/file")]);
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_download_does_without_locks_and_a_store_says_that_it_cannot() {
+    let program = baostream!();
+    let (_server, lines) = writers(&program);
+    for errno in ["ENOSYS", "ENOLCK", "EOPNOTSUPP", "EINVAL", "524"] {
+        let fault = format!("flock:error={errno}");
+        replaces_the_file(&program, &[], &fault, &lines[0]);
+        let output = with_fault(&program, &[], &fault, "store add in");
+        assert!(String::from_utf8_lossy(&output.stderr).contains("has no locks"), "{output:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn modes_that_cannot_be_set_are_no_failure() {
+    let program = baostream!();
+    let (_server, lines) = writers(&program);
+    for errno in ["EPERM", "EACCES", "EOPNOTSUPP", "ENOSYS"] {
+        for line in &lines {
+            replaces_the_file(&program, &[], &format!("fchmod:error={errno}"), line);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs strace, and to be root"]
+fn a_replaced_file_keeps_its_owner_where_it_can() {
+    let program = baostream!();
+    let (_server, lines) = writers(&program);
+    let path = program.path("out/file");
+    for line in &lines {
+        program.write("out/file", "old");
+        chown(&path, Some(1234), Some(5678)).expect("this is run by root");
+        program.ok(&Vec::from_iter(line.split(' ')));
+        let found = path.metadata().unwrap();
+        assert_eq!((found.len(), found.uid(), found.gid()), (LEN as u64, 1234, 5678), "{line}");
+        replaces_the_file(&program, &[], "fchown:error=EPERM", line);
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_sync_that_is_unsupported_is_no_failure_and_one_that_fails_is() {
+    let program = baostream!();
+    let (_server, lines) = writers(&program);
+    let folder = program.path("out");
+    let in_folder = ["-P", folder.to_str().unwrap()];
+    for line in &lines {
+        for errno in ["EINVAL", "EOPNOTSUPP", "ENOTTY"] {
+            replaces_the_file(&program, &[], &format!("fsync:error={errno}"), line);
+        }
+        for errno in ["ENOENT", "EBADF", "EACCES"] {
+            replaces_the_file(&program, &in_folder, &format!("fsync:error={errno}"), line);
+        }
+        for options in [&[][..], &in_folder] {
+            program.write("out/file", "old");
+            let output = with_fault(&program, options, "fsync:error=EIO", line);
+            assert_eq!(output.status.code(), Some(1), "{line}: {output:?}");
+            // Only the folder is synced after the file has its name.
+            assert_eq!(program.read("out/file") == b"old", options.is_empty(), "{line}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn many_files_are_synced_one_by_one_without_syncfs() {
+    let program = baostream!();
+    (0..100).for_each(|len| program.write(format!("in/{len}"), data(len)));
+    program.ok(&["store", "add", "in", "--name", "in"]);
+    let output = with_fault(&program, &[], "syncfs:error=ENOSYS", "store export in out");
+    assert!(output.status.success(), "{output:?}");
+    assert!(String::from_utf8_lossy(&program.read("trace")).matches(" fsync(").count() > 100);
+    let output = with_fault(&program, &[], "syncfs:error=EIO", "store export in other");
+    assert_eq!((output.status.code(), files_under(&program.path("other"))), (Some(1), vec![]));
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_file_is_replaced_where_a_rename_takes_only_free_names() {
+    let program = baostream!();
+    let (_server, lines) = writers(&program);
+    for line in &lines {
+        for errno in ["EEXIST", "EPERM"] {
+            replaces_the_file(&program, &[], &format!("/^rename:error={errno}:when=1"), line);
+        }
+    }
+    // The third rename is that of the new file, once the old one has been moved aside.
+    for (fault, cause) in [("EPERM:when=1..3+2", "not permitted"), ("EBUSY", "mount its folder")] {
+        program.write("out/file", "old");
+        let output = with_fault(&program, &[], &format!("/^rename:error={fault}"), &lines[2]);
+        assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
+        assert_eq!(program.read("out/file"), b"old");
+    }
+}
+
+#[test]
+fn a_file_is_written_to_a_folder_that_cannot_be_listed() {
+    let program = baostream!();
+    program.write("file", data(LEN));
+    fs::create_dir(program.path("box")).unwrap();
+    fs::set_permissions(program.path("box"), Permissions::from_mode(0o1333)).unwrap();
+    let output =
+        users::unprivileged(&program, &["encode", "file", "box/file.bao"]).output().unwrap();
+    fs::set_permissions(program.path("box"), Permissions::from_mode(0o755)).unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert!(program.read("box/file.bao") == bao::encode::encode(data(LEN)).0);
+}
