@@ -27,6 +27,17 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     duration.filter(is_sane).ok_or("a duration is above zero, such as 30s, 15m, 12h or 7d".into())
 }
 
+/// Refuses a URL that was given in place of a local path, with `advice`.
+pub fn not_a_url(path: &Path, advice: &str) -> anyhow::Result<()> {
+    let text = path.to_string_lossy();
+    let is_scheme = |text: &str| text.len() > 1 && text.chars().all(|c| c.is_ascii_alphanumeric());
+    // The rest of it may hold a password or a signature, so it is not repeated.
+    match text.split_once("://").filter(|(scheme, _)| is_scheme(scheme) && !path.exists()) {
+        Some((scheme, _)) => Err(usage(format!("{scheme}://… is a URL, not a path: {advice}"))),
+        None => Ok(()),
+    }
+}
+
 pub fn file(path: &Path) -> anyhow::Result<Vec<u8>> {
     std::fs::read(path).with_context(|| format!("cannot read {path:?}"))
 }

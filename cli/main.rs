@@ -1,5 +1,6 @@
 //! The `baostream` command: arguments, progress, messages and wiring.
 
+mod exclude;
 mod exit;
 mod input;
 mod manual;

@@ -3,6 +3,7 @@
 mod limits;
 pub mod logs;
 
+use crate::exclude::{self, Exclude};
 use crate::exit::{say, usage};
 use crate::signals::stop_signal;
 use crate::{input, progress};
@@ -11,11 +12,11 @@ use baostream_client::{Client, MemoryCache, Mirror, Remote};
 use baostream_encoding::Hash;
 use baostream_protocol::blob_path;
 use baostream_server::{Server, Tls};
-use baostream_store::{Cache, Files, Layers, unblock};
+use baostream_store::{Cache, Files, Filter, Layers, Store, unblock};
 use clap::builder::BoolishValueParser;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use tokio::net::TcpListener;
 
@@ -31,6 +32,7 @@ const BUCKET_READ_AHEAD: u64 = 3 << 20;
 /// With a --store in a folder, the paths are added to it as by `store add --in-place`, so that the
 /// next start hashes only what has changed. Given nothing, it serves the default store.
 #[derive(clap::Args)]
+#[command(mut_arg("exclude", |arg| arg.env("BAOSTREAM_EXCLUDE")))]
 #[command(after_help = "\
 Examples:
   baostream serve movie.mp4
@@ -41,6 +43,8 @@ pub struct Serve {
     /// Files and folders to serve in place
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
+    #[command(flatten)]
+    exclude: Exclude,
     /// Serve this store: a folder, or s3://BUCKET/PREFIX [env: BAOSTREAM_STORE, unless there is a PATH]
     #[arg(long, value_name = "DIR|URL")]
     store: Option<PathBuf>,
@@ -163,20 +167,22 @@ impl Serve {
 
         let read_ahead = match &upstream {
             Some(_) => EDGE_READ_AHEAD,
-            None if self.store.as_deref().is_some_and(is_bucket) => BUCKET_READ_AHEAD,
+            None if self.store.as_deref().is_some_and(Store::is_bucket) => BUCKET_READ_AHEAD,
             None => 0,
         };
 
         let (mut layers, mut hashes) = (Layers::default(), Vec::new());
         if let Some(store) =
-            store.as_ref().filter(|_| !self.store.as_deref().is_some_and(is_bucket))
+            store.as_ref().filter(|_| !self.store.as_deref().is_some_and(Store::is_bucket))
         {
             for path in &self.paths {
-                hashes.push(crate::store::add_path(store, path, true).await?.hash);
+                hashes.push(
+                    crate::store::add_path(store, path, true, self.exclude.filter()).await?.hash,
+                );
             }
         } else {
             let files;
-            (files, hashes) = hash_paths(self.paths.clone()).await?;
+            (files, hashes) = hash_paths(self.paths.clone(), self.exclude.filter()).await?;
             layers.push(Arc::new(files));
         }
         store.iter().for_each(|store| layers.push(store.clone()));
@@ -193,7 +199,7 @@ impl Serve {
     }
 
     /// The user's own store is never exposed as a side effect of serving something else.
-    async fn open_store(&self) -> anyhow::Result<Option<Arc<baostream_store::Store>>> {
+    async fn open_store(&self) -> anyhow::Result<Option<Arc<Store>>> {
         let variable = std::env::var_os("BAOSTREAM_STORE").filter(|value| !value.is_empty());
         let location = match (&self.store, variable) {
             (Some(location), _) => location.clone(),
@@ -202,7 +208,7 @@ impl Serve {
             _ if !self.edge.upstream.is_empty() => return Ok(None),
             _ => crate::store::default_location()?,
         };
-        if is_bucket(&location) && !self.edge.upstream.is_empty() {
+        if Store::is_bucket(&location) && !self.edge.upstream.is_empty() {
             return Err(usage("a bucket cannot be an edge's cache; give --store a folder"));
         }
         Ok(Some(Arc::new(crate::store::open(&location, self.edge.quota).await?)))
@@ -239,19 +245,16 @@ impl Access {
     }
 }
 
-fn is_bucket(location: &Path) -> bool {
-    location.to_string_lossy().starts_with("s3://")
-}
-
-async fn hash_paths(paths: Vec<PathBuf>) -> anyhow::Result<(Files, Vec<Hash>)> {
+async fn hash_paths(paths: Vec<PathBuf>, filter: Filter) -> anyhow::Result<(Files, Vec<Hash>)> {
     unblock(move || {
         let sizes = paths.iter().map(|path| {
             path.metadata().ok().filter(|found| found.is_file()).map(|file| file.len())
         });
         let bar = progress::bar("Hashing", sizes.sum());
-        let (mut files, mut hashes) = (Files::new(), Vec::new());
+        let (mut files, mut hashes) = (Files::new().with_filter(filter), Vec::new());
         for path in &paths {
-            let added = files.add(path, &|count| bar.inc(count))?;
+            let added = files.add(path, &|count| bar.inc(count));
+            let added = added.map_err(|error| exclude::advise(error, path))?;
             added.skipped.iter().for_each(|skipped| bar.suspend(|| say(skipped)));
             hashes.push(added.hash);
         }

@@ -1,11 +1,12 @@
 //! `store add` and `store name`.
 
 use super::{Failures, print, printable, resolve, showing, size_of_members};
+use crate::exclude::{self, Exclude};
 use crate::{exit, progress};
 use anyhow::Context;
 use baostream_encoding::Hash;
 use baostream_protocol::Directory;
-use baostream_store::{Added, Scan, Store, Uploads, unblock};
+use baostream_store::{Added, Filter, Scan, Store, Uploads, unblock};
 use bytes::Bytes;
 use clap::Args;
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -19,7 +20,7 @@ use std::path::{Path, PathBuf};
 #[command(after_help = "Examples:
   baostream store add video.mp4 notes.txt
   baostream store add site/ --name site
-  baostream store add --in-place /mnt/archive
+  baostream store add --in-place /mnt/archive --exclude lost+found
   tar c src | baostream store add - --name sources")]
 pub struct Add {
     /// Files, folders, or - for standard input
@@ -31,6 +32,8 @@ pub struct Add {
     /// Copy nothing: keep the proofs, and read the files where they lie
     #[arg(long)]
     in_place: bool,
+    #[command(flatten)]
+    exclude: Exclude,
     /// Print a line of JSON for each path
     #[arg(long)]
     json: bool,
@@ -77,19 +80,25 @@ impl Add {
             };
             return Ok((store.receive(stream_of(bar.wrap_read(reader)), None).await?.hash, None));
         }
-        let added = add_path(store, path, self.in_place).await?;
+        let added = add_path(store, path, self.in_place, self.exclude.filter()).await?;
         Ok((added.hash, added.directory))
     }
 }
 
 /// Adds a file or a folder with a progress bar, and warns of what it skips.
-pub async fn add_path(store: &Store, path: &Path, in_place: bool) -> anyhow::Result<Added> {
+pub async fn add_path(
+    store: &Store,
+    path: &Path,
+    in_place: bool,
+    filter: Filter,
+) -> anyhow::Result<Added> {
     let bar = progress::bar(&printable(&path.to_string_lossy()), None);
-    if let Some(total) = (!bar.is_hidden()).then(|| size_of(path)).flatten() {
+    if let Some(total) = (!bar.is_hidden()).then(|| size_of(path, &filter)).flatten() {
         progress::set_total(&bar, total);
     }
-    let store = showing(store, &bar);
-    let added = if in_place { store.add_in_place(path).await? } else { store.add(path).await? };
+    let store = showing(store, &bar).with_filter(filter);
+    let added = if in_place { store.add_in_place(path).await } else { store.add(path).await };
+    let added = added.map_err(|error| exclude::advise(error, path))?;
     drop(bar);
     added.skipped.iter().for_each(exit::say);
     Ok(added)
@@ -119,10 +128,10 @@ fn stream_of(reader: impl Read + Send + 'static) -> BoxStream<'static, io::Resul
     .boxed()
 }
 
-fn size_of(path: &Path) -> Option<u64> {
+fn size_of(path: &Path, filter: &Filter) -> Option<u64> {
     match path.metadata().ok()? {
         file if file.is_file() => Some(file.len()),
-        _ => Some(Scan::new(path).ok()?.files.iter().map(|file| file.size).sum()),
+        _ => Some(Scan::filtered(path, filter).ok()?.files.iter().map(|file| file.size).sum()),
     }
 }
 

@@ -77,11 +77,7 @@ pub async fn open(location: &Path, quota: Option<u64>) -> anyhow::Result<Store> 
 
 /// The store in the user's data folder.
 pub fn default_location() -> anyhow::Result<PathBuf> {
-    let chosen = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
-    let folder = chosen
-        .or_else(dirs::data_local_dir)
-        .context("this user has no data folder; give --store")?;
-    Ok(folder.join("baostream").join("store"))
+    Store::default_location().context("this user has no data folder; give --store")
 }
 
 fn builder(quota: Option<u64>) -> Builder {

@@ -174,7 +174,7 @@ impl Output {
         let name = Self::name_of(path);
         let sink = match is_standard(path) {
             true => Handle::stdout().and_then(|it| it.as_file().try_clone()).map(Sink::Standard),
-            false => StagedFile::create(path).map(Sink::Staged),
+            false => StagedFile::create_clearing(path).map(Sink::Staged),
         };
         Ok(Self { sink: sink.with_context(|| format!("cannot write {name}"))?, name })
     }

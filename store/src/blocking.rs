@@ -12,7 +12,7 @@
 //! ```
 
 use crate::local::MAY_BLOCK;
-use crate::{Added, BlobReader, Entry, Error, Garbage, Held, Kept};
+use crate::{Added, BlobReader, Entry, Error, Filter, Garbage, Held, Kept};
 use baostream_encoding::{GroupSize, Hash, Ranges};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
@@ -66,6 +66,11 @@ impl Store {
     /// See [`Store::with_progress`](crate::Store::with_progress).
     pub fn with_progress(&self, progress: impl Fn(u64) + Send + Sync + 'static) -> Self {
         Self { store: self.store.with_progress(progress), driver: self.driver.clone() }
+    }
+
+    /// See [`Store::with_filter`](crate::Store::with_filter).
+    pub fn with_filter(&self, filter: Filter) -> Self {
+        Self { store: self.store.with_filter(filter), driver: self.driver.clone() }
     }
 
     waiting! {

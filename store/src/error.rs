@@ -67,6 +67,25 @@ pub enum Error {
     /// A blob or a folder cannot be taken as a directory.
     #[error(transparent)]
     Directory(#[from] DirectoryError),
+    /// Two members of a directory would be one file on this file system.
+    #[error(
+        "{:?} and {:?} would be one file in {folder:?}, whose file system ignores case or \
+         Unicode form; write to one that tells them apart",
+        members[0],
+        members[1]
+    )]
+    Collision {
+        /// Where they were to be written.
+        folder: PathBuf,
+        /// Their paths in the directory.
+        members: [String; 2],
+    },
+    /// This is a folder, and a publisher was given no place for its mirror.
+    #[error("{0:?} is a folder, which needs another to build its mirror in")]
+    NeedsMirror(PathBuf),
+    /// The mirror of this folder was to be built inside it.
+    #[error("the mirror would lie in {0:?} and hold itself")]
+    MirrorInside(PathBuf),
     /// A bucket or an upstream cannot be reached. It may have the blob.
     #[error(transparent)]
     Unavailable(Box<dyn std::error::Error + Send + Sync>),
@@ -89,6 +108,15 @@ impl Error {
     /// For `map_err`: names the file that an IO error is about.
     pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Self + '_ {
         |source| Self::Io { path: path.to_owned(), source }
+    }
+
+    /// As [`Error::at`] for work that reads `input` and writes to `output`.
+    pub(crate) fn between<'a>(input: &'a Path, output: &'a Path) -> impl Fn(io::Error) -> Self {
+        move |source| {
+            let has_no_room =
+                crate::filesystem::is_full(&source) || source.kind() == io::ErrorKind::FileTooLarge;
+            Self::at(if has_no_room { output } else { input })(source)
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use crate::folder::locate;
 use crate::in_place::{InPlace, Stamp, open_unchanged, read_steady};
 use crate::local::{LocalBlob, Place, unblock};
 use crate::scratch::Scratch;
-use crate::{Blob, Error, Listing, Scan, Skipped, Source};
+use crate::{Blob, Error, Filter, Listing, Scan, Skipped, Source};
 use async_trait::async_trait;
 use baostream_encoding::{Format, GroupSize, Hash, Layout, Params, ReadAt, VerifiedLen};
 use baostream_protocol::{Directory, Member};
@@ -27,6 +27,7 @@ const OPEN_FILES: usize = 128;
 pub struct Files {
     entries: BTreeMap<[u8; 32], Arc<Entry>>,
     outboards: Scratch,
+    filter: Filter,
     open: quick_cache::sync::Cache<Hash, (Blob, Arc<File>, Stamp)>,
 }
 
@@ -62,7 +63,17 @@ impl Files {
     /// A source with no files.
     pub fn new() -> Self {
         let open = quick_cache::sync::Cache::new(OPEN_FILES);
-        Self { entries: BTreeMap::new(), outboards: Scratch::new(std::env::temp_dir()), open }
+        Self {
+            entries: BTreeMap::new(),
+            outboards: Scratch::new(std::env::temp_dir()),
+            filter: Filter::default(),
+            open,
+        }
+    }
+
+    /// From now on it takes only those files of a folder that `filter` allows.
+    pub fn with_filter(self, filter: Filter) -> Self {
+        Self { filter, ..self }
     }
 
     /// Hashes a file, or a folder and all in it, and offers it from then on. This
@@ -73,7 +84,7 @@ impl Files {
             let (hash, _) = self.add_file(&absolute, &name, progress).map_err(Error::at(path))?;
             return Ok(Added { hash, directory: None, skipped: Vec::new() });
         }
-        let Scan { files, skipped } = Scan::new(&absolute)?;
+        let Scan { files, skipped } = Scan::filtered(&absolute, &self.filter)?;
         let mut members = Vec::with_capacity(files.len());
         for file in files {
             let name = format!("{name}/{}", file.member);

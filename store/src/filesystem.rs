@@ -91,6 +91,14 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Makes `folder` and any above it, durably.
+pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
+    let is_new = |above: &&Path| !above.as_os_str().is_empty() && !above.exists();
+    let new = Vec::from_iter(folder.ancestors().take_while(is_new));
+    fs::create_dir_all(folder)?;
+    new.into_iter().map(folder_of).try_for_each(sync_folder)
+}
+
 /// As [`sync_file`] for files that are closed.
 pub(crate) fn sync_files(paths: &[&Path]) -> io::Result<()> {
     sync_many(paths, |path| sync_file(&File::options().read(true).write(!cfg!(unix)).open(path)?))

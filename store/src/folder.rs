@@ -1,6 +1,6 @@
 //! Between folders on disk and the paths of a directory's members.
 
-use crate::{Error, filesystem};
+use crate::{Error, Filter, filesystem};
 use std::fs::{self, Metadata};
 use std::path::{Component, Path, PathBuf};
 use std::{fmt, io};
@@ -49,8 +49,21 @@ impl fmt::Display for Skipped {
 impl Scan {
     /// Lists `folder` and all below it. A name that is not UTF-8 is an error.
     pub fn new(folder: &Path) -> Result<Self, Error> {
+        Self::filtered(folder, &Filter::default())
+    }
+
+    /// As [`Scan::new`] for what `filter` takes. What it leaves out need not be readable.
+    pub fn filtered(folder: &Path, filter: &Filter) -> Result<Self, Error> {
+        let is_taken = |entry: &walkdir::DirEntry| {
+            let inside = entry.path().strip_prefix(folder).unwrap_or(entry.path());
+            match entry.file_type().is_dir() {
+                true => !filter.excludes_folder(inside),
+                false => filter.allows(inside),
+            }
+        };
         let mut scan = Self::default();
-        for entry in walkdir::WalkDir::new(folder).min_depth(1).sort_by_file_name() {
+        let entries = walkdir::WalkDir::new(folder).min_depth(1).sort_by_file_name();
+        for entry in entries.into_iter().filter_entry(is_taken) {
             let failed = |error: walkdir::Error| {
                 let path = error.path().unwrap_or(folder).to_owned();
                 let source = error.into_io_error().unwrap_or_else(|| io::ErrorKind::Other.into());
@@ -86,15 +99,7 @@ pub(crate) fn locate(path: &Path) -> Result<(PathBuf, String), Error> {
 /// the way. It refuses whatever could lead outside: a segment that this system
 /// would not take as one plain name, or a symlink or special file on the way.
 pub fn place_member(folder: &Path, member: &str) -> Result<PathBuf, Error> {
-    let plain =
-        |segment: &str| Path::new(segment).components().eq([Component::Normal(segment.as_ref())]);
-    let device_or_stream = |segment: &str| cfg!(windows) && segment.contains(':');
-    if !member
-        .split('/')
-        .all(|segment| plain(segment) && !segment.contains('\0') && !device_or_stream(segment))
-    {
-        return Err(refuse(folder, &format!("the name {member:?} is not safe to write here")));
-    }
+    check_member(folder, member)?;
     let (mut path, mut is_there) = (folder.to_owned(), false);
     for segment in member.split('/') {
         path.push(segment);
@@ -109,6 +114,20 @@ pub fn place_member(folder: &Path, member: &str) -> Result<PathBuf, Error> {
         fs::create_dir_all(parent).map_err(Error::at(parent))?;
     }
     Ok(path)
+}
+
+/// Refuses a path with a segment that this system would not take as one plain name.
+pub(crate) fn check_member(folder: &Path, member: &str) -> Result<(), Error> {
+    let plain =
+        |segment: &str| Path::new(segment).components().eq([Component::Normal(segment.as_ref())]);
+    let device_or_stream = |segment: &str| cfg!(windows) && segment.contains(':');
+    if !member
+        .split('/')
+        .all(|segment| plain(segment) && !segment.contains('\0') && !device_or_stream(segment))
+    {
+        return Err(refuse(folder, &format!("the name {member:?} is not safe to write here")));
+    }
+    Ok(())
 }
 
 pub(crate) fn refuse(path: &Path, why: &str) -> Error {

@@ -58,9 +58,13 @@ pub(crate) fn read_steady<T>(
     let value = read(&file)?;
     // Files under `/proc` have a size of zero, and yet have content.
     if !stamp.still_fits(&file) || (stamp.len == 0 && io::Read::read(&mut file, &mut [0])? > 0) {
-        return Err(io::Error::other("the file changed while it was being read"));
+        return Err(changed());
     }
     Ok((value, InPlace { path: path.to_owned(), stamp, matches: true }))
+}
+
+pub(crate) fn changed() -> io::Error {
+    io::Error::other("it changed while it was being read; try again when nothing is writing to it")
 }
 
 /// Opens a regular file. It looks first, because opening a FIFO would wait.

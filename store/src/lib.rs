@@ -17,8 +17,10 @@
 //! | Keep blobs | `Store`, or `blocking::Store` in a program without tokio |
 //! | Stream, seek in or slice a blob | [`Blob`] |
 //! | Serve files where they lie, with no store | [`Files`] |
+//! | Prepare files for a static host | [`Publisher`] |
+//! | Take only some of a folder | [`Filter`] |
 //! | Put something else behind a server | [`Source`], [`Uploads`], [`Cache`] |
-//! | Write a file safely | [`StagedFile`], [`place_member`] |
+//! | Write a file safely | [`StagedFile`], [`place_member`], [`check_members`] |
 //!
 //! The feature `disk`, which is on by default, gives stores in folders. The
 //! feature `bucket` gives stores at `s3://BUCKET/PREFIX`.
@@ -31,14 +33,18 @@ mod blob;
 pub mod blocking;
 #[cfg(feature = "bucket")]
 mod bucket;
+mod collisions;
 #[cfg(feature = "disk")]
 mod disk;
 mod error;
 mod files;
 mod filesystem;
+mod filter;
 mod folder;
 mod in_place;
 mod local;
+mod marker;
+mod publish;
 mod reader;
 mod scratch;
 mod source;
@@ -49,9 +55,12 @@ mod temporary;
 
 pub use baostream_encoding::{GroupSize, Hash, Ranges};
 pub use blob::{Blob, Pieces};
+pub use collisions::check_members;
 pub use error::Error;
 pub use files::{Added, Files};
+pub use filter::{Filter, Pattern, PatternError};
 pub use folder::{Skipped, place_member};
+pub use publish::{Published, Publisher};
 pub use reader::BlobReader;
 pub use source::{Cache, Held, Layers, Listing, Source, Uploads};
 pub use staged::StagedFile;
@@ -64,5 +73,6 @@ pub use {
     files::Counted,
     folder::{Scan, ScannedFile, set_executable},
     local::unblock,
+    marker::Marker,
     temporary::abandon_temporary_files,
 };

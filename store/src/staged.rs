@@ -1,6 +1,7 @@
 //! The one way to write a file safely: under another name until it is whole.
 
 use crate::filesystem::{self, Lock, folder_of};
+use crate::marker::Marker;
 use crate::temporary::Temporary;
 use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions};
@@ -18,6 +19,8 @@ pub struct StagedFile {
     file: File,
     target: PathBuf,
     stage: Stage,
+    /// Its own, if it is the only file of its run.
+    marker: Marker,
 }
 
 #[derive(Debug)]
@@ -30,13 +33,35 @@ enum Stage {
     InPlace,
 }
 
+impl Stage {
+    fn temporary(target: &Path, marker: &Marker) -> io::Result<(File, Self)> {
+        let (file, path) = Temporary::create_in(folder_of(target), marker.prefix())?;
+        Ok((file, Self::Temporary(path)))
+    }
+}
+
 impl StagedFile {
     /// Starts an empty file for `target`. Dropping it leaves nothing behind.
     pub fn create(target: &Path) -> io::Result<Self> {
-        Self::open(target, |target| {
-            let (file, path) = Temporary::create_in(folder_of(target))?;
-            Ok((file, Stage::Temporary(path)))
-        })
+        Self::create_marked(target, &Marker::default())
+    }
+
+    /// As [`StagedFile::create`], for one of the files of the run that holds `marker`.
+    #[doc(hidden)]
+    pub fn create_marked(target: &Path, marker: &Marker) -> io::Result<Self> {
+        Self::open(target, |target| Stage::temporary(target, marker))
+    }
+
+    /// As [`StagedFile::create`], after clearing what such a call left when it was killed.
+    #[doc(hidden)]
+    pub fn create_clearing(target: &Path) -> io::Result<Self> {
+        let mut marker = Marker::default();
+        let mut staged = Self::open(target, |target| {
+            marker = Marker::for_file(target);
+            Stage::temporary(target, &marker)
+        })?;
+        staged.marker = marker;
+        Ok(staged)
     }
 
     /// Opens `TARGET.part`, with whatever an earlier run left in it, and keeps it
@@ -70,7 +95,12 @@ impl StagedFile {
             .any(|p| target.starts_with(p));
         if is_descriptor || existing.as_ref().is_some_and(|found| !found.is_file()) {
             let file = OpenOptions::new().write(true).append(is_descriptor).open(target)?;
-            return Ok(Self { file, target: target.to_owned(), stage: Stage::InPlace });
+            return Ok(Self {
+                file,
+                target: target.to_owned(),
+                stage: Stage::InPlace,
+                marker: Marker::default(),
+            });
         }
         let target = follow_symlinks(target)?;
         let (file, stage) = stage(&target)?;
@@ -86,7 +116,7 @@ impl StagedFile {
                 filesystem::set_permissions(&file, permissions)?;
             }
         }
-        Ok(Self { file, target, stage })
+        Ok(Self { file, target, stage, marker: Marker::default() })
     }
 
     /// The file to write to.
@@ -158,6 +188,10 @@ pub(crate) struct SyncedGroup(StagedGroup);
 impl StagedGroup {
     pub fn push(&mut self, file: Temporary, target: PathBuf) {
         self.0.push((file, target));
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.0.extend(other.0);
     }
 
     pub fn sync(self) -> io::Result<SyncedGroup> {

@@ -7,6 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError, RwLock};
 use std::{io, ops::Deref};
 
+/// What their names start with.
+pub(crate) const PREFIX: &str = ".baostream-";
+
 /// The files to remove. Whoever makes or removes one shares the outer lock meanwhile.
 static LISTED: RwLock<Mutex<BTreeSet<PathBuf>>> = RwLock::new(Mutex::new(BTreeSet::new()));
 
@@ -16,20 +19,27 @@ pub(crate) struct Temporary(PathBuf);
 
 impl Temporary {
     /// A new file in `folder`, with the usual permissions.
-    pub fn create_in(folder: &Path) -> io::Result<(File, Self)> {
-        Self::make_in(folder, |path| File::create_new(path))
+    pub fn create_in(folder: &Path, prefix: &str) -> io::Result<(File, Self)> {
+        Self::make_in(folder, prefix, |path| File::create_new(path))
     }
 
     /// Lets `make` put a file at a new path in `folder`.
     pub fn make_in<T>(
         folder: &Path,
+        prefix: &str,
         make: impl FnMut(&Path) -> io::Result<T>,
     ) -> io::Result<(T, Self)> {
         let listed = LISTED.read().unwrap_or_else(PoisonError::into_inner);
-        let (made, path) =
-            tempfile::Builder::new().prefix(".baostream-").make_in(folder, make)?.keep()?;
+        let (made, path) = tempfile::Builder::new().prefix(prefix).make_in(folder, make)?.keep()?;
         listed.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone());
         Ok((made, Self(path)))
+    }
+
+    /// A file that was made in another way.
+    pub fn adopt(path: PathBuf) -> Self {
+        let listed = LISTED.read().unwrap_or_else(PoisonError::into_inner);
+        listed.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone());
+        Self(path)
     }
 
     /// A file that stays where it is if it is not renamed.

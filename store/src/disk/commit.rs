@@ -64,7 +64,7 @@ impl Disk {
 /// Copies `len` bytes to a file of their own.
 fn spill(batch: &mut Batch, place: &Place, len: u64) -> io::Result<Temporary> {
     const STEP: u64 = 1 << 20;
-    let (mut file, path) = Temporary::create_in(&batch.workspace()?)?;
+    let (mut file, path) = batch.create_file()?;
     for start in (0..len).step_by(STEP as usize) {
         file.write_all(&place.read(start..len.min(start + STEP))?)?;
     }

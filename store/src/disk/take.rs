@@ -7,7 +7,7 @@ use crate::in_place::{InPlace, open_regular};
 use crate::local::Place;
 use crate::store::backend::Take;
 use crate::store::batch::{Batch, Data, Item, SMALL};
-use crate::temporary::Temporary;
+use crate::temporary::{PREFIX, Temporary};
 use crate::{Counted, Error};
 use baostream_encoding::{Hash, Params, ReadAt, WriteAt};
 use rusqlite::params;
@@ -93,17 +93,12 @@ impl Disk {
                 batch.hash(Counted(&clone, progress), &clone, Data::Staged(staged))
             }
             Err(_) => {
-                let (copy, staged) = Temporary::create_in(&workspace)?;
+                let (copy, staged) = batch.create_file()?;
                 let input = Copying(&file, Mutex::new(copy.try_clone()?));
                 batch.hash(Counted(input, progress), &copy, Data::Staged(staged))
             }
         };
-        let mut item = stage().map_err(|error| match error.kind() {
-            io::ErrorKind::StorageFull
-            | io::ErrorKind::QuotaExceeded
-            | io::ErrorKind::FileTooLarge => Error::at(&self.root)(error),
-            _ => Error::at(path)(error),
-        })?;
+        let mut item = stage().map_err(Error::between(path, &self.root))?;
         if let Some(staged) = self.sound_copy(item.listing.hash, &workspace) {
             item.data = Data::Staged(staged);
         }
@@ -124,7 +119,7 @@ fn linked(
     workspace: &Path,
     link: impl Fn(&Path) -> io::Result<()>,
 ) -> io::Result<(File, Temporary)> {
-    let ((), path) = Temporary::make_in(workspace, link)?;
+    let ((), path) = Temporary::make_in(workspace, PREFIX, link)?;
     Ok((File::open(&*path)?, path))
 }
 

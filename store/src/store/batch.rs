@@ -5,7 +5,7 @@ use crate::filesystem::lock_is_needed;
 use crate::in_place::{InPlace, read_steady};
 use crate::local::Place;
 use crate::scratch::Scratch;
-use crate::temporary::Temporary;
+use crate::temporary::{PREFIX, Temporary};
 use crate::{Counted, Error, Listing};
 use baostream_encoding::{Format, GroupSize, Layout, Params, ReadAt, Root};
 use baostream_protocol::Directory;
@@ -75,6 +75,11 @@ impl Batch {
         let lock = lock_file(&folder.path().join(LOCK))?;
         lock.lock()?;
         Ok(self.workspace.insert((folder, lock)).0.path().to_owned())
+    }
+
+    /// A new file in its workspace.
+    pub fn create_file(&mut self) -> io::Result<(File, Temporary)> {
+        Temporary::create_in(&self.workspace()?, PREFIX)
     }
 
     /// Hashes a file that stays where it is.

@@ -1,4 +1,4 @@
-//! Opening a store, with options.
+//! Choosing and opening a store, with options.
 
 use super::{Store, backend::Backend};
 use crate::{Error, blocking};
@@ -50,12 +50,28 @@ impl Builder {
             #[cfg(not(feature = "disk"))]
             None => return Err(Error::Unsupported("this build lacks the feature `disk`")),
         };
-        Ok(Store { backend, progress: Arc::new(|_| {}) })
+        Ok(Store { backend, progress: Arc::new(|_| {}), filter: Arc::default() })
     }
 
     /// As [`Builder::open`], for the blocking API.
     pub fn open_blocking(self, location: impl AsRef<Path>) -> Result<blocking::Store, Error> {
         blocking::Store::start(url_of(location.as_ref()).is_some(), self.open(location))
+    }
+}
+
+impl Store {
+    /// Where the user's own store is: `baostream/store` in `XDG_DATA_HOME`, or else in the
+    /// system's folder for a user's data. `None` if the user has no such folder.
+    #[cfg(feature = "disk")]
+    pub fn default_location() -> Option<std::path::PathBuf> {
+        let chosen = std::env::var_os("XDG_DATA_HOME").map(std::path::PathBuf::from);
+        let folder = chosen.filter(|folder| folder.is_absolute()).or_else(dirs::data_local_dir)?;
+        Some(folder.join("baostream").join("store"))
+    }
+
+    /// Whether `location` names a bucket, which can be no cache and hold no file in place.
+    pub fn is_bucket(location: impl AsRef<Path>) -> bool {
+        matches!(url_of(location.as_ref()), Some(("s3", _)))
     }
 }
 

@@ -12,7 +12,7 @@ mod verify;
 pub use builder::Builder;
 
 use crate::blob::{gather, verified};
-use crate::{Blob, Error, Held, Listing, Source};
+use crate::{Blob, Error, Filter, Held, Listing, Source};
 use async_trait::async_trait;
 use backend::{Backend, Progress};
 use baostream_encoding::{Hash, Mode};
@@ -32,6 +32,7 @@ use std::{fmt, ops::Range, sync::Arc};
 pub struct Store {
     backend: Arc<dyn Backend>,
     progress: Progress,
+    filter: Arc<Filter>,
 }
 
 /// What a store knows of a blob.
@@ -91,7 +92,13 @@ impl Store {
     /// A handle on the same store, whose adds, exports and checks call `progress`
     /// with each count of bytes done.
     pub fn with_progress(&self, progress: impl Fn(u64) + Send + Sync + 'static) -> Self {
-        Self { backend: self.backend.clone(), progress: Arc::new(progress) }
+        Self { progress: Arc::new(progress), ..self.clone() }
+    }
+
+    /// A handle on the same store, whose adds take only those files of a folder that
+    /// `filter` allows.
+    pub fn with_filter(&self, filter: Filter) -> Self {
+        Self { filter: Arc::new(filter), ..self.clone() }
     }
 
     /// All of a blob, in memory.

@@ -83,7 +83,7 @@ impl Store {
         }
         let mut batch = self.batch();
         let (mut top, directory, skipped) = if absolute.is_dir() {
-            let Scan { files, skipped } = Scan::new(&absolute)?;
+            let Scan { files, skipped } = Scan::filtered(&absolute, &self.filter)?;
             let mut members = Vec::with_capacity(files.len());
             for file in files.into_iter().filter(|file| !is_ours(&file.path)) {
                 let mut item = self.backend.take(&mut batch, &file.path, how)?;
@@ -152,8 +152,7 @@ impl Spool {
             None => {
                 let folder = self.batch.scratch.folder.clone();
                 let (file, path) = match self.batch.in_store {
-                    true => Temporary::create_in(&self.batch.workspace()?)
-                        .map(|(file, path)| (file, Some(path)))?,
+                    true => self.batch.create_file().map(|(file, path)| (file, Some(path)))?,
                     false => (tempfile::tempfile_in(&folder)?, None),
                 };
                 let encoder = Encoder::spooling_in(Params::default(), Format::Outboard, folder);

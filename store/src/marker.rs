@@ -1,0 +1,71 @@
+//! Lets a run clear the temporary files of an earlier one that was killed.
+//!
+//! A run that writes to a target holds the lock of `.baostream-TAG`, and names its
+//! temporary files `.baostream-TAG-*`; the tag is a digest of the target's path. A marker
+//! that is found unlocked was left by a dead run, and only then is anything searched.
+
+use crate::filesystem::{Lock, folder_of, try_lock};
+use crate::temporary::{PREFIX, Temporary};
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+/// Shows that a run is alive, until it is dropped. Drop it after the run's files.
+#[derive(Debug, Default)]
+pub struct Marker(Option<Held>);
+
+/// The file must go before its lock does.
+#[derive(Debug)]
+struct Held {
+    prefix: String,
+    _path: Temporary,
+    _lock: File,
+}
+
+impl Marker {
+    /// For a run that writes files anywhere under `folder`, which must exist.
+    pub fn for_folder(folder: &Path) -> Self {
+        Self::new(folder, "".as_ref(), usize::MAX)
+    }
+
+    pub(crate) fn for_file(target: &Path) -> Self {
+        Self::new(folder_of(target), target.file_name().unwrap_or_default().as_ref(), 1)
+    }
+
+    /// Where another run has the marker, or there are no locks, this one does without.
+    fn new(folder: &Path, name: &Path, depth: usize) -> Self {
+        Self(Held::take(folder, name, depth).ok().flatten())
+    }
+
+    /// What the names of the run's temporary files start with.
+    pub(crate) fn prefix(&self) -> &str {
+        self.0.as_ref().map_or(PREFIX, |held| &held.prefix)
+    }
+}
+
+impl Held {
+    fn take(folder: &Path, name: &Path, depth: usize) -> io::Result<Option<Self>> {
+        let target = folder.canonicalize()?.join(name);
+        let mut hasher = baostream_encoding::Mode::PLAIN.hasher();
+        let digest = hasher.update(target.as_os_str().as_encoded_bytes()).finalize();
+        let marker = format!("{PREFIX}{}", &digest.to_hex()[..16]);
+        let (path, prefix) = (folder.join(&marker), marker + "-");
+        let is_left = path.symlink_metadata().is_ok_and(|found| found.is_file());
+        let file = File::options().read(true).write(true).create_new(!is_left).open(&path)?;
+        match try_lock(&file, &path)? {
+            Lock::Held => {}
+            Lock::Busy => return Ok(None),
+            Lock::Unsupported => return fs::remove_file(path).map(|()| None),
+        }
+        if is_left {
+            let found = walkdir::WalkDir::new(folder).min_depth(1).max_depth(depth);
+            for entry in found.into_iter().flatten() {
+                if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
+                    // One that stays is only clutter.
+                    let _ = fs::remove_file(entry.path());
+                }
+            }
+        }
+        Ok(Some(Self { prefix, _path: Temporary::adopt(path), _lock: file }))
+    }
+}

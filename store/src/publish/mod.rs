@@ -1,0 +1,170 @@
+//! Prepares files for a static host, which knows nothing of baostream.
+
+mod mirror;
+
+use crate::folder::refuse;
+use crate::in_place::read_steady;
+use crate::{Counted, Error, Filter, Scan, Skipped, StagedFile};
+use baostream_encoding::{Format, GroupSize, Hash, Params, Root, VerifiedLen};
+use baostream_protocol::Directory;
+use mirror::Mirror;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{fmt, io};
+
+/// Writes the outboards that make any static host a mirror: beside each file, or with
+/// copies of the files in a [folder of their own](Publisher::out).
+///
+/// ```
+/// # let scratch = tempfile::tempdir().unwrap();
+/// # let (photos, site) = (scratch.path().join("photos"), scratch.path().join("site"));
+/// # std::fs::create_dir(&photos).unwrap();
+/// let published = baostream_store::Publisher::new().out(&site).publish(photos)?;
+/// assert!(site.join(format!("blobs/{}", published.hash)).exists());
+/// # Ok::<(), baostream_store::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Publisher {
+    params: Params,
+    out: Option<PathBuf>,
+    filter: Filter,
+    progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
+}
+
+/// What was published from a path.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Published {
+    /// The hash of the file, or of the folder's directory.
+    pub hash: Hash,
+    /// The length of that blob.
+    pub len: VerifiedLen,
+    /// Where its outboard is.
+    pub outboard: PathBuf,
+    /// The directory, if the path was a folder.
+    pub directory: Option<Directory>,
+    /// What the folder had that a directory cannot hold.
+    pub skipped: Vec<Skipped>,
+}
+
+impl Publisher {
+    /// One that writes `FILE.obao` beside each file, with groups of 16 KiB.
+    pub fn new() -> Self {
+        let progress = Arc::new(|_, _| {});
+        Self { params: Params::default(), out: None, filter: Filter::default(), progress }
+    }
+
+    /// Builds a mirror in `folder` instead, with `blobs/HASH` and `blobs/HASH.obao` for
+    /// each file and directory. Blobs that are there stay, and are repaired if damaged.
+    pub fn out(self, folder: impl Into<PathBuf>) -> Self {
+        Self { out: Some(folder.into()), ..self }
+    }
+
+    /// The outboards' group size.
+    pub fn group(self, group: GroupSize) -> Self {
+        Self { params: self.params.with_group(group), ..self }
+    }
+
+    /// Which of a folder's files to take.
+    pub fn filter(self, filter: Filter) -> Self {
+        Self { filter, ..self }
+    }
+
+    /// Calls `progress`, from any thread, with a path's bytes done and its bytes in all.
+    pub fn progress(self, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        Self { progress: Arc::new(progress), ..self }
+    }
+
+    /// Refuses what [`Publisher::publish`] would refuse as [`Error::NeedsMirror`] or
+    /// [`Error::MirrorInside`], without writing anything.
+    pub fn check(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let path = path.as_ref();
+        if !path.is_dir() {
+            return Ok(());
+        }
+        let out = self.out.as_ref().ok_or_else(|| Error::NeedsMirror(path.to_owned()))?;
+        let folder = path.canonicalize().map_err(Error::at(path))?;
+        let blobs = real_path(&out.join(mirror::BLOBS)).map_err(Error::at(out))?;
+        match blobs.strip_prefix(folder) {
+            Ok(inside) if !self.filter.excludes_folder(inside) => {
+                Err(Error::MirrorInside(path.to_owned()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Publishes a file, or a folder and all in it. This blocks. What it has written is
+    /// durable when it returns, and a directory never names a blob that is missing.
+    pub fn publish(&self, path: impl AsRef<Path>) -> Result<Published, Error> {
+        let path = path.as_ref();
+        self.check(path)?;
+        let scan = path.is_dir().then(|| Scan::filtered(path, &self.filter)).transpose()?;
+        let total = match &scan {
+            Some(scan) => scan.files.iter().map(|file| file.size).sum(),
+            None => path.metadata().map_err(Error::at(path))?.len(),
+        };
+        let done = AtomicU64::new(0);
+        let progress =
+            |count| (self.progress)(done.fetch_add(count, Ordering::Relaxed) + count, total);
+        let Some(out) = &self.out else {
+            return Ok(Published::new(&self.beside(path, &progress)?, path));
+        };
+        let mirror = Mirror::open(out, self.params, &progress)?;
+        let (root, directory, skipped) = match scan {
+            Some(Scan { files, skipped }) => {
+                let (root, directory) = mirror.add_folder(&files)?;
+                (root, Some(directory), skipped)
+            }
+            None => (mirror.add_file(path)?, None, Vec::new()),
+        };
+        Ok(Published { directory, skipped, ..Published::new(&root, &mirror.path(root.hash())) })
+    }
+
+    fn beside(&self, path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Root, Error> {
+        let target = outboard_of(path);
+        // Comparing opens both, which would wait on a FIFO.
+        let is_same = || same_file::is_same_file(path, &target).unwrap_or(false);
+        if path.is_file() && target.is_file() && is_same() {
+            return Err(refuse(&target, "this is a link to the file itself; remove it first"));
+        }
+        let mut outboard = StagedFile::create_clearing(&target).map_err(Error::at(&target))?;
+        let (root, _) = read_steady(path, |file| {
+            self.params.encode_file(Format::Outboard, Counted(file, progress), outboard.file())
+        })
+        .map_err(Error::between(path, &target))?;
+        outboard.commit().map_err(Error::at(&target)).map(|()| root)
+    }
+}
+
+impl Default for Publisher {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Publisher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Publisher");
+        fields.field("out", &self.out).field("filter", &self.filter).finish_non_exhaustive()
+    }
+}
+
+impl Published {
+    fn new(root: &Root, data: &Path) -> Self {
+        let (hash, len, outboard) = (root.hash(), root.verified_len(), outboard_of(data));
+        Self { hash, len, outboard, directory: None, skipped: Vec::new() }
+    }
+}
+
+fn outboard_of(path: &Path) -> PathBuf {
+    path.with_added_extension("obao")
+}
+
+/// As `canonicalize`, for a path whose end is yet to be made.
+fn real_path(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    let resolve =
+        |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
+    path.ancestors().find_map(resolve).ok_or_else(|| io::ErrorKind::NotFound.into())
+}
