@@ -117,6 +117,8 @@ fn lists_are_read_as_people_save_them() {
     let program = folder();
     for list in [
         format!("{ABC}  abc"),
+        format!("{ABC}  abc \t\r\n"),
+        format!("# made today\r\r{ABC}  abc\r"),
         format!("\u{feff}{ABC}  abc\r\n"),
         format!("\n# made today\n \t\r\n  {ABC}  abc\n\n"),
         format!("{} *abc\n", ABC.to_uppercase()),
@@ -137,17 +139,17 @@ fn a_malformed_line_is_named_and_the_rest_are_checked() {
     for (line, cause) in [
         (format!("{}  abc", &ABC[1..]), "has 63"),
         (format!("é{}  abc", &ABC[2..]), "'é'"),
-        (ABC.to_owned(), "neither"),
-        (format!("{ABC}  "), "neither"),
+        (ABC.to_owned(), "no name"),
+        ("nonsense".to_owned(), "neither"),
+        (format!("{ABC}  "), "no name"),
         (format!("\\{ABC}  a\\tb"), "escape"),
         (format!("{ABC}  a\u{fffd}"), "replacement character"),
-        (format!("{ABC}  abc\r{ABC}  abc"), "carriage return"),
         (format!("{ABC_2B}  abc"), "--algo blake2b"),
         (format!("BLAKE2s (abc) = {ABC_2S}"), "--algo blake2s"),
         (format!("SHA256 (abc) = {ABC}"), "\"SHA256\""),
         (format!("BLAKE3-8 (abc) = {ABC}"), "does not fit the tag"),
     ] {
-        let (code, results, message) = run(&program, "-c", format!("\n{line}\n{ABC}  abc\n"));
+        let (code, results, message) = run(&program, "-c", format!("\r\n{line}\n{ABC}  abc\n"));
         assert_eq!((code, &*results), (1, "abc: OK\n"), "{line}");
         assert!(message.contains("line 2") && message.contains(cause), "{line}: {message}");
     }
@@ -184,10 +186,10 @@ fn checking_reports_each_file_and_fails_if_any_differs() {
     assert_eq!(run(&program, "-c", &list).0, 1);
     assert_eq!(run(&program, "-c --ignore-missing", &list), (0, "abc: OK\n".into(), String::new()));
 
-    // Windows itself ignores a space at the end of a name.
-    let (code, results, _) = run(&program, "-c --ignore-missing", format!("{ABC}  abc \n"));
-    let expected = if cfg!(windows) { (0, "OK") } else { (1, "remove the white space") };
-    assert!(code == expected.0 && results.contains(expected.1), "{results}");
+    // A list of other hashes cannot be told from one of changed files.
+    assert!(run(&program, "-c", format!("{ABC_2S}  abc\n")).2.contains("sha256sum -c"));
+    let (code, results, message) = run(&program, "- -", "abc");
+    assert!((code, &*results) == (2, "") && message.contains("give it once"), "{message}");
 
     let list = format!("{ABC_2B}  abc\nnonsense\n");
     assert_eq!(run(&program, "--algo blake2b -c", &list).0, 0);
@@ -203,6 +205,8 @@ const ODD_NAMES: [&str; 7] = ["a\nb", "a\\b", "a\rb", " a  b ", "*a", "(a) = b)"
 fn odd_names_survive_a_round_trip() {
     let program = folder();
     ODD_NAMES.iter().for_each(|name| program.write(name, "abc"));
+    program.write("abc ", "another file");
+    assert_eq!(run(&program, "-c", format!("{ABC}  abc \n")).1, "abc : FAILED\n");
     assert_eq!(program.text(&["hash", "a\nb"]), format!("\\{ABC}  a\\nb\n"));
     for (style, algo) in [("", ""), ("--tag", ""), ("-b", ""), ("--tag -l 128", "--algo blake2b")] {
         let list = program.ok(&[&args(&format!("{style} {algo}"))[..], &ODD_NAMES].concat());

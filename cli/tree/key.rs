@@ -28,12 +28,13 @@ impl Key {
             return Ok(self.derive_key.as_deref().map_or(Mode::PLAIN, Mode::derive_key));
         };
         let bytes = read(path, output)?;
-        let from_hex = || HEXLOWER_PERMISSIVE.decode(bytes.trim_ascii()).ok()?.try_into().ok();
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let from_hex = || HEXLOWER_PERMISSIVE.decode(text.trim_ascii()).ok()?.try_into().ok();
         match bytes[..].try_into().ok().or_else(from_hex) {
             Some(key) => Ok(Mode::keyed(&key)),
             None => Err(usage(format!(
                 "a BLAKE3 key is exactly 32 bytes (a final newline counts) or 64 hex digits, \
-                 and this one has {} bytes",
+                 and this one has {} bytes; `head -c 32 /dev/urandom` makes one",
                 bytes.len()
             ))),
         }

@@ -73,14 +73,14 @@ impl Arguments {
             function.asked_length.filter(|_| function.algorithm == line::Algorithm::Blake3);
         for number in 1u64.. {
             text.clear();
-            let read = reader.by_ref().take(LINE_LIMIT as u64 + 1).read_until(b'\n', &mut text);
-            if read.with_context(|| format!("cannot read {list}"))? == 0 {
+            read_line(&mut reader, &mut text).with_context(|| format!("cannot read {list}"))?;
+            if text.is_empty() {
                 break;
             }
             ensure!(text.len() <= LINE_LIMIT, "{list}, line {number}: it is over 1 MiB long");
             match line::parse(&text, function.algorithm, length) {
                 Ok(None) => {}
-                Ok(Some(entry)) => self.check_entry(function, &entry, &mut tally)?,
+                Ok(Some(entry)) => self.check_entry(function, &unpadded(entry), &mut tally)?,
                 // The rest of a file that is not text would only repeat this.
                 Err(why) if text.contains(&0) => bail!("{list}, line {number}: {why}"),
                 Err(why) => {
@@ -98,9 +98,17 @@ impl Arguments {
                 self.warn(format!("WARNING: {count} {}", if count == 1 { one } else { many }));
             }
         }
+        if tally.matched == 0 && tally.differed > 0 && function.algorithm == Algorithm::Blake3 {
+            self.warn(
+                "none matched; a list from sha256sum looks alike, and needs `sha256sum -c`".into(),
+            );
+        }
         if tally.matched + tally.differed + tally.unreadable == 0 {
-            let why =
-                if tally.missing > 0 { "all its files are missing" } else { "it has no hashes" };
+            let why = match tally {
+                Tally { missing: 1.., .. } => "all its files are missing",
+                Tally { malformed: 1.., .. } => "none of its lines could be read",
+                _ => "it has no hashes",
+            };
             bail!("nothing was verified from {list}: {why}");
         }
         let strict = self.strict || function.algorithm == Algorithm::Blake3;
@@ -150,16 +158,40 @@ impl Arguments {
     }
 }
 
+/// Reads a line with its LF, CRLF or CR, or else more than [`LINE_LIMIT`] bytes of it.
+fn read_line(reader: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<()> {
+    while line.len() <= LINE_LIMIT && !matches!(line.last(), Some(b'\n' | b'\r')) {
+        let bytes = reader.fill_buf()?;
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let end = bytes.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
+        let count = end.map_or(bytes.len(), |index| index + 1);
+        line.extend(&bytes[..count]);
+        reader.consume(count);
+    }
+    if line.ends_with(b"\r") && reader.fill_buf()?.starts_with(b"\n") {
+        reader.consume(1);
+    }
+    Ok(())
+}
+
+/// A name may start or end with white space, so that goes only if no file has it.
+fn unpadded(entry: Entry) -> Entry {
+    let trimmed = entry.name.trim_ascii();
+    let exists = || path_of(&entry.name).is_ok_and(|path| path.symlink_metadata().is_ok());
+    if trimmed == entry.name || trimmed.is_empty() || exists() {
+        return entry;
+    }
+    Entry { name: trimmed.to_vec(), ..entry }
+}
+
 fn is_kind(error: &anyhow::Error, kind: ErrorKind) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == kind)
 }
 
 fn matches(function: &Function, entry: &Entry) -> Result<bool> {
-    let path = path_of(&entry.name)?;
-    // A name may end in a space, so trimming could check the wrong file.
-    let is_padded = entry.name.trim_ascii() != entry.name && !path.exists();
-    ensure!(!is_padded, "no such file; remove the white space around its name in the list");
-    let input = Input::open(path)?;
+    let input = Input::open(path_of(&entry.name)?)?;
     let mut found = Vec::new();
     function.digest(&input, entry.digest.len() as u64)?.read_to_end(&mut found)?;
     // The digest may be a MAC. Hashes are compared in constant time, and bytes are not.

@@ -92,8 +92,8 @@ pub fn parse(
     if matches!(line, [] | [b'#', ..]) {
         return Ok(None);
     }
-    if line.contains(&b'\r') {
-        return Err("it has a carriage return inside; lines must end in LF or CRLF".into());
+    if parse_hash(&String::from_utf8_lossy(line)).is_ok() {
+        return Err("it has a hash and no name; add two spaces and the file's name".into());
     }
     let unmarked = line.strip_prefix(b"\\");
     let (tag, hash, name) = split(unmarked.unwrap_or(line))

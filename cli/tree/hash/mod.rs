@@ -4,7 +4,7 @@ mod check;
 mod function;
 pub mod line;
 
-use super::files::Input;
+use super::files::{Input, is_standard};
 use crate::exit::{Code, Exit, say, usage};
 use anyhow::Result;
 use data_encoding::HEXLOWER;
@@ -67,6 +67,9 @@ impl Hash {
     pub fn run(self) -> Result<()> {
         if self.style.raw && self.paths.len() > 1 {
             return Err(usage("--raw takes only one file"));
+        }
+        if self.paths.iter().filter(|path| is_standard(path)).count() > 1 {
+            return Err(usage("- is standard input, which can be read only once; give it once"));
         }
         if self.check.json && (self.style.raw || self.style.tag || self.style.zero) {
             return Err(usage("--json cannot be used with --raw, --tag or --zero"));
