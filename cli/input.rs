@@ -1,7 +1,7 @@
-//! Reads sizes, times and tokens as people write them.
+//! Reads sizes, times, paths and tokens as people write them.
 
 use crate::exit::usage;
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use baostream_protocol::Token;
 use std::{num::NonZeroU64, path::Path, time::Duration};
 
@@ -25,6 +25,24 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     let is_sane =
         |duration: &Duration| !duration.is_zero() && duration.as_secs() <= 100 * 366 * 86_400;
     duration.filter(is_sane).ok_or("a duration is above zero, such as 30s, 15m, 12h or 7d".into())
+}
+
+pub const DOWNLOAD_FIRST: &str = "download it first, with `baostream get`";
+pub const UPLOAD_AFTERWARDS: &str =
+    "write to a local path and upload that, or use `baostream push`";
+
+/// Refuses a path that no file can be written to, for a reason that its user can mend.
+pub fn output_file(path: &Path) -> anyhow::Result<()> {
+    not_a_url(path, UPLOAD_AFTERWARDS)?;
+    let is_folder = path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator);
+    ensure!(!is_folder, "cannot write {path:?}: it names a folder; add the file's name");
+    let is_missing = |folder: &&Path| *folder != "" && matches!(folder.try_exists(), Ok(false));
+    match path.parent().filter(is_missing) {
+        Some(folder) => {
+            bail!("cannot write {path:?}: there is no folder {folder:?}; make it first")
+        }
+        None => Ok(()),
+    }
 }
 
 /// Refuses a URL that was given in place of a local path, with `advice`.

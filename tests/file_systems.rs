@@ -1,9 +1,11 @@
 //! File systems that lack a call, or refuse it. strace stands in for them.
 #![cfg(target_os = "linux")]
 
+mod mounts;
 mod users;
 
 use baostream_harness::{Program, Running, baostream, data, files_under, hash};
+use mounts::Mount;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::process::Output;
@@ -141,6 +143,58 @@ fn a_file_is_replaced_where_a_rename_takes_only_free_names() {
         let output = with_fault(&program, &[], &format!("/^rename:error={fault}"), &lines[2]);
         assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
         assert_eq!(program.read("out/file"), b"old");
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_rerun_clears_what_a_killed_export_or_publish_left() {
+    let program = baostream!();
+    (0..40).for_each(|len| program.write(format!("in/{}/{len}", len % 4), data(len)));
+    program.ok(&["store", "add", "in", "--name", "in"]);
+    for (line, folder, whole) in [("store export in a", "a", 40), ("publish in --out b", "b", 82)] {
+        let mut strace =
+            program.other("strace", &["-f", "-e", "inject=/^rename:signal=KILL:when=9"]);
+        strace.arg(env!("CARGO_BIN_EXE_baostream")).args(line.split(' ')).output().unwrap();
+        let count = |part: &str| {
+            let files = files_under(&program.path(folder));
+            files.iter().filter(|path| path.to_string_lossy().contains(part)).count()
+        };
+        assert!(count("/.baostream-") > 30, "{line}");
+        program.ok(&Vec::from_iter(line.split(' ')));
+        assert_eq!((count("/.baostream-"), count("")), (0, whole), "{line}");
+    }
+}
+
+#[test]
+#[ignore = "needs ntfs-3g, and to be root"]
+fn members_that_would_be_one_file_are_refused_before_anything_is_written() {
+    let program = baostream!();
+    let _mount = Mount::ignoring_case(&program, "disk");
+    for (name, members, collides) in [
+        ("files", ["README", "readme"], true),
+        ("accents", ["x/\u{c9}", "x/\u{e9}"], true),
+        ("through", ["Docs/a", "docs/a"], true),
+        ("folder", ["BIN", "bin/tool"], true),
+        ("merged", ["Docs/a", "docs/b"], false),
+        ("forms", ["e\u{301}", "\u{e9}"], false),
+    ] {
+        members.iter().for_each(|member| program.write(format!("{name}/{member}"), member));
+        program.ok(&["store", "add", name, "--name", name]);
+        let (plain, target) = (format!("plain/{name}"), format!("disk/{name}"));
+        program.ok(&["store", "export", name, &plain]);
+        assert_eq!(files_under(&program.path(plain)).len(), 2);
+        if collides {
+            let message = program.fails(1, &["store", "export", name, &target]);
+            assert!(message.contains(members[0]) && message.contains("one file"), "{message}");
+            assert_eq!(fs::read_dir(program.path("disk")).unwrap().count(), 0);
+        } else {
+            program.ok(&["store", "export", name, &target]);
+            assert_eq!(
+                members.map(|it| program.read(format!("{target}/{it}"))),
+                members.map(Vec::from)
+            );
+        }
     }
 }
 

@@ -41,6 +41,21 @@ fn a_local_command_removes_its_temporary_files_and_dies_of_the_signal() {
 }
 
 #[test]
+fn a_rerun_clears_what_a_killed_command_left_but_not_what_a_live_one_has() {
+    let program = baostream!();
+    program.write("file", "abc");
+    let files = || files_under(&program.path("")).len();
+    let mut child = program.command(&["encode", "-", "out"]).stdin(Stdio::piped()).spawn().unwrap();
+    eventually("it has its marker and its output", || files() == 3);
+    program.ok(&["encode", "file", "out"]);
+    assert_eq!(files(), 4);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    program.ok(&["encode", "file", "out"]);
+    assert_eq!(files(), 2);
+}
+
+#[test]
 fn get_removes_an_unfinished_range() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/blobs/{}", silent.local_addr().unwrap(), hash(b""));

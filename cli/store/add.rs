@@ -2,7 +2,7 @@
 
 use super::{Failures, print, printable, resolve, showing, size_of_members};
 use crate::exclude::{self, Exclude};
-use crate::{exit, progress};
+use crate::{exit, input, progress};
 use anyhow::Context;
 use baostream_encoding::Hash;
 use baostream_protocol::Directory;
@@ -40,7 +40,11 @@ pub struct Add {
 }
 
 impl Add {
-    pub async fn run(self, store: &Store) -> anyhow::Result<()> {
+    /// Finds mistakes before a store is made for them.
+    pub fn check(&self) -> anyhow::Result<()> {
+        for path in &self.paths {
+            input::not_a_url(path, "pipe it in: baostream get URL -o - | baostream store add -")?;
+        }
         if self.name.is_some() && self.paths.len() > 1 {
             return Err(exit::usage(
                 "--name takes one path; add their folder to name them together",
@@ -49,6 +53,10 @@ impl Add {
         if self.in_place && self.paths.iter().any(|path| is_stream(path)) {
             return Err(exit::usage("--in-place takes files and folders, not a pipe or a device"));
         }
+        Ok(())
+    }
+
+    pub async fn run(self, store: &Store) -> anyhow::Result<()> {
         let mut failures = Failures::default();
         for path in &self.paths {
             let Some((hash, directory)) = failures.note(self.add(store, path).await) else {
@@ -135,8 +143,11 @@ fn size_of(path: &Path, filter: &Filter) -> Option<u64> {
     }
 }
 
-fn parse_name(text: &str) -> Result<String, baostream_store::Error> {
-    Store::check_name(text).map(|()| text.to_owned())
+fn parse_name(text: &str) -> Result<String, String> {
+    if baostream_protocol::parse_hash(text).is_ok() {
+        return Err("this is a hash, where the name goes: baostream store name NAME HASH".into());
+    }
+    Store::check_name(text).map(|()| text.to_owned()).map_err(|error| error.to_string())
 }
 
 /// Point a name at a blob, which keeps it; or show or drop names

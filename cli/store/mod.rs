@@ -9,9 +9,11 @@ pub use add::add_path;
 use crate::exit::{self, Code, Exit};
 use anyhow::Context;
 use baostream_encoding::Hash;
+use baostream_protocol::DirectoryError;
 use baostream_store::{Builder, Entry, Error, Store};
 use clap::{Args, Subcommand};
 use futures_util::stream::{self, Stream, TryStreamExt};
+use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -54,9 +56,13 @@ impl Command {
             // A mistyped location must not become an empty store.
             let must_exist = location.is_some() && !matches!(action, Action::Add(_));
             let quota = if let Action::Gc(gc) = &action { gc.quota } else { None };
+            if let Action::Add(add) = &action {
+                add.check()?;
+            }
             let location = location.map_or_else(default_location, Ok)?;
-            let store = builder(quota).must_exist(must_exist).open(location).await?;
-            match action {
+            let store = builder(quota).must_exist(must_exist).open(&location).await;
+            let store = store.map_err(advise)?;
+            let result = match action {
                 Action::Add(add) => add.run(&store).await,
                 Action::Cat(cat) => cat.run(&store).await,
                 Action::Ls(ls) => ls.run(&store).await,
@@ -65,14 +71,40 @@ impl Command {
                 Action::Rm(rm) => rm.run(&store).await,
                 Action::Gc(gc) => gc.run(&store).await,
                 Action::Verify(verify) => verify.run(&store).await,
-            }
+            };
+            result.map_err(with_advice)
         })
     }
 }
 
 /// Opens or makes the store that `--store` names, with a quota in bytes for its cache.
 pub async fn open(location: &Path, quota: Option<u64>) -> anyhow::Result<Store> {
-    Ok(builder(quota).open(location).await?)
+    builder(quota).open(location).await.map_err(advise)
+}
+
+fn with_advice(error: anyhow::Error) -> anyhow::Error {
+    error.downcast().map_or_else(|other| other, advise)
+}
+
+/// Adds the next step to an error that has one on the command line.
+fn advise(error: Error) -> anyhow::Error {
+    let (code, advice) = match &error {
+        Error::NoStore(_) => (Code::Other, "check --store, or make one with `baostream store add`"),
+        Error::NotFound(_) => (
+            Code::NoSource,
+            "a store goes by BLAKE3, and `baostream store ls --all` shows its hashes",
+        ),
+        Error::Changed(_) => {
+            (Code::Verification, "put the file back, or add it again for its new hash")
+        }
+        Error::Damaged { .. } => (Code::Verification, "add its content again to repair it"),
+        Error::Directory(DirectoryError::NotADirectory) => (Code::Other, "leave out the member"),
+        Error::Io { source, .. } if matches!(source.kind(), StorageFull | QuotaExceeded) => {
+            (Code::Other, "make room there; in a store, `baostream store rm` and `gc` do that")
+        }
+        _ => return error.into(),
+    };
+    Exit(code, format!("{:#}; {advice}", anyhow::Error::from(error))).into()
 }
 
 /// The store in the user's data folder.
@@ -90,13 +122,22 @@ async fn resolve(store: &Store, text: &str) -> anyhow::Result<Hash> {
         Ok(hash) => return Ok(hash),
         Err(error) => error,
     };
+    let is_hex = |text: &str| text.bytes().all(|byte| byte.is_ascii_hexdigit());
     match store.resolve(text).await {
+        Err(Error::UnknownName(_)) if text.contains("://") => Err(exit::usage(
+            "this is a URL, and a store takes a hash or a name; `baostream get` reads from a server",
+        )),
+        Err(error @ Error::UnknownName(_)) if text.len() >= 6 && is_hex(text) => Err(Exit(
+            if text.len() >= 32 { Code::Usage } else { Code::NoSource },
+            format!("{error}, and {not_a_hash}; `baostream store ls` shows whole hashes"),
+        )
+        .into()),
         Err(error @ Error::UnknownName(_)) if text.len() >= 32 => {
             Err(exit::usage(format!("{error}, and it is no hash: {not_a_hash}")))
         }
         Err(error @ Error::UnknownName(_)) => Err(Exit(
             Code::NoSource,
-            format!("{error}; `baostream store ls` shows hashes and names"),
+            format!("{error}; `baostream store ls` shows hashes, and names in brackets"),
         )
         .into()),
         result => Ok(result?),
@@ -144,9 +185,14 @@ struct Failures(Option<anyhow::Error>);
 
 impl Failures {
     fn note<T>(&mut self, result: anyhow::Result<T>) -> Option<T> {
-        result
-            .map_err(|error| self.0.replace(error).map(|earlier| exit::say(format!("{earlier:#}"))))
-            .ok()
+        let error = match result {
+            Ok(value) => return Some(value),
+            Err(error) => with_advice(error),
+        };
+        if let Some(earlier) = self.0.replace(error) {
+            exit::say(format_args!("{earlier:#}"));
+        }
+        None
     }
 
     fn finish(self) -> anyhow::Result<()> {

@@ -1,11 +1,11 @@
 //! `store cat`, `store ls` and `store export`.
 
 use super::{all_entries, print, printable, resolve, showing, size_of_members};
-use crate::{exit, progress};
-use anyhow::Context;
+use crate::{exit, input, progress};
+use anyhow::{Context, ensure};
 use baostream_encoding::Hash;
 use baostream_protocol::ByteRange;
-use baostream_store::{Entry, Error, Kept, Store};
+use baostream_store::{Entry, Kept, Store};
 use bytesize::ByteSize;
 use clap::Args;
 use futures_util::TryStreamExt;
@@ -35,9 +35,15 @@ impl Cat {
     pub async fn run(self, store: &Store) -> anyhow::Result<()> {
         let mut blob = store.blob(resolve(store, &self.blob).await?).await?;
         if let Some(path) = &self.member {
+            let path = path.trim_start_matches("./").trim_start_matches('/');
             let hash = blob.directory().await?.get(path).map(|member| member.hash);
-            let missing =
-                || exit::Exit(exit::Code::NoSource, format!("the directory has no file {path:?}"));
+            const LIST: &str = "`baostream store ls` with its hash or name lists them";
+            let missing = || {
+                exit::Exit(
+                    exit::Code::NoSource,
+                    format!("the directory has no file {path:?}; {LIST}"),
+                )
+            };
             blob = store.blob(hash.ok_or_else(missing)?).await?;
         }
         let len = blob.verified_len().get();
@@ -47,21 +53,11 @@ impl Cat {
         let bar = (!io::stdout().is_terminal())
             .then(|| progress::bar("reading", Some(range.end - range.start)));
         let mut content = blob.bytes(range);
-        while let Some(bytes) = content.try_next().await.map_err(with_advice)? {
+        while let Some(bytes) = content.try_next().await? {
             io::stdout().write_all(&bytes)?;
             bar.iter().for_each(|bar| bar.inc(bytes.len() as u64));
         }
         Ok(io::stdout().flush()?)
-    }
-}
-
-fn with_advice(error: Error) -> anyhow::Error {
-    match &error {
-        Error::Damaged { source, .. } => {
-            let message = format!("{error}: {source}; add its content again to repair it");
-            exit::Exit(exit::Code::Verification, message).into()
-        }
-        _ => error.into(),
     }
 }
 
@@ -183,11 +179,18 @@ impl Export {
             ));
         }
         let blob = store.blob(resolve(store, &self.blob).await?).await?;
-        let total =
-            blob.directory().await.as_ref().map_or(blob.verified_len().get(), size_of_members);
+        let total = match blob.directory().await {
+            Ok(directory) => {
+                input::not_a_url(&self.target, input::UPLOAD_AFTERWARDS)?;
+                let target = &self.target;
+                ensure!(!target.is_file(), "{target:?} is a file; a directory needs a folder");
+                size_of_members(&directory)
+            }
+            Err(_) => input::output_file(&self.target).map(|()| blob.verified_len().get())?,
+        };
         let path = self.target.to_string_lossy();
         let bar = progress::bar(&printable(&path), Some(total));
-        showing(store, &bar).export(blob.hash(), &self.target).await.map_err(with_advice)?;
+        showing(store, &bar).export(blob.hash(), &self.target).await?;
         let json = json!({ "hash": blob.hash().to_string(), "path": path, "size": bar.position() });
         drop(bar);
         if self.json {

@@ -164,7 +164,8 @@ fn explain(error: io::Error, what: String) -> anyhow::Error {
     let advice = match VerifyError::from_io(&error) {
         Some(VerifyError::Truncated { .. }) => "it is cut short, or was made with other arguments",
         Some(VerifyError::Parent { offset: 0 } | VerifyError::Data { offset: 0 }) => {
-            "check the hash, --group and any key, or get another copy"
+            "check the hash (it must be BLAKE3), --group and any key, and that a plain file has \
+             its --outboard; or get another copy"
         }
         Some(_) => "it is damaged, or was made with other arguments",
         None if error.get_ref().is_some_and(|cause| cause.is::<LayoutError>()) => {

@@ -1,7 +1,7 @@
 //! Inputs and outputs: files, pipes and devices, with `-` for the standard streams.
 
 use crate::exit::usage;
-use crate::progress;
+use crate::{input, progress};
 use anyhow::{Context, Result, ensure};
 use baostream_encoding::{Format, Params, ReadAt, Root};
 use baostream_store::{Counted, StagedFile};
@@ -35,6 +35,7 @@ impl Input {
     pub fn open(path: &Path) -> Result<Self> {
         static STDIN_TAKEN: AtomicBool = AtomicBool::new(false);
         let (file, name) = if !is_standard(path) {
+            input::not_a_url(path, input::DOWNLOAD_FIRST)?;
             (File::open(path), format!("{path:?}"))
         } else if STDIN_TAKEN.swap(true, Ordering::Relaxed) {
             return Err(usage("standard input can be read only once; name a file for the rest"));
@@ -48,7 +49,8 @@ impl Input {
             }
             let metadata = file.metadata()?;
             if metadata.is_dir() {
-                return Err(ErrorKind::IsADirectory.into());
+                let why = "it is a directory; name the files in it";
+                return Err(io::Error::new(ErrorKind::IsADirectory, why));
             }
             // Standard input may be a file of which the shell has read a part.
             let is_whole = metadata.is_file() && file.stream_position().is_ok_and(|at| at == 0);
@@ -64,6 +66,7 @@ impl Input {
         if is_standard(path) {
             return Err(usage("this needs a file by its name, not standard input"));
         }
+        input::not_a_url(path, input::DOWNLOAD_FIRST)?;
         let metadata = path.metadata().with_context(|| format!("cannot read {path:?}"))?;
         ensure!(metadata.is_file(), "{path:?} is not a regular file");
         Self::open(path)
@@ -170,6 +173,7 @@ enum Sink {
 impl Output {
     /// Refuses a file that is one of `inputs`, under whatever name.
     pub fn create<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a Input>) -> Result<Self> {
+        input::output_file(path)?;
         Self::check_distinct(path, inputs)?;
         let name = Self::name_of(path);
         let sink = match is_standard(path) {

@@ -42,10 +42,7 @@ impl Publish {
     pub fn run(self) -> Result<()> {
         let mut publisher = Publisher::new().group(self.group).filter(self.exclude.filter());
         if let Some(out) = &self.out {
-            input::not_a_url(
-                out,
-                "--out is a folder; upload it afterwards, or use `baostream push`",
-            )?;
+            input::not_a_url(out, input::UPLOAD_AFTERWARDS)?;
             publisher = publisher.out(out);
         }
         self.paths.iter().try_for_each(|path| check(&publisher, path))?;

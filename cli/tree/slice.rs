@@ -2,7 +2,7 @@
 
 use super::files::{Input, Output};
 use super::key::Key;
-use crate::exit::usage;
+use crate::exit::{say, usage};
 use anyhow::{Context, Result};
 use baostream_encoding::{Encoding, GroupSize, Layout, Ranges};
 use baostream_protocol::ByteRange;
@@ -75,7 +75,13 @@ impl Slice {
                 format!("{input} with the outboard {outboard}"),
             ),
             None => {
-                let params = params.with_group(combined_group(&input).unwrap_or(group));
+                let inferred = combined_group(&input);
+                if inferred.is_none() {
+                    say(format_args!(
+                        "{input} is no whole combined encoding; for a plain file add --outboard"
+                    ));
+                }
+                let params = params.with_group(inferred.unwrap_or(group));
                 (Encoding::combined(params, &input.file), input.to_string())
             }
         };

@@ -3,7 +3,7 @@
 use super::files::{Input, Output};
 use super::key::Key;
 use crate::exit::{Code, Exit, say};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use baostream_encoding::{GroupSize, Ranges, VerifyError};
 use baostream_protocol::ByteRange;
 use std::io::{self, Write};
@@ -45,7 +45,12 @@ impl Update {
     pub fn run(self) -> Result<()> {
         let path = self.outboard.unwrap_or_else(|| self.file.with_added_extension("obao"));
         let params = self.key.params(self.group, &path)?;
-        let (input, old) = (Input::open_regular(&self.file)?, Input::open_regular(&path)?);
+        let input = Input::open_regular(&self.file)?;
+        ensure!(
+            !matches!(path.try_exists(), Ok(false)),
+            "there is no outboard at {path:?}; name it with --outboard, or make one with publish"
+        );
+        let old = Input::open_regular(&path)?;
         let size = input.size().unwrap_or(0);
         for range in self.changed.iter().filter(|range| range.resolve(size).is_none()) {
             say(format_args!("--changed {range} lies outside {input}, which has {size} bytes"));

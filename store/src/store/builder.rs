@@ -41,7 +41,17 @@ impl Builder {
             Some(("s3", _)) => {
                 return Err(Error::Unsupported("this build lacks the feature `bucket`"));
             }
+            Some(("http" | "https", _)) => {
+                return Err(Error::Unsupported(
+                    "a store is a folder or s3://BUCKET/PREFIX, not a web address; an S3 service's \
+                     address goes in AWS_ENDPOINT_URL, and a server is reached by get and push",
+                ));
+            }
             Some(_) => return Err(Error::Unsupported("a store is a folder or s3://BUCKET/PREFIX")),
+            // A slash too few must not make a folder named `s3:`.
+            None if location.starts_with("s3:") && !location.exists() => {
+                return Err(Error::Unsupported("a bucket is written as s3://BUCKET/PREFIX"));
+            }
             #[cfg(feature = "disk")]
             None => {
                 let folder = location.to_owned();

@@ -11,3 +11,4 @@ mod disk;
 mod files;
 mod model;
 mod partial;
+mod publish;

@@ -1,0 +1,89 @@
+//! The commands that read a folder: what they leave out, and what they cannot read.
+#![cfg(unix)]
+
+mod users;
+
+use baostream_harness::{Program, Running, baostream};
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use users::unprivileged;
+
+const READERS: [&str; 5] = [
+    "store add in",
+    "store add in --in-place",
+    "publish in --out site",
+    "serve in --listen 0",
+    "serve in --listen 0 --store served",
+];
+
+/// A folder `in`, and the hash of its directory.
+fn folder() -> (Program, String) {
+    let program = baostream!();
+    program.write("in/a.txt", "a");
+    program.write("in/sub/b.txt", "b");
+    let hash = program.text(&["publish", "in", "--out", "first"])[..64].to_owned();
+    (program, hash)
+}
+
+/// The first word that a command prints, which holds the hash.
+fn first_word(program: &Program, line: &str) -> String {
+    let words = shell_words::split(line).unwrap();
+    let mut command = unprivileged(program, &Vec::from_iter(words.iter().map(String::as_str)));
+    if line.starts_with("serve") {
+        return Running::start(&mut command).url.clone();
+    }
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{line}: {output:?}");
+    String::from_utf8_lossy(&output.stdout[..64]).into_owned()
+}
+
+#[test]
+fn what_is_excluded_is_no_part_of_the_hash() {
+    let (program, hash) = folder();
+    for extra in ["in/sub/x.log", "in/y.tmp", "in/sub/.git/config", "in/b.txt"] {
+        program.write(extra, "extra");
+    }
+    for line in READERS {
+        let line = format!("{line} --exclude '*.{{log,tmp}}' --exclude .git/ --exclude /b.txt");
+        assert!(first_word(&program, &line).contains(&hash), "{line}");
+    }
+    assert!(program.fails(2, &["store", "add", "in", "--exclude", "[a"]).contains("*.log"));
+}
+
+#[test]
+fn what_cannot_be_read_is_named_with_the_flag_that_gets_past_it() {
+    for (name, is_folder) in [("lost+found", true), ("sub/it's [private]", false)] {
+        let (program, hash) = folder();
+        let path = program.path("in").join(name);
+        if is_folder { fs::create_dir(&path) } else { fs::write(&path, "x") }.unwrap();
+        fs::set_permissions(&path, Permissions::from_mode(0o000)).unwrap();
+        for line in READERS {
+            let output = unprivileged(&program, &Vec::from_iter(line.split(' '))).output().unwrap();
+            let message = String::from_utf8_lossy(&output.stderr);
+            assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b""[..]), "{line}");
+            assert!(message.contains(&format!("in/{name}: Permission denied")), "{message}");
+            let flag = &message[message.find("--exclude").expect(&message)..];
+            assert!(first_word(&program, &format!("{line} {flag}")).contains(&hash), "{line}");
+        }
+        fs::set_permissions(&path, Permissions::from_mode(0o700)).unwrap();
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_name_that_is_not_utf_8_can_be_left_out() {
+    let (program, hash) = folder();
+    let name = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(b"in/caf\xe9");
+    program.write(name, "x");
+    assert!(program.fails(1, &["store", "add", "in"]).ends_with("--exclude '/caf*'\n"));
+    assert_eq!(program.text(&["store", "add", "in", "--exclude", "/caf*"])[..64], hash);
+}
+
+#[test]
+fn a_mirror_may_lie_in_its_folder_if_it_is_excluded() {
+    let (program, hash) = folder();
+    for _ in 0..2 {
+        let line = program.text(&["publish", "in", "--out", "in/site", "--exclude", "site"]);
+        assert_eq!(line[..64], hash);
+    }
+}

@@ -1,0 +1,36 @@
+//! Real file systems, mounted in a test's scratch folder. This takes root.
+#![allow(dead_code, reason = "each test program mounts only some kinds")]
+
+use baostream_harness::Program;
+use std::{fs, path::PathBuf, process::Command};
+
+/// Unmounted when dropped.
+pub struct Mount(PathBuf);
+
+impl Mount {
+    /// A tmpfs with room for `size` bytes.
+    pub fn small(program: &Program, name: &str, size: usize) -> Self {
+        Self::by(program, name, &[&format!("mount -t tmpfs -o size={size} tmpfs")])
+    }
+
+    /// An NTFS that ignores case.
+    pub fn ignoring_case(program: &Program, name: &str) -> Self {
+        let make = ["truncate -s 8M image", "mkntfs -FQq image", "lowntfs-3g -o ignore_case image"];
+        Self::by(program, name, &make)
+    }
+
+    /// Runs `commands`, the last with the new folder as its final argument.
+    fn by(program: &Program, name: &str, commands: &[&str]) -> Self {
+        fs::create_dir(program.path(name)).unwrap();
+        let script = format!("{} {name}", commands.join(" && "));
+        let output = program.other("sh", &["-c", &script]).output().unwrap();
+        assert!(output.status.success(), "{script}: {output:?}");
+        Self(program.path(name))
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        Command::new("umount").arg("--lazy").arg(&self.0).status().ok();
+    }
+}
