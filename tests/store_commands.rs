@@ -161,7 +161,7 @@ fn a_file_that_does_not_fit_is_an_error_that_stores_nothing() {
                 .unwrap()
                 .files
                 .iter()
-                .all(|file| file.size == 0 || file.member == "baostream.db")
+                .all(|file| file.size == 0 || file.member.starts_with("baostream."))
         );
     }
 }

@@ -42,11 +42,10 @@ impl Rm {
 
     async fn remove(&self, store: &Store, blob: &str) -> anyhow::Result<()> {
         let hash = resolve(store, blob).await?;
-        if Store::check_name(blob).is_ok() {
-            store.remove_name(blob).await?;
-        }
         let is_directory = store.stat(hash).await?.is_directory;
-        let kept = store.remove(hash).await?;
+        let is_name = Store::check_name(blob).is_ok();
+        let kept =
+            if is_name { store.remove_named(blob).await? } else { store.remove(hash).await? };
         match kept {
             Some(Kept::Named) => exit::say(format!("{hash} stays while a name points at it")),
             Some(Kept::Member) => exit::say(format!("{hash} stays while a directory lists it")),

@@ -85,6 +85,7 @@ impl Store {
         fn stat(hash: Hash) -> Entry;
         fn entries(after: Option<Hash>, limit: usize) -> Vec<Entry>;
         fn remove(hash: Hash) -> Option<Kept>;
+        fn remove_named(name: &str) -> Option<Kept>;
         fn set_name(name: &str, hash: Hash) -> ();
         fn resolve(name: &str) -> Hash;
         fn remove_name(name: &str) -> Hash;

@@ -110,6 +110,11 @@ impl Error {
         |source| Self::Io { path: path.to_owned(), source }
     }
 
+    /// Whether a disk, or the user's share of it, is full.
+    pub(crate) fn is_full(&self) -> bool {
+        matches!(self, Self::Io { source, .. } if crate::filesystem::is_full(source))
+    }
+
     /// As [`Error::at`] for work that reads `input` and writes to `output`.
     pub(crate) fn between<'a>(input: &'a Path, output: &'a Path) -> impl Fn(io::Error) -> Self {
         move |source| {

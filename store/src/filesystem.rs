@@ -211,3 +211,31 @@ pub(crate) fn copy_owner(file: &File, model: &Metadata) -> io::Result<()> {
     let _ = (file, model);
     Ok(())
 }
+
+/// Gives what root has just made in a store to the owner of its folder, so that an
+/// operator's command leaves nothing that the service cannot use.
+pub(crate) fn hand_over(path: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, lchown};
+        let folder = folder_of(path).metadata()?;
+        if folder.uid() != 0 && path.symlink_metadata()?.uid() == 0 {
+            forgive(lchown(path, Some(folder.uid()), Some(folder.gid())), is_refused)?;
+        }
+    }
+    #[cfg(not(unix))]
+    let _ = path;
+    Ok(())
+}
+
+/// Opens a store's file to read and write it. A new one is [handed over](hand_over).
+pub(crate) fn open_or_create(path: &Path) -> io::Result<File> {
+    let open =
+        |create| File::options().read(true).write(true).create(create).truncate(false).open(path);
+    match open(false) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            open(true).and_then(|file| hand_over(path).map(|()| file))
+        }
+        result => result,
+    }
+}

@@ -1,10 +1,12 @@
 //! The SQLite database: making it, and sharing it among threads and processes.
 
-use crate::filesystem::{folder_of, lock_is_needed, sync_folder};
+use super::connection::{Fault, connect, connect_alone, explain};
+use super::reserve::Reserve;
+use crate::filesystem::{folder_of, hand_over, lock_is_needed, sync_folder};
 use crate::store::backend::FORMAT;
 use crate::store::batch::{WAITING, lock_file};
 use crate::{Builder, Error};
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::Connection;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -19,26 +21,22 @@ pub(super) const BLOBS: &str = "blobs";
 const CLUTTER: [&str; 4] = ["lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"];
 const READERS: usize = 8;
 
-/// A failure of the database, or any other.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
-    #[error(transparent)]
-    Sql(#[from] rusqlite::Error),
-    #[error(transparent)]
-    Store(#[from] Error),
-}
-
 pub(super) struct Catalogue {
     path: PathBuf,
-    writer: Mutex<(Connection, File)>,
+    pub reserve: Reserve,
+    /// Connections are made on first use, and on a full disk may not be had.
+    writer: Mutex<(Option<Connection>, File)>,
     readers: [Mutex<Option<Connection>>; READERS],
     next_reader: AtomicUsize,
     /// Never writes, so that its `data_version` shows every commit.
-    watcher: Mutex<Connection>,
+    watcher: Mutex<Option<Connection>>,
 }
 
 /// The right to write, in every process.
-pub(super) struct Locked<'a>(MutexGuard<'a, (Connection, File)>);
+pub(super) struct Locked<'a> {
+    path: &'a Path,
+    writer: MutexGuard<'a, (Option<Connection>, File)>,
+}
 
 impl Catalogue {
     /// Opens the catalogue in `folder`, or makes one. Returns the folder's real path too.
@@ -46,57 +44,68 @@ impl Catalogue {
         let root = claim(folder, options)?;
         let path = root.join(DATABASE);
         let lock = lock_file(&root.join(WRITE_LOCK)).map_err(Error::at(folder))?;
-        let open = || {
-            let connection = connect(&path)?;
-            let format = format_of(&connection)?;
-            let writer = Mutex::new((connection, lock));
-            let format = match format {
-                0 => create(Locked::wait(&writer).map_err(Error::at(folder))?.connection(), &root)?,
-                format => format,
-            };
-            if format > FORMAT {
-                let location = folder.display().to_string();
-                return Err(Error::NewerFormat { location, format }.into());
-            }
-            for inner in [BLOBS, WAITING].map(|name| root.join(name)) {
-                if !inner.is_dir() {
-                    fs::create_dir_all(&inner)
-                        .and_then(|()| sync_folder(&root))
-                        .map_err(Error::at(&inner))?;
-                }
-            }
-            let watcher = connect(&path)?;
-            watcher.busy_timeout(Duration::ZERO)?;
-            Ok((writer, Mutex::new(watcher)))
+        let (readers, next_reader, watcher) = Default::default();
+        let (reserve, writer) = (Reserve::new(path.clone()), Mutex::new((None, lock)));
+        let catalogue = Self { path, reserve, writer, readers, next_reader, watcher };
+        let format = match catalogue.read(|db| Ok(format_of(db)?))? {
+            0 => catalogue.lock()?.run(|db| create(db, &root))?,
+            format => format,
         };
-        let (writer, watcher) = open().map_err(|fault| explain(&path, fault))?;
-        let (readers, next_reader) = Default::default();
-        Ok((Self { path, writer, readers, next_reader, watcher }, root))
+        if format > FORMAT {
+            return Err(Error::NewerFormat { location: folder.display().to_string(), format });
+        }
+        for inner in [BLOBS, WAITING].map(|name| root.join(name)) {
+            if !inner.is_dir() {
+                fs::create_dir_all(&inner)
+                    .and_then(|()| hand_over(&inner))
+                    .and_then(|()| sync_folder(&root))
+                    .map_err(Error::at(&inner))?;
+            }
+        }
+        Ok((catalogue, root))
     }
 
-    /// Runs queries. Readers wait for no writer.
+    /// Runs queries. Readers wait for no writer, unless the disk was full at the start.
     pub fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T, Error> {
         let free = self.readers.iter().find_map(|reader| reader.try_lock().ok());
         let mut reader = free.unwrap_or_else(|| {
             lock(&self.readers[self.next_reader.fetch_add(1, Ordering::Relaxed) % READERS])
         });
-        let run = || match &mut *reader {
-            Some(connection) => work(connection),
-            empty => work(empty.insert(connect(&self.path)?)),
-        };
-        self.explained(run)
+        if reader.is_none() {
+            *reader = connect(&self.path)?;
+        }
+        if let Some(connection) = &*reader {
+            return self.explained(|| work(connection));
+        }
+        let mut locked = self.lock()?;
+        let _room = self.reserve.lend();
+        locked.run(work)
     }
 
     /// Waits for the right to write.
     pub fn lock(&self) -> Result<Locked<'_>, Error> {
-        Locked::wait(&self.writer).map_err(Error::at(&self.path))
+        let writer = lock(&self.writer);
+        writer.1.lock().map_err(lock_is_needed).map_err(Error::at(&self.path))?;
+        Ok(Locked { path: &self.path, writer })
+    }
+
+    /// Gets [`Catalogue::version`] ready. Without it, blobs are only opened more often.
+    pub fn watch(&self) {
+        if lock(&self.watcher).is_some() {
+            return;
+        }
+        if let Ok(Some(watcher)) = connect(&self.path)
+            && watcher.busy_timeout(Duration::ZERO).is_ok()
+        {
+            lock(&self.watcher).get_or_insert(watcher);
+        }
     }
 
     /// A number that changes with every commit of any process. This reads only
     /// shared memory, and gives `None` rather than wait.
     pub fn version(&self) -> Option<i64> {
         let watcher = lock(&self.watcher);
-        let mut statement = watcher.prepare_cached("PRAGMA data_version").ok()?;
+        let mut statement = watcher.as_ref()?.prepare_cached("PRAGMA data_version").ok()?;
         statement.query_row([], |row| row.get(0)).ok()
     }
 
@@ -105,21 +114,27 @@ impl Catalogue {
     }
 }
 
-impl<'a> Locked<'a> {
-    fn wait(writer: &'a Mutex<(Connection, File)>) -> io::Result<Self> {
-        let writer = lock(writer);
-        writer.1.lock().map_err(lock_is_needed).map(|()| Self(writer))
-    }
-
-    pub fn connection(&self) -> &Connection {
-        &self.0.0
+impl Locked<'_> {
+    /// Lends `work` the connection that writes.
+    pub fn run<T>(
+        &mut self,
+        work: impl FnOnce(&Connection) -> Result<T, Fault>,
+    ) -> Result<T, Error> {
+        if self.writer.0.is_none() {
+            self.writer.0 = connect(self.path)?;
+        }
+        let result = match &self.writer.0 {
+            Some(connection) => work(connection),
+            None => work(&connect_alone(self.path)?),
+        };
+        result.map_err(|fault| explain(self.path, fault))
     }
 }
 
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
         // This cannot fail on an open file.
-        let _ = self.0.1.unlock();
+        let _ = self.writer.1.unlock();
     }
 }
 
@@ -164,6 +179,8 @@ fn create(connection: &Connection, root: &Path) -> Result<u32, Fault> {
                    or add the folder of blobs to a new store";
         return Err(Error::at(&root.join(DATABASE))(io::Error::other(why)).into());
     }
+    // SQLite gives its other files the owner of this one.
+    hand_over(&root.join(DATABASE)).map_err(Error::at(root))?;
     connection.execute_batch(&format!(
         "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;
          BEGIN; {} PRAGMA user_version = {FORMAT}; COMMIT;",
@@ -175,28 +192,4 @@ fn create(connection: &Connection, root: &Path) -> Result<u32, Fault> {
 
 fn format_of(connection: &Connection) -> rusqlite::Result<u32> {
     connection.query_row("PRAGMA user_version", [], |row| row.get(0))
-}
-
-fn connect(path: &Path) -> rusqlite::Result<Connection> {
-    let connection = Connection::open(path)?;
-    connection.busy_timeout(Duration::from_secs(60))?;
-    connection.set_prepared_statement_cache_capacity(64);
-    connection.execute_batch(
-        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -8192;
-         PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY;",
-    )?;
-    Ok(connection)
-}
-
-fn explain(database: &Path, fault: Fault) -> Error {
-    let error = match fault {
-        Fault::Sql(error) => error,
-        Fault::Store(error) => return error,
-    };
-    let kind = match error.sqlite_error_code() {
-        Some(ErrorCode::DiskFull) => io::ErrorKind::StorageFull,
-        Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => io::ErrorKind::PermissionDenied,
-        _ => io::ErrorKind::Other,
-    };
-    Error::at(database)(io::Error::new(kind, error.to_string()))
 }

@@ -1,15 +1,13 @@
-//! One transaction on the catalogue, and the rules of lifetime that all obey.
+//! The rules of lifetime, which every change to the catalogue obeys.
 
 use super::Disk;
-use super::catalogue::{Fault, lock};
+use super::connection::Fault;
 use super::record::{Queries, Record, hash_at, origins};
-use crate::store::backend::FORMAT;
 use crate::store::batch::read_directory;
-use crate::{Error, Garbage, Kept};
+use crate::{Garbage, Kept};
 use baostream_encoding::Hash;
-use rusqlite::{Connection, Transaction, TransactionBehavior, params};
+use rusqlite::{Connection, params};
 use std::time::{SystemTime, UNIX_EPOCH};
-use std::{fs, io};
 
 /// The least that a cached blob counts for, so that the quota bounds rows too.
 const LEAST_CHARGE: u64 = 1024;
@@ -22,67 +20,9 @@ pub(super) struct Change<'a> {
     pub garbage: Garbage,
     /// Blobs whose files may not be needed once this has ended, either way.
     pub tidy: Vec<Hash>,
+    /// Those of the deleted blobs that have files.
+    pub deleted: Vec<Hash>,
     pub dry_run: bool,
-}
-
-impl Disk {
-    /// Runs `work` in a transaction. Files are deleted after their records, and
-    /// before another process can make them again.
-    pub(super) fn change<T>(
-        &self,
-        work: impl FnOnce(&mut Change) -> Result<T, Fault>,
-    ) -> Result<T, Error> {
-        let locked = self.catalogue.lock()?;
-        let db = locked.connection();
-        let mut change = Change {
-            disk: self,
-            db,
-            garbage: Garbage::default(),
-            tidy: Vec::new(),
-            dry_run: false,
-        };
-        let result = self.catalogue.explained(|| {
-            let transaction = Transaction::new_unchecked(db, TransactionBehavior::Immediate)?;
-            for (hash, used) in std::mem::take(&mut *lock(&self.open.uses)) {
-                db.run(
-                    "UPDATE cache SET used = max(used, ?) WHERE hash = ?",
-                    params![used, hash.as_bytes()],
-                )?;
-            }
-            let value = work(&mut change)?;
-            if !change.dry_run {
-                // A commit that fails may yet be found whole after a crash, so its
-                // files stay until another has taken its place in the log.
-                transaction.commit().inspect_err(|_| {
-                    if db.pragma_update(None, "user_version", FORMAT).is_err() {
-                        change.tidy.clear();
-                    }
-                })?;
-            }
-            Ok(value)
-        });
-        if !change.tidy.is_empty() && !change.dry_run {
-            self.open.clear();
-            for hash in change.tidy {
-                if let Err(error) = self.tidy(db, hash) {
-                    tracing::warn!(%hash, %error, "cannot delete a blob's files; gc will try again");
-                }
-            }
-        }
-        result
-    }
-
-    /// Deletes those of a blob's files that its record has no use for.
-    fn tidy(&self, db: &Connection, hash: Hash) -> Result<(), Fault> {
-        let needed = Record::find(db, hash)?.map_or([false; 2], |record| record.files());
-        for (path, _) in self.paths(hash).iter().zip(needed).filter(|(_, needed)| !needed) {
-            match fs::remove_file(path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                result => result.map_err(Error::at(path))?,
-            }
-        }
-        Ok(())
-    }
 }
 
 impl Change<'_> {
@@ -139,13 +79,19 @@ impl Change<'_> {
 
     /// Deletes cached blobs, least recently used first, until the rest fit.
     pub fn evict(&mut self, quota: u64) -> Result<(), Fault> {
+        while self.evict_one(quota)? {}
+        Ok(())
+    }
+
+    /// One step of [`Change::evict`]. Says whether there was one to take.
+    pub fn evict_one(&mut self, quota: u64) -> Result<bool, Fault> {
         let quota = i64::try_from(quota).unwrap_or(i64::MAX);
         let sql =
             "SELECT hash FROM cache WHERE (SELECT size FROM cache_total) > ? ORDER BY used LIMIT 1";
-        while let Some(hash) = self.db.one(sql, [quota], |row| hash_at(row, 0))? {
-            self.delete(hash)?;
+        match self.db.one(sql, [quota], |row| hash_at(row, 0))? {
+            Some(hash) => self.delete(hash).map(|()| true),
+            None => Ok(false),
         }
-        Ok(())
     }
 
     /// Deletes a blob, whatever keeps it.
@@ -162,7 +108,10 @@ impl Change<'_> {
         }
         self.garbage.blobs.push(hash);
         self.garbage.bytes += record.size();
-        self.tidy.extend(record.content.is_none().then_some(hash));
+        if record.content.is_none() {
+            self.tidy.push(hash);
+            self.deleted.push(hash);
+        }
         Ok(())
     }
 

@@ -1,8 +1,9 @@
 //! Stores whole blobs: sync the files, rename them, sync the folder, then record.
 
 use super::Disk;
-use super::catalogue::{BLOBS, Fault};
+use super::catalogue::BLOBS;
 use super::change::{Change, now};
+use super::connection::Fault;
 use super::record::{Queries, Record, hash_at, origins};
 use crate::Error;
 use crate::in_place::InPlace;

@@ -2,9 +2,11 @@
 
 use super::Disk;
 use super::catalogue::BLOBS;
+use super::change::Change;
+use super::connection::Fault;
 use super::record::{Queries, Record, hash_at};
 use crate::filesystem::lock_is_needed;
-use crate::store::batch::{LOCK, WAITING, lock_file};
+use crate::store::batch::{LOCK, WAITING, WORKSPACE, lock_file};
 use crate::{Error, Garbage};
 use baostream_encoding::Hash;
 use rusqlite::Connection;
@@ -14,7 +16,10 @@ use std::io;
 const UNKEPT: &str = "SELECT hash FROM blobs WHERE NOT added
     AND hash NOT IN (SELECT hash FROM names)
     AND hash NOT IN (SELECT hash FROM members)
-    AND hash NOT IN (SELECT hash FROM cache)";
+    AND hash NOT IN (SELECT hash FROM cache) LIMIT ?";
+
+/// How many blobs to delete in a commit, once a commit of more has found no room.
+const FIRST_STEP: usize = 1024;
 
 impl Disk {
     pub(super) fn collect_garbage(&self, dry_run: bool) -> Result<Garbage, Error> {
@@ -29,30 +34,34 @@ impl Disk {
                 strays.push(file);
             }
         }
-        self.change(|change| {
-            change.dry_run = dry_run;
-            change.garbage.bytes = abandoned;
-            // A file that seemed stray may have been about to be recorded.
-            for file in strays {
-                if let Some(hash) = stray(change.db, &file)? {
-                    change.garbage.bytes += file.metadata().map_or(0, |file| file.len());
-                    change.tidy.push(hash);
+        let mut garbage = Garbage { bytes: abandoned, ..Garbage::default() };
+        // One commit is quickest, but on a full disk only a small one finds room.
+        let mut limit = usize::MAX;
+        loop {
+            let step = self.free(|change| {
+                change.dry_run = dry_run;
+                change.collect(&strays, limit)?;
+                Ok(std::mem::take(&mut change.garbage))
+            });
+            match step {
+                Ok(step) => {
+                    let is_last = step.blobs.len() < limit;
+                    garbage.blobs.extend(step.blobs);
+                    garbage.bytes += step.bytes;
+                    if is_last {
+                        break;
+                    }
+                    strays.clear();
+                    limit = limit.saturating_mul(2);
                 }
-            }
-            // Deleting a directory may leave its members unkept.
-            loop {
-                let unkept = change.db.all(UNKEPT, [], |row| hash_at(row, 0))?;
-                if unkept.is_empty() {
-                    break;
+                Err(error) if error.is_full() && limit > 1 && !dry_run => {
+                    limit = (limit / 4).clamp(1, FIRST_STEP);
                 }
-                unkept.into_iter().try_for_each(|hash| change.delete(hash))?;
+                Err(error) => return Err(error),
             }
-            if let Some(quota) = self.quota {
-                change.evict(quota)?;
-            }
-            change.garbage.blobs.sort_unstable_by_key(|hash| *hash.as_bytes());
-            Ok(std::mem::take(&mut change.garbage))
-        })
+        }
+        garbage.blobs.sort_unstable_by_key(|hash| *hash.as_bytes());
+        Ok(garbage)
     }
 
     /// Removes the workspaces that no process holds, and returns their bytes.
@@ -64,7 +73,8 @@ impl Disk {
         for entry in fs::read_dir(&waiting)? {
             let entry = entry?;
             let sweep = || {
-                if !entry.file_type()?.is_dir() || is_held(&entry)? {
+                let is_ours = entry.file_name().to_string_lossy().starts_with(WORKSPACE);
+                if !is_ours || !entry.file_type()?.is_dir() || is_held(&entry)? {
                     return Ok(0);
                 }
                 let files = fs::read_dir(entry.path())?.flatten();
@@ -74,10 +84,41 @@ impl Disk {
             bytes += match sweep() {
                 // Its owner has just removed it.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    tracing::warn!(path = ?entry.path(), "only its owner can remove this folder");
+                    0
+                }
                 result => result?,
             };
         }
         Ok(bytes)
+    }
+}
+
+impl Change<'_> {
+    /// Deletes the files that are still stray, and up to `limit` blobs.
+    fn collect(&mut self, strays: &[DirEntry], limit: usize) -> Result<(), Fault> {
+        // A file that seemed stray may have been about to be recorded.
+        for file in strays {
+            if let Some(hash) = stray(self.db, file)? {
+                self.garbage.bytes += file.metadata().map_or(0, |file| file.len());
+                self.tidy.push(hash);
+            }
+        }
+        // Deleting a directory may leave its members unkept.
+        loop {
+            let most = i64::try_from(limit - self.garbage.blobs.len()).unwrap_or(i64::MAX);
+            let unkept = self.db.all(UNKEPT, [most], |row| hash_at(row, 0))?;
+            if unkept.is_empty() {
+                break;
+            }
+            unkept.into_iter().try_for_each(|hash| self.delete(hash))?;
+        }
+        while let Some(quota) = self.disk.quota
+            && self.garbage.blobs.len() < limit
+            && self.evict_one(quota)?
+        {}
+        Ok(())
     }
 }
 

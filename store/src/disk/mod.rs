@@ -7,11 +7,14 @@
 mod catalogue;
 mod change;
 mod commit;
+mod connection;
 mod gc;
 mod open;
 mod partial;
 mod record;
+mod reserve;
 mod take;
+mod transaction;
 
 use crate::store::backend::{Backend, Found, Take};
 use crate::store::batch::{Batch, Item};
@@ -19,13 +22,16 @@ use crate::{Builder, Entry, Error, Garbage, Kept, Listing, unblock};
 use async_trait::async_trait;
 use baostream_encoding::{ClaimedLen, GroupSize, Hash, Layout, Piece, Ranges};
 use bytes::Bytes;
-use catalogue::{BLOBS, Catalogue, Fault};
+use catalogue::{BLOBS, Catalogue};
 use change::Change;
+use connection::Fault;
 use open::OpenBlobs;
 use record::{Queries, Record, hash_at};
 use rusqlite::{Connection, params};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+const DROP_NAME: &str = "DELETE FROM names WHERE name = ?";
 
 pub(crate) struct Disk {
     root: PathBuf,
@@ -68,6 +74,13 @@ impl Disk {
         work: impl FnOnce(&mut Change) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Error> {
         unblock(move || self.change(work)).await
+    }
+
+    async fn freeing<T: Send + 'static>(
+        self: Arc<Self>,
+        work: impl Fn(&mut Change) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, Error> {
+        unblock(move || self.free(work)).await
     }
 }
 
@@ -178,7 +191,20 @@ impl Backend for Disk {
     }
 
     async fn remove(self: Arc<Self>, hash: Hash) -> Result<Option<Kept>, Error> {
-        self.changing(move |change| {
+        self.freeing(move |change| {
+            let record = Record::find(change.db, hash)?.ok_or(Error::NotFound(hash))?;
+            change.release(hash, record)
+        })
+        .await
+    }
+
+    async fn remove_named(
+        self: Arc<Self>,
+        name: String,
+        hash: Hash,
+    ) -> Result<Option<Kept>, Error> {
+        self.freeing(move |change| {
+            change.db.run(DROP_NAME, [&name])?;
             let record = Record::find(change.db, hash)?.ok_or(Error::NotFound(hash))?;
             change.release(hash, record)
         })
@@ -191,8 +217,7 @@ impl Backend for Disk {
     }
 
     async fn remove_name(self: Arc<Self>, name: String) -> Result<(), Error> {
-        let sql = "DELETE FROM names WHERE name = ?";
-        self.changing(move |change| Ok(change.db.run(sql, [name]).map(drop)?)).await
+        self.freeing(move |change| Ok(change.db.run(DROP_NAME, [&name]).map(drop)?)).await
     }
 
     async fn names(self: Arc<Self>) -> Result<Vec<(String, Hash)>, Error> {

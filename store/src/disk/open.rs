@@ -12,6 +12,7 @@ use baostream_encoding::{ClaimedLen, GroupSize, Hash, Layout, VerifiedLen};
 use quick_cache::{Weighter, sync::Cache};
 use rusqlite::params;
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{fs::File, io, path::Path, path::PathBuf};
@@ -31,6 +32,9 @@ pub(super) struct OpenBlobs {
     /// When cached blobs were read, until that is written down.
     pub uses: Mutex<HashMap<Hash, i64>>,
     uses_saved: AtomicI64,
+    /// Files in place that this process has hashed again. Whoever opens such a blob holds
+    /// its lock, so that the others wait for the finding and do not hash it too.
+    rehashed: Cache<Hash, Arc<Mutex<Vec<InPlace>>>>,
 }
 
 #[derive(Clone)]
@@ -58,12 +62,38 @@ impl OpenBlobs {
             version: AtomicI64::new(-1),
             uses: Mutex::default(),
             uses_saved: now().into(),
+            rehashed: Cache::new(1024),
         }
     }
 
     /// Lets go of files, so that the space of deleted ones is freed.
     pub fn clear(&self) {
         self.blobs.clear();
+    }
+
+    /// Lends `open` a blob's files in place, with all that this process has found out about
+    /// them. Also returns those that it hashed again.
+    fn hash_once<T>(
+        &self,
+        hash: Hash,
+        mut origins: Vec<InPlace>,
+        open: impl FnOnce(&mut [InPlace]) -> T,
+    ) -> (T, Vec<InPlace>) {
+        let Ok(found) =
+            self.rehashed.get_or_insert_with(&hash, || Ok::<_, Infallible>(Arc::default()));
+        let mut found = lock(&found);
+        for origin in &mut origins {
+            if let Some(newer) = found.iter().find(|found| found.path == origin.path) {
+                origin.clone_from(newer);
+            }
+        }
+        let before = origins.clone();
+        let opened = open(&mut origins);
+        let changed = origins.into_iter().zip(before).filter(|(now, before)| now != before);
+        let changed = Vec::from_iter(changed.map(|(now, _)| now));
+        found.retain(|old| changed.iter().all(|new| new.path != old.path));
+        found.extend_from_slice(&changed);
+        (opened, changed)
     }
 
     /// Notes a use, and says whether it is time to write the uses down.
@@ -120,16 +150,20 @@ impl Disk {
 
     /// Gives `None` if the blob's files were replaced meanwhile.
     fn try_open(&self, hash: Hash) -> Result<Option<Opened>, Error> {
+        self.catalogue.watch();
         let version = self.open.version.load(Ordering::Acquire);
-        let (loaded, known) = self.catalogue.read(|db| {
+        let (loaded, origins) = self.catalogue.read(|db| {
             let loaded = Record::load(db, hash)?.ok_or(Error::NotFound(hash))?;
             let origins = if loaded.record.in_place { origins(db, hash)? } else { Vec::new() };
             Ok((loaded, origins))
         })?;
         let Loaded { is_cached, ref record, .. } = loaded;
         let (held, label, edition) = (record.held(), record.label.clone(), record.edition);
-        let (small, mut origins) = (loaded.data.clone(), known.clone());
-        let local = self.local(hash, loaded, &mut origins);
+        let small = loaded.data.clone();
+        let (local, rehashed) = match loaded.record.in_place {
+            true => self.open.hash_once(hash, origins, |origins| self.local(hash, loaded, origins)),
+            false => (self.local(hash, loaded, &mut []), Vec::new()),
+        };
         if small.is_none() {
             self.look();
             let now = self.catalogue.read(|db| Ok(Record::find(db, hash)?))?;
@@ -137,8 +171,8 @@ impl Disk {
                 return Ok(None);
             }
         }
-        if origins != known {
-            self.note_origins(hash, &origins);
+        if !rehashed.is_empty() {
+            self.note_origins(hash, &rehashed);
         }
         let (local, watched) = local?;
         let found = Arc::new(Found { held, label, pieces: Arc::new(local), small, is_cached });

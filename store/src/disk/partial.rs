@@ -2,18 +2,20 @@
 //! and count once the catalogue says so.
 
 use super::Disk;
-use super::catalogue::{BLOBS, Fault};
+use super::catalogue::BLOBS;
 use super::change::{Change, now};
+use super::connection::Fault;
 use super::record::{Queries, Record};
-use crate::filesystem::{sync_data, sync_folder};
+use crate::filesystem::{open_or_create, sync_data, sync_folder};
 use crate::store::batch::SMALL;
 use crate::{Error, Kept};
 use baostream_encoding::{Hash, Piece, Ranges, WriteAt};
-use std::fs::{self, File};
-use std::io;
+use std::{fs, io};
 
 /// The quota of a store that was given none.
 const DEFAULT_QUOTA: u64 = 10 << 30;
+/// The cache leaves a twentieth of its disk free, or this much if that is less.
+const MOST_LEFT_FREE: u64 = 1 << 30;
 
 impl Disk {
     pub(super) fn write_pieces(
@@ -22,14 +24,42 @@ impl Disk {
         mut pieces: Vec<Piece>,
         add: bool,
     ) -> Result<(), Error> {
-        let quota = self.quota.unwrap_or(DEFAULT_QUOTA);
+        let mut quota = self.quota.unwrap_or(DEFAULT_QUOTA);
+        if !add {
+            let bytes = pieces.iter().map(|piece| piece.range().end - piece.range().start).sum();
+            quota = self.make_room(bytes, quota)?;
+        }
         // Twice at most: a blob that outgrows the quota is dropped, and starts anew.
-        while !self.change(|change| change.write_pieces(hash, &mut pieces, add, quota))? {}
-        Ok(())
+        loop {
+            match self.change(|change| change.write_pieces(hash, &mut pieces, add, quota)) {
+                Ok(false) => {}
+                Ok(true) => return Ok(()),
+                Err(error) => {
+                    // A user's quota of the disk shows only when it is met.
+                    if !add && error.is_full() {
+                        self.free(|change| change.evict(cached_bytes(change.db)? / 2))?;
+                    }
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    /// Evicts until the disk has room for `bytes` more of cache. Returns `quota`, or less if
+    /// the disk has no room for that much.
+    fn make_room(&self, bytes: u64, quota: u64) -> Result<u64, Error> {
+        let Some(space) = self.catalogue.reserve.space() else { return Ok(quota) };
+        let left_free = (space.total / 20).min(MOST_LEFT_FREE);
+        if space.free >= left_free + bytes {
+            return Ok(quota);
+        }
+        let cached = self.catalogue.read(cached_bytes)?;
+        let quota = (cached + space.free).saturating_sub(left_free).min(quota);
+        self.free(|change| change.evict(quota.saturating_sub(bytes))).map(|()| quota)
     }
 
     pub(super) fn distrust_ranges(&self, hash: Hash, damaged: &Ranges) -> Result<(), Error> {
-        self.change(|change| {
+        self.free(|change| {
             let Some(mut record) = Record::find(change.db, hash)? else { return Ok(()) };
             if record.kept(change.db, hash)? == Some(Kept::Cached) {
                 return change.delete(hash);
@@ -59,10 +89,9 @@ impl Disk {
         len: Option<u64>,
         is_new: bool,
     ) -> io::Result<()> {
-        let open = |path| File::options().write(true).create(true).truncate(false).open(path);
         let [data, outboard] = self.paths(hash);
         let is_new = is_new || !data.exists() || !outboard.exists();
-        let (mut data, mut outboard) = (open(data)?, open(outboard)?);
+        let (mut data, mut outboard) = (open_or_create(&data)?, open_or_create(&outboard)?);
         for piece in pieces {
             data.write_all_at(piece.range().start, &piece.verify(hash)?)?;
             for (offset, run) in piece.outboard_runs() {
@@ -76,6 +105,11 @@ impl Disk {
         sync_data(&outboard)?;
         if is_new { sync_folder(&self.root.join(BLOBS)) } else { Ok(()) }
     }
+}
+
+fn cached_bytes(db: &rusqlite::Connection) -> Result<u64, Fault> {
+    let total = db.one("SELECT size FROM cache_total", [], |row| row.get(0))?;
+    Ok(total.map_or(0, i64::cast_unsigned))
 }
 
 impl Change<'_> {

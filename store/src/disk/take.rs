@@ -2,6 +2,7 @@
 
 use super::Disk;
 use super::record::{Queries, Record, hash_at};
+use crate::filesystem::hand_over;
 use crate::folder::refuse;
 use crate::in_place::{InPlace, open_regular};
 use crate::local::Place;
@@ -120,6 +121,7 @@ fn linked(
     link: impl Fn(&Path) -> io::Result<()>,
 ) -> io::Result<(File, Temporary)> {
     let ((), path) = Temporary::make_in(workspace, PREFIX, link)?;
+    hand_over(&path)?;
     Ok((File::open(&*path)?, path))
 }
 

@@ -82,6 +82,16 @@ pub(crate) trait Backend: Send + Sync + 'static {
 
     async fn remove(self: Arc<Self>, hash: Hash) -> Result<Option<Kept>, Error>;
 
+    /// Drops a name and removes its blob.
+    async fn remove_named(
+        self: Arc<Self>,
+        name: String,
+        hash: Hash,
+    ) -> Result<Option<Kept>, Error> {
+        self.clone().remove_name(name).await?;
+        self.remove(hash).await
+    }
+
     async fn resolve(self: Arc<Self>, name: String) -> Result<Option<Hash>, Error>;
 
     async fn remove_name(self: Arc<Self>, name: String) -> Result<(), Error>;

@@ -1,7 +1,7 @@
 //! Blobs that have been hashed, and wait to be stored in one commit.
 
 use super::backend::Progress;
-use crate::filesystem::lock_is_needed;
+use crate::filesystem::{hand_over, lock_is_needed, open_or_create};
 use crate::in_place::{InPlace, read_steady};
 use crate::local::Place;
 use crate::scratch::Scratch;
@@ -10,7 +10,7 @@ use crate::{Counted, Error, Listing};
 use baostream_encoding::{Format, GroupSize, Layout, Params, ReadAt, Root};
 use baostream_protocol::Directory;
 use bytes::Bytes;
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::{io, ops::Range};
 use tempfile::TempDir;
@@ -22,6 +22,8 @@ pub(crate) const SMALL: u64 = 64 * 1024;
 /// In a store's folder, where writes wait; and the lock in that and in each workspace.
 pub(crate) const WAITING: &str = "tmp";
 pub(crate) const LOCK: &str = "lock";
+/// What a workspace's name starts with.
+pub(crate) const WORKSPACE: &str = "add-";
 
 /// Dropping a batch leaves nothing behind.
 pub(crate) struct Batch {
@@ -71,7 +73,8 @@ impl Batch {
         // GC holds this alone, so it never finds a workspace that is yet to be locked.
         let gate = lock_file(&self.scratch.folder.join(LOCK))?;
         gate.lock_shared().map_err(lock_is_needed)?;
-        let folder = tempfile::Builder::new().prefix("add-").tempdir_in(&self.scratch.folder)?;
+        let folder = tempfile::Builder::new().prefix(WORKSPACE).tempdir_in(&self.scratch.folder)?;
+        hand_over(folder.path())?;
         let lock = lock_file(&folder.path().join(LOCK))?;
         lock.lock()?;
         Ok(self.workspace.insert((folder, lock)).0.path().to_owned())
@@ -79,7 +82,8 @@ impl Batch {
 
     /// A new file in its workspace.
     pub fn create_file(&mut self) -> io::Result<(File, Temporary)> {
-        Temporary::create_in(&self.workspace()?, PREFIX)
+        let (file, path) = Temporary::create_in(&self.workspace()?, PREFIX)?;
+        hand_over(&path).map(|()| (file, path))
     }
 
     /// Hashes a file that stays where it is.
@@ -140,5 +144,9 @@ pub(crate) fn read_directory<E>(
 
 /// Opens a file that exists only to be locked.
 pub(crate) fn lock_file(path: &Path) -> io::Result<File> {
-    fs::OpenOptions::new().write(true).create(true).truncate(false).open(path)
+    open_or_create(path).or_else(|error| match error.kind() {
+        // It may be another user's, and a local file can be locked by whoever can read it.
+        io::ErrorKind::PermissionDenied => File::open(path).map_err(|_| error),
+        _ => Err(error),
+    })
 }

@@ -165,6 +165,13 @@ impl Store {
         self.backend.clone().remove(hash).await
     }
 
+    /// [`Store::remove_name`] and [`Store::remove`] of that name's blob. In a folder they are
+    /// one commit, for which a full disk can use the room of the blob itself.
+    pub async fn remove_named(&self, name: &str) -> Result<Option<Kept>, Error> {
+        let hash = self.resolve(name).await?;
+        self.backend.clone().remove_named(name.to_owned(), hash).await
+    }
+
     /// Points a name at a whole blob, which keeps it. A name that exists is moved.
     pub async fn set_name(&self, name: &str, hash: Hash) -> Result<(), Error> {
         Self::check_name(name)?;

@@ -1,0 +1,125 @@
+//! Runs a [`Change`], and finds room for one that deletes when the disk is full.
+
+use super::Disk;
+use super::catalogue::{Locked, lock};
+use super::change::Change;
+use super::connection::Fault;
+use super::record::{Queries, Record};
+use crate::store::backend::FORMAT;
+use crate::{Error, Garbage};
+use baostream_encoding::Hash;
+use rusqlite::{Connection, Transaction, TransactionBehavior, params};
+use std::{fs, io};
+
+impl Disk {
+    /// Runs `work` in a transaction, which may not take the last of the disk.
+    pub(super) fn change<T>(
+        &self,
+        work: impl FnOnce(&mut Change) -> Result<T, Fault>,
+    ) -> Result<T, Error> {
+        self.transact(&mut self.catalogue.lock()?, &mut Vec::new(), |change| {
+            let value = work(change)?;
+            let sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+            let len = change.db.one(sql, [], |row| row.get(0))?.map_or(0, i64::cast_unsigned);
+            self.catalogue.reserve.admit(len).map_err(Error::at(&self.root))?;
+            Ok(value)
+        })
+    }
+
+    /// Runs `work`, which only deletes, in a transaction. On a full disk it is run again
+    /// in the reserve's room, and at last in that of the files that it deletes.
+    pub(super) fn free<T>(
+        &self,
+        work: impl Fn(&mut Change) -> Result<T, Fault>,
+    ) -> Result<T, Error> {
+        let (mut locked, mut doomed) = (self.catalogue.lock()?, Vec::new());
+        let mut result = self.transact(&mut locked, &mut doomed, &work);
+        if !result.as_ref().is_err_and(Error::is_full) {
+            return result;
+        }
+        let _room = self.catalogue.reserve.lend();
+        result = self.transact(&mut locked, &mut doomed, &work);
+        if result.as_ref().is_err_and(Error::is_full) && !doomed.is_empty() {
+            // A crash now leaves these blobs listed and damaged, until they are deleted again.
+            self.open.clear();
+            doomed.iter().flat_map(|hash| self.paths(*hash)).for_each(|it| _ = fs::remove_file(it));
+            result = self.transact(&mut locked, &mut doomed, &work);
+        }
+        let _ = locked.run(shrink_log);
+        result
+    }
+
+    /// Files are deleted after their records, and before another process can make them
+    /// again. `doomed` gets the blobs with files that `work` deletes, even if it fails.
+    fn transact<T>(
+        &self,
+        locked: &mut Locked,
+        doomed: &mut Vec<Hash>,
+        work: impl FnOnce(&mut Change) -> Result<T, Fault>,
+    ) -> Result<T, Error> {
+        locked.run(|db| {
+            let (garbage, tidy, deleted) = (Garbage::default(), Vec::new(), Vec::new());
+            let mut change = Change { disk: self, db, garbage, tidy, deleted, dry_run: false };
+            let result = self.catalogue.explained(|| self.commit_change(&mut change, work));
+            if !change.dry_run {
+                *doomed = change.deleted;
+                self.tidy(db, &change.tidy);
+            }
+            if result.as_ref().is_err_and(Error::is_full) {
+                let _ = shrink_log(db);
+            }
+            Ok(result?)
+        })
+    }
+
+    fn commit_change<T>(
+        &self,
+        change: &mut Change,
+        work: impl FnOnce(&mut Change) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let db = change.db;
+        let transaction = Transaction::new_unchecked(db, TransactionBehavior::Immediate)?;
+        for (hash, used) in std::mem::take(&mut *lock(&self.open.uses)) {
+            let sql = "UPDATE cache SET used = max(used, ?) WHERE hash = ?";
+            db.run(sql, params![used, hash.as_bytes()])?;
+        }
+        let value = work(change)?;
+        if !change.dry_run {
+            // A commit that fails may yet be found whole after a crash, so its
+            // files stay until another has taken its place in the log.
+            transaction.commit().inspect_err(|_| {
+                if db.pragma_update(None, "user_version", FORMAT).is_err() {
+                    change.tidy.clear();
+                }
+            })?;
+        }
+        Ok(value)
+    }
+
+    /// Deletes those of these blobs' files that their records have no use for.
+    fn tidy(&self, db: &Connection, blobs: &[Hash]) {
+        let tidy = |hash| -> Result<(), Fault> {
+            let needed = Record::find(db, hash)?.map_or([false; 2], |record| record.files());
+            for (path, _) in self.paths(hash).iter().zip(needed).filter(|(_, needed)| !needed) {
+                match fs::remove_file(path) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    result => result.map_err(Error::at(path))?,
+                }
+            }
+            Ok(())
+        };
+        if !blobs.is_empty() {
+            self.open.clear();
+        }
+        for hash in blobs {
+            if let Err(error) = tidy(*hash) {
+                tracing::warn!(%hash, %error, "cannot delete a blob's files; gc will try again");
+            }
+        }
+    }
+}
+
+/// Gives back the room of the log, and that of the catalogue's deleted pages.
+fn shrink_log(db: &Connection) -> Result<(), Fault> {
+    Ok(db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?)
+}
