@@ -23,7 +23,7 @@ const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
 /// A file `blob` with its outboard, behind nginx. Returns the URL with its hash.
-fn published(len: u64, nginx: &str) -> (Program, Nginx, String, String) {
+pub fn published(len: u64, nginx: &str) -> (Program, Nginx, String, String) {
     let program = baostream!();
     let hash = large_file(&program, "blob", len);
     program.ok(&["publish", "blob"]);
@@ -33,14 +33,14 @@ fn published(len: u64, nginx: &str) -> (Program, Nginx, String, String) {
 }
 
 /// Times `work`, which writes the file at the path that it is given, in memory.
-fn into_tmpfs(program: &Program, hash: &str, work: impl FnOnce(&str)) -> f64 {
+pub fn into_tmpfs(program: &Program, hash: &str, work: impl FnOnce(&str)) -> f64 {
     warm(program, "blob");
     let folder = tempfile::tempdir_in("/dev/shm").unwrap();
     let path = format!("{}/out", folder.path().display());
     timed(|| work(&path), |()| assert_eq!(b3sum(program, &path), hash))
 }
 
-fn get(program: &Program, hash: &str, urls: &[&str]) -> f64 {
+pub fn get(program: &Program, hash: &str, urls: &[&str]) -> f64 {
     into_tmpfs(program, hash, |path| drop(program.ok(&[&["get", "-o", path], urls].concat())))
 }
 

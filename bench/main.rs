@@ -5,6 +5,7 @@
 //! starts with a NAME.
 
 mod download;
+mod far;
 mod load;
 mod measure;
 mod serving;
@@ -17,9 +18,16 @@ type Suite = (&'static str, fn());
 
 fn main() {
     let names: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    for (suite, run) in
-        [tree::SUITES, store::SUITES, download::SUITES, serving::SUITES, load::SUITES, soak::SUITES]
-            .concat()
+    for (suite, run) in [
+        tree::SUITES,
+        store::SUITES,
+        download::SUITES,
+        far::SUITES,
+        serving::SUITES,
+        load::SUITES,
+        soak::SUITES,
+    ]
+    .concat()
     {
         if names.is_empty() || names.iter().any(|name| suite.starts_with(name)) {
             measure::heading(suite);

@@ -77,7 +77,7 @@ fn code_of_client(error: &baostream_client::Error) -> Option<Code> {
     use baostream_client::Error as Client;
     match error {
         Client::Verification(_) => Some(Code::Verification),
-        Client::Unavailable(_) | Client::NoProof(_) => Some(Code::NoSource),
+        Client::Unavailable(_) | Client::NoProof(_) | Client::NoMember(_) => Some(Code::NoSource),
         Client::Options(_) => Some(Code::Usage),
         Client::Member { source, .. } => code_of_client(source),
         Client::Store(error) => code_of(error),

@@ -52,6 +52,7 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
+    signals::outlive_size_limits()?;
     if matches!(command, Command::Store(_) | Command::Tree(_)) {
         signals::clean_up_on_signal()?;
     }

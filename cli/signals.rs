@@ -21,6 +21,13 @@ pub fn clean_up_on_signal() -> io::Result<()> {
     std::thread::Builder::new().spawn(move || die_of(runtime.block_on(signals.next()))).map(drop)
 }
 
+/// Makes a write past `ulimit -f` an error, as on a full disk, where it would end the process.
+pub fn outlive_size_limits() -> io::Result<()> {
+    #[cfg(unix)]
+    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default())?;
+    Ok(())
+}
+
 /// A shell stops its loop only if the command died of the signal itself.
 fn die_of(signal: c_int) {
     abandon_temporary_files(|| _ = signal_hook::low_level::emulate_default_handler(signal));

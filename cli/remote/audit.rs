@@ -32,10 +32,8 @@ pub struct Audit {
 impl Audit {
     pub async fn run(self) -> anyhow::Result<()> {
         let (mirrors, hash) = self.location.with(&[])?;
-        let (remote, hash) = self
-            .location
-            .follow(self.connection.client()?.remote(mirrors), hash.ok_or_else(no_hash)?)
-            .await?;
+        let remote = self.connection.client()?.remote(mirrors);
+        let (remote, hash) = remote.follow(hash.ok_or_else(no_hash)?).await?;
         let (remote, bar) = report::watch(remote, "Auditing", false);
         let result = remote.audit(hash, self.samples).await;
         bar.finish_and_clear();

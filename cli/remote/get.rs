@@ -3,9 +3,11 @@
 use super::options::{Connection, Location, no_hash};
 use super::report;
 use crate::exit::{Code, Exit, say, usage};
+use crate::input;
 use crate::signals::stop_signal;
-use anyhow::Context;
-use baostream_client::{ByteRange, Checksum, Download, Downloaded, Error, Hash, Mirror, Remote};
+use baostream_client::{
+    ByteRange, Checksum, Download, Downloaded, Error, Hash, Mirror, Output, Remote,
+};
 use baostream_protocol::Directory;
 use indicatif::HumanBytes;
 use std::io::{self, Read, Write};
@@ -45,6 +47,9 @@ pub struct Get {
     /// Verify the whole file against sha256:HEX or blake2b:HEX, and print its BLAKE3 hash
     #[arg(long, value_name = "ALGO:HEX", conflicts_with = "recursive")]
     checksum: Option<Checksum>,
+    /// Refuse a download of more than this, such as 700M
+    #[arg(long, value_name = "SIZE", visible_alias = "max-filesize", value_parser = input::size)]
+    max_size: Option<u64>,
     /// Let a name from the URL replace a file with other content
     #[arg(short, long)]
     force: bool,
@@ -89,11 +94,7 @@ impl Get {
         hash: Option<Hash>,
     ) -> anyhow::Result<(Downloaded, Option<PathBuf>)> {
         let (remote, hash) = match hash {
-            Some(hash) => self
-                .location
-                .follow(remote, hash)
-                .await
-                .map(|(remote, hash)| (remote, Some(hash)))?,
+            Some(hash) => remote.follow(hash).await.map(|(remote, hash)| (remote, Some(hash)))?,
             None => (remote, None),
         };
         let mut download: Download = match (hash, self.checksum.clone()) {
@@ -110,27 +111,16 @@ impl Get {
         };
         download = self.range.into_iter().fold(download, Download::range);
         download = self.base.iter().fold(download, Download::base);
+        download = self.max_size.into_iter().fold(download, Download::max_size);
         if self.to_stdout() {
             return Ok((download.to_writer(io::stdout()).await?, None));
         }
-        if let Some(folder) = self.output.as_ref().filter(|path| names_folder(path)) {
-            std::fs::create_dir_all(folder).with_context(|| format!("cannot make {folder:?}"))?;
+        let choose = if self.recursive { Output::for_folder } else { Output::for_file };
+        let output = choose(self.output.as_deref(), &self.location.url, hash)?;
+        if matches!(output, Output::Derived(_)) && !self.force {
+            download = download.keep_existing();
         }
-        let path = match self.output.clone() {
-            Some(path) if self.recursive || !path.is_dir() => path,
-            folder => {
-                download = if self.force { download } else { download.keep_existing() };
-                let name = self
-                    .location
-                    .url
-                    .file_name()
-                    .map(str::to_owned)
-                    .or(hash.map(|hash| hash.to_string()));
-                folder
-                    .unwrap_or_default()
-                    .join(name.ok_or_else(|| usage("the URL has no file name; give one with -o"))?)
-            }
-        };
+        let path = output.path().to_owned();
         if self.recursive && path.is_file() {
             return Err(usage(format!("{path:?} is a file; remove it, or name a folder with -o")));
         }
@@ -180,10 +170,6 @@ impl Get {
     }
 }
 
-fn names_folder(path: &Path) -> bool {
-    path.to_string_lossy().ends_with(std::path::is_separator)
-}
-
 fn is_directory_blob(path: &Path) -> bool {
     let mut head = [0; Directory::HEADER.len()];
     let mut read = || std::fs::File::open(path)?.read_exact(&mut head);
@@ -195,6 +181,7 @@ fn advise(error: Error) -> anyhow::Error {
     let cause = if let Error::Member { source, .. } = &error { &**source } else { &error };
     let advice = match cause {
         Error::Exists(_) => "use --force to replace it, or -o to choose another name",
+        Error::TooLarge { .. } => "raise --max-size to allow it",
         Error::Io { source, .. } if source.kind() == io::ErrorKind::StorageFull => {
             "make room, then run the same command to resume"
         }

@@ -1,8 +1,8 @@
 //! The arguments that name a remote blob, and say how to reach it.
 
-use crate::exit::{Code, Exit, usage};
+use crate::exit::usage;
 use crate::input;
-use baostream_client::{Client, Hash, Mirror, Remote};
+use baostream_client::{Client, Hash, Mirror};
 use baostream_protocol::parse_hash;
 use std::{num::NonZeroU64, path::PathBuf, time::Duration};
 
@@ -24,18 +24,6 @@ impl Location {
             Mirror::agreed_hash(self.hash, &mirrors).map_err(|error| usage(error.to_string()))?;
         Ok((mirrors, hash))
     }
-
-    /// If the URL names a directory's member, moves on from the directory to that.
-    pub async fn follow(&self, remote: Remote, hash: Hash) -> anyhow::Result<(Remote, Hash)> {
-        let Some(path) = self.url.member() else { return Ok((remote, hash)) };
-        let directory =
-            remote.blob(hash).await?.directory().await.map_err(baostream_client::Error::from)?;
-        Ok((remote.bases(), directory.get(path).ok_or_else(|| no_member(path))?.hash))
-    }
-}
-
-pub fn no_member(path: &str) -> anyhow::Error {
-    Exit(Code::NoSource, format!("the directory has no file {path:?}")).into()
 }
 
 pub fn no_hash() -> anyhow::Error {

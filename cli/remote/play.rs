@@ -1,6 +1,6 @@
 //! `play`: a gateway on loopback that turns a player's ranges into verified reads.
 
-use super::options::{Connection, Location, no_hash, no_member};
+use super::options::{Connection, Location, no_hash};
 use crate::exit::{Code, Exit, say, usage};
 use crate::input;
 use crate::serve::{listen, logs};
@@ -99,7 +99,10 @@ impl Play {
     /// The member to play: the one in the URL, or else the topmost playlist.
     fn entry<'a>(&'a self, directory: &'a Directory) -> anyhow::Result<&'a str> {
         if let Some(path) = self.location.url.member() {
-            return directory.get(path).map(|_| path).ok_or_else(|| no_member(path));
+            return directory
+                .get(path)
+                .map(|_| path)
+                .ok_or_else(|| baostream_client::Error::NoMember(path.into()).into());
         }
         let paths = directory.members().iter().map(|member| member.path.as_str());
         let playlists = paths.filter(|path| path.ends_with(".m3u8") || path.ends_with(".mpd"));

@@ -2,7 +2,7 @@
 
 use crate::exit::say;
 use crate::progress;
-use baostream_client::{Event, Remote};
+use baostream_client::{Event, Fault, Remote};
 use indicatif::{HumanBytes, ProgressBar};
 use serde_json::{Value, json};
 
@@ -27,9 +27,9 @@ pub fn watch(remote: Remote, label: &'static str, quiet: bool) -> (Remote, Progr
         Event::Discarded(size) => bar.dec(size),
         Event::Hashing(_) if bar.length().is_none() => bar.set_message("Checking"),
         Event::Unproven if !quiet => bar.suspend(|| {
-            say("with no outboard to prove its parts, the whole file is fetched and verified before any of it is released");
+            say("with no good outboard to prove its parts, the whole file is fetched and verified before any of it is released");
         }),
-        Event::Fault(mirror, fault) if fault.is_lie() => bar.suspend(|| say(format_args!("{mirror} {fault}"))),
+        Event::Fault(mirror, fault) if fault.is_lie() || matches!(fault, Fault::TooLarge(_)) => bar.suspend(|| say(format_args!("{mirror} {fault}"))),
         _ => {}
     });
     (remote, shown)
@@ -38,7 +38,10 @@ pub fn watch(remote: Remote, label: &'static str, quiet: bool) -> (Remote, Progr
 /// A line for each mirror, on standard error.
 pub fn summarise(remote: &Remote) {
     for (mirror, standing) in remote.standings() {
-        let dropped = if standing.has_lied() { "dropped: it " } else { "it " };
+        // A mirror whose outboard is wrong may still have supplied data.
+        let is_dropped =
+            standing.has_lied() && !matches!(standing.fault, Some(Fault::WrongProof(_)));
+        let dropped = if is_dropped { "dropped: it " } else { "it " };
         let fault = standing.fault.map(|fault| format!("; {dropped}{fault}")).unwrap_or_default();
         say(format_args!("{} verified from {mirror}{fault}", HumanBytes(standing.verified)));
     }

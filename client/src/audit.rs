@@ -1,8 +1,9 @@
 //! Checks by random samples that a host still holds a blob.
 
-use crate::driver::Driver;
+use crate::readers::Shared;
 use crate::{Error, Event, Remote};
 use baostream_encoding::{GroupSize, Hash, Ranges, VerifiedLen};
+use baostream_protocol::fetch::Pace;
 use std::collections::BTreeSet;
 
 /// An audit that found nothing wrong.
@@ -32,8 +33,10 @@ impl Remote {
     /// Verifies the length of a blob, and `samples` of its groups that the host
     /// cannot foresee. Give the remote one mirror: of several, any may answer.
     pub async fn audit(&self, hash: Hash, samples: u64) -> Result<Audit, Error> {
-        let mut driver = Driver::new(self.mirrors.clone(), hash, None);
-        let len = driver.verify_len(&Ranges::new()).await?;
+        let mut mirrors = self.mirrors.clone();
+        mirrors.cache = None;
+        let shared = Shared::start(mirrors, hash);
+        let len = shared.len().await?;
         let group = GroupSize::DEFAULT.bytes();
         let groups = len.get().div_ceil(group).max(1);
         let samples = samples.min(groups);
@@ -54,12 +57,9 @@ impl Remote {
         let wanted: Ranges =
             drawn.iter().map(|index| index * group..len.get().min((index + 1) * group)).collect();
         self.mirrors.tell(Event::Total(wanted.bytes()));
-        driver.fetch.want(&wanted, &[]);
-        while let Some(output) = driver.try_next().await? {
-            if let crate::driver::Output::Piece(piece) = output {
-                let new = wanted.within(piece.range()).map(|range| range.end - range.start).sum();
-                self.mirrors.tell(Event::Transferred(new));
-            }
+        let mut reader = shared.read(wanted, Pace::AnyOrder);
+        while let Some((_, range)) = reader.next().await? {
+            self.mirrors.tell(Event::Transferred(range.end - range.start));
         }
         Ok(Audit { len, groups, samples })
     }

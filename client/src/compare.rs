@@ -2,7 +2,8 @@
 //! the remote tree vouches for.
 
 use crate::Error;
-use crate::driver::{Driver, Output};
+use crate::readers::Shared;
+use crate::sink::Sink;
 use baostream_encoding::{
     Diff, DiffStep, Encoding, Format, GroupSize, Hash, Layout, Params, Piece, Ranges, ReadAt, Root,
     Side, Tree, WriteAt,
@@ -17,13 +18,13 @@ use std::{fs::File, io, ops::Range};
 /// A file up to this size has its outboard in memory, which takes 256 KiB.
 const IN_MEMORY: u64 = 64 << 20;
 const FIRST_READ: u64 = 64;
-const MAX_READ: u64 = 256 << 10;
+const MAX_READ: u64 = 1 << 20;
 
 /// A local file with the outboard of whatever it holds.
 pub(crate) struct Local {
     pub root: Root,
     pub path: PathBuf,
-    file: File,
+    pub file: File,
     outboard: Box<dyn ReadAt + Send>,
 }
 
@@ -51,19 +52,19 @@ impl Local {
         Encoding::with_layout(Params::default(), layout, &self.file, &*self.outboard)
     }
 
-    /// Copies `ranges` to the same offsets of `target`. They are verified again on
+    /// Copies `ranges` to `sink`, and gives those that it could. They are verified again on
     /// the way, in case the file has changed since it was hashed.
-    pub fn copy(&self, ranges: &Ranges, target: &mut File) -> io::Result<Ranges> {
+    pub fn copy(&self, ranges: &Ranges, sink: &Sink) -> Result<Ranges, Error> {
         let (encoding, mut copied) = (self.encoding(), Ranges::new());
         for mut range in ranges.iter() {
             while !range.is_empty() {
-                let piece = encoding.piece(range.clone()).ok();
-                let Some(bytes) = piece.and_then(|piece| piece.verify(self.root.hash()).ok())
-                else {
-                    return Ok(copied);
-                };
-                let end = range.start + bytes.len() as u64;
-                target.write_all_at(range.start, &bytes)?;
+                let Ok(piece) = encoding.piece(range.clone()) else { return Ok(copied) };
+                let Ok(bytes) = piece.verify(self.root.hash()) else { return Ok(copied) };
+                let (start, end) = (piece.range().start, piece.range().end.min(range.end));
+                sink.write(
+                    range.start,
+                    &bytes[(range.start - start) as usize..(end - start) as usize],
+                )?;
                 copied.insert(range.start..end);
                 range.start = end;
             }
@@ -72,20 +73,18 @@ impl Local {
     }
 
     /// The groups that are the same in this file and the remote blob, whose `last`
-    /// piece proves its length. Without an outboard on any mirror, none are known to be.
+    /// piece proves its length, and of whose outboard `layout` is the layout.
+    ///
+    /// It descends the remote tree, and reads so far ahead in it as costs no more than the
+    /// round trips that it may save, whose `price` is in bytes.
     pub async fn matching(
         self: &Arc<Self>,
         hash: Hash,
-        last: &Piece,
-        driver: &mut Driver,
+        (last, layout): (&Piece, Layout),
+        remote: &Shared,
+        price: impl Fn() -> u64,
     ) -> Result<Ranges, Error> {
         let len = last.range().end;
-        if self.root.hash() == hash {
-            return Ok(Ranges::from(0..len));
-        }
-        let Some(OutboardPart { layout, .. }) = read_outboard(driver, None, 0..0).await? else {
-            return Ok(Ranges::new());
-        };
         let local = self.clone();
         let ours = unblock(move || local.encoding().tree(local.root.hash()))
             .await
@@ -109,16 +108,16 @@ impl Local {
                 Need::Nothing => return Ok(walk.same),
                 Need::Parent { offset, start } => (offset, start),
                 Need::Another { offset, start, liar } => {
-                    driver.fetch.reject_outboard(liar, start);
+                    remote.reject_outboard(liar, start);
                     (offset, start)
                 }
             };
             // Reads that follow one another mean that much differs, so read further ahead.
             let follows = previous.is_some_and(|end| offset < end + read_len.max(1024));
-            read_len = if follows { MAX_READ.min(read_len * 2) } else { FIRST_READ };
-            walk.part = read_outboard(driver, Some(layout.group()), offset..offset + read_len)
-                .await?
-                .map(|part| (offset, part));
+            read_len = if follows { read_len * 2 } else { FIRST_READ };
+            read_len = read_len.max(2 * price()).min(MAX_READ);
+            let part = remote.outboard_part(Some(layout.group()), offset..offset + read_len);
+            walk.part = part.await?.map(|part| (offset, part));
             if walk.part.is_none() {
                 walk.same.remove(start..u64::MAX);
                 return Ok(walk.same);
@@ -172,18 +171,4 @@ impl Comparison {
 
 fn parent_at(bytes: &Bytes, offset: u64) -> Option<&[u8; 64]> {
     bytes.get(usize::try_from(offset).ok()?..)?.first_chunk()
-}
-
-async fn read_outboard(
-    driver: &mut Driver,
-    group: Option<GroupSize>,
-    range: Range<u64>,
-) -> Result<Option<OutboardPart>, Error> {
-    driver.fetch.want_outboard(group, range);
-    while let Some(output) = driver.try_next().await? {
-        if let Output::Outboard(_, part) = output {
-            return Ok(part);
-        }
-    }
-    Ok(None)
 }

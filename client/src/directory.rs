@@ -31,9 +31,14 @@ impl Download {
             .expected
             .provable()
             .ok_or_else(|| Error::Options("a directory needs its BLAKE3 hash".into()))?;
+        if self.range.is_some() {
+            return Err(Error::Options("a range cannot be taken of a directory's files".into()));
+        }
         let directory = self.remote.blob(hash).await?.directory().await?;
         let claimed = directory.members().iter().map(|member| member.size.unverified());
-        self.remote.mirrors.tell(Event::Total(claimed.fold(0, u64::saturating_add)));
+        let size = claimed.fold(0, u64::saturating_add);
+        self.check_size(size)?;
+        self.remote.mirrors.tell(Event::Total(size));
         let owned = folder.to_owned();
         unblock(move || std::fs::create_dir_all(owned)).await.map_err(Error::at(folder))?;
 
@@ -91,7 +96,8 @@ impl Download {
         download.expected.hash = Some(member.hash);
         let partial = format!("{path}.part");
         let resumable = directory.get(&partial).is_none() && !directory.has_folder(&partial);
-        download.member = Some(MemberOptions { executable: member.executable, resumable });
+        let (size, executable) = (member.size.unverified(), member.executable);
+        download.member = Some(MemberOptions { size, executable, resumable });
         let base = download.base.take();
         async move {
             let find = move || {

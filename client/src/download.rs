@@ -1,16 +1,14 @@
-//! Downloads one blob, to a file or in order to any writer.
+//! A download's options, and its outputs: a writer or a file.
 
 use crate::compare::Local;
-use crate::driver::{Driver, Output};
-use crate::unproven::{Expected, Fallback};
-use crate::writer::Writer;
+use crate::pipeline::Pipeline;
+use crate::sink::Sink;
+use crate::unproven::Expected;
 use crate::{ByteRange, Checksum, Error, Event, Remote};
-use baostream_encoding::{Hash, Piece, Ranges, ReadAt, VerifiedLen, WriteAt};
+use baostream_encoding::Hash;
 use baostream_store::{StagedFile, set_executable, unblock};
-use futures_util::TryStreamExt;
 use std::fs::File;
 use std::io::Write;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -20,7 +18,8 @@ use std::sync::Arc;
 pub struct Download {
     pub(crate) remote: Remote,
     pub(crate) expected: Expected,
-    range: Option<ByteRange>,
+    pub(crate) range: Option<ByteRange>,
+    pub(crate) max_size: Option<u64>,
     pub(crate) base: Option<PathBuf>,
     keeps_existing: bool,
     /// Set for the members of a directory.
@@ -29,6 +28,7 @@ pub struct Download {
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct MemberOptions {
+    pub size: u64,
     pub executable: bool,
     /// False if the directory has a member with the partial file's name.
     pub resumable: bool,
@@ -66,6 +66,7 @@ impl Remote {
             remote: self.clone(),
             expected,
             range: None,
+            max_size: None,
             base: None,
             keeps_existing: false,
             member: None,
@@ -77,6 +78,12 @@ impl Download {
     /// Downloads only these bytes.
     pub fn range(self, range: ByteRange) -> Self {
         Self { range: Some(range), ..self }
+    }
+
+    /// Fails with [`Error::TooLarge`] rather than write more than so many bytes, and takes
+    /// no more than that from a mirror without a proof.
+    pub fn max_size(self, bytes: u64) -> Self {
+        Self { max_size: Some(bytes), ..self }
     }
 
     /// Requires this checksum too, and so verifies the whole file before it releases
@@ -100,11 +107,7 @@ impl Download {
     /// Writes the verified bytes to `output`, in order and in bounded memory. The
     /// writes happen on a thread where they may block.
     pub async fn to_writer(self, output: impl Write + Send + 'static) -> Result<Downloaded, Error> {
-        let writer = Writer::new(output, |output, _, bytes| output.write_all(bytes));
-        let result = self.stream(&writer).await;
-        let mut output = writer.finish().await.map_err(Error::Output)?;
-        unblock(move || output.flush()).await.map_err(Error::Output)?;
-        result
+        Pipeline::new(&self, Sink::stream(output, None)).run(None).await
     }
 
     /// Writes the blob to `path`, which is replaced only on success.
@@ -137,14 +140,9 @@ impl Download {
         }
         let mut staged = self.stage(path).await?;
         let file = staged.file().try_clone().map_err(Error::at(path))?;
-        let downloaded = if staged.is_special() || self.range.is_some() {
-            self.clone().to_writer(file).await.map_err(|error| match error {
-                Error::Output(source) => Error::at(path)(source),
-                other => other,
-            })?
-        } else {
-            self.fill(file, path, existing).await?
-        };
+        let is_stream = staged.is_special() || self.range.is_some();
+        let sink = if is_stream { Sink::stream(file, Some(path)) } else { Sink::file(file, path) };
+        let downloaded = Pipeline::new(self, sink).run(existing).await?;
         let (owned, member, keeps_existing) = (path.to_owned(), self.member, self.keeps_existing);
         unblock(move || {
             if keeps_existing && !staged.is_special() && differs(&owned, staged.file()) {
@@ -158,7 +156,7 @@ impl Download {
         .await
     }
 
-    async fn hash_local(&self, file: File, path: &Path) -> Result<Arc<Local>, Error> {
+    pub(crate) async fn hash_local(&self, file: File, path: &Path) -> Result<Arc<Local>, Error> {
         self.remote.mirrors.tell(Event::Hashing(path));
         Local::hash(file, path).await
     }
@@ -183,154 +181,14 @@ impl Download {
         unblock(stage).await.map_err(Error::at(path))
     }
 
-    async fn stream<W: Send + 'static>(&self, writer: &Writer<W>) -> Result<Downloaded, Error> {
-        let Some(hash) = self.expected.provable() else {
-            return self.stream_unproven(Fallback::to_every_mirror(), writer, 0).await;
-        };
-        let mut done = 0;
-        let fallback = match self.stream_proved(hash, writer, &mut done).await {
-            Ok(downloaded) => return Ok(downloaded),
-            Err(error) => Fallback::after(error)?,
-        };
-        self.remote.mirrors.tell(Event::Discarded(done));
-        self.stream_unproven(fallback, writer, done).await
-    }
-
-    /// Counts in `done` the bytes that it has written.
-    async fn stream_proved<W: Send + 'static>(
-        &self,
-        hash: Hash,
-        writer: &Writer<W>,
-        done: &mut u64,
-    ) -> Result<Downloaded, Error> {
-        let blob = self.remote.blob(hash).await?;
-        let range = self.resolve(blob.verified_len())?;
-        self.tell_total(range.end - range.start);
-        let mut parts = blob.bytes(range.clone());
-        while let Some(bytes) = parts.try_next().await? {
-            *done += bytes.len() as u64;
-            self.remote.mirrors.tell(Event::Transferred(bytes.len() as u64));
-            if !writer.write(0, bytes).await {
-                break;
-            }
-        }
-        Ok(Downloaded { hash, size: range.end - range.start, reused: 0 })
-    }
-
-    /// The bytes to output, of a blob of `len` bytes.
-    pub(crate) fn resolve(&self, len: VerifiedLen) -> Result<Range<u64>, Error> {
-        match self.range {
-            None | Some(ByteRange::From(0)) => Ok(0..len.get()),
-            Some(range) => range.resolve(len.get()).ok_or(Error::Range { len: len.get() }),
-        }
+    pub(crate) fn check_size(&self, size: u64) -> Result<(), Error> {
+        let limit = self.max_size.filter(|limit| size > *limit);
+        limit.map_or(Ok(()), |limit| Err(Error::TooLarge { size, limit }))
     }
 
     pub(crate) fn tell_total(&self, size: u64) {
         if self.member.is_none() {
             self.remote.mirrors.tell(Event::Total(size));
-        }
-    }
-
-    /// Makes `partial` the whole blob, from what is at hand and from the mirrors.
-    async fn fill(
-        &self,
-        partial: File,
-        path: &Path,
-        existing: Option<Arc<Local>>,
-    ) -> Result<Downloaded, Error> {
-        let Some(hash) = self.expected.provable() else {
-            return self.fill_unproven(Fallback::to_every_mirror(), partial, path).await;
-        };
-        let (file, mut done) = (partial.try_clone().map_err(Error::at(path))?, 0);
-        let fallback = match self.fill_proved(hash, file, path, existing, &mut done).await {
-            Ok(downloaded) => return Ok(downloaded),
-            Err(error) => Fallback::after(error)?,
-        };
-        self.remote.mirrors.tell(Event::Discarded(done));
-        self.fill_unproven(fallback, partial, path).await
-    }
-
-    /// Counts in `done` the bytes that are right in `partial`.
-    async fn fill_proved(
-        &self,
-        hash: Hash,
-        partial: File,
-        path: &Path,
-        existing: Option<Arc<Local>>,
-        done: &mut u64,
-    ) -> Result<Downloaded, Error> {
-        let at = Error::at(path);
-        let mut locals = Vec::new();
-        let is_resumed = partial.size().map_err(&at)? > 0;
-        if is_resumed {
-            locals.push(self.hash_local(partial.try_clone().map_err(&at)?, path).await?);
-        }
-        locals.extend(existing);
-        if let Some(base) = &self.base {
-            locals.push(self.hash_local(File::open(base).map_err(Error::at(base))?, base).await?);
-        }
-
-        let mut driver = Driver::new(self.remote.mirrors.clone(), hash, None);
-        let at_once = if locals.is_empty() { Ranges::all() } else { Ranges::new() };
-        let len = driver.verify_len(&at_once).await?;
-        let size = len.get();
-        self.tell_total(size);
-        let mut missing = Ranges::from(0..size);
-        let last = if locals.is_empty() { None } else { last_piece(&mut driver, len).await? };
-        for (index, local) in locals.into_iter().enumerate() {
-            let Some(last) = last.as_ref().filter(|_| !missing.is_empty()) else { break };
-            let same = local.matching(hash, last, &mut driver).await?;
-            let mut useful: Ranges = same.iter().flat_map(|range| missing.within(range)).collect();
-            if index > 0 || !is_resumed {
-                let mut target = partial.try_clone().map_err(&at)?;
-                useful = unblock(move || local.copy(&useful, &mut target)).await.map_err(&at)?;
-            }
-            useful.iter().for_each(|range| missing.remove(range));
-            *done += useful.bytes();
-            self.remote.mirrors.tell(Event::Reused(useful.bytes()));
-        }
-        let reused = *done;
-
-        let writer = Writer::new(partial, |file, offset, bytes| file.write_all_at(offset, bytes));
-        let result = self.fetch(&mut driver, &mut missing, last, &writer, hash).await;
-        *done = size - missing.bytes();
-        let partial = writer.finish().await.map_err(&at)?;
-        result?;
-        if is_resumed {
-            unblock(move || partial.set_len(size)).await.map_err(&at)?;
-        }
-        Ok(Downloaded { hash, size, reused })
-    }
-
-    /// Fetches and writes `missing`, of which `piece` may be a part.
-    async fn fetch(
-        &self,
-        driver: &mut Driver,
-        missing: &mut Ranges,
-        mut piece: Option<Piece>,
-        writer: &Writer<File>,
-        hash: Hash,
-    ) -> Result<(), Error> {
-        let mut wanted = missing.clone();
-        piece.iter().for_each(|piece| wanted.remove(piece.range()));
-        driver.fetch.want(&wanted, &[]);
-        loop {
-            if let Some(piece) = piece.take() {
-                let bytes = piece
-                    .verify(hash)
-                    .map_err(|source| baostream_store::Error::Damaged { hash, source })?;
-                let new = missing.within(piece.range()).map(|range| range.end - range.start).sum();
-                missing.remove(piece.range());
-                if !writer.write(piece.range().start, bytes).await {
-                    return Ok(());
-                }
-                self.remote.mirrors.tell(Event::Transferred(new));
-            }
-            match driver.try_next().await? {
-                Some(Output::Piece(next)) => piece = Some(next),
-                Some(_) => {}
-                None => return Ok(()),
-            }
         }
     }
 }
@@ -339,18 +197,6 @@ impl Download {
 async fn open_regular(path: &Path) -> Option<File> {
     let path = path.to_owned();
     unblock(move || path.is_file().then(|| File::open(path).ok()).flatten()).await
-}
-
-/// Fetches the final group. The empty blob has none to fetch.
-async fn last_piece(driver: &mut Driver, len: VerifiedLen) -> Result<Option<Piece>, Error> {
-    driver.fetch.want(&Ranges::from(len.get().saturating_sub(1)..len.get()), &[]);
-    let mut last = None;
-    while let Some(output) = driver.try_next().await? {
-        if let Output::Piece(piece) = output {
-            last = Some(piece).filter(|piece| piece.range().end == len.get()).or(last);
-        }
-    }
-    Ok(last)
 }
 
 /// Whether there is a file at `path`, with other content than `file`.

@@ -1,29 +1,29 @@
-//! Carries out the protocol's `Fetch` over real connections.
+//! Carries out the protocol's `Session` over real connections.
 
-use crate::http::describe;
-use crate::remote::Mirrors;
-use crate::{Error, Event};
-use baostream_encoding::{Hash, Piece, Ranges, VerifiedLen};
-use baostream_protocol::fetch::{Action, Failure, Fetch, OutboardPart, Reply, Request, RequestId};
+use crate::mirrors::Mirrors;
+use crate::{Event, Fault, Mirror};
+use baostream_protocol::fetch::{Action, Reply, Request, RequestId, Session};
 use futures_util::future::{AbortHandle, Abortable, BoxFuture, FutureExt};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use reqwest::Response;
 use std::{collections::HashMap, time::Duration};
 use tokio::time::{Instant, sleep_until, timeout};
 
-/// A fetch and its connections. It makes progress only while it is polled, which
+/// A session and its connections. It makes progress only while it listens, which
 /// is how a slow consumer slows the mirrors down.
 pub(crate) struct Driver {
-    pub fetch: Fetch,
-    mirrors: Mirrors,
+    pub session: Session,
+    pub mirrors: Mirrors,
     pending: FuturesUnordered<Abortable<BoxFuture<'static, Step>>>,
     requests: HashMap<RequestId, State>,
-    /// A reply that waits for the rate limit.
-    delayed: Option<(Instant, RequestId, Reply)>,
+    /// The rate limit lets it listen again at this time.
+    paid_at: Option<Instant>,
     /// The time spent listening. A wait for the consumer or the rate limit is left
     /// out, so that no mirror is blamed for it.
     clock: Duration,
     listening_since: Option<Instant>,
+    /// Wrong bytes that were asked for once more are news only the first time.
+    last_lie: Option<(Mirror, Fault)>,
 }
 
 type Step = (RequestId, Reply, Option<Response>);
@@ -33,126 +33,87 @@ enum State {
     Readable(Response),
 }
 
-/// What a fetch hands over.
-pub(crate) enum Output {
-    Length(VerifiedLen),
-    Piece(Piece),
-    Outboard(RequestId, Option<OutboardPart>),
-}
-
 impl Driver {
-    pub fn new(mirrors: Mirrors, hash: Hash, len: Option<VerifiedLen>) -> Self {
-        let known = mirrors.urls.iter().cloned().zip(mirrors.standings().clone());
-        let fetch = Fetch::new(hash, known, mirrors.client.policy());
-        Self {
-            fetch: len.into_iter().fold(fetch, Fetch::with_len),
-            mirrors,
-            pending: FuturesUnordered::new(),
-            requests: HashMap::new(),
-            delayed: None,
-            clock: Duration::ZERO,
-            listening_since: None,
-        }
+    pub fn new(mirrors: Mirrors, session: Session) -> Self {
+        let (pending, requests, paid_at, clock, listening_since, last_lie) = Default::default();
+        Self { session, mirrors, pending, requests, paid_at, clock, listening_since, last_lie }
     }
 
-    /// The next output, or `None` when all that is wanted has come. Safe to cancel.
-    pub async fn next(&mut self) -> Result<Option<Output>, Failure> {
-        loop {
-            if let Some((until, ..)) = &self.delayed {
-                sleep_until(*until).await;
-            }
-            if let Some((_, id, reply)) = self.delayed.take() {
-                self.fetch.reply(self.clock, id, reply);
-            }
-            let output = self.act();
-            self.fetch.report(&mut self.mirrors.standings());
-            if let Some(output) = output? {
-                return Ok(Some(output));
-            }
-            let Some(deadline) = self.fetch.deadline() else {
-                // Only polling lets go of the connections that were closed.
-                while let Some(Some(_)) = self.pending.next().now_or_never() {}
-                self.listening_since = None;
-                return Ok(None);
-            };
-            self.listen(deadline - self.clock).await;
-        }
-    }
-
-    /// As `next`, with the error that callers get.
-    pub async fn try_next(&mut self) -> Result<Option<Output>, Error> {
-        self.next().await.map_err(|failure| Error::from_failure(failure, &self.mirrors.urls))
-    }
-
-    /// Verifies the length, and meanwhile may start on `wanted`.
-    pub async fn verify_len(&mut self, wanted: &Ranges) -> Result<VerifiedLen, Error> {
-        self.fetch.want(wanted, &[]);
-        loop {
-            if let Some(len) = self.fetch.verified_len() {
-                return Ok(len);
-            }
-            self.try_next().await?;
-        }
-    }
-
-    fn act(&mut self) -> Result<Option<Output>, Failure> {
-        while let Some(action) = self.fetch.poll(self.clock) {
-            match action {
-                Action::Send(request) => self.send(request),
-                Action::Read(id) => self.read(id),
-                Action::Close(id) => {
+    /// Makes the requests and tells of the faults, and gives the next other action.
+    pub fn poll(&mut self) -> Option<Action> {
+        let action = loop {
+            match self.session.poll(self.clock) {
+                Some(Action::Send(request)) => self.send(request),
+                Some(Action::Read(id)) => self.read(id),
+                Some(Action::Close(id)) => {
                     if let Some(State::Waiting(handle)) = self.requests.remove(&id) {
                         handle.abort();
                     }
                 }
-                Action::Fault { mirror, fault } => {
-                    self.mirrors.tell(Event::Fault(&self.mirrors.urls[mirror], &fault))
+                Some(Action::Fault { mirror, host, fault, .. }) => {
+                    let host = host.and_then(|host| host.as_str().parse().ok());
+                    let news = (host.unwrap_or_else(|| self.mirrors.urls[mirror].clone()), fault);
+                    if self.last_lie.as_ref() != Some(&news) {
+                        self.mirrors.tell(Event::Fault(&news.0, &news.1));
+                    }
+                    if news.1.failed_verification() {
+                        self.last_lie = Some(news);
+                    }
                 }
-                Action::Length(len) => return Ok(Some(Output::Length(len))),
-                Action::Piece { piece, .. } => return Ok(Some(Output::Piece(piece))),
-                Action::Outboard(id, part) => return Ok(Some(Output::Outboard(id, part))),
-                Action::Failed(failure) => return Err(failure),
-            }
-        }
-        Ok(None)
-    }
-
-    /// Waits for one reply, or at most `limit`.
-    async fn listen(&mut self, limit: Duration) {
-        let since = *self.listening_since.get_or_insert_with(Instant::now);
-        let pending = &mut self.pending;
-        let step = async {
-            loop {
-                match pending.next().await {
-                    Some(Ok(step)) => return step,
-                    Some(Err(_aborted)) => {}
-                    None => std::future::pending().await,
-                }
+                other => break other,
             }
         };
-        let step = timeout(limit.saturating_sub(since.elapsed()), step).await;
+        self.session.fetch.report(&mut self.mirrors.standings());
+        action
+    }
+
+    /// Waits for one reply or the session's deadline, which an idle one lacks. Safe to cancel.
+    pub async fn listen(&mut self) {
+        let Some(deadline) = self.session.fetch.deadline() else {
+            self.listening_since = None;
+            // Only polling lets go of the connections that were closed.
+            while let Some(step) = self.pending.next().await {
+                if let Ok(step) = step {
+                    return self.take(step);
+                }
+            }
+            return std::future::pending().await;
+        };
+        if let Some(until) = self.paid_at {
+            sleep_until(until).await;
+            self.paid_at = None;
+        }
+        let since = *self.listening_since.get_or_insert_with(Instant::now);
+        let step = async {
+            match self.pending.next().await {
+                Some(step) => step,
+                None => std::future::pending().await,
+            }
+        };
+        let step = timeout((deadline - self.clock).saturating_sub(since.elapsed()), step).await;
         self.clock += since.elapsed();
         self.listening_since = None;
-        let Ok((id, reply, response)) = step else { return };
+        if let Ok(Ok(step)) = step {
+            self.take(step);
+        }
+    }
+
+    fn take(&mut self, (id, reply, response): Step) {
         match response {
             Some(response) => self.requests.insert(id, State::Readable(response)),
             None => self.requests.remove(&id),
         };
-        let until = if let Reply::Body(bytes) = &reply {
-            self.mirrors.client.pay(bytes.len())
-        } else {
-            None
-        };
-        match until {
-            Some(until) => self.delayed = Some((until, id, reply)),
-            None => self.fetch.reply(self.clock, id, reply),
+        if let Reply::Body(bytes) = &reply {
+            self.paid_at = self.mirrors.client.pay(bytes.len());
         }
+        self.session.fetch.reply(self.clock, id, reply);
     }
 
-    fn send(&mut self, Request { id, url, range, .. }: Request) {
-        let (client, trusted) = (self.mirrors.client.clone(), self.mirrors.trusted());
+    fn send(&mut self, request: Request) {
+        let (client, trusted, id) =
+            (self.mirrors.client.clone(), self.mirrors.trusted(), request.id);
         self.wait_for(id, async move {
-            match client.get(url, range, &trusted).await {
+            match client.fetch(request, &trusted).await {
                 Ok((head, response)) => (id, Reply::Head(head), Some(response)),
                 Err(why) => (id, Reply::Failed(why), None),
             }
@@ -165,7 +126,7 @@ impl Driver {
             match response.chunk().await {
                 Ok(Some(bytes)) => (id, Reply::Body(bytes), Some(response)),
                 Ok(None) => (id, Reply::End, None),
-                Err(error) => (id, Reply::Failed(describe(error)), None),
+                Err(error) => (id, Reply::Failed(crate::http::describe(error)), None),
             }
         });
     }

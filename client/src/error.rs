@@ -1,5 +1,6 @@
 //! Why a download, an audit or a push can fail.
 
+use baostream_encoding::Hash;
 use baostream_protocol::Mirror;
 use baostream_protocol::fetch::{Failure, Fault};
 use std::path::{Path, PathBuf};
@@ -62,6 +63,20 @@ pub enum Error {
     /// An option is not valid.
     #[error("{0}")]
     Options(String),
+    /// The directory has no member at this path.
+    #[error("the directory has no file {0:?}")]
+    NoMember(String),
+    /// The output would be larger than [`Download::max_size`](crate::Download::max_size).
+    #[error("the download has {size} bytes, which is over the limit of {limit}")]
+    TooLarge {
+        /// Its verified size.
+        size: u64,
+        /// The limit.
+        limit: u64,
+    },
+    /// The runtime that opened the blob has ended, or a listener has panicked.
+    #[error("the blob's task has ended, with its runtime or in a panic; open the blob again")]
+    Stopped,
 }
 
 /// Where a fetch stopped, and what stopped each mirror.
@@ -107,6 +122,18 @@ impl Error {
         }
     }
 
+    /// As a source reports it for the blob `hash`, which is not found if no mirror has it.
+    pub(crate) fn of_source(self, hash: Hash) -> baostream_store::Error {
+        let lacks_it =
+            |(_, fault): &(_, _)| matches!(fault, Fault::NoProof | Fault::Status(404 | 410));
+        match self.report() {
+            Some(report) if report.faults.iter().all(lacks_it) => {
+                baostream_store::Error::NotFound(hash)
+            }
+            _ => self.into(),
+        }
+    }
+
     /// For `map_err`: names the file that an IO error is about.
     pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Self + '_ {
         |source| Self::Io { path: path.to_owned(), source }
@@ -117,17 +144,22 @@ impl Error {
 impl From<baostream_store::Error> for Error {
     fn from(error: baostream_store::Error) -> Self {
         use baostream_store::Error::Unavailable;
-        match error {
-            Unavailable(cause) => {
-                cause.downcast().map_or_else(|other| Self::Store(Unavailable(other)), |ours| *ours)
-            }
-            other => Self::Store(other),
-        }
+        let Unavailable(cause) = error else { return Self::Store(error) };
+        let cause = match cause.downcast::<io::Error>() {
+            Ok(error) => error.downcast().map_err(|other| other.into()),
+            Err(cause) => cause.downcast().map(|ours| *ours),
+        };
+        cause.unwrap_or_else(|other| Self::Store(Unavailable(other)))
     }
 }
 
+/// Tampering becomes an [`io::Error`] of the kind `InvalidData` that holds our error, and
+/// that is what a [`BlobReader`](crate::BlobReader) returns.
 impl From<Error> for baostream_store::Error {
     fn from(error: Error) -> Self {
-        Self::Unavailable(Box::new(error))
+        Self::Unavailable(match error {
+            Error::Verification(_) => io::Error::new(io::ErrorKind::InvalidData, error).into(),
+            _ => error.into(),
+        })
     }
 }

@@ -1,13 +1,13 @@
 //! HTTP as this client speaks it: who gets credentials, redirects, and the rate limit.
 
-use crate::{Error, Remote};
-use baostream_protocol::fetch::{Head, Policy};
-use baostream_protocol::{ByteRange, Mirror, Token};
+use crate::Error;
+use baostream_protocol::Token;
+use baostream_protocol::fetch::{Head, Policy, Request};
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, Method, RequestBuilder, Response};
+use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
-use std::{num::NonZeroU64, ops::Range};
 use tokio::time::Instant;
 use url::{Origin, Url};
 
@@ -132,11 +132,6 @@ impl Client {
         ClientBuilder::default()
     }
 
-    /// A set of mirrors to read from.
-    pub fn remote(&self, mirrors: impl IntoIterator<Item = Mirror>) -> Remote {
-        Remote::new(self.clone(), mirrors.into_iter().collect())
-    }
-
     pub(crate) fn policy(&self) -> Policy {
         self.0.policy
     }
@@ -154,25 +149,29 @@ impl Client {
 
     /// Follows redirects itself, to decide at each hop who gets the credentials.
     /// Where one led is not remembered, as a signed URL may soon expire.
-    pub(crate) async fn get(
+    pub(crate) async fn fetch(
         &self,
-        mut url: Url,
-        range: Option<Range<u64>>,
+        asked: Request,
         trusted: &Origin,
     ) -> Result<(Head, Response), String> {
-        let first = url.origin();
+        let (first, mut url) = (asked.url.origin(), asked.url.clone());
+        let method = if asked.method == Method::HEAD { Method::HEAD } else { Method::GET };
         for hops in 0..=MAX_REDIRECTS {
-            let mut request = self.request(Method::GET, url.clone(), trusted);
-            if let Some(range) = range.clone() {
-                request =
-                    request.header(header::RANGE, format!("bytes={}", ByteRange::from(range)));
+            let mut request = self.request(method.clone(), url.clone(), trusted);
+            if let Some(ranges) = asked.range_header() {
+                request = request.header(header::RANGE, ranges);
+            }
+            if asked.fresh {
+                request = request.header(header::CACHE_CONTROL, "no-cache");
             }
             let response = request.send().await.map_err(describe)?;
             let location = response
                 .headers()
                 .get(header::LOCATION)
                 .filter(|_| response.status().is_redirection());
-            let Some(location) = location else { return Ok((head(&response, hops > 0), response)) };
+            let Some(location) = location else {
+                return Ok((head(&response, (hops > 0).then_some(url)), response));
+            };
             let next = url.join(&String::from_utf8_lossy(location.as_bytes()));
             url = next.map_err(|_| "it redirects to a malformed URL")?;
             if self.0.stays_on_origin && url.origin() != first {
@@ -194,8 +193,8 @@ impl Client {
     }
 }
 
-pub(crate) fn head(response: &Response, redirected: bool) -> Head {
-    Head::new(response.status().as_u16(), redirected, |name| {
+pub(crate) fn head(response: &Response, redirect: Option<Url>) -> Head {
+    Head::new(response.status().as_u16(), redirect, |name| {
         let value = response.headers().get(name)?.to_str().ok()?;
         match httpdate::parse_http_date(value) {
             // The protocol has no calendar, so it takes `Retry-After` in seconds alone.

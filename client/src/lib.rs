@@ -2,7 +2,7 @@
 //!
 //! A mirror is a baostream server, or any static host with `FILE` and `FILE.obao`
 //! side by side. Work is shared among the mirrors by their speed, and one that
-//! sends wrong bytes is named and dropped.
+//! sends wrong bytes is named and dropped. A program without tokio uses [`blocking`].
 //!
 //! ```
 //! use baostream_client::Client;
@@ -28,6 +28,7 @@
 //! ```
 
 mod audit;
+pub mod blocking;
 mod cache;
 mod checksum;
 mod compare;
@@ -36,12 +37,14 @@ mod download;
 mod driver;
 mod error;
 mod http;
+mod mirrors;
+mod output;
+mod pipeline;
 mod push;
+mod readers;
 mod remote;
-mod session;
+mod sink;
 mod unproven;
-mod whole;
-mod writer;
 
 pub use audit::Audit;
 pub use baostream_encoding::Hash;
@@ -53,5 +56,7 @@ pub use checksum::{Checksum, ParseChecksumError};
 pub use download::{Download, Downloaded};
 pub use error::{Error, Report};
 pub use http::{Client, ClientBuilder};
+pub use mirrors::Event;
+pub use output::Output;
 pub use push::Pushed;
-pub use remote::{Event, Remote};
+pub use remote::Remote;

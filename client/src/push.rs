@@ -98,14 +98,9 @@ impl Remote {
             };
             failures += 1;
             self.mirrors.tell(Event::Fault(server, &fault));
-            match self.mirrors.client.policy().backoff(failures, head.retry_after()) {
+            match self.mirrors.client.policy().retry(&fault, &head, failures) {
                 Some(wait) => sleep(wait).await,
-                None => {
-                    return Err(Error::from_failure(
-                        Failure::new(0, vec![fault]),
-                        &self.mirrors.urls,
-                    ));
-                }
+                None => return Err(self.mirrors.error(Failure::new(0, vec![fault]))),
             }
         }
     }
@@ -143,8 +138,8 @@ impl Remote {
                 self.mirrors.tell(Event::Reused(if must_send { 0 } else { len }));
                 Ok(Ok(must_send))
             }
-            Ok(response) => match (head(&response, false), response.status().as_u16()) {
-                (head, status) if head.is_transient() && !matches!(status, 501 | 507) => {
+            Ok(response) => match (head(&response, None), response.status().as_u16()) {
+                (head, status) if Fault::Status(status).may_pass(&head) => {
                     Ok(Err((Fault::Status(status), head)))
                 }
                 (_, status) => {

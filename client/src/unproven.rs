@@ -1,14 +1,20 @@
-//! Downloads without a proof: the whole file comes first, and is verified after.
+//! The last source: a mirror's whole file, which is fetched first and verified after.
 
 use crate::compare::Local;
-use crate::writer::Writer;
-use crate::{Checksum, Download, Downloaded, Error, Event, Fault};
-use baostream_encoding::{Hash, Params, ReadAt, Root};
-use baostream_protocol::fetch::Failure;
+use crate::driver::Driver;
+use crate::pipeline::Pipeline;
+use crate::{Checksum, Error, Event, Fault, Mirror};
+use baostream_encoding::{Hash, ReadAt, WriteAt};
+use baostream_protocol::fetch::{Action, Failure, Head};
 use baostream_store::unblock;
 use flate2::read::MultiGzDecoder;
-use std::io::{self, Seek};
-use std::{fs::File, path::Path};
+use std::io::{self, ErrorKind, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::{fs::File, sync::Arc};
+use url::Url;
+
+/// How often a mirror is asked whose redirects have led to a wrong file.
+const DETOURS: usize = 6;
 
 /// What a download must match: one of these, or both.
 #[derive(Debug, Clone)]
@@ -23,183 +29,259 @@ impl Expected {
         self.hash.filter(|_| self.checksum.is_none())
     }
 
-    pub async fn is_met_by(&self, local: &Local) -> Result<bool, Error> {
-        let Some(hash) = self.provable() else {
-            let file = File::open(&local.path).map_err(Error::at(&local.path))?;
-            return Ok(self.check(&file).await.map_err(Error::at(&local.path))?.is_some());
+    pub async fn is_met_by(&self, local: &Arc<Local>) -> Result<bool, Error> {
+        let has_hash = self.hash.is_none_or(|hash| hash == local.root.hash());
+        let Some(checksum) = self.checksum.clone().filter(|_| has_hash) else {
+            return Ok(has_hash);
         };
-        Ok(local.root.hash() == hash)
-    }
-
-    /// The file's root, if it matches.
-    async fn check(&self, file: &File) -> io::Result<Option<Root>> {
-        let (expected, mut file) = (self.clone(), file.try_clone()?);
-        unblock(move || {
-            file.rewind()?;
-            let root = Params::default().hash_file(&file)?;
-            let matches = expected.hash.is_none_or(|hash| hash == root.hash())
-                && expected.checksum.map_or(Ok(true), |checksum| checksum.matches(&file))?;
-            Ok(matches.then_some(root))
-        })
-        .await
+        let owned = local.clone();
+        let matches = move || (&owned.file).rewind().and_then(|()| checksum.matches(&owned.file));
+        unblock(matches).await.map_err(Error::at(&local.path))
     }
 }
 
-/// The mirrors to try, and what has stopped the others.
-pub(crate) struct Fallback(Vec<Option<Fault>>);
-
-impl Fallback {
-    /// Passes on a failure, unless some mirror lacks nothing but a proof.
-    pub fn after(error: Error) -> Result<Self, Error> {
-        let Some(report) = error.report().filter(|report| !report.unproven.is_empty()) else {
-            return Err(error);
-        };
-        let faults = report.faults.iter().enumerate();
-        let faults =
-            faults.map(|(i, (_, fault))| (!report.unproven.contains(&i)).then(|| fault.clone()));
-        Ok(Self(faults.collect()))
-    }
-
-    pub fn to_every_mirror() -> Self {
-        Self(Vec::new())
-    }
+/// Why a mirror's file was not the blob.
+enum Miss {
+    /// It could not be had. What came of it is kept for the next mirror to go on from.
+    Failed(Fault),
+    /// It came, from this other host if any, and is wrong.
+    Wrong(Fault, Option<Url>),
+    /// The disk filled up at this size, which may be the fault of either.
+    NoRoom(io::Error, u64),
+    Local(Error),
 }
 
-impl Download {
-    /// Writes the output but for its first `done` bytes.
-    pub(crate) async fn stream_unproven<W: Send + 'static>(
-        &self,
-        fallback: Fallback,
-        writer: &Writer<W>,
-        done: u64,
-    ) -> Result<Downloaded, Error> {
-        let folder = std::env::temp_dir();
-        let at = Error::at(&folder);
-        let file = tempfile::tempfile().map_err(&at)?;
-        let root = self.fetch_whole(fallback, &file, &folder).await.map_err(&at)??;
-        let range = self.resolve(root.verified_len())?;
-        let file = std::sync::Arc::new(file);
-        for start in (range.start + done..range.end).step_by(1 << 20) {
-            let (file, mut bytes) =
-                (file.clone(), vec![0; (range.end - start).min(1 << 20) as usize]);
-            let bytes =
-                unblock(move || file.read_exact_at(start, &mut bytes).map(|()| bytes)).await;
-            if !writer.write(0, bytes.map_err(&at)?.into()).await {
-                break;
+/// The whole-file fetch of one download.
+struct Whole<'a> {
+    pipeline: &'a Pipeline<'a>,
+    /// The file's name in errors, and where others may be made.
+    path: PathBuf,
+    folder: PathBuf,
+    limit: Option<u64>,
+    /// The hosts behind redirects whose file was wrong.
+    shunned: Vec<Url>,
+    has_told: bool,
+}
+
+impl Pipeline<'_> {
+    /// Tries the mirrors in turn: all of them, or those of `failure` that lack only a proof.
+    /// The file that matches is the sink's own, if that is one.
+    pub(crate) async fn fetch_whole(&self, failure: Option<Error>) -> Result<Arc<Local>, Error> {
+        let (download, temporary) = (self.download, std::env::temp_dir());
+        let (file, path, folder) = match self.sink.as_file()?.zip(self.sink.path.clone()) {
+            Some((file, path)) => (file, path.clone(), path.with_file_name(".")),
+            None => {
+                (tempfile::tempfile().map_err(Error::at(&temporary))?, temporary.clone(), temporary)
             }
-        }
-        Ok(Downloaded { hash: root.hash(), size: range.end - range.start, reused: 0 })
-    }
+        };
+        let sizes =
+            [self.len.map(|len| len.get()), download.member.map(|it| it.size), download.max_size];
+        let limit = sizes.into_iter().flatten().min();
+        let mut whole =
+            Whole { pipeline: self, path, folder, limit, shunned: vec![], has_told: false };
 
-    pub(crate) async fn fill_unproven(
-        &self,
-        fallback: Fallback,
-        partial: File,
-        path: &Path,
-    ) -> Result<Downloaded, Error> {
-        let folder = path.parent().unwrap_or(path).join(".");
-        let root =
-            self.fetch_whole(fallback, &partial, &folder).await.map_err(Error::at(path))??;
-        Ok(Downloaded { hash: root.hash(), size: root.verified_len().get(), reused: 0 })
-    }
-
-    /// Makes `file` the blob, trying the mirrors in turn. Other files go in `folder`.
-    async fn fetch_whole(
-        &self,
-        Fallback(known): Fallback,
-        file: &File,
-        folder: &Path,
-    ) -> io::Result<Result<Root, Error>> {
-        let mirrors = &self.remote.mirrors;
-        let (mut faults, mut has_told) = (Vec::new(), false);
+        let (mirrors, report) =
+            (&download.remote.mirrors, failure.as_ref().and_then(Error::report));
+        let (mut faults, mut no_room) = (Vec::new(), None);
         for (index, mirror) in mirrors.urls.iter().enumerate() {
-            if let Some(Some(fault)) = known.get(index) {
-                faults.push(fault.clone());
+            let earlier = report.map(|report| report.faults[index].1.clone());
+            if report.is_some_and(|report| !report.unproven.contains(&index)) {
+                faults.extend(earlier);
                 continue;
             }
-            let inherited = file.size()?;
-            let mut result = self.complete(index, file, folder, &mut has_told).await?;
-            // Either side may be wrong. What was here may be verified groups, so it stays
-            // until the mirror has proved to have something better.
-            if inherited > 0 && matches!(result, Err(Fault::WrongFile | Fault::Compressed)) {
-                let fresh = tempfile::tempfile_in(folder)?;
-                result = self.complete(index, &fresh, folder, &mut has_told).await?;
-                if result.is_ok() {
-                    overwrite(file, fresh).await?;
+            let fault = match whole.try_mirror(index, &file).await {
+                Ok(local) => return Ok(local),
+                Err(Miss::Local(error)) => return Err(error),
+                Err(Miss::NoRoom(error, _)) if limit.is_some() => {
+                    return Err(Error::at(&whole.path)(error));
                 }
-            }
-            match result {
-                Ok(root) => return Ok(Ok(root)),
-                Err(fault) => {
-                    mirrors.standings()[index].note(fault.clone());
-                    mirrors.tell(Event::Fault(mirror, &fault));
-                    faults.push(fault);
+                Err(Miss::Failed(fault) | Miss::Wrong(fault, _)) => fault,
+                Err(Miss::NoRoom(error, size)) => {
+                    no_room = Some(error);
+                    Fault::TooLarge(size)
                 }
+            };
+            mirrors.standings()[index].note(fault.clone());
+            mirrors.tell(Event::Fault(mirror, &fault));
+            // What failed against a proof says more, since it has an offset.
+            faults.push(earlier.filter(Fault::failed_verification).unwrap_or(fault));
+        }
+        Err(match no_room {
+            Some(error) => Error::at(&whole.path)(error),
+            None => mirrors.error(Failure::new(report.map_or(0, |report| report.offset), faults)),
+        })
+    }
+}
+
+impl Whole<'_> {
+    async fn try_mirror(&mut self, mirror: usize, file: &File) -> Result<Arc<Local>, Miss> {
+        for _ in 1..DETOURS {
+            match self.replace(mirror, file).await {
+                Err(Miss::Wrong(fault, Some(host))) => {
+                    if let (false, Ok(name)) = (self.is_shunned(&host), host.as_str().parse()) {
+                        self.pipeline.tell(Event::Fault(&name, &fault));
+                        self.shunned.push(host);
+                    }
+                }
+                result => return result,
             }
         }
-        Ok(Err(Error::from_failure(Failure::new(file.size()?, faults), &mirrors.urls)))
+        self.replace(mirror, file).await
     }
 
-    /// Goes on from what `file` holds. If the result is wrong, that is undone.
+    fn is_shunned(&self, host: &Url) -> bool {
+        self.shunned.iter().any(|other| other.origin() == host.origin())
+    }
+
+    /// Makes `file` the blob. What it held may be verified groups, so that stays until the
+    /// mirror has proved to have something better.
+    async fn replace(&mut self, mirror: usize, file: &File) -> Result<Arc<Local>, Miss> {
+        let inherited = file.size().map_err(|error| self.miss(error, 0))?;
+        match self.complete(mirror, file, inherited).await {
+            Err(Miss::Wrong(..)) if inherited > 0 => {}
+            result => return result,
+        }
+        let fresh = tempfile::tempfile_in(&self.folder).map_err(|error| self.miss(error, 0))?;
+        match self.complete(mirror, &fresh, 0).await {
+            Ok(local) => self.overwrite(file, fresh).await.map(|()| local),
+            // It is what an endless body left, and takes the room that the blob needs.
+            Err(Miss::NoRoom(_, size)) if size < inherited => {
+                drop(fresh);
+                file.set_len(0).map_err(|error| self.miss(error, 0))?;
+                self.complete(mirror, file, 0).await
+            }
+            Err(miss) => Err(miss),
+        }
+    }
+
+    /// Goes on from the `inherited` bytes in `file`. If the result is wrong, that is undone.
     async fn complete(
-        &self,
+        &mut self,
         mirror: usize,
         file: &File,
-        folder: &Path,
-        has_told: &mut bool,
-    ) -> io::Result<Result<Root, Fault>> {
-        let (mirrors, inherited) = (&self.remote.mirrors, file.size()?);
+        inherited: u64,
+    ) -> Result<Arc<Local>, Miss> {
+        let mirrors = &self.pipeline.download.remote.mirrors;
         mirrors.tell(Event::Reused(inherited));
-        let fetched = self.fetch_rest(mirror, file, has_told).await?;
-        let size = file.size()?;
+        let fetched = self.append(mirror, file, inherited).await;
+        let size = file.size().map_err(|error| self.miss(error, 0))?;
         let result = match fetched {
-            Ok(head) => match self.expected.check(file).await? {
-                Some(root) => Ok(root),
-                None if head.is_compressed() => {
-                    self.unzip(file, folder).await?.ok_or(Fault::Compressed)
-                }
-                None => Err(Fault::WrongFile),
-            },
-            Err(fault) => Err(fault),
+            Ok(head) => self.check(file, &head, &mirrors.urls[mirror]).await,
+            Err(miss) => Err(miss),
         };
-        if matches!(result, Err(Fault::WrongFile | Fault::Compressed)) {
-            file.set_len(inherited)?;
-        }
-        match result {
+        match &result {
             Ok(_) => mirrors.standings()[mirror].verified += size - inherited,
             Err(_) => mirrors.tell(Event::Discarded(size)),
         }
-        Ok(result)
+        // Under a limit a full disk is not the mirror's doing, and a later run can resume.
+        let is_endless = matches!(result, Err(Miss::NoRoom(..))) && self.limit.is_none();
+        if is_endless || matches!(result, Err(Miss::Wrong(..))) {
+            file.set_len(inherited).map_err(|error| self.miss(error, 0))?;
+        }
+        result
     }
 
-    /// Replaces `file` by what it decompresses to, if that is the blob.
-    async fn unzip(&self, file: &File, folder: &Path) -> io::Result<Option<Root>> {
-        let (mut zipped, plain) = (file.try_clone()?, tempfile::tempfile_in(folder)?);
-        let mut output = plain.try_clone()?;
-        let copy = move || {
-            zipped.rewind().and_then(|()| io::copy(&mut MultiGzDecoder::new(zipped), &mut output))
-        };
+    /// Appends the rest of the mirror's file, and gives the last response's head.
+    async fn append(&mut self, mirror: usize, file: &File, start: u64) -> Result<Head, Miss> {
+        let download = self.pipeline.download;
+        let (mirrors, hash) = (&download.remote.mirrors, download.expected.hash);
+        let url =
+            hash.map_or(mirrors.urls[mirror].url().clone(), |it| mirrors.urls[mirror].data_url(it));
+        // Nothing is verified on the way, so the session needs no real hash.
+        let mut driver = Driver::new(mirrors.clone(), mirrors.session([0; 32].into(), None));
+        driver.session.fetch.want_whole(mirror, url.clone(), start);
+        let (mut head, mut limit) = (Head::default(), u64::MAX);
+        loop {
+            match driver.poll() {
+                Some(Action::Begun(begun)) => {
+                    head = begun;
+                    if let Some(host) = head.other_host(&url).filter(|host| self.is_shunned(host)) {
+                        return Err(Miss::Wrong(Fault::WrongFile, Some(host.clone())));
+                    }
+                    if !std::mem::replace(&mut self.has_told, true) {
+                        mirrors.tell(Event::Unproven);
+                    }
+                    head.size().inspect(|size| download.tell_total(*size));
+                    // Compression can make a file a little larger.
+                    let slack = |size: u64| if head.is_compressed { size / 64 + 1024 } else { 0 };
+                    limit = self.limit.map_or(u64::MAX, |size| size.saturating_add(slack(size)));
+                }
+                Some(Action::Unverified(offset, bytes)) => {
+                    let count = bytes.len() as u64;
+                    if (offset + count).max(head.size().unwrap_or(0)) > limit {
+                        return Err(Miss::Wrong(
+                            Fault::TooLarge(limit),
+                            head.other_host(&url).cloned(),
+                        ));
+                    }
+                    let mut file = file.try_clone().map_err(|error| self.miss(error, offset))?;
+                    let written = unblock(move || file.write_all_at(offset, &bytes)).await;
+                    written.map_err(|error| self.miss(error, offset))?;
+                    mirrors.tell(Event::Transferred(count));
+                }
+                Some(Action::Failed(mut failure)) => {
+                    return Err(Miss::Failed(failure.faults.swap_remove(mirror)));
+                }
+                Some(_) => {}
+                None if driver.session.fetch.deadline().is_none() => return Ok(head),
+                None => driver.listen().await,
+            }
+        }
+    }
+
+    /// Verifies `file`, or else what it decompresses to, which then replaces it.
+    async fn check(&self, file: &File, head: &Head, mirror: &Mirror) -> Result<Arc<Local>, Miss> {
+        let wrong = |fault| Miss::Wrong(fault, head.other_host(mirror.url()).cloned());
+        match (self.matching(file).await?, head.is_compressed) {
+            (Some(local), _) => return Ok(local),
+            (None, false) => return Err(wrong(Fault::WrongFile)),
+            (None, true) => {}
+        }
+        let (folder, limit) = (self.folder.clone(), self.limit.unwrap_or(u64::MAX));
+        let zipped = file.try_clone().map_err(|error| self.miss(error, 0))?;
+        let (plain, result) = unblock(move || unzip(zipped, &folder, limit))
+            .await
+            .map_err(|error| self.miss(error, 0))?;
         // The decoder's own errors only mean that it is no gzip file.
-        if let Some(error) =
-            unblock(copy).await.err().filter(|error| error.raw_os_error().is_some())
-        {
-            return Err(error);
+        if let Some(error) = result.err().filter(|error| error.raw_os_error().is_some()) {
+            return Err(self.miss(error, plain.size().unwrap_or(0)));
         }
-        let root = self.expected.check(&plain).await?;
-        if root.is_some() {
-            overwrite(file, plain).await?;
+        let local = self.matching(&plain).await?.ok_or(wrong(Fault::Compressed))?;
+        self.overwrite(file, plain).await.map(|()| local)
+    }
+
+    async fn matching(&self, file: &File) -> Result<Option<Arc<Local>>, Miss> {
+        let file = file.try_clone().map_err(|error| self.miss(error, 0))?;
+        let local = Local::hash(file, &self.path).await.map_err(Miss::Local)?;
+        let is_met =
+            self.pipeline.download.expected.is_met_by(&local).await.map_err(Miss::Local)?;
+        Ok(is_met.then_some(local))
+    }
+
+    async fn overwrite(&self, file: &File, mut content: File) -> Result<(), Miss> {
+        let file = file.try_clone();
+        let copy = move || {
+            let mut file = file?;
+            file.set_len(0).and(file.rewind()).and(content.rewind())?;
+            io::copy(&mut content, &mut file).map(drop)
+        };
+        unblock(copy).await.map_err(|error| Miss::Local(Error::at(&self.path)(error)))
+    }
+
+    /// A local failure, when a mirror's file had reached `size`.
+    fn miss(&self, error: io::Error, size: u64) -> Miss {
+        use ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        match error.kind() {
+            StorageFull | QuotaExceeded | FileTooLarge => Miss::NoRoom(error, size),
+            _ => Miss::Local(Error::at(&self.path)(error)),
         }
-        Ok(root)
     }
 }
 
-async fn overwrite(file: &File, mut content: File) -> io::Result<()> {
-    let mut file = file.try_clone()?;
-    unblock(move || {
-        content.rewind()?;
-        file.rewind()?;
-        let len = io::copy(&mut content, &mut file)?;
-        file.set_len(len)
-    })
-    .await
+/// Gunzips at most one byte more than `limit` into a new file in `folder`.
+fn unzip(mut zipped: File, folder: &Path, limit: u64) -> io::Result<(File, io::Result<u64>)> {
+    let mut plain = zipped.rewind().and_then(|()| tempfile::tempfile_in(folder))?;
+    let result =
+        io::copy(&mut MultiGzDecoder::new(zipped).take(limit.saturating_add(1)), &mut plain);
+    Ok((plain, result))
 }

@@ -48,8 +48,13 @@ impl Mirror {
         self.hash
     }
 
-    /// The one hash that `given` and `mirrors` name, if they name any.
+    /// The one hash that `given` and `mirrors` name, if they name any. A URL that names a
+    /// member of a directory must name the same one as the first URL.
     pub fn agreed_hash(given: Option<Hash>, mirrors: &[Self]) -> Result<Option<Hash>, MirrorError> {
+        let first = mirrors.first().and_then(Self::member);
+        if let Some(other) = mirrors.iter().filter_map(Self::member).find(|it| Some(*it) != first) {
+            return Err(MirrorError::OtherMember(other.into()));
+        }
         mirrors.iter().try_fold(given, |hash, mirror| agree(hash, mirror.hash))
     }
 
@@ -97,7 +102,7 @@ impl Mirror {
 
     /// Where its outboard may be.
     pub fn outboard_url(&self, hash: Hash) -> Url {
-        self.with_path(&format!("{}.obao", self.data_url(hash).path()))
+        outboard_beside(&self.data_url(hash))
     }
 
     /// Whether the host might serve slices.
@@ -137,6 +142,13 @@ impl FromStr for Mirror {
         let (prefix, form, in_path) = read_path(url.path());
         Ok(Self { hash: agree(stated, in_path)?, prefix: prefix.to_owned(), form, url })
     }
+}
+
+/// Where the outboard of the file at `url` would be.
+pub(crate) fn outboard_beside(url: &Url) -> Url {
+    let mut outboard = url.clone();
+    outboard.set_path(&format!("{}.obao", url.path()));
+    outboard
 }
 
 fn read_path(path: &str) -> (&str, Form, Option<Hash>) {
@@ -215,6 +227,11 @@ pub enum MirrorError {
     /// Two different hashes were given.
     #[error("two hashes were given, {0} and {1}; give one")]
     Conflict(Hash, Hash),
+    /// A URL names this member of a directory, and the first URL does not.
+    #[error(
+        "a URL names the file {0:?} and the first one does not; further URLs are mirrors of the first, so fetch other files in runs of their own"
+    )]
+    OtherMember(String),
 }
 
 #[cfg(test)]

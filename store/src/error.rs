@@ -127,6 +127,13 @@ impl Error {
 
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
+        let error = match error {
+            Error::Unavailable(cause) => match cause.downcast() {
+                Ok(typed) => return *typed,
+                Err(cause) => Error::Unavailable(cause),
+            },
+            other => other,
+        };
         let kind = match &error {
             Error::NotFound(_) | Error::Changed(_) | Error::UnknownName(_) => {
                 io::ErrorKind::NotFound

@@ -145,3 +145,13 @@ fn paths_served_with_a_store_are_hashed_again_only_when_they_change() {
     program.ok(&["store", "verify", "--store", "s"]);
     assert_eq!(fetch(&server.url).status(), 404);
 }
+
+#[test]
+fn two_members_are_not_mirrors_of_one_blob() {
+    let directory = format!("{DOWN}/dirs/{}", "0".repeat(64));
+    for first in [format!("{directory}/a"), directory.clone()] {
+        let error =
+            baostream!().fails(2, &["get", &first, &format!("{directory}/b"), "-o", "two/"]);
+        assert!(error.contains("mirrors of the first"), "{error}");
+    }
+}

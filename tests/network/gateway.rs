@@ -147,6 +147,33 @@ fn an_edge_serves_proofs_onward_within_its_quota() {
     );
     assert!(program.ok(&["get", &url, "-o", "-"]) == blob);
     assert_eq!(fetch(&format!("{}/blobs/{}", edge.origin(), "0".repeat(64))).status(), 404);
+
+    // The cache's files are sparse, and zeros where they hold nothing.
+    assert!(fetch_range(&url, "0-1048575").bytes().unwrap() == blob[..MIB]);
+    let cached = || -> usize {
+        let files = files_under(&program.path("edge/blobs")).into_iter();
+        let bytes = files.filter_map(|path| std::fs::read(path).ok());
+        bytes.map(|it| it.chunks(4096).filter(|page| *page != [0; 4096]).count() * 4096).sum()
+    };
+    eventually("the cache holds something", || cached() > 0);
+    assert!(cached() < 4 * MIB + MIB / 8, "{}", cached());
+}
+
+#[test]
+fn an_edge_has_no_blob_that_its_origin_has_deleted() {
+    let (program, blob) = (baostream!(), data(4 * MIB));
+    let is_deleted = std::sync::Arc::new(std::sync::OnceLock::new());
+    let deleted = is_deleted.clone();
+    let origin = Host::slices(&blob, move |_, response| {
+        if deleted.get().is_some() {
+            *response = Response::new(404, "");
+        }
+    });
+    let edge = program.serve(&["--upstream", &origin.origin()]);
+    let url = format!("{}/blobs/{}", edge.origin(), hash(&blob));
+    assert_eq!(fetch_range(&url, "0-9").status(), 206);
+    is_deleted.set(()).unwrap();
+    assert_eq!([(); 2].map(|()| fetch_range(&url, "2000000-").status()), [404; 2]);
 }
 
 #[test]

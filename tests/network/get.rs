@@ -86,14 +86,14 @@ fn wrong_bytes_end_with_the_offset_and_leave_the_output_alone() {
     for (host, is_static, message) in [
         (Host::with_files(&flipped_blob, Some(&outboard)), true, "wrong data at offset 589824"),
         (
-            Host::with_files(&blob, Some(&flipped(&outboard, 8 + 64 * 5))),
+            Host::with_files(&flipped_blob, Some(&flipped(&outboard, 8 + 64 * 5))),
             true,
             "proof that does not match the hash at offset 0",
         ),
         (Host::honest(&data(MIB + 1)), true, "offset 0"),
         (Host::with_files(&blob[..MIB - 1], Some(&outboard)), true, "offset 1032192"),
-        (Host::with_files(&blob, Some(&with_len(MIB as u64 - 1))), true, "offset 1032192"),
-        (Host::with_files(&blob, Some(&with_len(2 * MIB as u64))), true, "offset"),
+        (Host::with_files(&flipped_blob, Some(&with_len(MIB as u64 - 1))), true, "offset 1032192"),
+        (Host::with_files(&flipped_blob, Some(&with_len(2 * MIB as u64))), true, "offset"),
         (slice_of(flipped_blob.clone(), outboard.clone()), false, "wrong data at offset 589824"),
         (
             Host::slices(&blob, |_, response| response.body.truncate(500)),

@@ -232,3 +232,49 @@ fn progress_resets_the_retries_of_a_connection_that_keeps_dropping() {
         );
     }
 }
+
+#[test]
+fn the_host_behind_a_redirect_is_blamed_and_the_others_finish() {
+    let (program, blob, old) = (baostream!(), data(3 * MIB), data(3 * MIB - 1));
+    for has_outboards in [true, false] {
+        let hosts = [&old, &blob, &blob, &blob].map(|file| match has_outboards {
+            true => Host::honest(file),
+            false => Host::with_files(file, None),
+        });
+        let mut messages = String::new();
+        for first in 0..4 {
+            let origins = hosts.each_ref().map(Host::origin);
+            let redirector = Host::start(move |request| {
+                let origin = &origins[(first + request.number) % 4];
+                Response::new(302, "").header("location", format!("{origin}{}", request.path()))
+            });
+            let output = program.run(&[
+                "get",
+                &redirector.url(),
+                "--hash",
+                &hash(&blob).to_hex(),
+                "-o",
+                "-",
+            ]);
+            messages += &String::from_utf8_lossy(&output.stderr);
+            assert!(output.stdout == blob && !messages.contains("dropped"), "{messages}");
+        }
+        assert!(messages.contains(&hosts[0].origin()), "{messages}");
+    }
+}
+
+#[test]
+fn the_outboard_is_found_beside_the_file_that_a_url_redirects_to() {
+    let (program, blob) = (baostream!(), data(8 * MIB));
+    let host = Host::bending(&blob, |request, honest| match request.path() {
+        "/latest.tar" => Response::new(302, "").header("location", "v2.tar"),
+        "/v2.tar" | "/v2.tar.obao" => honest(request),
+        _ => Response::new(404, ""),
+    });
+    let url = format!("{}/latest.tar#blake3={}", host.origin(), hash(&blob));
+    assert!(
+        program.ok(&["get", &url, "--range", "5000000-5000009", "-o", "-"])
+            == blob[5_000_000..][..10]
+    );
+    assert!(host.sent() < 100_000);
+}

@@ -49,7 +49,7 @@ fn a_lying_tree_cannot_vouch_for_local_bytes() {
     let mut outboard = baostream_encoding::Params::default().outboard(&blob).0;
     outboard[72..1000]
         .copy_from_slice(&baostream_encoding::Params::default().outboard(&damaged).0[72..1000]);
-    let (liar, good) = (Host::with_files(&blob, Some(&outboard)), Host::honest(&blob));
+    let (liar, good) = (Host::with_files(&damaged, Some(&outboard)), Host::honest(&blob));
     program.write("out", &damaged);
     assert!(
         program
@@ -119,13 +119,29 @@ fn a_write_that_fails_is_an_error_and_can_be_resumed() {
 fn a_repair_moves_off_a_mirror_that_stalls_on_its_outboard() {
     let (program, blob) = (baostream!(), data(16 * MIB));
     // Its first and last pages give the length, and those between are needed for the repair.
-    let stalling = Host::bending(&blob, |request, honest| {
-        let start =
-            request.range().and_then(|range| range.absolute()).map_or(0, |range| range.start);
-        let stalls = request.is_outboard() && (8192..24_576).contains(&start);
-        Response { stall_after: stalls.then_some(0), ..honest(request) }
+    let is_between = |request: &baostream_harness::Request| {
+        let starts_there = |range: &std::ops::Range<u64>| (8192..24_576).contains(&range.start);
+        request.is_outboard() && request.ranges(MIB).iter().any(starts_there)
+    };
+    let stalling = Host::bending(&blob, move |request, honest| Response {
+        stall_after: is_between(request).then_some(0),
+        ..honest(request)
     });
-    let good = Host::honest(&blob).after(&stalling);
+    // This one answers only once the stall has been met.
+    let good = Host::honest(&blob).after_request(&stalling, is_between);
     program.write("out", flipped(&blob, 4 * MIB + 1));
-    moved(&program, &stalling.url(), &blob, &[&good.url(), "--timeout", "1d"]);
+    assert!(moved(&program, &stalling.url(), &blob, &[&good.url(), "--timeout", "1d"]) < 100_000);
+    assert!(stalling.requests().iter().any(is_between) && good.requests().iter().any(is_between));
+    assert!(good.sent() < 100_000);
+}
+
+#[test]
+fn scattered_damage_takes_few_requests() {
+    let (program, blob) = (baostream!(), data(16 * MIB));
+    let mut damaged = blob.clone();
+    damaged.iter_mut().step_by(5 * 16_384).for_each(|byte| *byte ^= 1);
+    program.write("out", damaged);
+    let host = Host::honest(&blob);
+    assert!(moved(&program, &host.url(), &blob, &[]) < blob.len() / 4);
+    assert!(host.requests().len() < 30, "{}", host.requests().len());
 }

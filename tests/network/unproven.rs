@@ -3,7 +3,7 @@
 use crate::mirrors::liars;
 use crate::*;
 use baostream_encoding::Params;
-use baostream_harness::{Host, Response, hash};
+use baostream_harness::{Framing, Host, Response, hash};
 use std::io::Write;
 
 #[test]
@@ -117,4 +117,82 @@ fn a_host_that_always_compresses_is_a_last_resort() {
     for host in [zipping(|_| false), zipping(|request| request.is_outboard())] {
         assert_eq!(liars(&blob, &[host.url()]), [false]);
     }
+}
+
+/// Hosts with no outboard: one whose body never ends, and one whose gzip inflates to 32 MiB.
+fn floods() -> [Host; 2] {
+    let mut zipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    zipped.write_all(&vec![0; 32 * MIB]).unwrap();
+    let bomb = Response::new(200, zipped.finish().unwrap()).header("content-encoding", "gzip");
+    let endless = Response { framing: Framing::Endless, ..Response::new(200, data(65_536)) };
+    [endless, bomb].map(|flood| {
+        Host::start(
+            move |request| {
+                if request.is_outboard() { Response::new(404, "") } else { flood.clone() }
+            },
+        )
+    })
+}
+
+#[test]
+fn a_file_without_a_proof_is_bounded_by_any_known_size() {
+    let (program, blob) = (baostream!(), data(MIB));
+    let (good, hash) = (Host::with_files(&blob, None), hash(&blob).to_hex());
+    for flood in floods() {
+        let args =
+            ["get", &flood.url(), &good.url(), "--hash", &hash, "--max-size", "2M", "-o", "-"];
+        let output = program.run(&args);
+        assert!(
+            output.stdout == blob && String::from_utf8_lossy(&output.stderr).contains(&flood.url())
+        );
+    }
+    let proved = Host::honest(&blob);
+    let error = program.fails(1, &["get", &proved.url(), "--hash", &hash, "--max-size", "1000"]);
+    assert!(error.contains("1048576 bytes") && error.contains("--max-size"), "{error}");
+
+    // A directory states the sizes of its members.
+    program.write("tree/a", &blob);
+    let directory = program.text(&["publish", "tree", "--out", "site"])[..64].to_owned();
+    let (site, member) = (program.path("site"), hash.to_string());
+    let host = Host::start(move |request| match std::fs::read(site.join(&request.path()[1..])) {
+        _ if request.path().ends_with(&member) => {
+            Response { framing: Framing::Endless, ..Response::new(200, data(999)) }
+        }
+        Ok(file) if !request.path().contains(&member) => Response::file(request, &file),
+        _ => Response::new(404, ""),
+    });
+    let error = program.fails(4, &["get", "-r", &host.origin(), "--hash", &directory]);
+    assert!(error.contains("more than 1048576 bytes"), "{error}");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_body_that_fills_the_disk_is_discarded_and_the_next_mirror_finishes() {
+    let (program, blob) = (baostream!(), data(MIB));
+    let (good, hash) = (Host::with_files(&blob, None), hash(&blob).to_hex());
+    // A limit on the size of files stands in for a small disk.
+    let get = |urls: &[&str]| {
+        let script = [
+            "-c",
+            "ulimit -f 8192; exec \"$0\" get -o out --hash \"$@\"",
+            env!("CARGO_BIN_EXE_baostream"),
+            &hash,
+        ];
+        let output = program.other("sh", &script).args(urls).output().unwrap();
+        (output.status.code(), String::from_utf8(output.stderr).unwrap())
+    };
+    for flood in floods() {
+        let (code, messages) = get(&[&flood.url()]);
+        assert!(code == Some(1) && messages.contains("File too large"), "{messages}");
+        assert!(!program.path("out.part").exists());
+        let (code, messages) = get(&[&flood.url(), &good.url()]);
+        assert!(
+            code == Some(0) && messages.contains(&format!("{} sent a file of more", flood.url())),
+            "{messages}"
+        );
+        assert!(program.read("out") == blob);
+        std::fs::remove_file(program.path("out")).unwrap();
+    }
+    program.write("out.part", data(4 * MIB));
+    assert_eq!(get(&[&good.url()]).0, Some(0));
 }

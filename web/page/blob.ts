@@ -107,7 +107,7 @@ class Handle extends EventTarget {
   mirrors: MirrorStatus[];
   readonly #path: string;
   readonly #channel: BroadcastChannel;
-  /** The tampering that has been announced. A failure names it all again. */
+  /** The tampering that has been announced. A second try and a failure name it again. */
   readonly #announced = new Set<string>();
 
   constructor({ path, channel, hash, mirrors }: Opened) {
@@ -149,8 +149,9 @@ class Handle extends EventTarget {
     const status = old.state === "lied" ? { ...old, bytes: latest.bytes } : latest;
     this.mirrors = this.mirrors.map((mirror) => (mirror === old ? status : mirror));
 
-    const key = JSON.stringify(deed);
-    if (deed.kind !== "fault" || !deed.tampered || this.#announced.has(key)) return [];
+    if (deed.kind !== "fault" || !deed.tampered) return [];
+    const key = JSON.stringify([deed.mirror, deed.message]);
+    if (this.#announced.has(key)) return [];
     this.#announced.add(key);
     return [new CustomEvent("tamper", { detail: status })];
   }

@@ -2,9 +2,8 @@
 
 use crate::answer::Answer;
 use crate::message::{Effect, Payload, Request};
-use crate::session::{Reader, Session};
 use baostream_encoding::Hash;
-use baostream_protocol::fetch::Failure;
+use baostream_protocol::fetch::{Failure, Next, Pace, ReaderId, Session};
 use baostream_protocol::{Directory, DirectoryError, MediaType};
 use bytes::Bytes;
 
@@ -12,11 +11,13 @@ pub struct Exchange {
     pub request: Request,
     /// The member that it names. It is empty for a plain blob.
     pub member: String,
-    pub reader: Reader,
+    pub hash: Hash,
     stage: Stage,
 }
 
 enum Stage {
+    /// It has no reader yet. With no media type, it is the directory that it will read.
+    New(Option<MediaType>),
     /// Reads the directory, to find the member in it.
     Directory(Vec<u8>),
     Length(MediaType),
@@ -26,6 +27,7 @@ enum Stage {
     Head(Answer),
     Body {
         first: Option<Bytes>,
+        left: u64,
         is_pulled: bool,
     },
 }
@@ -38,15 +40,18 @@ pub enum Halt {
 }
 
 impl Exchange {
-    pub fn for_directory(request: Request, member: String, hash: Hash) -> Self {
-        let reader = Reader::new(hash, 0..u64::MAX);
-        Self { request, member, reader, stage: Stage::Directory(Vec::new()) }
+    /// It reads the blob `hash`, which with no `media_type` is the directory of `member`.
+    pub fn new(
+        request: Request,
+        member: String,
+        hash: Hash,
+        media_type: Option<MediaType>,
+    ) -> Self {
+        Self { request, member, hash, stage: Stage::New(media_type) }
     }
 
-    pub fn for_blob(request: Request, member: String, hash: Hash, media_type: MediaType) -> Self {
-        // The first bytes can come along with the length, if it is known which they are.
-        let reader = Reader::new(hash, Answer::new(&request, hash, u64::MAX, media_type).body);
-        Self { request, member, reader, stage: Stage::Length(media_type) }
+    pub fn reader(&self) -> ReaderId {
+        ReaderId(self.request.id)
     }
 
     pub fn has_responded(&self) -> bool {
@@ -59,14 +64,32 @@ impl Exchange {
         }
     }
 
+    /// `has_failed` says that the fetch has failed, and nothing has arrived since.
     pub fn advance(
         &mut self,
-        session: &Session,
+        session: &mut Session,
+        has_failed: bool,
         effects: &mut Vec<Effect>,
     ) -> Result<Halt, Failure> {
-        let (id, reader) = (self.request.id, &mut self.reader);
+        let (id, reader, hash) = (self.request.id, self.reader(), self.hash);
+        if let Stage::New(media_type) = self.stage {
+            // The first bytes can come along with the length, if it is known which they are.
+            let guess = media_type.map(|it| Answer::new(&self.request, hash, u64::MAX, it).body);
+            session.open(reader, guess.unwrap_or(0..u64::MAX).into(), Pace::Browsing);
+            self.stage = media_type.map_or(Stage::Directory(Vec::new()), Stage::Length);
+        }
+        let next = |session: &mut Session| match session.take(reader) {
+            Next::Piece(piece, range) => {
+                let index = |offset: u64| (offset - piece.range().start) as usize;
+                Ok(piece.verify(hash).ok().map(|it| it.slice(index(range.start)..index(range.end))))
+            }
+            Next::Failed(failure) => Err(failure),
+            _ => Ok(None),
+        };
+        let Some(len) = session.fetch.verified_len().map(|len| len.get()) else {
+            return next(session).map(|_| Halt::Waiting);
+        };
         loop {
-            let Some(len) = reader.len(session)? else { return Ok(Halt::Waiting) };
             match &mut self.stage {
                 Stage::Directory(read) => {
                     if let Err(error) = Directory::check_len(len) {
@@ -76,35 +99,35 @@ impl Exchange {
                     if read.len() as u64 == len || read[..known] != Directory::HEADER[..known] {
                         return Ok(Halt::Directory(Directory::parse(read)));
                     }
-                    let Some(bytes) = reader.next(session)? else { return Ok(Halt::Waiting) };
+                    let Some(bytes) = next(session)? else { return Ok(Halt::Waiting) };
                     read.extend_from_slice(&bytes);
                 }
                 Stage::Length(media_type) => {
-                    let answer = Answer::new(&self.request, reader.hash, len, *media_type);
+                    let answer = Answer::new(&self.request, hash, len, *media_type);
                     if answer.body.is_empty() {
                         let body = Some(Vec::new());
                         effects.push(Effect::respond(id, answer.status, answer.headers, body));
                         return Ok(Halt::Done);
                     }
-                    *reader = Reader::new(reader.hash, answer.body.clone());
+                    session.open(reader, answer.body.clone().into(), Pace::Browsing);
                     self.stage = Stage::Head(answer);
                 }
                 Stage::Head(answer) => {
-                    let first = reader.next(session)?;
-                    if first.is_none() && session.has_failed {
+                    let first = next(session)?;
+                    if first.is_none() && has_failed {
                         return Ok(Halt::Waiting);
                     }
                     let headers = std::mem::take(&mut answer.headers);
                     effects.push(Effect::respond(id, answer.status, headers, None));
-                    self.stage = Stage::Body { first, is_pulled: false };
+                    let left = answer.body.end - answer.body.start;
+                    self.stage = Stage::Body { first, left, is_pulled: false };
                 }
-                Stage::Body { is_pulled: false, .. } => return Ok(Halt::Waiting),
-                Stage::Body { first, is_pulled } => {
-                    let bytes =
-                        if first.is_some() { first.take() } else { reader.next(session)? };
+                Stage::New(_) | Stage::Body { is_pulled: false, .. } => return Ok(Halt::Waiting),
+                Stage::Body { first, left, is_pulled } => {
+                    let bytes = if first.is_some() { first.take() } else { next(session)? };
                     let Some(bytes) = bytes else { return Ok(Halt::Waiting) };
-                    *is_pulled = false;
-                    let last = reader.is_done();
+                    (*is_pulled, *left) = (false, *left - bytes.len() as u64);
+                    let last = *left == 0;
                     effects.push(Effect::Chunk { id, bytes: Payload(bytes), last });
                     return Ok(if last { Halt::Done } else { Halt::Waiting });
                 }

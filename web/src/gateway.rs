@@ -30,8 +30,9 @@ impl Gateway {
             }
             Command::Pull(id) => self.sources.iter_mut().for_each(|source| source.pull(id)),
             Command::Cancel(id) => self.sources.iter_mut().for_each(|source| source.cancel(id)),
-            Command::Head(upstream, status, redirected, headers) => {
-                let head = Head::new(status, redirected, |name| headers.get(name).cloned());
+            Command::Head(upstream, status, redirect, headers) => {
+                let redirect = redirect.and_then(|url| url.parse().ok());
+                let head = Head::new(status, redirect, |name| headers.get(name).cloned());
                 self.reply(now, upstream, Reply::Head(head));
             }
             Command::Body(upstream) => self.reply(now, upstream, Reply::Body(payload)),

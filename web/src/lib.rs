@@ -24,7 +24,6 @@ mod exports;
 mod gateway;
 mod message;
 mod report;
-mod session;
 mod source;
 
 pub use gateway::Gateway;

@@ -23,8 +23,8 @@ pub enum Command {
     Pull(u64),
     /// The page has dropped this request.
     Cancel(u64),
-    /// A mirror has sent a status, whether it was redirected, and headers.
-    Head(Upstream, u16, bool, Headers),
+    /// A mirror has sent a status, the URL that redirects led to, and headers.
+    Head(Upstream, u16, Option<String>, Headers),
     /// A mirror has sent the payload.
     Body(Upstream),
     /// A mirror's body is complete.
@@ -57,8 +57,14 @@ pub enum Effect {
     Chunk { id: u64, bytes: Payload, last: bool },
     /// Answer a pull with an error.
     Break { id: u64, reason: String },
-    /// Make a GET with this `Range` header, past the HTTP cache if it is `fresh`.
-    Send { upstream: Upstream, url: String, range: Option<String>, fresh: bool },
+    /// Make a request with this `Range` header, past the HTTP cache if it is `fresh`.
+    Send {
+        upstream: Upstream,
+        method: &'static str,
+        url: String,
+        range: Option<String>,
+        fresh: bool,
+    },
     /// Read the next part of a mirror's body.
     Read { upstream: Upstream },
     /// Drop a request to a mirror.

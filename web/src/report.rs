@@ -37,8 +37,8 @@ impl Report {
         }
     }
 
-    pub fn fault(&mut self, mirror: usize, fault: &Fault, message: String) {
-        let (tampered, proved) = (fault.failed_verification(), fault.is_lie());
+    pub fn fault(&mut self, mirror: usize, fault: &Fault, is_proved: bool, message: String) {
+        let (tampered, proved) = (fault.failed_verification(), is_proved && fault.is_lie());
         self.deeds.push(Deed::Fault { mirror, message, tampered, proved });
     }
 }

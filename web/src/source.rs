@@ -5,17 +5,19 @@ use crate::address::Address;
 use crate::exchange::{Exchange, Halt};
 use crate::message::{Effect, Request, Upstream};
 use crate::report::{Report, Stop};
-use crate::session::Session;
 use baostream_encoding::Hash;
 use baostream_protocol::fetch::{
-    Action, Failure, Fault, Fetch, Policy, Reply, RequestId, Standing,
+    Action, Failure, Fault, Fetch, Policy, ReaderId, Reply, RequestId, Session, Standing,
 };
 use baostream_protocol::{Directory, MediaType, Problem};
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 /// A session outlives its readers by this much, so that a seek finds the length and
 /// the outboard known, and the liars shut out.
 const LINGER: Duration = Duration::from_secs(30);
+/// A player whose buffer is full drops its request, and soon asks again for what was read
+/// ahead or was on its way to it.
+const SPARE: u64 = 12 << 20;
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 
 pub struct Source {
@@ -25,9 +27,22 @@ pub struct Source {
     hides_ranges: Vec<bool>,
     directory: Option<Directory>,
     exchanges: Vec<Exchange>,
-    sessions: Vec<Session>,
+    blobs: Vec<Blob>,
     report: Report,
     report_at: Duration,
+}
+
+/// A blob that is being read, or was a moment ago.
+struct Blob {
+    id: u64,
+    hash: Hash,
+    session: Session,
+    /// When it last had a reader.
+    used_at: Duration,
+    /// The fetch has failed, and nothing has arrived since.
+    has_failed: bool,
+    /// The mirror of each open request.
+    requests: BTreeMap<u64, usize>,
 }
 
 impl Source {
@@ -38,7 +53,7 @@ impl Source {
             address,
             directory: None,
             exchanges: Vec::new(),
-            sessions: Vec::new(),
+            blobs: Vec::new(),
             report: Report::default(),
             report_at: Duration::ZERO,
         }
@@ -47,7 +62,7 @@ impl Source {
     pub fn accept(&mut self, request: Request, member: String, effects: &mut Vec<Effect>) {
         let Address { hash, member: opened, .. } = &self.address;
         if opened.is_some() && self.directory.is_none() {
-            return self.exchanges.push(Exchange::for_directory(request, member, *hash));
+            return self.exchanges.push(Exchange::new(request, member, *hash, None));
         }
         let Some(hash) = self.find(&member) else {
             let problem = Problem::new(404, "Not Found", format!("there is no member {member:?}"));
@@ -56,7 +71,7 @@ impl Source {
         let is_opened = member == opened.as_deref().unwrap_or_default();
         let media_type =
             if is_opened { self.address.media_type } else { MediaType::of_file(&member) };
-        self.exchanges.push(Exchange::for_blob(request, member, hash, media_type));
+        self.exchanges.push(Exchange::new(request, member, hash, Some(media_type)));
     }
 
     pub fn pull(&mut self, id: u64) {
@@ -65,19 +80,19 @@ impl Source {
 
     pub fn cancel(&mut self, id: u64) {
         self.exchanges.retain(|exchange| exchange.request.id != id);
+        self.blobs.iter_mut().for_each(|blob| blob.session.close(ReaderId(id)));
     }
 
     pub fn has_session(&self, id: u64) -> bool {
-        self.sessions.iter().any(|session| session.id == id)
+        self.blobs.iter().any(|blob| blob.id == id)
     }
 
     pub fn reply(&mut self, now: Duration, (session, id): Upstream, reply: Reply) {
-        let Some(session) = self.sessions.iter_mut().find(|it| it.id == session) else { return };
-        if let (Reply::Head(head), Some(mirror)) = (&reply, session.mirror_of(id)) {
-            // Only a partial response starts wherever it is asked to, for lack of a header.
-            self.hides_ranges[mirror] |= head.body_start(u64::MAX) == Ok(u64::MAX);
+        let Some(blob) = self.blobs.iter_mut().find(|it| it.id == session) else { return };
+        if let (Reply::Head(head), Some(mirror)) = (&reply, blob.requests.get(&id)) {
+            self.hides_ranges[*mirror] |= head.status == 206 && head.range.is_none();
         }
-        session.fetch.reply(now, RequestId(id), reply);
+        blob.session.fetch.reply(now, RequestId(id), reply);
     }
 
     /// Does all that can be done now. It says when to run again, unless it is spent.
@@ -99,8 +114,8 @@ impl Source {
             effects.push(Effect::Report { channel: self.address.key.clone(), report });
             self.report_at = now + REPORT_EVERY;
         }
-        let due = |session: &Session| session.fetch.deadline().unwrap_or(session.used_at + LINGER);
-        self.sessions.iter().map(due).chain(report_at).min()
+        let due = |blob: &Blob| blob.session.fetch.deadline().unwrap_or(blob.used_at + LINGER);
+        self.blobs.iter().map(due).chain(report_at).min()
     }
 
     /// The hash of `member`. A plain blob is the member with no name.
@@ -115,10 +130,16 @@ impl Source {
     fn advance(&mut self, now: Duration, ids: &mut u64, effects: &mut Vec<Effect>) {
         let mut waiting = Vec::new();
         while let Some(mut exchange) = self.exchanges.pop() {
-            let session = self.session(exchange.reader.hash, now, ids);
-            match exchange.advance(session, effects) {
+            let blob = self.blob(exchange.hash, now, ids);
+            let halt = exchange.advance(&mut blob.session, blob.has_failed, effects);
+            if !matches!(halt, Ok(Halt::Waiting)) {
+                blob.session.close(exchange.reader());
+            }
+            // A reader that has reached its end will not be back for spare bytes.
+            blob.session.keep_spare(if matches!(halt, Ok(Halt::Done)) { 0 } else { SPARE });
+            match halt {
                 Ok(Halt::Waiting) => waiting.push(exchange),
-                Ok(Halt::Done) => session.is_read_out = true,
+                Ok(Halt::Done) => {}
                 Ok(Halt::Directory(Ok(directory))) => {
                     self.directory = Some(directory);
                     self.accept(exchange.request, exchange.member, effects);
@@ -137,66 +158,87 @@ impl Source {
         self.exchanges = waiting;
     }
 
-    fn session(&mut self, hash: Hash, now: Duration, ids: &mut u64) -> &mut Session {
-        let index = self.sessions.iter().position(|session| session.hash == hash);
-        let index = index.unwrap_or_else(|| {
+    fn blob(&mut self, hash: Hash, now: Duration, ids: &mut u64) -> &mut Blob {
+        let index = self.blobs.iter().position(|blob| blob.hash == hash).unwrap_or_else(|| {
             let mut policy = Policy::default();
-            policy.suspect_caches = true;
+            policy.is_browser = true;
             let mirrors = self.address.mirrors.iter().cloned().zip(self.standings.clone());
+            let (session, requests) =
+                (Session::new(Fetch::new(hash, None, mirrors, policy)), [].into());
             *ids += 1;
-            self.sessions.push(Session::new(*ids, hash, Fetch::new(hash, mirrors, policy), now));
-            self.sessions.len() - 1
+            self.blobs.push(Blob {
+                id: *ids,
+                hash,
+                session,
+                used_at: now,
+                has_failed: false,
+                requests,
+            });
+            self.blobs.len() - 1
         });
-        self.sessions[index].used_at = now;
-        &mut self.sessions[index]
+        self.blobs[index].used_at = now;
+        &mut self.blobs[index]
     }
 
-    /// Runs the fetches. Says whether they brought anything that readers wait for.
+    /// Runs the sessions. Says whether they brought anything that readers wait for.
     fn fetch(&mut self, now: Duration, effects: &mut Vec<Effect>) -> bool {
-        let opened = self.find(self.address.member.as_deref().unwrap_or_default());
         let mut has_news = false;
-        for mut session in std::mem::take(&mut self.sessions) {
-            let hash = session.hash;
-            let is_read = self.exchanges.iter().any(|exchange| exchange.reader.hash == hash);
-            // A fetch goes on asking for the length, even when nothing else is wanted.
-            let lingers = session.fetch.verified_len().is_some() && now < session.used_at + LINGER;
-            if !is_read && !lingers {
-                session.close(effects);
-                continue;
+        for mut blob in std::mem::take(&mut self.blobs) {
+            while let Some(action) = blob.session.poll(now) {
+                has_news |=
+                    matches!(action, Action::Length(_) | Action::Piece(..) | Action::Failed(_));
+                effects.extend(self.take(action, &mut blob));
             }
-            session.serve(self.exchanges.iter().map(|exchange| &exchange.reader));
-            while let Some(action) = session.poll(now, effects) {
-                has_news = true;
-                self.take(action, &mut session, opened == Some(hash));
+            blob.session.fetch.report(&mut self.standings);
+            let is_read = self.exchanges.iter().any(|exchange| exchange.hash == blob.hash);
+            let lingers =
+                blob.session.fetch.verified_len().is_some() && now < blob.used_at + LINGER;
+            if is_read || lingers {
+                self.blobs.push(blob);
+            } else {
+                effects.extend(
+                    blob.requests.keys().map(|id| Effect::Close { upstream: (blob.id, *id) }),
+                );
             }
-            session.fetch.report(&mut self.standings);
-            self.sessions.push(session);
         }
         has_news
     }
 
-    fn take(&mut self, action: Action, session: &mut Session, is_opened: bool) {
+    /// Turns a request into an effect, and other actions into news for the page.
+    fn take(&mut self, action: Action, blob: &mut Blob) -> Option<Effect> {
+        let is_opened =
+            self.find(self.address.member.as_deref().unwrap_or_default()) == Some(blob.hash);
         match action {
+            Action::Send(request) => {
+                blob.requests.insert(request.id.0, request.mirror);
+                let (upstream, range) = ((blob.id, request.id.0), request.range_header());
+                let (method, url, fresh) = (request.method, request.url.into(), request.fresh);
+                return Some(Effect::Send { upstream, method, url, range, fresh });
+            }
+            Action::Read(id) => return Some(Effect::Read { upstream: (blob.id, id.0) }),
+            Action::Close(id) => {
+                blob.requests.remove(&id.0);
+                return Some(Effect::Close { upstream: (blob.id, id.0) });
+            }
             Action::Length(len) if is_opened => self.report.size = Some(len.get()),
-            Action::Piece { mirror, piece } => {
+            Action::Piece(mirror, piece) => {
                 let range = piece.range();
                 self.report.supplied(mirror, range.end - range.start);
                 self.report.verified.extend(is_opened.then_some(range));
-                session.keep(&piece);
+                blob.has_failed = false;
             }
-            Action::Fault { mirror, fault } => {
-                self.report.fault(mirror, &fault, self.describe(mirror, &fault));
+            Action::Fault { mirror, fault, is_proved, .. } => {
+                self.report.fault(mirror, &fault, is_proved, self.describe(mirror, &fault));
             }
             Action::Failed(failure) => {
-                session.has_failed = true;
+                blob.has_failed = true;
                 for (mirror, fault) in failure.faults.iter().enumerate() {
-                    self.report.fault(mirror, fault, self.describe(mirror, fault));
+                    self.report.fault(mirror, fault, true, self.describe(mirror, fault));
                 }
-                let readers = self.exchanges.iter_mut().map(|exchange| &mut exchange.reader);
-                readers.filter(|it| it.hash == session.hash).for_each(|it| it.fail(&failure));
             }
             _ => {}
         }
+        None
     }
 
     fn stop(&mut self, exchange: &Exchange, stop: Stop, effects: &mut Vec<Effect>) {

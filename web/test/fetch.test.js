@@ -150,7 +150,25 @@ test("a bad block in the HTTP cache is fetched again past the cache", async () =
   assertBody(await read(page), data.bytes);
   assert.ok(host.log.some(({ headers }) => headers["cache-control"] === "no-cache"));
   await until(page, (size) => window.blob.verified[0]?.end === size, N);
-  assert.deepEqual(await page.evaluate(() => window.events), { tamper: [], failure: [] });
+  const { events, mirrors } = await page.evaluate(() => ({ events: window.events, mirrors: window.blob.mirrors }));
+  assert.deepEqual([events.tamper.length, events.failure, mirrors[0].state], [1, [], "good"]);
+});
+
+test("a refused block is reported once, though another mirror makes up for it", async () => {
+  for (let round = 0; round < 5; round++) {
+    const [page, bad, good] = [await sitePage(), await mirror({ flip: 100_000 }), await mirror()];
+    await open(page, [`${bad.origin}/data.bin`, `${good.origin}/data.bin`], { hash: data.hash });
+    assertBody(await read(page), data.bytes);
+    await until(page, (size) => window.blob.verified[0]?.end === size, N);
+    const refused = bad.log.filter(({ isData, start, last }) => isData && start <= 100_000 && last >= 100_000);
+    // On a busy machine the first mirror may lose its turn, or its second try, to the other.
+    const { tamper } = await page.evaluate(() => window.events);
+    assert.ok(tamper.length <= Math.min(1, refused.length));
+    if (refused.length < 2) continue;
+    assert.deepEqual(tamper.map(({ url }) => url), [`${bad.origin}/data.bin`]);
+    return;
+  }
+  assert.fail("the changed byte was never met");
 });
 
 test("a body breaks when the worker is stopped, and the URL works again", async () => {

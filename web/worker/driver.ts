@@ -73,7 +73,7 @@ export class Driver {
         this.#exchanges.delete(effect.id);
         return;
       case "send":
-        this.#mirrors.send(effect.upstream, effect.url, effect.range, effect.fresh);
+        this.#mirrors.send(effect);
         return;
       case "read":
         this.#mirrors.read(effect.upstream);

@@ -19,11 +19,19 @@ export type Command =
   | { request: PageRequest }
   | { pull: number }
   | { cancel: number }
-  | { head: [Upstream, status: number, redirected: boolean, HeaderValues] }
+  | { head: [Upstream, status: number, redirect: string | null, HeaderValues] }
   | { body: Upstream }
   | { end: Upstream }
   | { failed: [Upstream, reason: string] }
   | "tick";
+
+export interface Send {
+  upstream: Upstream;
+  method: string;
+  url: string;
+  range: string | null;
+  fresh: boolean;
+}
 
 export type Effect =
   | {
@@ -36,7 +44,7 @@ export type Effect =
     }
   | { do: "chunk"; id: number; bytes: Payload; last: boolean }
   | { do: "break"; id: number; reason: string }
-  | { do: "send"; upstream: Upstream; url: string; range: string | null; fresh: boolean }
+  | ({ do: "send" } & Send)
   | { do: "read"; upstream: Upstream }
   | { do: "close"; upstream: Upstream }
   | { do: "report"; channel: string; report: Report }

@@ -1,6 +1,6 @@
 // Makes the gateway's requests to mirrors, and tells it what comes back.
 
-import type { Command, Upstream } from "./messages.js";
+import type { Command, Send, Upstream } from "./messages.js";
 
 type Tell = (command: Command, payload?: Uint8Array) => void;
 
@@ -17,10 +17,11 @@ export class Mirrors {
     this.#tell = tell;
   }
 
-  send(upstream: Upstream, url: string, range: string | null, fresh: boolean): void {
+  send({ upstream, method, url, range, fresh }: Send): void {
     const connection: Connection = { abort: new AbortController() };
     this.#open.set(upstream.join(), connection);
     const sent = fetch(url, {
+      method,
       headers: range === null ? {} : { range },
       // "reload" also replaces what the cache holds, where "no-store" would leave it.
       cache: fresh ? "reload" : "default",
@@ -28,9 +29,10 @@ export class Mirrors {
       referrerPolicy: "no-referrer",
       signal: connection.abort.signal,
     });
-    this.#await(upstream, sent, ({ status, redirected, headers, body }) => {
+    this.#await(upstream, sent, ({ status, redirected, url, headers, body }) => {
       connection.body = body?.getReader();
-      this.#tell({ head: [upstream, status, redirected, Object.fromEntries(headers)] });
+      const redirect = redirected ? url : null;
+      this.#tell({ head: [upstream, status, redirect, Object.fromEntries(headers)] });
     });
   }
 

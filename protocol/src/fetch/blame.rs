@@ -1,83 +1,70 @@
 //! Decides whose fault a failed request is, and what follows for that mirror.
 
-use super::job::{Job, Proof, Task};
-use super::peer::{Mismatch, Peer, Tree};
-use super::{Action, Fault, Fetch, Head};
+use super::job::{Job, Line, Route, Task};
+use super::peer::{Caches, Hosts, Mismatch, Slices, Tier, Tree};
+use super::standing::Ranging;
+use super::{Action, Fault, Fetch, GROUP, Head, front};
 use crate::SliceQuery;
 use baostream_encoding::VerifiedLen;
+use std::time::Duration;
+
+/// How long a mirror that failed under several requests gets fewer.
+const CROWDED: Duration = Duration::from_secs(30);
 
 impl Fetch {
     /// Takes the outboard of `mirror` out of use, because bytes from an
     /// [`Action::Outboard`] failed verification for `offset`.
     pub fn reject_outboard(&mut self, mirror: usize, offset: u64) {
-        self.drop_tree(mirror, Fault::WrongProof(offset));
+        self.blame_tree(mirror, Fault::WrongProof(offset));
     }
 
     pub(super) fn fail(&mut self, job: Job, fault: Fault) {
         self.close(&job);
-        let (mirror, head) = (job.mirror, job.head.clone().unwrap_or_default());
-        let fault = if head.is_compressed() && fault.failed_verification() {
-            Fault::Compressed
-        } else {
-            fault
+        let (mirror, peer) = (job.mirror, &self.peers[job.mirror]);
+        let fault = refine(&job, fault);
+        let is_probe = match job.task {
+            Task::Transfer(_) if job.gather().is_none() => {
+                peer.slices == Slices::Untried && !job.head.has_type(SliceQuery::MEDIA_TYPE)
+            }
+            _ => matches!(job.task, Task::Probe(_) | Task::Locate),
         };
-        let is_passing = match fault {
-            Fault::Status(_) => head.is_transient(),
-            Fault::Connection(_) | Fault::Stalled | Fault::OtherRange => true,
+        // Some hosts answer 500 for whatever they lack, and to a browser a 404 without CORS
+        // headers is a failed connection. But so is a host that has yet to come up.
+        let is_hidden = job.head.status == 0 && peer.hosts != Hosts::Nobody;
+        let is_no = match fault {
+            Fault::Status(500) => peer.failures >= 2,
+            Fault::Connection(_) => peer.failures >= 2 && is_hidden,
+            Fault::Short(_) => true,
             _ => false,
         };
-        // Some hosts answer 500 for whatever they do not have.
-        let is_no = matches!(fault, Fault::Status(500 | 501)) && self.peers[mirror].failures >= 2;
-        let Task::Transfer(transfer) = &job.task else {
-            return match fault {
-                _ if is_passing && !is_no => self.retry_later(mirror, fault, &head, false),
-                Fault::Status(401 | 403) | Fault::WrongLength(_) => self.drop_tree(mirror, fault),
-                _ => self.drop_tree(mirror, Fault::NoProof),
-            };
-        };
-        let progressed = transfer.verified > 0;
-        let Proof::Outboard(tree, _) = transfer.proof else {
-            let says_slice = head
-                .media_type
-                .as_deref()
-                .is_some_and(|name| name.starts_with(SliceQuery::MEDIA_TYPE));
-            let is_slice = says_slice || self.peers[mirror].slices_proved;
-            // To a browser, a 404 without CORS headers is a failed connection.
-            let is_hidden = job.head.is_none() && matches!(fault, Fault::Connection(_));
-            let is_no = is_no || (is_hidden && self.peers[mirror].failures >= 2);
-            return match fault {
-                _ if is_passing && (is_slice || !is_no) => {
-                    self.retry_later(mirror, fault, &head, progressed)
-                }
-                Fault::Short(_) if is_slice => self.retry_later(mirror, fault, &head, progressed),
-                _ if is_slice && fault.is_lie() => self.drop_data(mirror, fault),
-                // A failed probe is not a lie. There may be an outboard instead.
-                _ => self.peers[mirror].slices = false,
-            };
-        };
-        // A file that ends before the range is another file, not a passing fault.
-        let end = head.size().filter(|size| *size < transfer.rest.end);
-        let fault = match (fault, end) {
-            (Fault::Status(416) | Fault::Short(_), Some(size)) => Fault::WrongLength(size),
-            (Fault::Status(416), None) => Fault::WrongData(transfer.rest.start),
-            (fault, _) => fault,
-        };
-        match fault {
-            _ if is_passing || matches!(fault, Fault::Short(_)) => {
-                self.retry_later(mirror, fault, &head, progressed)
+        if fault.may_pass(&job.head) && !(is_probe && is_no) {
+            return self.retry_later(&job, fault);
+        }
+        match (&job.task, job.gather()) {
+            // A failed probe is not a lie. There may be an outboard instead.
+            (Task::Transfer(_), None) if is_probe || !fault.is_lie() => {
+                self.peers[mirror].slices = Slices::Absent;
             }
-            _ if fault.is_lie() && self.len.is_none() => {
-                self.fault_pair(mirror, tree, fault, transfer.rest.start)
+            (Task::Transfer(_), Some(gather)) if fault.is_lie() && self.len.is_none() => {
+                self.blame_pair(&job, gather.tree, fault);
             }
-            Fault::WrongProof(_) => self.drop_tree(tree, fault),
-            _ => self.drop_data(mirror, fault),
+            (Task::Transfer(_), Some(gather)) if matches!(fault, Fault::WrongProof(_)) => {
+                self.blame_tree(gather.tree, fault);
+            }
+            (Task::Whole, _) if !job.request.ranges.is_empty() => {
+                self.peers[mirror].standing.ranging = Ranging::Refused;
+            }
+            (Task::Transfer(_) | Task::Whole | Task::Parked, _) => self.blame_data(job, fault),
+            (Task::Pages, _) => self.blame_tree(mirror, fault),
+            (Task::Probe(_) | Task::Locate, _) => self.note_no_tree(&job, fault),
         }
     }
 
     /// Records the verified length, which settles who was lying before it was known.
     pub(super) fn learn_len(&mut self, len: VerifiedLen, finder: usize) {
         self.len = Some(len);
-        self.set_wanted(&self.wanted.clone());
+        self.round_demand();
+        self.replan();
         self.actions.push_back(Action::Length(len));
 
         let patience = self.peers[finder].patience();
@@ -89,7 +76,7 @@ impl Fetch {
         for mirror in 0..self.peers.len() {
             let claim = self.peers[mirror].outboard().map(|outboard| outboard.layout.claimed_len());
             if let Some(claim) = claim.filter(|claim| *claim != len.into()) {
-                self.drop_tree(mirror, Fault::WrongLength(claim.unverified()));
+                self.blame_tree(mirror, Fault::WrongLength(claim.unverified()));
             }
         }
         for mirror in 0..self.peers.len() {
@@ -106,98 +93,185 @@ impl Fetch {
     /// As a last resort, lets mirrors that are damaged in different places make up for
     /// each other, for as long as that gets further. Says whether it called any back.
     pub(super) fn recall_liars(&mut self, offset: u64) -> bool {
-        let is_damaged = |peer: &&mut Peer| matches!(peer.dropped, Some(Fault::WrongData(_)));
-        let mut liars: Vec<&mut Peer> = self.peers.iter_mut().filter(is_damaged).collect();
-        if liars.len() < 2 || self.recalled_at == Some(offset) {
+        let mut liars: Vec<_> = self.peers.iter_mut().map(|peer| &mut peer.dropped).collect();
+        liars.retain(|dropped| matches!(dropped, Some(Fault::WrongData(_))));
+        if liars.len() < 2 || self.recalled_at.replace(offset) == Some(offset) {
             return false;
         }
-        self.recalled_at = Some(offset);
-        liars.retain(|peer| peer.dropped != Some(Fault::WrongData(offset)));
-        liars.iter_mut().for_each(|peer| peer.dropped = None);
+        liars.retain(|dropped| **dropped != Some(Fault::WrongData(offset)));
+        liars.iter_mut().for_each(|dropped| **dropped = None);
         !liars.is_empty()
     }
 
     pub(super) fn note_slow(&mut self, mirror: usize) {
-        if self.peers[mirror].tier(self.now) == 0 {
+        if self.peers[mirror].tier(self.now) == Tier::Sound {
             self.peers[mirror].bench(self.now);
             self.note(mirror, Fault::Slow);
         }
     }
 
-    fn fault_pair(&mut self, mirror: usize, tree: usize, fault: Fault, offset: u64) {
-        if self.retry_fresh(mirror, &fault) | self.retry_fresh(tree, &fault) {
-            return;
+    fn retry_later(&mut self, job: &Job, fault: Fault) {
+        let mirror = job.mirror;
+        let has_progressed = job.delivered >= GROUP;
+        // The host may take only so many connections.
+        let others = self.jobs.iter().filter(|it| it.mirror == mirror && it.line != Line::Unsent);
+        let others = others.count();
+        if others > 0 && job.received == 0 {
+            self.peers[mirror].crowding = Some((self.now + CROWDED, others.div_ceil(2)));
+            self.close_jobs(|job| job.mirror == mirror && job.line != Line::Awaited);
         }
-        let offset =
-            if let Fault::WrongProof(at) | Fault::WrongData(at) = fault { at } else { offset };
-        self.peers[mirror].mismatches.push(Mismatch { tree, fault, offset });
-        self.note(mirror, Fault::Mismatch(offset));
-    }
-
-    /// Progress resets the count of failures, and is followed by no wait.
-    fn retry_later(&mut self, mirror: usize, fault: Fault, head: &Head, progressed: bool) {
-        if progressed {
-            return;
+        if job.request.ranges.iter().count() > 1 && fault == Fault::OtherRange {
+            self.peers[mirror].standing.ranging = Ranging::One;
         }
-        self.close_jobs(|job| job.waits_for() == mirror && !matches!(job.task, Task::Transfer(_)));
+        if matches!(job.task, Task::Pages) && fault.may_pass(&job.head) {
+            self.forget_moved_tree(mirror);
+        }
         let peer = &mut self.peers[mirror];
         // Requests that were under way together fail together, and count once.
-        if self.now < peer.retry_at {
+        if has_progressed || self.now < peer.retry_at {
             return;
         }
         peer.failures += 1;
         peer.standing.strikes += 1;
-        match self.policy.backoff(peer.failures, head.retry_after()) {
-            Some(wait) => {
-                peer.retry_at = self.now + wait;
-                self.note(mirror, fault);
-            }
-            None => {
-                if peer.outboard().is_none() || peer.dropped.is_some() {
-                    self.drop_tree(mirror, fault.clone());
-                }
-                self.drop_data(mirror, fault);
-            }
+        if let Some(wait) = self.policy.retry(&fault, &job.head, peer.failures) {
+            peer.retry_at = self.now + wait;
+            return self.note(mirror, fault);
+        }
+        if matches!(job.task, Task::Pages) || peer.outboard().is_none() {
+            self.drop_tree(mirror, fault.clone());
+        }
+        if !matches!(job.task, Task::Pages) {
+            self.drop_data(mirror, fault);
+        }
+    }
+
+    /// Asks the mirror anew where its outboard is, if a redirect led to it.
+    fn forget_moved_tree(&mut self, mirror: usize) {
+        if self.peers[mirror].outboard().is_some_and(|outboard| outboard.head.redirect.is_some()) {
+            self.set_tree(mirror, Tree::Untried);
+        }
+    }
+
+    /// Whether a fault may not be the mirror's own, so that it is asked again: a cache may
+    /// have held wrong bytes, or it may redirect to other hosts that are sound.
+    fn excuses(&mut self, mirror: usize, head: &Head, fault: &Fault) -> bool {
+        let peer = &mut self.peers[mirror];
+        let host = head.other_host(peer.mirror.url()).cloned();
+        let may_be_stale = head.is_cacheable && fault.failed_verification();
+        if may_be_stale {
+            peer.caches = Caches::Bypassed;
+        }
+        peer.detours += u32::from(head.redirect.is_some());
+        let allowed = if peer.hosts == Hosts::Several { 16 } else { 2 };
+        let is_excused = may_be_stale || (head.redirect.is_some() && peer.detours <= allowed);
+        if is_excused {
+            let fault = fault.clone();
+            self.actions.push_back(Action::Fault { mirror, host, fault, is_proved: false });
+        }
+        is_excused
+    }
+
+    fn blame_data(&mut self, job: Job, fault: Fault) {
+        if !self.excuses(job.mirror, &job.head, &fault) {
+            return self.drop_data(job.mirror, fault);
+        }
+        // Only the very same request shows whether a cache was at fault, and heals it.
+        let route = job.gather().map_or(Route::Slices, |gather| Route::Outboard(gather.tree));
+        if let (Task::Transfer(old), true) = (job.task, job.head.is_cacheable)
+            && let Some(Job { task: Task::Transfer(new), .. }) =
+                self.start(job.mirror, route, old.asked)
+        {
+            new.rest = old.rest;
+        }
+    }
+
+    fn blame_tree(&mut self, mirror: usize, fault: Fault) {
+        let Some(head) = self.peers[mirror].outboard().map(|it| it.head.clone()) else { return };
+        match self.excuses(mirror, &head, &fault) {
+            true => self.set_tree(mirror, Tree::Untried),
+            false => self.drop_tree(mirror, fault),
+        }
+    }
+
+    fn blame_pair(&mut self, job: &Job, tree: usize, fault: Fault) {
+        let offset = match fault {
+            Fault::WrongProof(offset) | Fault::WrongData(offset) => offset,
+            _ => job.claim().and_then(front).unwrap_or(0),
+        };
+        let head = self.peers[tree].outboard().map(|it| it.head.clone()).unwrap_or_default();
+        let doubt = Fault::Mismatch(offset);
+        if self.excuses(job.mirror, &job.head, &doubt) || self.excuses(tree, &head, &doubt) {
+            return self.set_tree(tree, Tree::Untried);
+        }
+        self.peers[job.mirror].mismatches.push(Mismatch { tree, fault, offset });
+        self.note(job.mirror, doubt);
+    }
+
+    fn note_no_tree(&mut self, job: &Job, fault: Fault) {
+        let (mirror, peer) = (job.mirror, &self.peers[job.mirror]);
+        // Many hosts answer 403 for what they lack, but it may also be why all else fails.
+        let is_telling = matches!(fault, Fault::Status(401 | 403) | Fault::WrongLength(_));
+        let fault = if is_telling { fault } else { Fault::NoProof };
+        if let Tree::Missing(first) = &peer.tree {
+            self.drop_tree(mirror, first.clone());
+        } else if matches!(peer.tree, Tree::Untried)
+            && !fault.is_lie()
+            && !peer.mirror.may_have_slices()
+        {
+            self.set_tree(mirror, Tree::Missing(fault));
+        } else if fault.is_lie() && self.excuses(mirror, &job.head, &fault) {
+            self.set_tree(mirror, Tree::Untried);
+        } else {
+            self.drop_tree(mirror, fault);
         }
     }
 
     fn drop_data(&mut self, mirror: usize, fault: Fault) {
-        if self.peers[mirror].dropped.is_some() || self.retry_fresh(mirror, &fault) {
-            return;
-        }
-        self.peers[mirror].dropped = Some(fault.clone());
-        self.close_jobs(|job| {
-            job.mirror == mirror && (job.claim().is_some() || matches!(job.task, Task::Parked))
-        });
-        self.note(mirror, fault);
-    }
-
-    fn drop_tree(&mut self, mirror: usize, fault: Fault) {
-        if matches!(self.peers[mirror].tree, Tree::Unusable(_)) || self.retry_fresh(mirror, &fault)
-        {
-            return;
-        }
-        self.peers[mirror].tree = Tree::Unusable(fault.clone());
-        self.close_jobs(|job| job.tree() == Some(mirror));
-        if fault.is_lie() {
+        if self.peers[mirror].dropped.is_none() {
+            self.peers[mirror].dropped = Some(fault.clone());
+            self.close_jobs(|job| {
+                job.mirror == mirror && (job.claim().is_some() || matches!(job.task, Task::Parked))
+            });
             self.note(mirror, fault);
         }
     }
 
-    /// Gives a mirror that sent wrong bytes its one try past the caches, if the
-    /// policy has that. Says whether it did.
-    fn retry_fresh(&mut self, mirror: usize, fault: &Fault) -> bool {
-        let peer = &mut self.peers[mirror];
-        let retry = fault.is_lie() && self.policy.suspect_caches && !peer.fresh;
-        if retry {
-            (peer.fresh, peer.tree) = (true, Tree::Untried);
-            self.close_jobs(|job| job.mirror == mirror || job.tree() == Some(mirror));
+    fn drop_tree(&mut self, mirror: usize, fault: Fault) {
+        if !matches!(self.peers[mirror].tree, Tree::Unusable(_)) {
+            self.set_tree(mirror, Tree::Unusable(fault.clone()));
+            if fault.is_lie() {
+                self.note(mirror, fault);
+            }
         }
-        retry
+    }
+
+    /// Replaces what is known of a mirror's outboard, and ends all that rests on it.
+    fn set_tree(&mut self, mirror: usize, tree: Tree) {
+        self.peers[mirror].tree = tree;
+        self.close_jobs(|job| job.tree() == Some(mirror));
+        for query in &mut self.queries {
+            query.gather.take_if(|gather| gather.tree == mirror);
+        }
+        self.replan();
     }
 
     fn note(&mut self, mirror: usize, fault: Fault) {
         self.peers[mirror].standing.note(fault.clone());
-        self.actions.push_back(Action::Fault { mirror, fault });
+        self.actions.push_back(Action::Fault { mirror, host: None, fault, is_proved: true });
+    }
+}
+
+/// What a fault really is, given the response's headers.
+fn refine(job: &Job, fault: Fault) -> Fault {
+    if job.head.is_compressed && fault.failed_verification() && job.transfer().is_some() {
+        return Fault::Compressed;
+    }
+    let Some(rest) = job.claim().filter(|_| job.gather().is_some()) else { return fault };
+    // A file that ends before the range is another file, not a passing fault.
+    let end = job.head.size().filter(|size| rest.iter().any(|range| *size < range.end));
+    match (fault, end) {
+        (Fault::Status(416) | Fault::Short(_), Some(size)) => Fault::WrongLength(size),
+        (Fault::Status(416), None) => Fault::WrongData(front(rest).unwrap_or(0)),
+        (fault, _) => fault,
     }
 }

@@ -1,4 +1,38 @@
-//! What a mirror can do wrong, and how a whole fetch can fail.
+//! What a mirror can do wrong, the one rule for trying it again, and how a fetch can fail.
+
+use super::Head;
+use std::time::Duration;
+
+/// When to give up on a request or a mirror.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Policy {
+    /// A request that brings less than 16 KiB in this time has stalled. 30 s.
+    pub timeout: Duration,
+    /// How often to try a mirror again without progress in between. 5.
+    pub retries: u32,
+    /// Whether a browser makes the requests. It caches unseen, opens few connections,
+    /// and needs a host's leave to ask for several ranges at once.
+    pub is_browser: bool,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(30), retries: 5, is_browser: false }
+    }
+}
+
+impl Policy {
+    /// The rule for every request that fails, be it for ranges, a whole file or an upload:
+    /// how long to wait before the next try, or `None` to give up. `failures` counts those
+    /// since the last progress, this one included, and is 0 if this request made some.
+    pub fn retry(&self, fault: &Fault, head: &Head, failures: u32) -> Option<Duration> {
+        let doubled = if failures == 0 { 0 } else { 100 << failures.min(8) };
+        let wait = Duration::from_millis(doubled).max(head.retry_after.unwrap_or_default());
+        let is_bearable = failures <= self.retries && wait <= Duration::from_secs(600);
+        (fault.may_pass(head) && is_bearable).then_some(wait)
+    }
+}
 
 /// Something that a mirror did wrong. It displays after the mirror's name.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -46,6 +80,10 @@ pub enum Fault {
         "has data and an outboard that together do not match the hash at offset {0} (the outboard may be stale)"
     )]
     Mismatch(u64),
+    /// The file that it sent, without a proof, went on past this many bytes, which is all
+    /// that the blob has, that was allowed, or that there was room for.
+    #[error("sent a file of more than {0} bytes, which is too large")]
+    TooLarge(u64),
 }
 
 impl Fault {
@@ -60,6 +98,19 @@ impl Fault {
     /// Whether bytes arrived that failed verification, whoever is to blame.
     pub fn failed_verification(&self) -> bool {
         self.is_lie() || matches!(self, Self::Short(_) | Self::Mismatch(_))
+    }
+
+    /// Whether the same request may well succeed later. A signed URL that a redirect led
+    /// to can expire, and the next redirect gives a new one.
+    #[doc(hidden)]
+    pub fn may_pass(&self, head: &Head) -> bool {
+        match self {
+            Self::Status(501 | 505 | 507) => false,
+            Self::Status(408 | 425 | 429 | 500..) => true,
+            Self::Status(400 | 401 | 403 | 410) => head.redirect.is_some(),
+            Self::Connection(_) | Self::Stalled | Self::OtherRange | Self::Short(_) => true,
+            _ => false,
+        }
     }
 }
 

@@ -1,16 +1,16 @@
 //! Requests and responses, as much of them as a fetch needs to know.
 
-use super::Fault;
-use crate::ContentRange;
-use bytes::{Buf, Bytes};
-use std::{ops::Range, time::Duration};
+use crate::{ByteRange, ContentRange};
+use baostream_encoding::Ranges;
+use bytes::Bytes;
+use std::time::Duration;
 use url::Url;
 
 /// Names a request within one fetch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct RequestId(pub u64);
 
-/// A GET to make. Follow redirects, and ask for no compression.
+/// A request to make. Follow redirects, and ask for no compression.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Request {
@@ -18,12 +18,22 @@ pub struct Request {
     pub id: RequestId,
     /// The mirror that it goes to.
     pub mirror: usize,
+    /// `GET` or `HEAD`.
+    pub method: &'static str,
     /// Its URL.
     pub url: Url,
-    /// The bytes for a `Range` header, if it has one.
-    pub range: Option<Range<u64>>,
+    /// The bytes that it asks for. With none it asks for all.
+    pub ranges: Ranges,
     /// Whether to bypass caches, because one may have held wrong bytes.
     pub fresh: bool,
+}
+
+impl Request {
+    /// Its `Range` header, if it has one.
+    pub fn range_header(&self) -> Option<String> {
+        let list = self.ranges.iter().map(|range| ByteRange::from(range).to_string());
+        list.reduce(|list, range| list + "," + &range).map(|list| format!("bytes={list}"))
+    }
 }
 
 /// What came of a request.
@@ -39,51 +49,45 @@ pub enum Reply {
     Failed(String),
 }
 
-/// A response's status and headers.
+/// A response's status and headers. The default stands for no response.
 #[derive(Debug, Clone, Default)]
 pub struct Head {
-    pub(super) status: u16,
-    redirected: bool,
-    range: Option<ContentRange>,
+    /// The status code.
+    pub status: u16,
+    /// The URL that answered, if redirects led there.
+    pub redirect: Option<Url>,
+    /// Its `Content-Range`.
+    pub range: Option<ContentRange>,
+    /// Whether the body is said to be compressed, though that was not asked for.
+    pub is_compressed: bool,
     length: Option<u64>,
-    pub(super) media_type: Option<String>,
+    media_type: String,
     pub(super) etag: Option<String>,
-    compressed: bool,
-    retry_after: Option<Duration>,
+    pub(super) retry_after: Option<Duration>,
+    /// Whether it may have come from a cache.
+    pub(super) is_cacheable: bool,
 }
 
 impl Head {
     /// Reads a response, given a way to look up its headers by lower-case name.
-    pub fn new(status: u16, redirected: bool, header: impl Fn(&str) -> Option<String>) -> Self {
+    pub fn new(
+        status: u16,
+        redirect: Option<Url>,
+        header: impl Fn(&str) -> Option<String>,
+    ) -> Self {
+        let number = |name| header(name).and_then(|text| text.parse().ok());
         Self {
             status,
-            redirected,
+            redirect,
             range: header("content-range").and_then(|text| text.parse().ok()),
-            length: header("content-length").and_then(|text| text.parse().ok()),
-            media_type: header("content-type"),
+            is_compressed: header("content-encoding").is_some_and(|name| name != "identity"),
+            length: number("content-length"),
+            media_type: header("content-type").unwrap_or_default().to_ascii_lowercase(),
             etag: header("etag"),
-            compressed: header("content-encoding").is_some_and(|name| name != "identity"),
-            retry_after: header("retry-after")
-                .and_then(|text| text.parse().ok())
-                .map(Duration::from_secs),
+            retry_after: number("retry-after").map(Duration::from_secs),
+            is_cacheable: header("age").is_some()
+                || header("cache-control").is_some_and(|rules| rules.contains("max-age")),
         }
-    }
-
-    /// Whether the same request may well succeed later. A signed URL that a
-    /// redirect led to can expire, and the next redirect gives a new one.
-    pub fn is_transient(&self) -> bool {
-        matches!(self.status, 408 | 425 | 429 | 500..)
-            || (self.redirected && matches!(self.status, 400 | 401 | 403 | 410))
-    }
-
-    /// How long the server asks to be left alone.
-    pub fn retry_after(&self) -> Option<Duration> {
-        self.retry_after
-    }
-
-    /// Whether the body is said to be compressed, though that was not asked for.
-    pub fn is_compressed(&self) -> bool {
-        self.compressed
     }
 
     /// The size that it claims for the whole resource.
@@ -91,45 +95,13 @@ impl Head {
         if self.status == 200 { self.length } else { self.range.as_ref()?.size }
     }
 
-    /// The offset of the body's first byte, if it is a success that starts at or
-    /// before `wanted`. A host may ignore a range, or widen it.
-    pub fn body_start(&self, wanted: u64) -> Result<u64, Fault> {
-        match (self.status, self.range.as_ref().and_then(|header| header.range.as_ref())) {
-            (200, _) => Ok(0),
-            (206, Some(range)) if range.start <= wanted => Ok(range.start),
-            // Without the header, verification will tell whether it is the right range.
-            (206, None) => Ok(wanted),
-            (206, _) => Err(Fault::OtherRange),
-            (status, _) => Err(Fault::Status(status)),
-        }
-    }
-}
-
-/// Cuts the wanted range out of a body as it arrives.
-#[derive(Debug, Default)]
-pub(super) struct Window {
-    /// The first offset that was asked for.
-    pub start: u64,
-    /// The offsets still to pass on.
-    pub wanted: Range<u64>,
-    /// The offset of `unread`.
-    pub position: u64,
-    pub unread: Bytes,
-}
-
-impl Window {
-    pub fn new(wanted: Range<u64>) -> Self {
-        Self { start: wanted.start, wanted, ..Self::default() }
+    /// Whether its media type starts so.
+    pub fn has_type(&self, start: &str) -> bool {
+        self.media_type.starts_with(start)
     }
 
-    /// Takes the wanted part of `unread`, and leaves what follows it.
-    pub fn take(&mut self) -> Bytes {
-        let at_most = |count: u64, unread: &Bytes| count.min(unread.len() as u64) as usize;
-        let skipped = at_most(self.wanted.start.saturating_sub(self.position), &self.unread);
-        self.unread.advance(skipped);
-        let taken = at_most(self.wanted.end - self.wanted.start, &self.unread);
-        self.position += (skipped + taken) as u64;
-        self.wanted.start += taken as u64;
-        self.unread.split_to(taken)
+    /// The URL that answered, if it is on another host than `asked`.
+    pub fn other_host(&self, asked: &Url) -> Option<&Url> {
+        self.redirect.as_ref().filter(|url| url.origin() != asked.origin())
     }
 }

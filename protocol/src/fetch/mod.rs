@@ -1,40 +1,47 @@
 //! Fetching one blob from many untrusted mirrors, without IO.
 //!
-//! A [`Fetch`] decides what to request from whom, verifies what comes back, and
-//! lays the blame when that fails. Its caller makes the HTTP requests and supplies
-//! the time:
+//! A [`Session`] keeps its readers' places, and tells its [`Fetch`] what they lack. That
+//! decides what to request from whom, verifies what comes back, and lays the blame when
+//! that fails. The caller makes the HTTP requests and supplies the time:
 //!
-//! 1. Say what is wanted, with [`Fetch::want`].
-//! 2. Carry out each [`Action`] from [`Fetch::poll`], until there is none.
+//! 1. Carry out each [`Action`] from [`Session::poll`], until there is none.
+//! 2. Give the readers what [`Session::take`] has for them.
 //! 3. Wait for a response or for [`Fetch::deadline`]. Hand a response to
-//!    [`Fetch::reply`], and go back to 2.
+//!    [`Fetch::reply`], and go back to 1.
 //!
 //! The length is always verified first. Until then, a mismatch between one mirror's
 //! outboard and another's data is the fault of the pair; afterwards it is known
 //! whose bytes were wrong.
 
 mod blame;
+mod body;
 mod fault;
 mod http;
 mod job;
 mod outboard;
 mod peer;
-mod read_ahead;
 mod receive;
 mod schedule;
+mod session;
+mod standing;
 
-pub use fault::{Failure, Fault};
+pub use fault::{Failure, Fault, Policy};
 pub use http::{Head, Reply, Request, RequestId};
-pub use peer::{Policy, Standing};
-pub use read_ahead::ReadAhead;
+pub use outboard::OutboardPart;
+pub use session::{Next, Pace, ReaderId, Session};
+pub use standing::Standing;
 
 use crate::Mirror;
 use baostream_encoding::{GroupSize, Hash, Layout, Piece, Ranges, VerifiedLen};
 use bytes::Bytes;
-use job::{Job, Task};
+use job::{Job, Line};
+use outboard::Query;
 use peer::Peer;
 use std::collections::VecDeque;
 use std::{ops::Range, time::Duration};
+use url::Url;
+
+const GROUP: u64 = GroupSize::DEFAULT.bytes();
 
 /// The state of fetching one blob. Mirrors are named by their index.
 #[derive(Debug)]
@@ -43,12 +50,8 @@ pub struct Fetch {
     policy: Policy,
     peers: Vec<Peer>,
     len: Option<VerifiedLen>,
-    /// Whether anything is asked of it, if only the length.
-    active: bool,
-    /// The bytes still to deliver; whole groups once the length is known.
-    wanted: Ranges,
-    /// Where readers are waiting. What lies just after these is fetched first.
-    cursors: Vec<u64>,
+    goal: Goal,
+    demand: Demand,
     queries: Vec<Query>,
     jobs: Vec<Job>,
     actions: VecDeque<Action>,
@@ -56,6 +59,34 @@ pub struct Fetch {
     recalled_at: Option<u64>,
     next_id: u64,
     now: Duration,
+    /// When to share out the work again. Whatever changes the picture makes it zero.
+    plan_at: Duration,
+    /// Whether the plan under way has found no sound outboard where it needed one.
+    wants_trees: bool,
+}
+
+#[derive(Debug)]
+enum Goal {
+    Nothing,
+    /// The length, the demand and the queries.
+    Proved,
+    /// One mirror's file from this offset on, unverified.
+    Whole {
+        mirror: usize,
+        url: Url,
+        offset: u64,
+    },
+}
+
+/// What the readers lack; whole groups once the length is known.
+#[derive(Debug, Default)]
+struct Demand {
+    due: Ranges,
+    /// What they are sure to want, but have no room for yet. A request may reach into
+    /// it, and then waits there.
+    later: Ranges,
+    /// Where they are. What lies just after these is fetched first.
+    cursors: Vec<u64>,
 }
 
 /// What a [`Fetch`] wants done, or has to hand over.
@@ -69,51 +100,36 @@ pub enum Action {
     Close(RequestId),
     /// The length has been verified. This comes before any piece.
     Length(VerifiedLen),
-    /// Verified groups, in any order. A piece may hold more than was wanted.
-    Piece {
-        /// The mirror that sent the data.
-        mirror: usize,
-        /// The groups.
-        piece: Piece,
-    },
+    /// Verified groups from this mirror, in any order, and perhaps more than was wanted.
+    Piece(usize, Piece),
     /// The answer to [`Fetch::want_outboard`]: `None` if no mirror has such a one.
     Outboard(RequestId, Option<OutboardPart>),
+    /// After [`Fetch::want_whole`]: a response has begun.
+    Begun(Head),
+    /// After [`Fetch::want_whole`]: the bytes at this offset.
+    Unverified(u64, Bytes),
     /// A mirror has gone wrong. The fetch goes on without it, or tries it again.
     Fault {
         /// The mirror.
         mirror: usize,
-        /// What it did.
+        /// Where it redirected to, if it was another host that answered.
+        host: Option<Url>,
+        /// What was done.
         fault: Fault,
+        /// Whether it is the mirror's own doing, and not perhaps a cache's or that host's.
+        is_proved: bool,
     },
-    /// No mirror can supply the rest, which is no longer wanted. After another
-    /// [`Fetch::want`], every mirror that has not lied is tried afresh.
+    /// No mirror can supply the rest, which is no longer wanted. When more is wanted,
+    /// every mirror that has not lied is tried afresh.
     Failed(Failure),
 }
 
-/// Unverified bytes of a mirror's outboard, whose length header is right.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct OutboardPart {
-    /// The mirror that sent them.
-    pub mirror: usize,
-    /// The outboard's layout.
-    pub layout: Layout,
-    /// The bytes asked for, cut to the outboard's size.
-    pub bytes: Bytes,
-}
-
-/// A call of `want_outboard` that has not been answered.
-#[derive(Debug, Clone)]
-struct Query {
-    id: RequestId,
-    group: Option<GroupSize>,
-    range: Range<u64>,
-}
-
 impl Fetch {
-    /// A fetch from `mirrors`, each with what is known of it from other blobs.
+    /// A fetch from `mirrors`, each with what is known of it from other blobs. Giving a
+    /// `len` that was verified earlier saves a round trip.
     pub fn new(
         hash: Hash,
+        len: Option<VerifiedLen>,
         mirrors: impl IntoIterator<Item = (Mirror, Standing)>,
         policy: Policy,
     ) -> Self {
@@ -121,61 +137,36 @@ impl Fetch {
             hash,
             policy,
             peers: mirrors.into_iter().map(|(mirror, known)| Peer::new(mirror, known)).collect(),
-            len: None,
-            active: false,
-            wanted: Ranges::new(),
-            cursors: Vec::new(),
+            len,
+            goal: Goal::Nothing,
+            demand: Demand::default(),
             queries: Vec::new(),
             jobs: Vec::new(),
             actions: VecDeque::new(),
             recalled_at: None,
             next_id: 0,
             now: Duration::ZERO,
-        }
-    }
-
-    /// Saves a round trip when the length was verified earlier.
-    pub fn with_len(self, len: VerifiedLen) -> Self {
-        Self { len: Some(len), ..self }
-    }
-
-    /// Replaces what is wanted, and cancels the requests that no longer serve. The
-    /// length is always wanted. The bytes that follow each of `cursors` come first.
-    pub fn want(&mut self, ranges: &Ranges, cursors: &[u64]) {
-        self.active = true;
-        self.cursors = cursors.to_vec();
-        self.set_wanted(ranges);
-        let on_their_way = self.actions.iter().filter_map(|action| match action {
-            Action::Piece { piece, .. } => Some(piece.range()),
-            _ => None,
-        });
-        on_their_way.for_each(|range| self.wanted.remove(range));
-        if self.len.is_some() {
-            let useless = self.jobs.iter().filter(|job| self.is_useless(job));
-            let useless: Vec<RequestId> = useless.map(|job| job.id).collect();
-            self.close_jobs(|job| useless.contains(&job.id));
+            plan_at: Duration::ZERO,
+            wants_trees: false,
         }
     }
 
     /// Asks for `range` of any mirror's outboard, or of one with groups of `group`.
     pub fn want_outboard(&mut self, group: Option<GroupSize>, range: Range<u64>) -> RequestId {
         let id = self.new_id();
-        self.active = true;
-        self.queries.push(Query { id, group, range });
+        self.queries.push(Query { id, group, range, gather: None });
+        self.aim(Goal::Proved);
         id
     }
 
-    /// The next thing to do. `now` is the time on any clock that never goes back.
-    /// Time in which the caller was not listening to the network should not count.
-    pub fn poll(&mut self, now: Duration) -> Option<Action> {
-        self.now = now;
-        if self.actions.is_empty() {
-            self.schedule();
-        }
-        self.actions.pop_front()
+    /// Asks for the file at `url` of `mirror` from `offset` on, with no proof. It is all
+    /// there when the fetch falls idle.
+    pub fn want_whole(&mut self, mirror: usize, url: Url, offset: u64) {
+        self.aim(Goal::Whole { mirror, url, offset });
     }
 
-    /// When to poll again if no response comes first, or `None` if it is idle.
+    /// When to poll again if no response comes first, or `None` if it is idle. Time in
+    /// which the caller is not listening to the network should not count.
     pub fn deadline(&self) -> Option<Duration> {
         (!self.is_idle()).then(|| self.now + schedule::TICK)
     }
@@ -193,18 +184,58 @@ impl Fetch {
         }
     }
 
-    fn is_idle(&self) -> bool {
-        !self.active || (self.len.is_some() && self.wanted.is_empty() && self.queries.is_empty())
+    /// Replaces the demand, and cancels the requests that no longer serve. With none at
+    /// all, not even the length is wanted.
+    fn want(&mut self, demand: Option<Demand>) {
+        match (&self.goal, &demand) {
+            (Goal::Proved, None) if self.queries.is_empty() => self.aim(Goal::Nothing),
+            (_, None) => {}
+            (_, Some(_)) => self.aim(Goal::Proved),
+        }
+        self.demand = demand.unwrap_or_default();
+        self.round_demand();
+        if self.len.is_some() {
+            let useless = self.jobs.iter().filter(|job| self.is_useless(job));
+            let useless: Vec<RequestId> = useless.map(|job| job.id).collect();
+            self.close_jobs(|job| useless.contains(&job.id));
+        }
     }
 
-    fn set_wanted(&mut self, ranges: &Ranges) {
-        self.wanted = match self.len {
-            None => ranges.clone(),
-            Some(len) => {
-                let layout = Layout::new(len, GroupSize::DEFAULT);
-                ranges.within(0..len.get()).map(|range| layout.cover(range)).collect()
+    fn poll(&mut self, now: Duration) -> Option<Action> {
+        self.now = now;
+        while self.actions.is_empty() && now >= self.plan_at {
+            self.plan_at = now + schedule::TICK / 5;
+            self.schedule();
+        }
+        self.actions.pop_front()
+    }
+
+    fn aim(&mut self, goal: Goal) {
+        self.goal = goal;
+        self.replan();
+    }
+
+    fn replan(&mut self) {
+        self.plan_at = Duration::ZERO;
+    }
+
+    fn is_idle(&self) -> bool {
+        match self.goal {
+            Goal::Nothing => true,
+            Goal::Proved => {
+                self.len.is_some() && self.demand.due.is_empty() && self.queries.is_empty()
             }
-        };
+            Goal::Whole { .. } => false,
+        }
+    }
+
+    fn round_demand(&mut self) {
+        let Some(len) = self.len else { return };
+        let layout = Layout::new(len, GroupSize::DEFAULT);
+        for ranges in [&mut self.demand.due, &mut self.demand.later] {
+            *ranges = ranges.within(0..len.get()).map(|range| layout.cover(range)).collect();
+        }
+        self.demand.due.iter().for_each(|range| self.demand.later.remove(range));
     }
 
     fn new_id(&mut self) -> RequestId {
@@ -217,10 +248,16 @@ impl Fetch {
         over.iter().for_each(|job| self.close(job));
     }
 
-    /// Ends the request of a job that has left `jobs`, if it has one.
+    /// Ends the request of a job that has left `jobs`.
     fn close(&mut self, job: &Job) {
-        if !matches!(job.task, Task::Gather { .. }) {
+        self.replan();
+        if job.line != Line::Unsent {
             self.actions.push_back(Action::Close(job.id));
         }
     }
+}
+
+/// The first offset of `ranges`.
+fn front(ranges: &Ranges) -> Option<u64> {
+    ranges.iter().next().map(|range| range.start)
 }

@@ -1,58 +1,239 @@
-//! The parts of a mirror's outboard that have been fetched.
+//! Finds the mirrors' outboards, and fetches the parts that transfers and queries wait for.
 
-use baostream_encoding::Layout;
+use super::job::{Job, Task};
+use super::peer::{Tier, Tree};
+use super::standing::Ranging;
+use super::{Action, Fetch, Head, RequestId};
+use baostream_encoding::{GroupSize, Layout, Ranges};
 use bytes::Bytes;
-use std::{collections::VecDeque, ops::Range};
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use url::Url;
 
 /// Outboards are fetched in whole pages, since a parent's neighbours are likely to
 /// be needed next.
-pub(super) const PAGE: u64 = 4096;
-/// The most that is kept, apart from the front.
+const PAGE: u64 = 4096;
+/// The most that is kept of an outboard, apart from its front.
 const KEPT: usize = 1 << 20;
+/// Up to so many ranges go in requests of their own. A host that cannot send several at
+/// once, as a bucket cannot, takes a round trip to say so.
+const FEW: usize = 8;
+
+/// Unverified bytes of a mirror's outboard, whose length header is right.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct OutboardPart {
+    /// The mirror that sent them.
+    pub mirror: usize,
+    /// The outboard's layout.
+    pub layout: Layout,
+    /// The bytes asked for, cut to the outboard's size.
+    pub bytes: Bytes,
+}
 
 #[derive(Debug)]
 pub(super) struct Outboard {
     pub layout: Layout,
+    /// Where it was found, after any redirects: behind those, another host may have
+    /// another outboard.
+    pub url: Url,
+    pub head: Head,
     /// Its first page; or all of it, from a host that ignores ranges.
-    front: Bytes,
-    /// Other runs with their offsets, the most recently used last.
-    runs: VecDeque<(u64, Bytes)>,
+    pub front: Bytes,
+    /// Other runs with their offsets, the newest last, and their weight.
+    pub runs: VecDeque<(u64, Bytes)>,
+    pub kept: usize,
+}
+
+/// Runs of one mirror's outboard, joined, as they come in.
+#[derive(Debug)]
+pub(super) struct Gather {
+    pub tree: usize,
+    pub missing: Ranges,
+    pub bytes: Vec<u8>,
+    /// Each run, with its place in `bytes`.
+    runs: Vec<(Range<u64>, usize)>,
+}
+
+/// A call of `want_outboard` that has not been answered.
+#[derive(Debug)]
+pub(super) struct Query {
+    pub id: RequestId,
+    pub group: Option<GroupSize>,
+    pub range: Range<u64>,
+    pub gather: Option<Gather>,
 }
 
 impl Outboard {
-    pub fn new(layout: Layout, front: Bytes) -> Self {
-        Self { layout, front, runs: VecDeque::new() }
-    }
-
-    pub fn get(&mut self, range: &Range<u64>) -> Option<Bytes> {
-        if let Some(bytes) = cut(0, &self.front, range) {
-            return Some(bytes);
+    /// Starts on `runs`, with what is at hand of them. `tree` is its mirror.
+    pub fn gather(&self, tree: usize, runs: impl IntoIterator<Item = Range<u64>>) -> Gather {
+        let mut gather = Gather { tree, missing: Ranges::new(), bytes: vec![], runs: vec![] };
+        for run in runs.into_iter().filter(|run| !run.is_empty()) {
+            gather.missing.insert(run.clone());
+            gather.runs.push((run.clone(), gather.bytes.len()));
+            gather.bytes.resize(gather.bytes.len() + (run.end - run.start) as usize, 0);
         }
-        let index = self.runs.iter().rposition(|(start, run)| holds(*start, run, range))?;
-        let (start, run) = self.runs.remove(index)?;
-        self.runs.push_back((start, run.clone()));
-        cut(start, &run, range)
+        gather.fill(0, &self.front);
+        self.runs.iter().for_each(|(start, run)| gather.fill(*start, run));
+        gather
     }
 
-    pub fn insert(&mut self, start: u64, run: Bytes) {
-        self.runs.push_back((start, run));
-        while self.runs.iter().map(|(_, run)| run.len()).sum::<usize>() > KEPT {
-            self.runs.pop_front();
+    fn keep(&mut self, start: u64, run: &[u8]) {
+        let weight = |run: &[u8]| run.len().max(PAGE as usize);
+        self.kept += weight(run);
+        self.runs.push_back((start, Bytes::copy_from_slice(run)));
+        while let Some((_, oldest)) = self.runs.pop_front_if(|_| self.kept > KEPT) {
+            self.kept -= weight(&oldest);
         }
-    }
-
-    /// The whole pages that hold `range`.
-    pub fn pages(&self, range: &Range<u64>) -> Range<u64> {
-        range.start / PAGE * PAGE..range.end.next_multiple_of(PAGE).min(self.layout.size())
     }
 }
 
-fn holds(start: u64, run: &Bytes, range: &Range<u64>) -> bool {
-    start <= range.start && range.end <= start + run.len() as u64
+impl Gather {
+    fn fill(&mut self, start: u64, bytes: &[u8]) {
+        let span = start..start + bytes.len() as u64;
+        let first = self.runs.partition_point(|(run, _)| run.end <= start);
+        for (run, at) in self.runs[first..].iter().take_while(|(run, _)| run.start < span.end) {
+            let (from, to) = (run.start.max(start), run.end.min(span.end));
+            let part = &bytes[(from - start) as usize..(to - start) as usize];
+            self.bytes[at + (from - run.start) as usize..][..part.len()].copy_from_slice(part);
+        }
+        self.missing.remove(span);
+    }
 }
 
-/// The bytes at `range`, if `run`, which is at `start`, has them all.
-pub(super) fn cut(start: u64, run: &Bytes, range: &Range<u64>) -> Option<Bytes> {
-    holds(start, run, range)
-        .then(|| run.slice((range.start - start) as usize..(range.end - start) as usize))
+impl Fetch {
+    /// Takes the next step in looking for the outboard of `mirror`, if there is one.
+    pub(super) fn probe(&mut self, mirror: usize) {
+        let (peer, first) = (&self.peers[mirror], Ranges::from(0..PAGE));
+        let (url, ranges, task) = match &peer.tree {
+            Tree::Untried => (peer.mirror.outboard_url(self.hash), first, Task::Probe(Vec::new())),
+            Tree::Missing(_) => (peer.mirror.data_url(self.hash), Ranges::new(), Task::Locate),
+            Tree::Moved(url) => (url.clone(), first, Task::Probe(Vec::new())),
+            Tree::Found(_) | Tree::Unusable(_) => return,
+        };
+        let is_probe = |job: &Job| matches!(job.task, Task::Probe(_) | Task::Locate);
+        if !self.jobs.iter().any(|job| job.mirror == mirror && is_probe(job)) {
+            self.add_job(mirror, url, ranges.clone(), ranges, task);
+        }
+    }
+
+    /// The best outboard of the `ranked` mirrors that `suits`, that of `own` among equals.
+    /// Unless it is a sound mirror's, the mirrors not yet asked for theirs are asked.
+    pub(super) fn find_tree(
+        &mut self,
+        ranked: &[usize],
+        own: Option<usize>,
+        suits: impl Fn(usize, &Layout) -> bool,
+    ) -> Option<usize> {
+        let tier = |tree: usize| self.peers[tree].tier(self.now);
+        let is_fit = |tree: &usize| {
+            self.peers[*tree].outboard().is_some_and(|outboard| suits(*tree, &outboard.layout))
+        };
+        // The ranking is by tier first.
+        let best = ranked.iter().copied().find(is_fit);
+        let best = own.filter(|own| is_fit(own) && Some(tier(*own)) <= best.map(tier)).or(best);
+        if best.is_none_or(|tree| tier(tree) > Tier::Sound) {
+            self.wants_trees = true;
+        }
+        best
+    }
+
+    /// Gives each query an outboard, or a better one if its own is slow, and answers
+    /// those that are whole.
+    pub(super) fn serve_queries(&mut self, ranked: &[usize]) {
+        for mut query in std::mem::take(&mut self.queries) {
+            let group = query.group;
+            let suits = |_: usize, layout: &Layout| group.is_none_or(|it| layout.group() == it);
+            let serving = query.gather.as_ref().map(|gather| gather.tree);
+            if let Some(tree) = serving.filter(|tree| self.is_late_with_pages(*tree)) {
+                self.note_slow(tree);
+            }
+            let found = self.find_tree(ranked, serving, suits).filter(|tree| {
+                serving.is_none_or(|old| {
+                    self.peers[*tree].tier(self.now) < self.peers[old].tier(self.now)
+                })
+            });
+            if let Some((tree, outboard)) =
+                found.and_then(|at| Some((at, self.peers[at].outboard()?)))
+            {
+                let run = query.range.start..query.range.end.min(outboard.layout.size());
+                query.gather = Some(outboard.gather(tree, [run]));
+            }
+            let whole = query.gather.take_if(|gather| gather.missing.is_empty());
+            let part = whole.and_then(|Gather { tree, bytes, .. }| {
+                self.peers[tree].note_progress();
+                let layout = self.peers[tree].outboard()?.layout;
+                Some(OutboardPart { mirror: tree, layout, bytes: bytes.into() })
+            });
+            let has_hope = self.peers.iter().any(|peer| match &peer.tree {
+                Tree::Found(outboard) => suits(0, &outboard.layout),
+                Tree::Unusable(_) => false,
+                _ => true,
+            });
+            if part.is_none() && has_hope {
+                self.queries.push(query);
+            } else {
+                self.actions.push_back(Action::Outboard(query.id, part));
+            }
+        }
+    }
+
+    fn is_late_with_pages(&self, mirror: usize) -> bool {
+        let patience = self.peers[mirror].patience();
+        let is_late = |job: &Job| job.is_pages_of(mirror) && self.now >= job.progressed + patience;
+        self.peers.len() > 1 && self.jobs.iter().any(is_late)
+    }
+
+    fn gathers(&mut self) -> impl Iterator<Item = &mut Gather> {
+        let queries = self.queries.iter_mut().filter_map(|query| query.gather.as_mut());
+        queries.chain(self.jobs.iter_mut().filter_map(Job::gather_mut))
+    }
+
+    /// Asks for the pages that something waits for, and that are not on their way.
+    pub(super) fn request_pages(&mut self) {
+        let mut needs: BTreeMap<usize, Ranges> = BTreeMap::new();
+        self.gathers().for_each(|it| needs.entry(it.tree).or_default().extend(it.missing.iter()));
+        for (tree, mut need) in needs {
+            let (peer, room) = (&self.peers[tree], self.room(tree));
+            let Some(outboard) = peer.outboard().filter(|_| self.now >= peer.retry_at) else {
+                continue;
+            };
+            let coming = self.jobs.iter().filter(|job| job.is_pages_of(tree));
+            let room = room.saturating_sub(coming.clone().count());
+            coming.flat_map(|job| job.body.wanted.iter()).for_each(|range| need.remove(range));
+            let (url, size) = (outboard.url.clone(), outboard.layout.size());
+            let pages = |run: Range<u64>| {
+                let end = run.end.checked_next_multiple_of(PAGE).unwrap_or(size);
+                run.start / PAGE * PAGE..end.min(size)
+            };
+            let pages: Ranges = need.iter().map(pages).collect();
+            let mut runs = pages.iter().peekable();
+            let ranging = match self.ranging(tree) {
+                Ranging::Many if pages.iter().count() <= FEW.min(room) => Ranging::One,
+                ranging => ranging,
+            };
+            for _ in 0..room {
+                let batch = self.batch(tree, ranging, &mut runs, u64::MAX);
+                if batch.is_empty() {
+                    break;
+                }
+                self.add_job(tree, url.clone(), ranging.ask(&batch), batch, Task::Pages);
+            }
+        }
+    }
+
+    /// Hands bytes of the outboard of `tree` to all that wait for them.
+    pub(super) fn share_pages(&mut self, tree: usize, start: u64, bytes: &[u8]) {
+        let mut is_whole = false;
+        for gather in self.gathers().filter(|it| it.tree == tree && !it.missing.is_empty()) {
+            gather.fill(start, bytes);
+            is_whole |= gather.missing.is_empty();
+        }
+        if is_whole {
+            self.replan();
+        }
+        if let Tree::Found(outboard) = &mut self.peers[tree].tree {
+            outboard.keep(start, bytes);
+        }
+    }
 }

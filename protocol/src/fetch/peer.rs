@@ -1,107 +1,79 @@
-//! What is known of each mirror, and how patient to be with it.
+//! A mirror as far as one blob goes: how it can be verified, and how patient to be with it.
 
-use super::Fault;
 use super::outboard::Outboard;
+use super::standing::Ranging;
+use super::{Fault, Head, Standing};
 use crate::Mirror;
 use std::time::Duration;
+use url::{Origin, Url};
 
-/// When to give up on a request or a mirror.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub struct Policy {
-    /// A request that brings less than 16 KiB in this time has stalled. 30 s.
-    pub timeout: Duration,
-    /// How often to try a mirror again without progress in between. 5.
-    pub retries: u32,
-    /// Whether wrong bytes are first put down to a cache, so that the mirror gets
-    /// one more try with [`fresh`](super::Request::fresh) requests. No.
-    pub suspect_caches: bool,
-}
-
-impl Default for Policy {
-    fn default() -> Self {
-        Self { timeout: Duration::from_secs(30), retries: 5, suspect_caches: false }
-    }
-}
-
-impl Policy {
-    /// How long to wait after so many failures in a row, or `None` to give up: also
-    /// if the server asks for more than ten minutes.
-    pub fn backoff(&self, failures: u32, retry_after: Option<Duration>) -> Option<Duration> {
-        let doubled = Duration::from_millis(100 << failures.min(8));
-        let wait = doubled.max(retry_after.unwrap_or_default());
-        (failures <= self.retries && wait <= Duration::from_secs(600)).then_some(wait)
-    }
-}
-
-/// How a mirror has done. Pass it on to the fetch of the next blob.
-#[derive(Debug, Clone, Default, PartialEq)]
-#[non_exhaustive]
-pub struct Standing {
-    /// The bytes of all its bodies, proofs included.
-    pub received: u64,
-    /// The verified bytes that it supplied.
-    pub verified: u64,
-    /// Its first lie, or else its latest fault.
-    pub fault: Option<Fault>,
-    /// Bytes per second on one connection, waiting included.
-    pub(super) speed: Option<f64>,
-    pub(super) latency: Duration,
-    /// How many times in a row it has been slow or has failed.
-    pub(super) strikes: u32,
-    /// It is a static host, so there is no use in asking for slices.
-    pub(super) is_static: bool,
-}
-
-impl Standing {
-    /// Whether it is proved to have sent wrong bytes.
-    pub fn has_lied(&self) -> bool {
-        self.fault.as_ref().is_some_and(Fault::is_lie)
-    }
-
-    /// Notes a fault. A lie is never forgotten.
-    #[doc(hidden)]
-    pub fn note(&mut self, fault: Fault) {
-        if !self.has_lied() {
-            self.fault = Some(fault);
-        }
-    }
-
-    /// Takes over the counts of `latest`, and the rest of it if that is no longer as
-    /// it was last `reported`.
-    pub(super) fn absorb(&mut self, latest: &mut Self, reported: &mut Self) {
-        self.received += std::mem::take(&mut latest.received);
-        self.verified += std::mem::take(&mut latest.verified);
-        if latest != reported {
-            reported.clone_from(latest);
-            let fault = self.fault.take();
-            *self =
-                Self { received: self.received, verified: self.verified, fault, ..latest.clone() };
-            latest.fault.clone().into_iter().for_each(|fault| self.note(fault));
-        }
-    }
-}
-
-/// A mirror, as far as this blob goes.
 #[derive(Debug)]
 pub(super) struct Peer {
     pub mirror: Mirror,
     pub standing: Standing,
     pub reported: Standing,
-    /// Whether to ask it for slices, and whether one has verified.
-    pub slices: bool,
-    pub slices_proved: bool,
+    pub slices: Slices,
     pub tree: Tree,
     /// Why its data is not to be used.
     pub dropped: Option<Fault>,
     /// The outboards that its data did not match while the length was unknown.
     pub mismatches: Vec<Mismatch>,
+    /// Its failures since it last made progress, and of those the ones that were put down
+    /// to a host that it redirects to.
     pub failures: u32,
+    pub detours: u32,
     pub retry_at: Duration,
     /// Until then it gets work only if no better mirror can take it.
     pub benched_until: Duration,
-    pub fresh: bool,
-    pub ignores_ranges: bool,
+    /// It has failed under several requests, and until that time gets only so many.
+    pub crowding: Option<(Duration, usize)>,
+    pub caches: Caches,
+    pub hosts: Hosts,
+    /// When the present measurement of its rate began, and the bytes since.
+    meter: (Duration, u64),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Slices {
+    Untried,
+    Proved,
+    Absent,
+}
+
+/// A mirror's outboard.
+#[derive(Debug)]
+pub(super) enum Tree {
+    Untried,
+    /// It is not beside the URL, which may yet redirect to a file that has one.
+    Missing(Fault),
+    /// It may be here, beside the file that the URL redirects to.
+    Moved(Url),
+    Found(Box<Outboard>),
+    Unusable(Fault),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Caches {
+    Used,
+    Bypassed,
+}
+
+/// Who has answered for a mirror.
+#[derive(Debug, PartialEq)]
+pub(super) enum Hosts {
+    Nobody,
+    Itself,
+    Another(Origin),
+    Several,
+}
+
+/// The better comes first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tier {
+    Sound,
+    Benched,
+    /// It is kept as the last resort.
+    Liar,
 }
 
 #[derive(Debug)]
@@ -112,28 +84,23 @@ pub(super) struct Mismatch {
     pub offset: u64,
 }
 
-/// A mirror's outboard.
-#[derive(Debug)]
-pub(super) enum Tree {
-    Untried,
-    Found(Outboard),
-    Unusable(Fault),
-}
-
 impl Peer {
     pub fn new(mirror: Mirror, known: Standing) -> Self {
         let known = Standing { received: 0, verified: 0, ..known };
+        let may_have_slices = mirror.may_have_slices() && !known.is_static;
         Self {
-            slices: mirror.may_have_slices() && !known.is_static,
-            slices_proved: false,
+            slices: if may_have_slices { Slices::Untried } else { Slices::Absent },
             tree: Tree::Untried,
             dropped: None,
             mismatches: Vec::new(),
             failures: 0,
+            detours: 0,
             retry_at: Duration::ZERO,
             benched_until: Duration::ZERO,
-            fresh: false,
-            ignores_ranges: false,
+            crowding: None,
+            caches: Caches::Used,
+            hosts: Hosts::Nobody,
+            meter: (Duration::ZERO, 0),
             reported: known.clone(),
             standing: known,
             mirror,
@@ -141,15 +108,20 @@ impl Peer {
     }
 
     pub fn outboard(&self) -> Option<&Outboard> {
-        match &self.tree {
-            Tree::Found(outboard) => Some(outboard),
-            _ => None,
+        if let Tree::Found(outboard) = &self.tree { Some(outboard) } else { None }
+    }
+
+    pub fn tier(&self, now: Duration) -> Tier {
+        match (self.standing.has_lied(), now < self.benched_until) {
+            (true, _) => Tier::Liar,
+            (false, true) => Tier::Benched,
+            (false, false) => Tier::Sound,
         }
     }
 
-    /// Lower is better: sound, benched, or a liar kept as the last resort.
-    pub fn tier(&self, now: Duration) -> u8 {
-        if self.standing.has_lied() { 2 } else { u8::from(now < self.benched_until) }
+    /// Whether every answer of its starts at the start of the file.
+    pub fn sends_all(&self) -> bool {
+        matches!(self.standing.ranging, Ranging::Ignored | Ranging::Refused)
     }
 
     /// How long it lets another mirror's request run before it takes that over. It
@@ -164,7 +136,32 @@ impl Peer {
         self.standing.speed = None;
     }
 
-    pub fn measure(&mut self, bytes: u64, elapsed: Duration) {
+    pub fn note_head(&mut self, head: &Head, latency: Duration) {
+        self.standing.latency = latency;
+        self.standing.round_trip = Some(self.standing.round_trip.unwrap_or(latency).min(latency));
+        self.hosts = match (&self.hosts, head.other_host(self.mirror.url()).map(Url::origin)) {
+            (Hosts::Nobody, None) => Hosts::Itself,
+            (Hosts::Nobody | Hosts::Itself, Some(host)) => Hosts::Another(host),
+            (Hosts::Another(first), Some(host)) if *first != host => Hosts::Several,
+            _ => return,
+        };
+    }
+
+    pub fn note_bytes(&mut self, count: u64, now: Duration) {
+        self.standing.received += count;
+        let (time, bytes) = (now.saturating_sub(self.meter.0), self.meter.1 + count);
+        self.meter.1 = bytes;
+        if bytes >= 64 << 10 && time >= Duration::from_millis(50) {
+            self.standing.note_rate(bytes, time);
+            self.meter = (now, 0);
+        }
+    }
+
+    pub fn note_progress(&mut self) {
+        (self.failures, self.detours) = (0, 0);
+    }
+
+    pub fn note_transfer(&mut self, bytes: u64, elapsed: Duration) {
         let speed = bytes as f64 / elapsed.as_secs_f64().max(1e-4);
         self.standing.speed = Some(self.standing.speed.map_or(speed, |old| (old + speed) / 2.0));
         (self.standing.strikes, self.benched_until) = (0, Duration::ZERO);
@@ -172,23 +169,23 @@ impl Peer {
 
     /// What keeps it from supplying the blob.
     pub fn obstacle(&self) -> Fault {
-        let tree = match &self.tree {
-            Tree::Unusable(fault) => Some(fault.clone()),
-            _ => None,
-        };
+        let tree = if let Tree::Unusable(fault) = &self.tree { Some(fault.clone()) } else { None };
         let mismatch = || self.mismatches.first().map(|mismatch| Fault::Mismatch(mismatch.offset));
         let lie = tree.clone().filter(Fault::is_lie);
         let worst = self.dropped.clone().filter(Fault::is_lie).or(lie).or_else(mismatch);
         worst.or(self.dropped.clone()).or(tree).unwrap_or(Fault::NoProof)
     }
 
-    /// Whether all that it lacks is a way to verify its parts. Many hosts answer 403 for
-    /// an outboard that is not there.
+    /// Whether a plain request might still bring the right file: all that failed was a
+    /// proof, or its way with ranges.
     pub fn is_unproven(&self) -> bool {
-        match &self.dropped {
-            Some(fault) => *fault == Fault::Compressed,
-            None => matches!(self.tree, Tree::Unusable(Fault::NoProof | Fault::Status(401 | 403))),
-        }
+        use Fault::{Compressed, OtherRange, Short, Status};
+        matches!(
+            self.dropped,
+            None | Some(
+                Compressed | OtherRange | Short(_) | Status(400 | 403 | 405 | 406 | 500 | 501)
+            )
+        )
     }
 
     /// Forgets all that is not a lie.

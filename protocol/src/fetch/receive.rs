@@ -1,74 +1,117 @@
 //! Takes responses in, and verifies them.
 
-use super::job::{Job, Proof, Task, Transfer};
-use super::outboard::{Outboard, cut};
-use super::peer::Tree;
-use super::{Action, Fault, Fetch, Head, Reply, RequestId};
-use baostream_encoding::{GroupSize, Layout, VerifyError};
+use super::body::MULTIPART;
+use super::job::{Job, Line, Proof, Task};
+use super::outboard::Outboard;
+use super::peer::{Slices, Tree};
+use super::standing::Ranging;
+use super::{Action, Fault, Fetch, GROUP, Goal, Head, Reply, RequestId, front};
+use baostream_encoding::{Layout, Ranges, VerifyError};
 use bytes::Bytes;
 use std::time::Duration;
 
 /// An outboard up to this size is kept whole if its host sends it whole anyway.
 const WHOLE_OUTBOARD: u64 = 16 << 20;
 
-/// Whether a job needs more of its response.
+/// What is to become of a job.
 enum Flow {
     More,
+    Hold,
     Done,
+    /// The host cannot send several ranges at once. That is no fault.
+    Declined,
 }
 
 impl Fetch {
     /// Hands over what came of a request. One that has been closed is ignored.
     pub fn reply(&mut self, now: Duration, id: RequestId, reply: Reply) {
         self.now = now;
-        if let (Some(job), Reply::Body(bytes)) =
-            (self.jobs.iter_mut().find(|job| job.id == id), &reply)
-        {
-            let step = GroupSize::DEFAULT.bytes();
-            let before = job.received / step;
-            job.received += bytes.len() as u64;
-            self.peers[job.mirror].standing.received += bytes.len() as u64;
-            if job.received / step > before {
-                job.progressed = now;
-            }
-        }
-        self.handle(id, reply);
-    }
-
-    pub(super) fn handle(&mut self, id: RequestId, reply: Reply) {
         let Some(mut job) = self.jobs.extract_if(.., |job| job.id == id).next() else { return };
         let flow = match reply {
             Reply::Head(head) => self.take_head(&mut job, head),
             Reply::Body(bytes) => {
-                job.window.unread = bytes;
-                let bytes = job.window.take();
-                self.take_body(&mut job, &bytes, false)
+                let count = bytes.len() as u64;
+                if job.received % GROUP + count >= GROUP {
+                    job.progressed = now;
+                }
+                self.peers[job.mirror].note_bytes(count, now);
+                (job.received, job.body.unread) = (job.received + count, bytes);
+                return self.read_on(job);
             }
-            Reply::End if job.is_sparing() => return self.ask_for_rest(job),
-            Reply::End => self.take_body(&mut job, &[], true),
+            Reply::End if is_sparing(&job) => return self.ask_for_rest(job),
+            Reply::End => self.take_bytes(&mut job, None),
             Reply::Failed(why) => Err(Fault::Connection(why)),
         };
         match flow {
-            Ok(Flow::More) => {
-                self.actions.push_back(Action::Read(id));
-                self.jobs.push(job);
+            Ok(Flow::More) => self.read_on(job),
+            flow => self.settle(job, flow),
+        }
+    }
+
+    /// Uses what has arrived of a body, and asks for more if that is needed now.
+    pub(super) fn read_on(&mut self, mut job: Job) {
+        let flow = loop {
+            if job.lacks().is_some() || (job.body.unread.is_empty() && self.is_early(&job)) {
+                break Ok(Flow::Hold);
             }
+            match job.body.take().and_then(|bytes| self.take_bytes(&mut job, Some(bytes))) {
+                Ok(Flow::More) if job.body.wanted.is_empty() => {
+                    break self.take_bytes(&mut job, None);
+                }
+                Ok(Flow::More) if !job.body.unread.is_empty() || self.is_early(&job) => {}
+                flow => break flow,
+            }
+        };
+        self.settle(job, flow);
+    }
+
+    fn settle(&mut self, job: Job, flow: Result<Flow, Fault>) {
+        match flow {
+            Ok(Flow::More) => {
+                self.actions.push_back(Action::Read(job.id));
+                self.jobs.push(Job { line: Line::Awaited, ..job });
+            }
+            Ok(Flow::Hold) => self.jobs.push(Job { line: Line::Held, ..job }),
             Ok(Flow::Done) => self.complete(job),
+            Ok(Flow::Declined) => self.close(&job),
             Err(fault) => self.fail(job, fault),
         }
     }
 
-    fn take_head(&mut self, job: &mut Job, head: Head) -> Result<Flow, Fault> {
+    fn take_head(&mut self, job: &mut Job, mut head: Head) -> Result<Flow, Fault> {
         let peer = &mut self.peers[job.mirror];
-        peer.standing.latency = self.now.saturating_sub(job.started);
-        let head = job.head.insert(head);
-        job.window.position = head.body_start(job.window.wanted.start)?;
-        let is_whole = head.status == 200;
+        peer.note_head(&head, self.now.saturating_sub(job.started));
+        head.is_cacheable = !job.request.fresh && (head.is_cacheable || self.policy.is_browser);
+        job.head = head;
+        let (head, asked) = (&job.head, &job.request.ranges);
+        let is_slice = matches!(job.transfer().map(|it| &it.proof), Some(Proof::Slice(_)));
+        let is_declined = match job.transfer().filter(|_| is_slice) {
+            Some(transfer) => transfer.asked.iter().count() > 1 && head.status == 400,
+            None => {
+                let is_answer = matches!(head.status, 200 | 206 | 400 | 403 | 416 | 501);
+                asked.iter().count() > 1 && is_answer && !head.has_type(MULTIPART)
+            }
+        };
+        if is_declined {
+            peer.standing.ranging = Ranging::One;
+            return Ok(Flow::Declined);
+        }
+        if let (Task::Whole, 416, false) = (&job.task, head.status, asked.is_empty()) {
+            return Ok(Flow::Done);
+        }
+        job.body.begin(head)?;
+        let is_all = head.status == 200 && head.range.is_none();
         match &job.task {
-            Task::Probe(_) if is_whole && head.size().is_none_or(|size| size <= WHOLE_OUTBOARD) => {
-                job.window.wanted.end = WHOLE_OUTBOARD + 1;
+            Task::Probe(_) if is_all && head.size().is_none_or(|size| size <= WHOLE_OUTBOARD) => {
+                job.body.wanted = Ranges::from(0..WHOLE_OUTBOARD + 1);
+            }
+            Task::Locate => {
+                let url = head.redirect.as_ref().ok_or(Fault::NoProof)?;
+                peer.tree = Tree::Moved(crate::mirror::outboard_beside(url));
+                return Ok(Flow::Done);
             }
             Task::Transfer(transfer) => match &transfer.proof {
+                // A cache that ignores queries sends one slice for all.
                 Proof::Slice(etag) => {
                     let ours = format!("\"{}.", self.hash);
                     let sent = head.etag.as_deref().map(|sent| sent.trim_start_matches("W/"));
@@ -76,87 +119,103 @@ impl Fetch {
                         return Err(Fault::NoProof);
                     }
                 }
-                Proof::Outboard(..) => peer.ignores_ranges = is_whole,
+                Proof::Outboard(..) if is_all && head.size() != Some(asked.bytes()) => {
+                    peer.standing.ranging = Ranging::Ignored;
+                }
+                Proof::Outboard(..) if peer.sends_all() && !is_all => {
+                    peer.standing.ranging = Ranging::One;
+                }
+                Proof::Outboard(..) => {}
             },
+            Task::Whole => self.actions.push_back(Action::Begun(head.clone())),
             _ => {}
         }
         Ok(Flow::More)
     }
 
-    fn take_body(&mut self, job: &mut Job, bytes: &[u8], at_end: bool) -> Result<Flow, Fault> {
-        let is_full = job.window.wanted.is_empty();
-        match &mut job.task {
-            Task::Probe(body) => {
-                body.extend_from_slice(bytes);
-                if !is_full && !at_end {
-                    return Ok(Flow::More);
-                }
-                let size = job
-                    .head
-                    .as_ref()
-                    .and_then(Head::size)
-                    .or((!is_full).then_some(body.len() as u64));
-                let size =
-                    size.filter(|size| !Layout::is_headerless(*size)).ok_or(Fault::NoProof)?;
-                let layout = Layout::infer(size, body, 0).map_err(|_| Fault::NoProof)?;
+    /// Takes bytes with their offset, or with `None` the end of them.
+    fn take_bytes(&mut self, job: &mut Job, bytes: Option<(u64, Bytes)>) -> Result<Flow, Fault> {
+        let (mirror, next) = (job.mirror, front(&job.body.wanted));
+        match (&mut job.task, bytes) {
+            (Task::Transfer(_), bytes) => return self.take_groups(job, bytes.map(|it| it.1)),
+            (_, Some((_, bytes))) if bytes.is_empty() => {}
+            (Task::Probe(front), Some((_, bytes))) => front.extend_from_slice(&bytes),
+            (Task::Probe(front), None) => {
+                let size = job.head.size().or(next.map(|_| front.len() as u64));
+                let size = size.filter(|size| !Layout::is_headerless(*size));
+                let layout = size.and_then(|size| Layout::infer(size, front, 0).ok());
+                let layout = layout.ok_or(Fault::NoProof)?;
                 self.check_claim(layout.claimed_len().unverified())?;
-                let peer = &mut self.peers[job.mirror];
-                peer.tree = Tree::Found(Outboard::new(layout, std::mem::take(body).into()));
-                peer.standing.is_static |= !peer.slices;
-                Ok(Flow::Done)
+                let url = job.head.redirect.clone().unwrap_or(job.request.url.clone());
+                let (head, front) = (job.head.clone(), std::mem::take(front).into());
+                let outboard = Outboard { layout, url, head, front, runs: [].into(), kept: 0 };
+                let peer = &mut self.peers[mirror];
+                peer.tree = Tree::Found(Box::new(outboard));
+                peer.standing.is_static |= peer.slices == Slices::Absent;
+                return Ok(Flow::Done);
             }
-            Task::Pages(pages, body) => {
-                body.extend_from_slice(bytes);
-                match (is_full, at_end) {
-                    (true, _) => Ok(Flow::Done),
-                    (false, true) => Err(Fault::Short(pages.start)),
-                    (false, false) => Ok(Flow::More),
+            (Task::Pages, Some((start, bytes))) => {
+                job.delivered += bytes.len() as u64;
+                self.share_pages(mirror, start, &bytes);
+            }
+            (Task::Whole, Some((start, bytes))) => {
+                job.delivered += bytes.len() as u64;
+                if job.delivered >= GROUP {
+                    self.peers[mirror].note_progress();
                 }
+                if let Goal::Whole { offset, .. } = &mut self.goal {
+                    *offset = job.body.position;
+                }
+                self.actions.push_back(Action::Unverified(start, bytes));
             }
-            Task::Transfer(transfer) => self.take_groups(job.mirror, transfer, bytes, at_end),
-            Task::Gather { .. } | Task::Parked => Ok(Flow::Done),
+            (Task::Whole, None) if job.head.size() <= Some(job.body.position) => {
+                return Ok(Flow::Done);
+            }
+            (_, _) => return next.map_or(Ok(Flow::Done), |offset| Err(Fault::Short(offset))),
         }
+        Ok(Flow::More)
     }
 
-    fn take_groups(
-        &mut self,
-        mirror: usize,
-        transfer: &mut Transfer,
-        mut bytes: &[u8],
-        at_end: bool,
-    ) -> Result<Flow, Fault> {
-        let Transfer { assembler, held, proof, rest, verified } = transfer;
-        let result = match proof {
-            Proof::Slice(_) => assembler.feed(bytes, held),
-            Proof::Outboard(_, parents) => {
-                let mut unused = &parents[..];
-                let result = assembler.feed_apart(&mut unused, &mut bytes, held);
-                *parents = parents.slice(parents.len() - unused.len()..);
+    fn take_groups(&mut self, job: &mut Job, bytes: Option<Bytes>) -> Result<Flow, Fault> {
+        let Task::Transfer(transfer) = &mut job.task else { return Ok(Flow::Done) };
+        let (assembler, held) = (&mut transfer.assembler, &mut transfer.held);
+        let result = match (&mut transfer.proof, bytes) {
+            (_, None) => assembler.finish(),
+            (Proof::Slice(_), Some(bytes)) => assembler.feed(&bytes, held),
+            (Proof::Outboard(gather, used), Some(bytes)) => {
+                let mut parents = &gather.bytes[*used..];
+                let result = assembler.feed_apart(&mut parents, &mut &bytes[..], held);
+                *used = gather.bytes.len() - parents.len();
                 result
             }
         };
-        let result = result.and_then(|()| if at_end { assembler.finish() } else { Ok(()) });
         if let Some(claim) = assembler.claimed_len() {
             self.check_claim(claim.unverified())?;
         }
         if let Some(len) = assembler.verified_len().filter(|_| self.len.is_none()) {
-            self.learn_len(len, mirror);
+            self.learn_len(len, job.mirror);
         }
-        let is_slice = matches!(proof, Proof::Slice(_));
-        self.peers[mirror].slices_proved |= is_slice && (!held.is_empty() || assembler.is_done());
+        if matches!(transfer.proof, Proof::Slice(_)) && (!held.is_empty() || assembler.is_done()) {
+            self.peers[job.mirror].slices = Slices::Proved;
+        }
         for piece in held.extract_if(.., |_| self.len.is_some()) {
-            let (range, peer) = (piece.range(), &mut self.peers[mirror]);
-            rest.start = rest.start.max(range.end).min(rest.end);
-            *verified += range.end - range.start;
-            peer.standing.verified += range.end - range.start;
-            peer.failures = 0;
-            self.wanted.remove(range);
-            self.actions.push_back(Action::Piece { mirror, piece });
+            let (range, peer) = (piece.range(), &mut self.peers[job.mirror]);
+            let new_in =
+                |ranges: &Ranges| ranges.within(range.clone()).map(|it| it.end - it.start).sum();
+            let new = u64::max(new_in(&transfer.rest), new_in(&self.demand.due));
+            if new > 0 {
+                job.delivered += new;
+                peer.standing.verified += new;
+                peer.note_progress();
+                for ranges in [&mut transfer.rest, &mut self.demand.due, &mut self.demand.later] {
+                    ranges.remove(range.clone());
+                }
+                self.actions.push_back(Action::Piece(job.mirror, piece));
+            }
         }
         match result {
-            Ok(()) if assembler.is_done() || (self.len.is_some() && rest.is_empty()) => {
-                Ok(Flow::Done)
-            }
+            Ok(()) if assembler.is_done() => Ok(Flow::Done),
+            Ok(()) if self.len.is_some() && transfer.rest.is_empty() => Ok(Flow::Done),
             Ok(()) => Ok(Flow::More),
             Err(VerifyError::Parent { offset }) => Err(Fault::WrongProof(offset)),
             Err(VerifyError::Truncated { offset }) => Err(Fault::Short(offset)),
@@ -171,41 +230,29 @@ impl Fetch {
         }
     }
 
-    fn complete(&mut self, mut job: Job) {
+    fn complete(&mut self, job: Job) {
         let peer = &mut self.peers[job.mirror];
-        match &mut job.task {
-            Task::Transfer(transfer) => {
-                peer.measure(job.received, self.now.saturating_sub(job.started));
-                let has_more = self.len.is_some_and(|len| job.window.position < len.get());
-                if peer.ignores_ranges && has_more && matches!(transfer.proof, Proof::Outboard(..))
-                {
-                    return self.jobs.push(Job { task: Task::Parked, ..job });
+        match job.task {
+            Task::Transfer(_) => {
+                peer.note_transfer(job.received, self.now.saturating_sub(job.started));
+                let has_more = self.len.is_some_and(|len| job.body.position < len.get());
+                if peer.sends_all() && has_more && job.gather().is_some() {
+                    self.replan();
+                    return self.jobs.push(Job { task: Task::Parked, line: Line::Held, ..job });
                 }
             }
-            Task::Pages(pages, body) => {
-                let (start, body) = (pages.start, Bytes::from(std::mem::take(body)));
-                peer.failures = 0;
-                self.close(&job);
-                return self.share_pages(job.mirror, start, body);
-            }
+            Task::Whole => self.goal = Goal::Nothing,
             _ => {}
         }
         self.close(&job);
     }
+}
 
-    fn share_pages(&mut self, mirror: usize, start: u64, pages: Bytes) {
-        for job in &mut self.jobs {
-            if let Task::Gather { tree, runs, .. } = &mut job.task
-                && *tree == mirror
-            {
-                for (range, bytes) in runs.iter_mut().filter(|(_, bytes)| bytes.is_none()) {
-                    *bytes = cut(start, &pages, range);
-                }
-            }
-        }
-        if let Tree::Found(outboard) = &mut self.peers[mirror].tree {
-            outboard.insert(start, pages);
-        }
-        self.finish_gathers();
-    }
+/// Whether a host has sent the start of a range, and says that it has more of it.
+fn is_sparing(job: &Job) -> bool {
+    let next = front(&job.body.wanted);
+    let has_sent = next > front(&job.request.ranges) && !job.request.ranges.is_empty();
+    let last = job.body.wanted.iter().next_back().map(|range| range.end - 1);
+    let needed = if matches!(job.task, Task::Whole | Task::Probe(_)) { next } else { last };
+    has_sent && job.head.status == 206 && job.head.size() > needed
 }

@@ -1,312 +1,375 @@
-//! Shares the wanted bytes among the mirrors, by their measured speed.
+//! Shares the wanted bytes among the mirrors, by their measured speed, and keeps enough of
+//! them in flight to fill each link.
 
-use super::job::{Job, Purpose, Task};
-use super::peer::Tree;
-use super::{Action, Failure, Fault, Fetch};
-use baostream_encoding::{GroupSize, Layout, Ranges};
+use super::job::{Job, Line, Route, Task};
+use super::peer::{Hosts, Slices, Tree};
+use super::standing::Ranging;
+use super::{Action, Failure, Fault, Fetch, GROUP, Goal, front};
+use baostream_encoding::Ranges;
+use std::iter::Peekable;
 use std::{ops::Range, time::Duration};
 
 /// How often a fetch looks for stalls while no response arrives.
 pub(super) const TICK: Duration = Duration::from_millis(50);
 
-const GROUP: u64 = GroupSize::DEFAULT.bytes();
 /// A segment is a second's work or four round trips', within these bounds. The
 /// smallest is also what comes along with the length, so that a small blob takes one request.
 const MIN_SEGMENT: u64 = 256 << 10;
 const MAX_SEGMENT: u64 = 64 << 20;
 /// The most groups in a segment, which bounds the proof that is held for it.
 const MAX_GROUPS: u64 = 4096;
-
-/// Where the proof for a mirror's data comes from.
-#[derive(Clone, Copy)]
-enum Route {
-    Slices,
-    Outboard(usize, Layout),
-}
+/// The most ranges in a request. It is our server's own limit.
+const MAX_RANGES: usize = 64;
+/// The most mirrors that share the work.
+const MAX_AT_WORK: usize = 16;
+/// The most requests to a mirror for reading ahead. Readers that are waiting may take it up
+/// to `ROOM`.
+const PARALLEL: usize = 32;
+const ROOM: usize = 64;
+const ROOM_IN_BROWSER: usize = 4;
 
 impl Fetch {
     pub(super) fn schedule(&mut self) {
         if self.is_idle() {
-            return self.close_jobs(|job| !matches!(job.task, Task::Parked));
+            let kept = self.jobs.iter().filter(|job| self.is_early(job));
+            let kept: Vec<_> = kept.map(|job| job.id).collect();
+            return self.close_jobs(|job| !kept.contains(&job.id));
         }
         while let Some(index) = self.jobs.iter().position(|job| self.has_stalled(job)) {
-            let job = self.jobs.swap_remove(index);
+            let job = self.jobs.remove(index);
             self.fail(job, Fault::Stalled);
         }
-        match self.len {
-            None => self.find_len(),
-            Some(_) => {
-                self.serve_queries();
-                while self.ranked().into_iter().filter(|mirror| self.give_work(*mirror)).count() > 0
-                {
+        let ranked = self.ranked();
+        match &self.goal {
+            Goal::Whole { mirror, url, offset } => {
+                let (mirror, url, rest) = (*mirror, url.clone(), Ranges::from(*offset..u64::MAX));
+                let ranging = if *offset == 0 { Ranging::Refused } else { self.ranging(mirror) };
+                let is_free = self.jobs.is_empty() && self.peers[mirror].dropped.is_none();
+                if is_free && ranked.contains(&mirror) {
+                    self.add_job(mirror, url, ranging.ask(&rest), rest, Task::Whole);
                 }
             }
+            _ if self.len.is_none() => self.find_len(&ranked),
+            _ => {
+                self.serve_queries(&ranked);
+                self.share_out(&ranked);
+            }
         }
-        let is_waiting = self.peers.iter().any(|peer| self.now < peer.retry_at);
-        if !self.is_idle() && !is_waiting && !self.is_working() && self.actions.is_empty() {
-            let offset = self.wanted.iter().next().map_or(0, |range| range.start);
-            if self.recall_liars(offset) { self.schedule() } else { self.give_up(offset) }
+        if std::mem::take(&mut self.wants_trees) {
+            ranked.iter().for_each(|mirror| self.probe(*mirror));
+        }
+        self.request_pages();
+        self.release_jobs();
+        let is_resting = self.peers.iter().any(|peer| self.now < peer.retry_at);
+        let has_news = !self.actions.is_empty() || self.plan_at.is_zero();
+        if !self.is_idle() && !is_resting && !has_news && self.working().next().is_none() {
+            let offset = front(&self.demand.due).unwrap_or(0);
+            if self.recall_liars(offset) { self.replan() } else { self.give_up(offset) }
+        } else if !self.actions.is_empty() {
+            self.replan();
         }
     }
 
     /// Whether a job would bring too much that is not wanted before anything that
     /// is, as after a seek.
     pub(super) fn is_useless(&self, job: &Job) -> bool {
-        let Some(claim) = job.claim() else { return false };
+        let Some(start) = job.claim().and_then(front) else { return false };
         let outboard = job.tree().and_then(|tree| self.peers[tree].outboard());
-        let detour = match self.peers[job.mirror].ignores_ranges {
+        let detour = match self.peers[job.mirror].sends_all() {
             true => u64::MAX,
             false => outboard.map_or(GROUP, |outboard| outboard.layout.group().bytes().max(GROUP)),
         };
-        self.wanted
-            .within(claim.start..claim.end.min(claim.start.saturating_add(detour)))
-            .next()
-            .is_none()
+        let near = start..start.saturating_add(detour);
+        !self.is_early(job) && self.demand.due.within(near).next().is_none()
+    }
+
+    /// How many requests `mirror` may have at once.
+    pub(super) fn room(&self, mirror: usize) -> usize {
+        let most = if self.policy.is_browser { ROOM_IN_BROWSER } else { ROOM };
+        let crowding = self.peers[mirror].crowding.filter(|(until, _)| self.now < *until);
+        crowding.map_or(most, |(_, room)| room.min(most))
+    }
+
+    pub(super) fn ranging(&self, mirror: usize) -> Ranging {
+        match self.peers[mirror].standing.ranging {
+            Ranging::Many if self.policy.is_browser => Ranging::One,
+            ranging => ranging,
+        }
+    }
+
+    /// Takes from `runs` as many as go well in one request, up to `len` bytes. A host that
+    /// sends one range also sends the gaps that cost less than another request would.
+    pub(super) fn batch(
+        &self,
+        mirror: usize,
+        ranging: Ranging,
+        runs: &mut Peekable<impl Iterator<Item = Range<u64>>>,
+        len: u64,
+    ) -> Ranges {
+        let requests = self.room(mirror).min(PARALLEL) as u64;
+        let (count, gap) = match ranging {
+            Ranging::Many => (MAX_RANGES, u64::MAX),
+            Ranging::One => (MAX_RANGES, self.peers[mirror].standing.price() / requests),
+            Ranging::Ignored | Ranging::Refused => (usize::MAX, u64::MAX),
+        };
+        let (mut batch, mut left, mut end) = (Ranges::new(), len, None);
+        for _ in 0..count {
+            let is_near = |run: &Range<u64>| end.is_none_or(|end| run.start - end <= gap);
+            let Some(run) = runs.next_if(|run| left > 0 && is_near(run)) else { break };
+            let taken = left.min(run.end - run.start);
+            batch.insert(run.start..run.start + taken);
+            (left, end) = (left - taken, Some(run.end));
+        }
+        batch
     }
 
     fn has_stalled(&self, job: &Job) -> bool {
-        !matches!(job.task, Task::Gather { .. } | Task::Parked)
-            && self.now >= job.progressed + self.policy.timeout
+        job.line == Line::Awaited && self.now >= job.progressed + self.policy.timeout
     }
 
-    fn is_working(&self) -> bool {
-        self.jobs.iter().any(|job| !matches!(job.task, Task::Parked))
+    /// The jobs that do not just wait for the readers.
+    fn working(&self) -> impl Iterator<Item = &Job> + Clone {
+        self.jobs.iter().filter(|job| !self.is_early(job))
     }
 
     fn give_up(&mut self, offset: u64) {
         let faults = self.peers.iter().map(|peer| peer.obstacle()).collect();
         let unproven = (0..self.peers.len()).filter(|i| self.peers[*i].is_unproven()).collect();
-        let failure = Failure { offset, faults, unproven };
         self.close_jobs(|_| true);
-        self.actions.push_back(Action::Failed(failure));
+        self.actions.push_back(Action::Failed(Failure { offset, faults, unproven }));
         self.peers.iter_mut().for_each(|peer| peer.forgive());
         self.queries.clear();
-        (self.wanted, self.active) = (Ranges::new(), false);
+        (self.demand, self.goal) = (Default::default(), Goal::Nothing);
     }
 
     /// The mirrors that may be asked now, the best first.
     fn ranked(&self) -> Vec<usize> {
         let mut mirrors: Vec<usize> =
             (0..self.peers.len()).filter(|i| self.now >= self.peers[*i].retry_at).collect();
-        mirrors.sort_by_key(|mirror| {
+        mirrors.sort_by_cached_key(|mirror| {
             let peer = &self.peers[*mirror];
-            (
-                peer.tier(self.now),
-                peer.standing.strikes,
-                std::cmp::Reverse(peer.standing.speed.unwrap_or(0.0) as u64),
-            )
+            let speed = peer.standing.speed.unwrap_or(0.0) as u64;
+            (peer.tier(self.now), peer.standing.strikes, std::cmp::Reverse(speed))
         });
         mirrors
     }
 
-    /// Asks the best mirror for the length, and the others too if it is slow.
-    fn find_len(&mut self) {
-        for mirror in self.ranked() {
-            let patience = self.peers[mirror].patience();
-            let is_due = self.jobs.iter().any(|job| self.now >= job.started + patience);
-            let is_asked =
-                self.jobs.iter().any(|job| job.mirror == mirror && job.claim().is_some());
-            if is_asked || self.peers[mirror].dropped.is_some() || (self.is_working() && !is_due) {
+    /// Asks the best mirror for the length, and more of them the longer that takes.
+    fn find_len(&mut self, ranked: &[usize]) {
+        for &mirror in ranked {
+            let peer = &self.peers[mirror];
+            let is_due = |job: &Job| self.now >= job.started + peer.patience();
+            let newest = self.jobs.len().saturating_sub(MAX_AT_WORK);
+            if !self.jobs.is_empty() && !self.jobs[newest..].iter().any(is_due) {
                 continue;
             }
-            let front = self.wanted.within(0..MIN_SEGMENT).next().filter(|range| range.start == 0);
+            let is_asked = |job: &Job| job.mirror == mirror && job.claim().is_some();
+            if peer.dropped.is_some() || self.jobs.iter().any(is_asked) {
+                continue;
+            }
             // The final chunk comes last, where a connection that keeps breaking never gets.
-            let front = front.filter(|_| self.peers[mirror].failures == 0);
-            let front = front.map_or(0, |range| range.end.next_multiple_of(GROUP));
-            match self.route(mirror) {
-                Some(Route::Slices) => self.start_slice(mirror, 0..front),
-                Some(route @ Route::Outboard(_, layout)) => {
-                    let is_small = layout.claimed_len().unverified() <= front;
-                    self.start(
-                        mirror,
-                        route,
-                        if is_small { 0..u64::MAX } else { u64::MAX..u64::MAX },
-                    );
-                }
-                None => {}
-            }
+            let first = self.demand.due.within(0..MIN_SEGMENT).next();
+            let first = first.filter(|range| range.start == 0 && peer.failures == 0);
+            let first = first.map_or(0, |range| range.end.next_multiple_of(GROUP));
+            let Some(route) = self.route(ranked, mirror) else { continue };
+            let range = match self.layout_len(route) {
+                None => 0..first,
+                Some(len) if len <= first => 0..u64::MAX,
+                Some(_) => u64::MAX - 1..u64::MAX,
+            };
+            self.start(mirror, route, range.into());
         }
     }
 
-    fn serve_queries(&mut self) {
-        for query in self.queries.clone() {
-            let serves_it = |job: &Job| matches!(job.task, Task::Gather { purpose: Purpose::Query(id), .. } if id == query.id);
-            let suits =
-                |_: usize, layout: &Layout| query.group.is_none_or(|group| layout.group() == group);
-            let serving = self.jobs.iter().find(|job| serves_it(job)).map(Job::waits_for);
-            if let Some(tree) = serving {
-                if self.is_late_with_pages(tree) && self.peers.len() > 1 {
-                    self.note_slow(tree);
-                }
-                if self.peers[tree].tier(self.now) == 0 {
-                    continue;
-                }
-            }
-            match self.find_tree(None, suits) {
-                Some((tree, _)) if serving.is_some() && self.peers[tree].tier(self.now) > 0 => {}
-                None if serving.is_some() => {}
-                Some((tree, layout)) => {
-                    self.close_jobs(serves_it);
-                    let end = query.range.end.min(layout.size());
-                    let runs = Some(query.range.start..end).filter(|run| !run.is_empty());
-                    self.start_gather(
-                        tree,
-                        tree,
-                        runs.into_iter().collect(),
-                        Purpose::Query(query.id),
-                    );
-                }
-                None if self.peers.iter().any(|peer| match &peer.tree {
-                    Tree::Untried => true,
-                    Tree::Found(outboard) => suits(0, &outboard.layout),
-                    Tree::Unusable(_) => false,
-                }) => {}
-                None => self.answer(query.id, None),
-            }
-        }
-    }
-
-    fn is_late_with_pages(&self, mirror: usize) -> bool {
-        let patience = self.peers[mirror].patience();
-        let pages = self.jobs.iter().filter(|job| matches!(job.task, Task::Pages(..)));
-        pages.filter(|job| job.mirror == mirror).any(|job| self.now >= job.progressed + patience)
+    fn layout_len(&self, route: Route) -> Option<u64> {
+        let Route::Outboard(tree) = route else { return None };
+        Some(self.peers[tree].outboard()?.layout.claimed_len().unverified())
     }
 
     /// How `mirror` can be verified. While that is unknown, it looks for outboards.
-    fn route(&mut self, mirror: usize) -> Option<Route> {
+    fn route(&mut self, ranked: &[usize], mirror: usize) -> Option<Route> {
         let peer = &self.peers[mirror];
-        if peer.slices {
-            return Some(Route::Slices);
+        let (slices, is_untried) = (peer.slices, matches!(peer.tree, Tree::Untried));
+        // An answer to this tells a host that is down from one that refuses only slices.
+        let is_silent =
+            slices == Slices::Untried && peer.failures > 0 && peer.hosts == Hosts::Nobody;
+        if is_untried && (slices == Slices::Absent || is_silent) {
+            self.probe(mirror);
         }
-        if matches!(peer.tree, Tree::Untried) {
-            self.start_probe(mirror);
+        if slices != Slices::Absent || is_untried {
+            return (slices != Slices::Absent).then_some(Route::Slices);
+        }
+        let mismatched: Vec<usize> =
+            self.peers[mirror].mismatches.iter().map(|it| it.tree).collect();
+        self.find_tree(ranked, Some(mirror), |tree, _| !mismatched.contains(&tree))
+            .map(Route::Outboard)
+    }
+
+    /// Gives the mirrors a segment each, in turn, until none has room or work.
+    fn share_out(&mut self, ranked: &[usize]) {
+        let mut claimed: Ranges =
+            self.jobs.iter().filter_map(Job::claim).flat_map(Ranges::iter).collect();
+        let sound = self.peers.iter().filter(|it| it.dropped.is_none() && it.standing.strikes == 0);
+        let others = sound.count().clamp(1, MAX_AT_WORK) as u64 - 1;
+        let mut turns: Vec<usize> = ranked.to_vec();
+        while !turns.is_empty() && !self.demand.due.is_empty() {
+            let mut at_work = 0;
+            turns.retain(|&mirror| {
+                let may_start = at_work < MAX_AT_WORK;
+                let started =
+                    self.give_work(ranked, mirror, may_start.then_some((&claimed, others)));
+                at_work += usize::from(self.jobs.iter().any(|job| job.mirror == mirror));
+                started.map(|ranges| claimed.extend(ranges.iter())).is_some()
+            });
+        }
+    }
+
+    /// Gives `mirror` one more segment if it has room for one: with `free`, one that is not
+    /// claimed, and sized for so many other mirrors.
+    fn give_work(
+        &mut self,
+        ranked: &[usize],
+        mirror: usize,
+        free: Option<(&Ranges, u64)>,
+    ) -> Option<Ranges> {
+        let peer = &self.peers[mirror];
+        let own = self.working().filter(|job| job.mirror == mirror).filter_map(Job::claim);
+        let (busy, in_flight) = (own.clone().count(), own.map(Ranges::bytes).sum::<u64>());
+        let room = if peer.sends_all() { 1 } else { self.room(mirror) };
+        if peer.dropped.is_some() || busy >= room {
             return None;
         }
-        let mismatched: Vec<usize> = peer.mismatches.iter().map(|mismatch| mismatch.tree).collect();
-        let found = self.find_tree(Some(mirror), |tree, _| !mismatched.contains(&tree));
-        found.map(|(tree, layout)| Route::Outboard(tree, layout))
-    }
-
-    /// The best outboard that `suits`, that of `own` among equals. Unless it is a
-    /// sound mirror's, the mirrors not yet asked for theirs are asked.
-    fn find_tree(
-        &mut self,
-        own: Option<usize>,
-        suits: impl Fn(usize, &Layout) -> bool,
-    ) -> Option<(usize, Layout)> {
-        let ranked = self.ranked();
-        let found =
-            ranked.iter().filter_map(|tree| Some((*tree, self.peers[*tree].outboard()?.layout)));
-        let found = found.filter(|(tree, layout)| suits(*tree, layout));
-        let best =
-            found.min_by_key(|(tree, _)| (self.peers[*tree].tier(self.now), Some(*tree) != own));
-        if best.is_none_or(|(tree, _)| self.peers[tree].tier(self.now) > 0) {
-            for tree in ranked {
-                if matches!(self.peers[tree].tree, Tree::Untried) {
-                    self.start_probe(tree);
-                }
-            }
-        }
-        best
-    }
-
-    /// Gives `mirror` one more segment if it has room for one. Says whether it did.
-    fn give_work(&mut self, mirror: usize) -> bool {
-        let peer = &self.peers[mirror];
-        // A second request hides the round trip between segments.
-        let slots = if peer.standing.speed.is_some() && !peer.ignores_ranges { 2 } else { 1 };
-        let busy =
-            self.jobs.iter().filter(|job| job.mirror == mirror && job.claim().is_some()).count();
-        if self.wanted.is_empty() || peer.dropped.is_some() || busy >= slots {
-            return false;
-        }
+        // A second request hides the gap between segments, and more fill a far link. But
+        // among others, a mirror must first show what it can do.
+        let is_trusted = peer.standing.speed.is_some() || free.is_some_and(|free| free.1 == 0);
+        let link = peer.standing.bytes_in(2 * peer.standing.round_trip.unwrap_or_default());
+        let is_hungry =
+            busy == 0 || (is_trusted && busy < PARALLEL && (busy < 2 || in_flight < link));
         let tier = peer.tier(self.now);
-        let is_outranked = self.jobs.iter().any(|job| {
-            !matches!(job.task, Task::Parked) && self.peers[job.mirror].tier(self.now) < tier
+        let is_outranked = self.working().any(|job| self.peers[job.mirror].tier(self.now) < tier);
+        let start = free.filter(|_| !is_outranked).and_then(|free| self.most_urgent(free.0));
+        match free.zip(start) {
+            Some(((claimed, others), (start, distance)))
+                if is_hungry || (is_trusted && distance == 0) =>
+            {
+                let route = self.route(ranked, mirror)?;
+                let segment = self.segment(mirror, route, start, claimed, others);
+                self.start(mirror, route, segment)?.claim().cloned()
+            }
+            _ if is_hungry => self.take_over(ranked, mirror, busy == 0),
+            _ => None,
+        }
+    }
+
+    /// The parts of `ranges` from `start` on that no job has claimed.
+    fn unclaimed<'a>(
+        ranges: &'a Ranges,
+        start: u64,
+        claimed: &'a Ranges,
+    ) -> impl Iterator<Item = Range<u64>> + 'a {
+        let runs = ranges.within(start / GROUP * GROUP..u64::MAX);
+        runs.flat_map(|run| claimed.gaps(run).iter().collect::<Vec<_>>())
+    }
+
+    /// The unclaimed offset that a reader will need soonest, and how far that reader has to go.
+    fn most_urgent(&self, claimed: &Ranges) -> Option<(u64, u64)> {
+        let after =
+            |cursor: u64| Some(Self::unclaimed(&self.demand.due, cursor, claimed).next()?.start);
+        let near = self.demand.cursors.iter().filter_map(|cursor| {
+            after(*cursor).map(|start| (start, start.saturating_sub(*cursor)))
         });
-        let Some(route) = self.route(mirror) else { return false };
-        let free = if is_outranked { None } else { self.free_segment(mirror) };
-        let Some(range) = free.or_else(|| self.take_over(mirror, busy == 0)) else { return false };
-        self.start(mirror, route, range);
-        true
+        near.min_by_key(|(_, distance)| *distance).or_else(|| Some((after(0)?, u64::MAX)))
     }
 
-    fn start(&mut self, mirror: usize, route: Route, range: Range<u64>) {
-        let Route::Outboard(tree, layout) = route else { return self.start_slice(mirror, range) };
-        let most = range.start.saturating_add(MAX_GROUPS * layout.group().bytes());
-        let coarse = Layout::new(layout.claimed_len(), layout.group().max(GroupSize::DEFAULT));
-        let range = coarse.cover(range.start..range.end.min(most));
-        self.start_gather(mirror, tree, layout.proof(range.clone()), Purpose::Transfer(range));
-    }
-
-    /// The most urgent bytes that no job has claimed, as many as suit the mirror.
-    fn free_segment(&self, mirror: usize) -> Option<Range<u64>> {
-        let claimed: Ranges = self.jobs.iter().filter_map(Job::claim).collect();
-        let first_after = |cursor: u64| {
-            let mut runs = self.wanted.within(cursor / GROUP * GROUP..u64::MAX);
-            runs.find_map(|run| claimed.gaps(run).iter().next())
-        };
-        let near = self.cursors.iter().filter_map(|cursor| Some((first_after(*cursor)?, *cursor)));
-        let near = near.min_by_key(|(run, cursor)| run.start.saturating_sub(*cursor));
-        let run = near.map(|(run, _)| run).or_else(|| first_after(0))?;
-
+    /// As many unclaimed bytes from `start` on as suit `mirror`, which has `others` beside it.
+    fn segment(
+        &self,
+        mirror: usize,
+        route: Route,
+        start: u64,
+        claimed: &Ranges,
+        others: u64,
+    ) -> Ranges {
         let standing = &self.peers[mirror].standing;
-        let seconds = (4.0 * standing.latency.as_secs_f64()).max(1.0);
-        let work = (standing.speed.unwrap_or(0.0) * seconds) as u64;
-        let others = self
-            .peers
-            .iter()
-            .filter(|peer| peer.dropped.is_none() && peer.standing.strikes == 0)
-            .count()
-            .saturating_sub(1);
-        // With company, segments shrink towards the end, so that all finish together.
-        let share = (run.end - run.start) / (4 * others as u64 + 1);
-        let len = work.min(share).clamp(MIN_SEGMENT, MAX_SEGMENT).next_multiple_of(GROUP);
-        Some(run.start..run.end.min(run.start + len))
+        let time = (4 * standing.latency).max(Duration::from_secs(1));
+        let mut runs = Self::unclaimed(&self.demand.due, start, claimed).peekable();
+        let first = runs.peek().cloned().unwrap_or_default();
+        let len = match others {
+            0 => standing.bytes_in(time),
+            // With company, segments shrink towards the end, so that all finish together.
+            _ => {
+                let run = self.demand.due.within(start..u64::MAX).take(MAX_RANGES * PARALLEL);
+                let share = run.map(|run| run.end - run.start).sum::<u64>() / (4 * others + 1);
+                share.min((standing.speed.unwrap_or(0.0) * time.as_secs_f64()) as u64)
+            }
+        };
+        let (most, ranging) = match route {
+            Route::Slices => (MAX_SEGMENT, standing.ranging),
+            Route::Outboard(tree) => {
+                let group =
+                    self.peers[tree].outboard().map_or(GROUP, |it| it.layout.group().bytes());
+                (MAX_SEGMENT.min(MAX_GROUPS * group), self.ranging(mirror))
+            }
+        };
+        let len = len.clamp(MIN_SEGMENT, most).next_multiple_of(GROUP);
+        // Alone, a mirror is asked for what is wanted later too, which saves it the gaps.
+        let later = Self::unclaimed(&self.demand.later, first.end, claimed).next();
+        let later = later.filter(|later| others == 0 && later.start == first.end);
+        // A reader's own request is not to wait for another's, nor can a slice have gaps
+        // that it does not prove.
+        let is_single =
+            self.demand.cursors.len() > 1 || (route == Route::Slices && ranging != Ranging::Many);
+        match later {
+            None if !is_single => self.batch(mirror, ranging, &mut runs, len),
+            _ => Ranges::from(start..later.unwrap_or(first).end.min(start + len)),
+        }
     }
 
     /// Takes what `mirror` can finish sooner from the job that lags most: all of one
     /// that has gone quiet, or else, if it `is_idle`, a share by their speeds.
-    fn take_over(&mut self, mirror: usize, is_idle: bool) -> Option<Range<u64>> {
+    fn take_over(&mut self, ranked: &[usize], mirror: usize, is_idle: bool) -> Option<Ranges> {
         let peer = &self.peers[mirror];
         let (patience, speed) = (peer.patience(), peer.standing.speed.filter(|_| is_idle));
         let offer = |job: &Job| {
             let (rest, age) = (job.claim()?, self.now.saturating_sub(job.started));
-            if job.mirror == mirror
-                || job.waits_for() == mirror
-                || age < patience
-                || rest.is_empty()
-            {
+            let (start, len) = (front(rest)?, rest.bytes() as f64);
+            if job.mirror == mirror || job.waits_for() == mirror || age < patience {
                 return None;
             }
             // A mirror that is known to be far away gets its round trip.
             let standing = &self.peers[job.waits_for()].standing;
             let allowed = standing.speed.map_or(Duration::ZERO, |_| standing.latency * 3);
             if self.now >= job.progressed + patience.max(allowed) {
-                return Some((f64::INFINITY, rest));
+                return Some((f64::INFINITY, start, job.id));
             }
             let (ours, theirs) = (speed?, job.received as f64 / age.as_secs_f64());
-            let len = (rest.end - rest.start) as f64;
             let kept = (len * theirs / (ours + theirs)) as u64 / GROUP * GROUP;
             let time_left = len / theirs;
             let gains = time_left > patience.max(allowed).as_secs_f64()
                 && time_left > 2.0 * (len - kept as f64) / ours;
-            (gains && age >= allowed).then_some((time_left, rest.start + kept..rest.end))
+            let split = rest
+                .iter()
+                .flat_map(|run| run.step_by(GROUP as usize))
+                .nth((kept / GROUP) as usize)?;
+            (gains && age >= allowed).then_some((time_left, split, job.id))
         };
-        let offers =
-            self.jobs.iter().enumerate().filter_map(|(index, job)| Some((index, offer(job)?)));
-        let (index, (_, taken)) =
-            offers.max_by(|(_, a), (_, b)| a.0.total_cmp(&b.0).then(b.1.start.cmp(&a.1.start)))?;
+        let offers = self.working().filter_map(offer);
+        let (_, split, id) = offers.max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(&a.1)))?;
+        let route = self.route(ranked, mirror)?;
+        let index = self.jobs.iter().position(|job| job.id == id)?;
         match &mut self.jobs[index].task {
-            Task::Transfer(transfer) if transfer.rest.start < taken.start => {
-                transfer.rest.end = taken.start
-            }
+            Task::Transfer(it) if front(&it.rest) < Some(split) => it.rest.remove(split..u64::MAX),
             _ => {
-                let job = self.jobs.swap_remove(index);
+                let job = self.jobs.remove(index);
                 self.close(&job);
                 self.note_slow(job.waits_for());
             }
         }
-        Some(taken)
+        // The next plan gives out whatever this segment leaves of what was freed.
+        self.replan();
+        let claimed = self.jobs.iter().filter_map(Job::claim).flat_map(Ranges::iter).collect();
+        let start = Self::unclaimed(&self.demand.due, split, &claimed).next()?.start;
+        let segment = self.segment(mirror, route, start, &claimed, 0);
+        self.start(mirror, route, segment)?.claim().cloned()
     }
 }

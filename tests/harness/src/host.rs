@@ -21,14 +21,16 @@ struct Shared {
     sent: AtomicU64,
     sending: AtomicUsize,
     stopped: AtomicBool,
+    /// What must be so before it answers.
+    gate: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
     has_sent_data: AtomicBool,
-    /// It answers only once this host has sent data.
-    leader: OnceLock<Arc<Shared>>,
 }
 
 /// A request that a host received.
 #[derive(Debug, Clone)]
 pub struct Request {
+    /// Its method.
+    pub method: String,
     /// Its path and query.
     pub target: String,
     /// Its headers, with names in lower case.
@@ -54,6 +56,20 @@ pub struct Response {
     pub stall_after: Option<usize>,
     /// Drops the connection after so many bytes of the body.
     pub cut_after: Option<usize>,
+    /// How the body ends.
+    pub framing: Framing,
+}
+
+/// How a response's body ends.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Framing {
+    /// At its `Content-Length`.
+    #[default]
+    Length,
+    /// With the connection.
+    Close,
+    /// Never: it is sent again and again.
+    Endless,
 }
 
 impl Request {
@@ -80,9 +96,16 @@ impl Request {
         request
     }
 
-    /// Its range.
+    /// Its range, if it has just one.
     pub fn range(&self) -> Option<ByteRange> {
         self.header("range")?.strip_prefix("bytes=")?.parse().ok()
+    }
+
+    /// The offsets of all its ranges, in a file of `len` bytes.
+    pub fn ranges(&self, len: usize) -> Vec<std::ops::Range<u64>> {
+        let list = self.header("range").and_then(|header| header.strip_prefix("bytes="));
+        let ranges = list.and_then(|list| ByteRange::parse_list(list, 100).ok());
+        ranges.into_iter().flatten().filter_map(|range| range.resolve(len as u64)).collect()
     }
 }
 
@@ -100,6 +123,17 @@ impl Response {
 
     /// What an honest static host answers for a file with these bytes.
     pub fn file(request: &Request, bytes: &[u8]) -> Self {
+        if let ranges @ [_, _, ..] = &request.ranges(bytes.len())[..] {
+            let mut body = Vec::new();
+            for range in ranges {
+                let header =
+                    ContentRange { range: Some(range.clone()), size: Some(bytes.len() as u64) };
+                write!(body, "\r\n--B\r\nContent-Range: {header}\r\n\r\n").unwrap();
+                body.extend(&bytes[range.start as usize..range.end as usize]);
+            }
+            body.extend(b"\r\n--B--\r\n");
+            return Self::new(206, body).header("content-type", "multipart/byteranges; boundary=B");
+        }
         let Some(range) = request.range() else { return Self::new(200, bytes) };
         let (range, size) = (range.resolve(bytes.len() as u64), Some(bytes.len() as u64));
         let response = match &range {
@@ -176,7 +210,17 @@ impl Host {
     /// Holds its answers until `leader` has answered a request for data, so that it cannot
     /// win a race with that one, however busy the machine.
     pub fn after(self, leader: &Self) -> Self {
-        self.shared.leader.get_or_init(|| leader.shared.clone());
+        let leader = leader.shared.clone();
+        self.shared.gate.get_or_init(|| Box::new(move || leader.has_sent_data.load(SeqCst)));
+        self
+    }
+
+    /// Holds its answers until `leader` has received such a request.
+    pub fn after_request(self, leader: &Self, is_it: fn(&Request) -> bool) -> Self {
+        let leader = leader.shared.clone();
+        self.shared
+            .gate
+            .get_or_init(|| Box::new(move || leader.requests.lock().unwrap().iter().any(is_it)));
         self
     }
 
@@ -236,32 +280,45 @@ impl Shared {
                     .split_once(": ")
                     .map(|(name, value)| (name.to_lowercase(), value.to_owned()))
             });
-            let (headers, target) =
-                (headers.collect(), line.split(' ').nth(1).unwrap_or_default().to_owned());
+            let (headers, mut words) = (headers.collect(), line.split(' ').map(str::to_owned));
+            let (method, target) =
+                (words.next().unwrap_or_default(), words.next().unwrap_or_default());
             let mut requests = self.requests.lock().unwrap();
-            let request = Request { target, headers, number: requests.len() };
+            let request = Request { method, target, headers, number: requests.len() };
             requests.push(request.clone());
             drop(requests);
-            if let Some(leader) = self.leader.get() {
-                crate::eventually("the leader has sent data", || leader.has_sent_data.load(SeqCst));
+            if let Some(is_open) = self.gate.get() {
+                crate::eventually("the leader has gone first", is_open);
             }
             self.sending.fetch_add(1, SeqCst);
-            let result = self.send(&mut socket, handler(&request));
+            let result = self.send(&mut socket, handler(&request), request.method == "HEAD");
             self.sending.fetch_sub(1, SeqCst);
-            self.has_sent_data.fetch_or(!request.is_outboard(), SeqCst);
+            self.has_sent_data.fetch_or(!request.is_outboard() && request.method != "HEAD", SeqCst);
             result?;
         }
         Ok(())
     }
 
-    fn send(&self, socket: &mut TcpStream, response: Response) -> io::Result<()> {
+    fn send(&self, socket: &mut TcpStream, response: Response, is_head: bool) -> io::Result<()> {
         thread::sleep(response.delay);
         let headers = response.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n"));
         let (status, length, headers) =
             (response.status, response.body.len(), headers.collect::<String>());
-        socket.write_all(
-            format!("HTTP/1.1 {status} -\r\ncontent-length: {length}\r\n{headers}\r\n").as_bytes(),
-        )?;
+        let framing = match response.framing {
+            Framing::Length => format!("content-length: {length}"),
+            Framing::Close | Framing::Endless => "connection: close".into(),
+        };
+        socket
+            .write_all(format!("HTTP/1.1 {status} -\r\n{framing}\r\n{headers}\r\n").as_bytes())?;
+        if is_head {
+            return Ok(());
+        }
+        if response.framing == Framing::Endless {
+            loop {
+                self.sent.fetch_add(length as u64, SeqCst);
+                socket.write_all(&response.body)?;
+            }
+        }
         let (start, mut done) = (Instant::now(), 0);
         let step = response.rate.map_or(1 << 16, |rate| (rate as usize / 100).clamp(1, 1 << 16));
         let end = response.cut_after.or(response.stall_after).unwrap_or(length).min(length);
@@ -280,6 +337,7 @@ impl Shared {
             // Returns when the client gives up.
             socket.read_exact(&mut [0])?;
         }
-        if done < length { Err(io::ErrorKind::ConnectionAborted.into()) } else { Ok(()) }
+        let is_over = done < length || response.framing == Framing::Close;
+        if is_over { Err(io::ErrorKind::ConnectionAborted.into()) } else { Ok(()) }
     }
 }

@@ -9,7 +9,7 @@ mod program;
 mod relay;
 pub mod s3;
 
-pub use host::{Host, Request, Response};
+pub use host::{Framing, Host, Request, Response};
 pub use nginx::Nginx;
 #[cfg(unix)]
 pub use program::signal;

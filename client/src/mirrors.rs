@@ -1,0 +1,89 @@
+//! What all work on a set of mirrors shares: the client, the cache, the standings and the
+//! listener.
+
+use crate::{Client, Error, Fault, Standing};
+use baostream_encoding::{Hash, VerifiedLen};
+use baostream_protocol::Mirror;
+use baostream_protocol::fetch::{Failure, Fetch, Session};
+use baostream_store::Cache;
+use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use url::Origin;
+
+#[derive(Clone)]
+pub(crate) struct Mirrors {
+    pub client: Client,
+    pub urls: Arc<[Mirror]>,
+    pub cache: Option<Arc<dyn Cache>>,
+    pub listener: Option<Listener>,
+    /// How many are reading their blobs now.
+    pub readers: Arc<AtomicUsize>,
+    standings: Arc<Mutex<Vec<Standing>>>,
+}
+
+type Listener = Arc<dyn Fn(Event<'_>) + Send + Sync>;
+
+/// Something that happened, for a progress bar or a log.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// The transfer will take so many bytes in all. For a directory, or a file
+    /// without a proof, that is only a claim.
+    Total(u64),
+    /// So many more bytes have been transferred.
+    Transferred(u64),
+    /// So many more bytes need no transfer, as they are right where they are going.
+    Reused(u64),
+    /// So many bytes that were counted have turned out wrong, or must be sent again.
+    Discarded(u64),
+    /// A local file is being hashed.
+    Hashing(&'a Path),
+    /// No mirror has a proof, so the whole file is fetched and verified before any
+    /// of it is released.
+    Unproven,
+    /// A mirror has gone wrong.
+    Fault(&'a Mirror, &'a Fault),
+}
+
+impl Mirrors {
+    pub fn new(client: Client, urls: Arc<[Mirror]>) -> Self {
+        let standings = Arc::new(Mutex::new(vec![Standing::default(); urls.len()]));
+        Self { client, urls, cache: None, listener: None, readers: Arc::default(), standings }
+    }
+
+    pub fn session(&self, hash: Hash, len: Option<VerifiedLen>) -> Session {
+        let known = self.urls.iter().cloned().zip(self.standings().clone());
+        Session::new(Fetch::new(hash, len, known, self.client.policy()))
+    }
+
+    pub fn standings(&self) -> MutexGuard<'_, Vec<Standing>> {
+        self.standings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The bytes that are worth fetching in vain to save a round trip.
+    pub fn price(&self) -> u64 {
+        self.standings().iter().map(Standing::price).max().unwrap_or(0)
+    }
+
+    /// The one origin that gets the credentials.
+    pub fn trusted(&self) -> Origin {
+        self.urls.first().map_or_else(Origin::new_opaque, |first| first.url().origin())
+    }
+
+    pub fn error(&self, failure: Failure) -> Error {
+        Error::from_failure(failure, &self.urls)
+    }
+
+    pub fn tell(&self, event: Event<'_>) {
+        if let Event::Fault(mirror, fault) = event {
+            match fault.is_lie() {
+                true => tracing::warn!("{mirror} {fault}"),
+                false => tracing::info!("{mirror} {fault}"),
+            }
+        }
+        if let Some(listener) = &self.listener {
+            listener(event);
+        }
+    }
+}

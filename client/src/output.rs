@@ -1,0 +1,46 @@
+//! Chooses where a download goes, as `curl -o` and `curl -O` do.
+
+use crate::{Error, Hash, Mirror};
+use std::path::{Path, PathBuf};
+
+/// The path of a download, and who chose its name.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Output {
+    /// The user did, and so means to replace what is there.
+    Given(PathBuf),
+    /// The URL did, so a file with other content is best [kept](crate::Download::keep_existing).
+    Derived(PathBuf),
+}
+
+impl Output {
+    /// For a file: `given`, unless that is missing or a folder. Then it is the name in
+    /// `url`, or `hash` if that has no safe one. A path that ends in a slash is a folder, and
+    /// is made if need be.
+    pub fn for_file(given: Option<&Path>, url: &Mirror, hash: Option<Hash>) -> Result<Self, Error> {
+        let folder = given.unwrap_or("".as_ref());
+        if folder.to_string_lossy().ends_with(std::path::is_separator) {
+            std::fs::create_dir_all(folder).map_err(Error::at(folder))?;
+        }
+        if given.is_some() && !folder.is_dir() {
+            return Ok(Self::Given(folder.into()));
+        }
+        let name = url.file_name().map(str::to_owned).or(hash.map(|hash| hash.to_string()));
+        let no_name = || Error::Options("the URL has no file name; name the output".into());
+        Ok(Self::Derived(folder.join(name.ok_or_else(no_name)?)))
+    }
+
+    /// For a directory: `given`, or else as for a file.
+    pub fn for_folder(
+        given: Option<&Path>,
+        url: &Mirror,
+        hash: Option<Hash>,
+    ) -> Result<Self, Error> {
+        given.map_or_else(|| Self::for_file(None, url, hash), |path| Ok(Self::Given(path.into())))
+    }
+
+    /// The path.
+    pub fn path(&self) -> &Path {
+        let (Self::Given(path) | Self::Derived(path)) = self;
+        path
+    }
+}

@@ -1,0 +1,185 @@
+//! The one way that a blob reaches a sink: from the cheapest source that has each part.
+//!
+//! Those are local files, then the cache and the mirrors, and last a mirror's whole file,
+//! which is one more local file once it has been verified.
+
+use crate::compare::Local;
+use crate::readers::{Reader, Shared};
+use crate::sink::Sink;
+use crate::{ByteRange, Download, Downloaded, Error, Event};
+use baostream_encoding::{Hash, Ranges, ReadAt, VerifiedLen};
+use baostream_protocol::fetch::Pace;
+use baostream_store::unblock;
+use std::{fs::File, ops::Range, sync::Arc};
+
+pub(crate) struct Pipeline<'a> {
+    pub download: &'a Download,
+    pub sink: Sink,
+    pub len: Option<VerifiedLen>,
+    /// What the sink has, and how much of that was on this machine.
+    done: Ranges,
+    reused: u64,
+}
+
+/// A local file, and whether it is the sink's own, which needs no copying.
+type Source = (Arc<Local>, bool);
+
+impl<'a> Pipeline<'a> {
+    pub fn new(download: &'a Download, sink: Sink) -> Self {
+        Self { download, sink, len: None, done: Ranges::new(), reused: 0 }
+    }
+
+    /// `existing` is the file that the sink is to replace.
+    pub async fn run(mut self, existing: Option<Arc<Local>>) -> Result<Downloaded, Error> {
+        let result = match self.download.expected.provable() {
+            Some(hash) => match self.proved(hash, existing).await {
+                Err(error) if error.report().is_some_and(|it| !it.unproven.is_empty()) => {
+                    self.unproven(Some(error)).await
+                }
+                result => result,
+            },
+            None => self.unproven(None).await,
+        };
+        let (sink, size) = (self.sink.clone(), result.as_ref().ok().map(|done| done.size));
+        let finished = unblock(move || sink.finish(size)).await;
+        result.and_then(|done| finished.map(|()| done))
+    }
+
+    async fn proved(
+        &mut self,
+        hash: Hash,
+        existing: Option<Arc<Local>>,
+    ) -> Result<Downloaded, Error> {
+        let (download, pace) = (self.download, self.sink.pace);
+        let remote = Shared::start(download.remote.mirrors.clone(), hash);
+        let sources = self.sources(existing).await?;
+        // The first bytes can come along with the length, if it is known which they are.
+        let known = download.range.map_or(Some(0..u64::MAX), ByteRange::absolute);
+        let early = known.filter(|_| sources.is_empty()).map(|it| remote.read(it.into(), pace));
+        let len = *self.len.insert(remote.len().await?);
+        let range = self.resolve(len)?;
+        download.tell_total(range.end - range.start);
+
+        let (copies, missing) = self.compare(hash, len, sources, &remote).await?;
+        let missing = missing.within(range.clone()).collect();
+        let copy = copy(copies, self.sink.clone());
+        let reader = early.unwrap_or_else(|| remote.read(missing, pace));
+        let (copied, fetched) = tokio::join!(copy, self.drain(reader));
+        self.reuse(&copied?);
+        fetched?;
+        // A local file may have changed since it was compared.
+        let lost = self.done.gaps(range.clone());
+        if !lost.is_empty() {
+            self.drain(remote.read(lost, pace)).await?;
+        }
+        Ok(Downloaded { hash, size: range.end - range.start, reused: self.reused })
+    }
+
+    /// `failure` is why the proofs did not do.
+    async fn unproven(&mut self, failure: Option<Error>) -> Result<Downloaded, Error> {
+        self.tell(Event::Discarded(self.done.bytes()));
+        let local = self.fetch_whole(failure).await?;
+        let (hash, range) = (local.root.hash(), self.resolve(local.root.verified_len())?);
+        if self.sink.pace == Pace::InOrder {
+            let rest = self.done.gaps(range.clone());
+            if copy(vec![(local.clone(), rest.clone())], self.sink.clone()).await? != rest {
+                return Err(Error::at(&local.path)(std::io::ErrorKind::InvalidData.into()));
+            }
+        }
+        Ok(Downloaded { hash, size: range.end - range.start, reused: 0 })
+    }
+
+    /// The bytes to output, of a blob of `len` bytes.
+    fn resolve(&self, len: VerifiedLen) -> Result<Range<u64>, Error> {
+        let range = match self.download.range {
+            None | Some(ByteRange::From(0)) => 0..len.get(),
+            Some(range) => range.resolve(len.get()).ok_or(Error::Range { len: len.get() })?,
+        };
+        self.download.check_size(range.end - range.start).map(|()| range)
+    }
+
+    /// The local files that may have some of the blob, hashed.
+    async fn sources(&self, existing: Option<Arc<Local>>) -> Result<Vec<Source>, Error> {
+        let (Some(partial), Some(path)) = (self.sink.as_file()?, &self.sink.path) else {
+            return Ok(Vec::new());
+        };
+        let mut sources = Vec::new();
+        if partial.size().map_err(Error::at(path))? > 0 {
+            sources.push((self.download.hash_local(partial, path).await?, true));
+        }
+        sources.extend(existing.map(|existing| (existing, false)));
+        if let Some(base) = &self.download.base {
+            let file = File::open(base).map_err(Error::at(base))?;
+            sources.push((self.download.hash_local(file, base).await?, false));
+        }
+        Ok(sources)
+    }
+
+    /// What to copy from each of `sources`, and what none of them has.
+    async fn compare(
+        &mut self,
+        hash: Hash,
+        len: VerifiedLen,
+        sources: Vec<Source>,
+        remote: &Arc<Shared>,
+    ) -> Result<(Vec<(Arc<Local>, Ranges)>, Ranges), Error> {
+        let (mut copies, mut missing) = (Vec::new(), Ranges::from(0..len.get()));
+        let mirrors = &self.download.remote.mirrors;
+        let price = || mirrors.price();
+        let mut tree = None;
+        for (local, is_in_place) in sources {
+            let same = if local.root.hash() == hash {
+                missing.clone()
+            } else if missing.bytes() <= 2 * price() {
+                // Comparing takes two round trips, which would cost more than it could save.
+                continue;
+            } else {
+                if tree.is_none() {
+                    let mut last = remote.read((len.get() - 1..len.get()).into(), Pace::AnyOrder);
+                    tree = Some(tokio::try_join!(last.next(), remote.outboard_part(None, 0..0))?);
+                }
+                let Some((Some((last, _)), Some(part))) = &tree else { continue };
+                local.matching(hash, (last, part.layout), remote, price).await?
+            };
+            let useful: Ranges = same.iter().flat_map(|range| missing.within(range)).collect();
+            useful.iter().for_each(|range| missing.remove(range));
+            if is_in_place { self.reuse(&useful) } else { copies.push((local, useful)) }
+        }
+        Ok((copies, missing))
+    }
+
+    fn reuse(&mut self, ranges: &Ranges) {
+        self.done.extend(ranges.iter());
+        self.reused += ranges.bytes();
+        self.tell(Event::Reused(ranges.bytes()));
+    }
+
+    /// Writes all that `reader` brings.
+    async fn drain(&mut self, mut reader: Reader) -> Result<(), Error> {
+        loop {
+            let (parts, sink) = (reader.next_bytes().await?, self.sink.clone());
+            let ranges: Ranges = parts.iter().map(|(at, it)| *at..at + it.len() as u64).collect();
+            if parts.is_empty() {
+                return Ok(());
+            }
+            unblock(move || parts.iter().try_for_each(|(at, bytes)| sink.write(*at, bytes)))
+                .await?;
+            self.done.extend(ranges.iter());
+            self.tell(Event::Transferred(ranges.bytes()));
+        }
+    }
+
+    pub fn tell(&self, event: Event<'_>) {
+        self.download.remote.mirrors.tell(event);
+    }
+}
+
+/// Copies ranges of local files to `sink`, and gives those that it could.
+async fn copy(copies: Vec<(Arc<Local>, Ranges)>, sink: Sink) -> Result<Ranges, Error> {
+    let mut copied = Ranges::new();
+    for (local, ranges) in copies {
+        let sink = sink.clone();
+        copied.extend(unblock(move || local.copy(&ranges, &sink)).await?.iter());
+    }
+    Ok(copied)
+}

@@ -1,0 +1,329 @@
+//! A session that runs in a task of its own, so that it reads ahead while its readers are
+//! busy, with the cache as its cheaper source and as one more sink.
+
+use crate::Error;
+use crate::driver::Driver;
+use crate::mirrors::Mirrors;
+use async_trait::async_trait;
+use baostream_encoding::{GroupSize, Hash, Layout, Params, Piece, Ranges, VerifiedLen};
+use baostream_protocol::fetch::{Action, Failure, Next, OutboardPart, Pace, ReaderId, RequestId};
+use baostream_store::{Error as SourceError, Held, Pieces};
+use bytes::Bytes;
+use futures_util::future::{Fuse, FusedFuture, FutureExt};
+use futures_util::stream::{self, BoxStream, StreamExt};
+use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::{ops::Range, time::Duration};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+/// The mirrors are not listened to while this much waits for the cache, or for a file.
+const MAX_UNSAVED: u64 = 8 << 20;
+const MAX_BACKLOG: u64 = 2 << 20;
+/// The most that a download takes at one time.
+const BATCH: u64 = 1 << 20;
+/// How long after its first failure the liars get another chance, for lack of any other.
+const SPENT_AFTER: Duration = Duration::from_secs(30);
+/// Reads the final group, from which the cache learns the length.
+const FOR_CACHE: ReaderId = ReaderId(0);
+
+/// The way to a session's task, which runs as long as this lives.
+pub(crate) struct Shared {
+    hash: Hash,
+    mirrors: Mirrors,
+    orders: mpsc::UnboundedSender<Order>,
+    facts: Arc<Facts>,
+    last_reader: AtomicU64,
+}
+
+type Order = Box<dyn FnOnce(&mut Task) + Send>;
+
+#[derive(Default)]
+struct Facts {
+    len: OnceLock<VerifiedLen>,
+    failed_at: OnceLock<Instant>,
+}
+
+struct Task {
+    driver: Driver,
+    facts: Arc<Facts>,
+    /// The readers that wait, and how much each takes at one time.
+    takers: Vec<(ReaderId, u64, oneshot::Sender<VecDeque<Next>>)>,
+    queries: HashMap<RequestId, oneshot::Sender<Result<Option<OutboardPart>, Failure>>>,
+    to_save: Vec<Piece>,
+    unsaved: u64,
+}
+
+/// One reader's place in the blob. Dropping it withdraws its demand.
+pub(crate) struct Reader {
+    shared: Arc<Shared>,
+    id: ReaderId,
+    pace: Pace,
+    taken: VecDeque<Next>,
+}
+
+impl Shared {
+    pub fn start(mirrors: Mirrors, hash: Hash) -> Arc<Self> {
+        let ((orders, inbox), facts) = (mpsc::unbounded_channel(), Arc::<Facts>::default());
+        tokio::spawn(Task::run(mirrors.clone(), hash, facts.clone(), inbox));
+        Arc::new(Self { hash, mirrors, orders, facts, last_reader: AtomicU64::new(FOR_CACHE.0) })
+    }
+
+    pub fn is_spent(&self) -> bool {
+        let failed_at = self.facts.failed_at.get();
+        self.orders.is_closed() || failed_at.is_some_and(|time| time.elapsed() > SPENT_AFTER)
+    }
+
+    /// Starts to fetch `ranges`.
+    pub fn read(self: &Arc<Self>, ranges: Ranges, pace: Pace) -> Reader {
+        let id = ReaderId(self.last_reader.fetch_add(1, Relaxed) + 1);
+        let crowd = self.mirrors.readers.fetch_add(1, Relaxed) + 1;
+        self.order(move |task| {
+            task.driver.session.crowd = crowd;
+            task.driver.session.open(id, ranges, pace);
+        });
+        Reader { shared: self.clone(), id, pace, taken: VecDeque::new() }
+    }
+
+    pub async fn len(self: &Arc<Self>) -> Result<VerifiedLen, Error> {
+        if self.facts.len.get().is_none() {
+            self.read(Ranges::new(), Pace::Browsing).next().await?;
+        }
+        self.facts.len.get().copied().ok_or(Error::Stopped)
+    }
+
+    /// `range` of any mirror's outboard, or of one with groups of `group`.
+    pub async fn outboard_part(
+        &self,
+        group: Option<GroupSize>,
+        range: Range<u64>,
+    ) -> Result<Option<OutboardPart>, Error> {
+        let (sender, answer) = oneshot::channel();
+        self.order(move |task| {
+            task.queries.insert(task.driver.session.fetch.want_outboard(group, range), sender);
+        });
+        answer.await.map_err(|_| Error::Stopped)?.map_err(|failure| self.mirrors.error(failure))
+    }
+
+    pub fn reject_outboard(&self, mirror: usize, offset: u64) {
+        self.order(move |task| task.driver.session.fetch.reject_outboard(mirror, offset));
+    }
+
+    /// If the task has ended, the order is dropped, and with it the way to answer.
+    fn order(&self, order: impl FnOnce(&mut Task) + Send + 'static) {
+        self.orders.send(Box::new(order)).ok();
+    }
+}
+
+impl Reader {
+    /// The next verified piece, and the part of it that was asked for.
+    pub async fn next(&mut self) -> Result<Option<(Piece, Range<u64>)>, Error> {
+        loop {
+            match self.taken.pop_front() {
+                Some(Next::Piece(piece, range)) => return Ok(Some((piece, range))),
+                Some(Next::Elsewhere(range)) => self.read_cache(range).await,
+                Some(Next::Done) => return Ok(None),
+                Some(Next::Failed(failure)) => return Err(self.shared.mirrors.error(failure)),
+                Some(Next::Pending) | None => {
+                    let (id, (sender, answer)) = (self.id, oneshot::channel());
+                    let most = if self.pace == Pace::Browsing { 1 } else { BATCH };
+                    self.shared.order(move |task| task.takers.push((id, most, sender)));
+                    self.taken = answer.await.map_err(|_| Error::Stopped)?;
+                }
+            }
+        }
+    }
+
+    /// The next bytes with their offsets: as many as are at hand, and none at the end.
+    pub async fn next_bytes(&mut self) -> Result<Vec<(u64, Bytes)>, Error> {
+        let mut parts = Vec::new();
+        while parts.is_empty() || matches!(self.taken.front(), Some(Next::Piece(..))) {
+            let Some((piece, range)) = self.next().await? else { break };
+            let (hash, start) = (self.shared.hash, piece.range().start);
+            let bytes =
+                piece.verify(hash).map_err(|source| SourceError::Damaged { hash, source })?;
+            let index = |offset: u64| (offset - start) as usize;
+            parts.push((range.start, bytes.slice(index(range.start)..index(range.end))));
+        }
+        Ok(parts)
+    }
+
+    async fn read_cache(&self, range: Range<u64>) {
+        let (Shared { hash, mirrors, facts, .. }, id) = (&*self.shared, self.id);
+        let Some(cache) = &mirrors.cache else { return };
+        let fits = |piece: &Piece| {
+            facts.len.get().is_some_and(|len| piece.layout().claimed_len() == (*len).into())
+                && piece.range().contains(&range.start)
+        };
+        let piece = cache.get(*hash, range.clone()).await.ok().flatten().filter(fits);
+        if let Some(piece) = piece.and_then(|piece| piece.into_verified(*hash).ok()) {
+            return self.shared.order(move |task| task.driver.session.supply(id, &piece));
+        }
+        // It has been evicted, or has rotted.
+        let mut held = cache.held(*hash).await.unwrap_or_default().ranges;
+        held.remove(range.start..range.start.saturating_add(BATCH));
+        self.shared.order(move |task| {
+            let session = &mut task.driver.session;
+            held.gaps(0..u64::MAX).iter().for_each(|lost| session.elsewhere().remove(lost));
+        });
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        let id = self.id;
+        self.shared.mirrors.readers.fetch_sub(1, Relaxed);
+        self.shared.order(move |task| task.driver.session.close(id));
+    }
+}
+
+#[async_trait]
+impl Pieces for Shared {
+    fn pieces(
+        self: Arc<Self>,
+        range: Range<u64>,
+    ) -> BoxStream<'static, Result<Piece, SourceError>> {
+        if range.is_empty() {
+            let layout = Layout::new(VerifiedLen::from_record(0), GroupSize::DEFAULT);
+            let empty = Piece::new(Params::default(), &layout, range, Bytes::new(), Bytes::new());
+            return stream::iter([Ok(empty)]).boxed();
+        }
+        let next = |mut reader: Reader| async move {
+            let next = reader.next().await.map_err(|error| error.of_source(reader.shared.hash))?;
+            Ok(next.map(|(piece, _)| (piece, reader)))
+        };
+        stream::try_unfold(self.read(range.into(), Pace::Browsing), next).boxed()
+    }
+
+    async fn outboard(self: Arc<Self>, range: Range<u64>) -> Result<Option<Bytes>, SourceError> {
+        let part = self.outboard_part(Some(GroupSize::DEFAULT), range).await;
+        Ok(part.map_err(|error| error.of_source(self.hash))?.map(|part| part.bytes))
+    }
+}
+
+impl Task {
+    async fn run(
+        mirrors: Mirrors,
+        hash: Hash,
+        facts: Arc<Facts>,
+        mut inbox: mpsc::UnboundedReceiver<Order>,
+    ) {
+        let held = match &mirrors.cache {
+            Some(cache) => cache.held(hash).await.unwrap_or_default(),
+            None => Held::default(),
+        };
+        held.len.inspect(|len| _ = facts.len.set(*len));
+        let mut driver = Driver::new(mirrors.clone(), mirrors.session(hash, held.len));
+        *driver.session.elsewhere() = held.ranges;
+        let (takers, queries, to_save) = Default::default();
+        let mut task = Self { driver, facts, takers, queries, to_save, unsaved: 0 };
+        let mut saving = std::pin::pin!(Fuse::terminated());
+        loop {
+            if saving.is_terminated() && !task.to_save.is_empty() {
+                saving.set(save(&mirrors, hash, std::mem::take(&mut task.to_save)).fuse());
+            }
+            let has_room =
+                task.unsaved < MAX_UNSAVED && task.driver.session.backlog() < MAX_BACKLOG;
+            tokio::select! {
+                biased;
+                order = inbox.recv() => match order {
+                    Some(order) => order(&mut task),
+                    None => break,
+                },
+                (bytes, saved) = &mut saving => {
+                    task.unsaved -= bytes;
+                    task.driver.session.keep_spare(task.unsaved);
+                    task.driver.session.elsewhere().extend(saved.iter());
+                }
+                () = task.driver.listen(), if has_room => {}
+            }
+            // Orders that were given together are planned for together.
+            while let Ok(order) = inbox.try_recv() {
+                order(&mut task);
+            }
+            task.advance();
+        }
+        drop(task.driver);
+        if !saving.is_terminated() {
+            saving.await;
+        }
+        save(&mirrors, hash, task.to_save).await;
+    }
+
+    /// Serves the readers once the session has nothing to do, which may give it more.
+    fn advance(&mut self) {
+        let mut is_served = false;
+        loop {
+            match self.driver.poll() {
+                Some(action) => {
+                    self.take(action);
+                    is_served = false;
+                }
+                None if is_served => return,
+                None => {
+                    self.serve_takers();
+                    is_served = true;
+                }
+            }
+        }
+    }
+
+    fn take(&mut self, action: Action) {
+        let (session, has_cache) = (&mut self.driver.session, self.driver.mirrors.cache.is_some());
+        match action {
+            Action::Length(len) => {
+                self.facts.len.set(len).ok();
+                if has_cache && len.get() > 0 {
+                    session.open(FOR_CACHE, (len.get() - 1..len.get()).into(), Pace::Browsing);
+                }
+            }
+            Action::Piece(_, piece) if has_cache => {
+                if self.facts.len.get().is_some_and(|len| len.get() == piece.range().end) {
+                    session.close(FOR_CACHE);
+                }
+                self.unsaved += piece.range().end - piece.range().start;
+                session.keep_spare(self.unsaved);
+                self.to_save.push(piece);
+            }
+            Action::Outboard(id, part) => _ = self.queries.remove(&id).map(|to| to.send(Ok(part))),
+            Action::Failed(failure) => {
+                self.facts.failed_at.get_or_init(Instant::now);
+                self.queries.drain().for_each(|(_, to)| _ = to.send(Err(failure.clone())));
+            }
+            _ => {}
+        }
+    }
+
+    fn serve_takers(&mut self) {
+        let session = &mut self.driver.session;
+        session.crowd = self.driver.mirrors.readers.load(Relaxed);
+        for (id, most, sender) in std::mem::take(&mut self.takers) {
+            let (mut taken, mut bytes) = (VecDeque::new(), 0);
+            while bytes < most {
+                let next = session.take(id);
+                bytes +=
+                    if let Next::Piece(_, range) = &next { range.end - range.start } else { most };
+                taken.push_back(next);
+            }
+            match taken.front() {
+                Some(Next::Pending) => self.takers.push((id, most, sender)),
+                _ => _ = sender.send(taken),
+            }
+        }
+    }
+}
+
+/// Gives the bytes that it has dealt with, and those now in the cache. Readers do not
+/// depend on the cache, so a failure is only logged.
+async fn save(mirrors: &Mirrors, hash: Hash, pieces: Vec<Piece>) -> (u64, Ranges) {
+    let bytes = pieces.iter().map(|piece| piece.range().end - piece.range().start).sum();
+    let ranges = pieces.iter().map(Piece::range).collect();
+    if let Some(cache) = mirrors.cache.as_ref().filter(|_| bytes > 0)
+        && let Err(error) = cache.put(hash, pieces).await
+    {
+        tracing::warn!(%hash, error = &error as &dyn std::error::Error, "cannot write to the cache");
+        return (bytes, Ranges::new());
+    }
+    (bytes, ranges)
+}
