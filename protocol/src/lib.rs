@@ -25,7 +25,7 @@ mod range;
 mod selection;
 mod slice;
 
-pub use directory::{Directory, DirectoryError, Member};
+pub use directory::{Directory, DirectoryError, Entry, Member, Symlink};
 pub use hash::{ParseHashError, cid, parse_hash};
 pub use link::{LinkError, Token, TokenError};
 pub use media::MediaType;

@@ -123,7 +123,7 @@ impl Blob {
 
     /// Reads it as a directory. Any other blob is refused after its first group.
     pub async fn directory(&self) -> Result<Directory, Error> {
-        if self.read(0..Directory::HEADER.len() as u64).await? != Directory::HEADER {
+        if !Directory::is_header(&self.read(0..Directory::HEADER.len() as u64).await?) {
             return Err(DirectoryError::NotADirectory.into());
         }
         Directory::check_len(self.len.get())?;

@@ -95,8 +95,8 @@ impl Exchange {
                     if let Err(error) = Directory::check_len(len) {
                         return Ok(Halt::Directory(Err(error)));
                     }
-                    let known = read.len().min(Directory::HEADER.len());
-                    if read.len() as u64 == len || read[..known] != Directory::HEADER[..known] {
+                    let header = read.get(..Directory::HEADER.len());
+                    if read.len() as u64 == len || !header.is_none_or(Directory::is_header) {
                         return Ok(Halt::Directory(Directory::parse(read)));
                     }
                     let Some(bytes) = next(session)? else { return Ok(Halt::Waiting) };

@@ -136,7 +136,7 @@ pub(crate) fn read_directory<E>(
     read: impl Fn(Range<u64>) -> Result<Bytes, E>,
 ) -> Result<Option<Directory>, E> {
     let header = Directory::HEADER.len() as u64;
-    if !(header..=Directory::MAX_LEN).contains(&len) || read(0..header)? != Directory::HEADER {
+    if !(header..=Directory::MAX_LEN).contains(&len) || !Directory::is_header(&read(0..header)?) {
         return Ok(None);
     }
     Ok(Directory::parse(&read(0..len)?).ok())

@@ -1,0 +1,370 @@
+//! Directories: a canonical list of files, stored as a blob of JSON Lines.
+
+mod entry;
+
+use baostream_encoding::{ClaimedLen, Hash};
+use entry::Line;
+pub use entry::{Entry, Member, Symlink};
+
+/// The files, links and empty folders of a tree. Equal trees have equal bytes, and so
+/// equal hashes.
+///
+/// ```
+/// use baostream_encoding::{ClaimedLen, Params};
+/// use baostream_protocol::{Directory, Member};
+///
+/// let hash = Params::default().outboard(b"hello").1.hash();
+/// let directory = Directory::new(vec![Member::new("docs/a.txt", hash, ClaimedLen::new(5), false)])?;
+/// assert_eq!(Directory::parse(&directory.to_bytes())?, directory);
+/// # Ok::<(), baostream_protocol::DirectoryError>(())
+/// ```
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Directory {
+    members: Vec<Member>,
+    symlinks: Vec<Symlink>,
+    empty_folders: Vec<String>,
+}
+
+/// The first line of a directory that has a symlink or an empty folder.
+const ARCHIVE_HEADER: &[u8] = b"{\"baostream-dir\":2}\n";
+
+impl Directory {
+    /// The first line of a directory that has only files. That of any other is as
+    /// long: [`Directory::is_header`] knows them all.
+    pub const HEADER: &[u8] = b"{\"baostream-dir\":1}\n";
+    /// The most bytes that a directory's blob may have: room for about 1.5 million
+    /// files. It is held in memory, so a reader refuses a longer one unread.
+    pub const MAX_LEN: u64 = 256 << 20;
+
+    /// The directory of these members, in any order.
+    pub fn new(members: Vec<Member>) -> Result<Self, DirectoryError> {
+        Self::archive(members, Vec::new(), Vec::new())
+    }
+
+    /// The directory of these files, links and empty folders, each in any order.
+    /// With only files it is the same as [`Directory::new`] makes.
+    pub fn archive(
+        mut members: Vec<Member>,
+        mut symlinks: Vec<Symlink>,
+        mut empty_folders: Vec<String>,
+    ) -> Result<Self, DirectoryError> {
+        members.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        symlinks.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        empty_folders.sort_unstable();
+        let directory = Self { members, symlinks, empty_folders };
+        let (mut size, mut line) = (Self::HEADER.len(), Vec::new());
+        for entry in directory.entries() {
+            line.clear();
+            entry.write(&mut line);
+            size += line.len();
+        }
+        Self::check_len(size as u64)?;
+        directory.checked()
+    }
+
+    /// Whether a blob whose first `HEADER.len()` bytes are these may be a directory.
+    pub fn is_header(bytes: &[u8]) -> bool {
+        bytes == Self::HEADER || bytes == ARCHIVE_HEADER
+    }
+
+    /// Reads a directory's blob. Only the canonical spelling is accepted.
+    pub fn parse(bytes: &[u8]) -> Result<Self, DirectoryError> {
+        let parts = bytes.split_at_checked(Self::HEADER.len());
+        let (header, lines) = parts
+            .filter(|(header, _)| Self::is_header(header))
+            .ok_or(DirectoryError::NotADirectory)?;
+        Self::check_len(bytes.len() as u64)?;
+        let (mut directory, mut last, mut spelled) = (Self::default(), String::new(), Vec::new());
+        for (text, line) in lines.split_inclusive(|byte| *byte == b'\n').zip(2..) {
+            let entry = directory.push(text).ok_or(DirectoryError::NotCanonical { line })?;
+            spelled.clear();
+            entry.write(&mut spelled);
+            let is_allowed = header == ARCHIVE_HEADER || matches!(entry, Entry::File(_));
+            if spelled != text || entry.path() < last.as_str() || !is_allowed {
+                return Err(DirectoryError::NotCanonical { line });
+            }
+            entry.path().clone_into(&mut last);
+        }
+        if header != directory.header() {
+            return Err(DirectoryError::NotCanonical { line: 1 });
+        }
+        directory.checked()
+    }
+
+    /// Adds the entry on a line, however that is spelled.
+    fn push(&mut self, text: &[u8]) -> Option<Entry<'_>> {
+        let line: Line = serde_json::from_slice(text).ok()?;
+        if let Some(target) = line.link {
+            self.symlinks.push(Symlink::new(line.path, target));
+            self.symlinks.last().map(Entry::Symlink)
+        } else if line.folder.is_some() {
+            self.empty_folders.push(line.path.into());
+            self.empty_folders.last().map(|path| Entry::EmptyFolder(path))
+        } else {
+            let (hash, size) = (Hash::from_hex(line.hash?).ok()?, line.size?.parse().ok()?);
+            let member = Member::new(line.path, hash, ClaimedLen::new(size), line.executable?);
+            self.members.push(member);
+            self.members.last().map(Entry::File)
+        }
+    }
+
+    /// Refuses a blob of `len` bytes if that is more than [`Directory::MAX_LEN`].
+    pub fn check_len(len: u64) -> Result<(), DirectoryError> {
+        if len > Self::MAX_LEN { Err(DirectoryError::TooLarge) } else { Ok(()) }
+    }
+
+    /// Its blob.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = self.header().to_vec();
+        self.entries().for_each(|entry| entry.write(&mut bytes));
+        bytes
+    }
+
+    fn header(&self) -> &'static [u8] {
+        let has_only_files = self.symlinks.is_empty() && self.empty_folders.is_empty();
+        if has_only_files { Self::HEADER } else { ARCHIVE_HEADER }
+    }
+
+    /// Its files, sorted by the bytes of their paths.
+    pub fn members(&self) -> &[Member] {
+        &self.members
+    }
+
+    /// Its symbolic links, sorted likewise.
+    pub fn symlinks(&self) -> &[Symlink] {
+        &self.symlinks
+    }
+
+    /// The paths of its empty folders, sorted likewise.
+    pub fn empty_folders(&self) -> &[String] {
+        &self.empty_folders
+    }
+
+    /// Its files, links and empty folders together, sorted likewise.
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        let mut next = [0; 3];
+        std::iter::from_fn(move || {
+            let heads = self.at(next).into_iter().zip(0..);
+            let heads = heads.filter_map(|(entry, kind)| Some((entry?, kind)));
+            let (entry, kind) = heads.min_by_key(|(entry, _)| entry.path())?;
+            next[kind] += 1;
+            Some(entry)
+        })
+    }
+
+    /// The file, the link and the empty folder with these indexes.
+    fn at(&self, [member, link, folder]: [usize; 3]) -> [Option<Entry<'_>>; 3] {
+        [
+            self.members.get(member).map(Entry::File),
+            self.symlinks.get(link).map(Entry::Symlink),
+            self.empty_folders.get(folder).map(|path| Entry::EmptyFolder(path)),
+        ]
+    }
+
+    /// Of each kind, the first entry that does not sort before `path`.
+    fn first_from(&self, path: &str) -> impl Iterator<Item = Entry<'_>> + use<'_> {
+        let indexes = [
+            self.members.partition_point(|member| member.path.as_str() < path),
+            self.symlinks.partition_point(|link| link.path.as_str() < path),
+            self.empty_folders.partition_point(|folder| folder.as_str() < path),
+        ];
+        self.at(indexes).into_iter().flatten()
+    }
+
+    /// The file at `path`.
+    pub fn get(&self, path: &str) -> Option<&Member> {
+        let index = self.members.binary_search_by(|member| member.path.as_str().cmp(path));
+        Some(&self.members[index.ok()?])
+    }
+
+    /// The file, link or empty folder at `path`.
+    pub fn entry(&self, path: &str) -> Option<Entry<'_>> {
+        self.first_from(path).find(|entry| entry.path() == path)
+    }
+
+    /// Whether any entry lies under the folder `path`.
+    pub fn has_folder(&self, path: &str) -> bool {
+        let folder = format!("{path}/");
+        self.first_from(&folder).any(|entry| entry.path().starts_with(&folder))
+    }
+
+    /// What lies under the folder `path`, as a directory of its own, if there is
+    /// such a folder.
+    pub fn subtree(&self, path: &str) -> Option<Self> {
+        let (folder, mut subtree) = (format!("{path}/"), Self::default());
+        for entry in self.entries() {
+            let Some(path) = entry.path().strip_prefix(&folder).map(String::from) else { continue };
+            match entry {
+                Entry::File(member) => subtree.members.push(Member { path, ..*member }),
+                Entry::Symlink(link) => subtree.symlinks.push(Symlink::new(path, &link.target)),
+                Entry::EmptyFolder(_) => subtree.empty_folders.push(path),
+            }
+        }
+        let is_listed = matches!(self.entry(path), Some(Entry::EmptyFolder(_)));
+        (is_listed || self.has_folder(path)).then_some(subtree)
+    }
+
+    /// Keeps only the entries for which `keep` is true.
+    pub fn retain(&mut self, mut keep: impl FnMut(Entry<'_>) -> bool) {
+        self.members.retain(|member| keep(Entry::File(member)));
+        self.symlinks.retain(|link| keep(Entry::Symlink(link)));
+        self.empty_folders.retain(|path| keep(Entry::EmptyFolder(path)));
+    }
+
+    fn checked(self) -> Result<Self, DirectoryError> {
+        let mut last = None;
+        for path in self.entries().map(Entry::path) {
+            if path.split('/').any(|segment| matches!(segment, "" | "." | "..")) {
+                return Err(DirectoryError::Path(path.into()));
+            }
+            if last.replace(path) == Some(path) || self.has_folder(path) {
+                return Err(DirectoryError::Duplicate(path.into()));
+            }
+        }
+        let is_void = |link: &&Symlink| link.target.is_empty() || link.target.contains('\0');
+        match self.symlinks.iter().find(is_void) {
+            Some(link) => Err(DirectoryError::Target(link.path.clone())),
+            None => Ok(self),
+        }
+    }
+}
+
+/// Why a blob or a list of files is not a directory.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DirectoryError {
+    /// The first line is not a directory's.
+    #[error("the blob is not a directory")]
+    NotADirectory,
+    /// A line is malformed, out of order, or spelled in another way.
+    #[error("line {line} of the directory is not in canonical form")]
+    NotCanonical {
+        /// The line's number, from 1.
+        line: usize,
+    },
+    /// A path has a segment that is empty, `.` or `..`.
+    #[error("the directory's path {0:?} has an empty, \".\" or \"..\" segment")]
+    Path(String),
+    /// A path stands twice, or another lies under that of a file, link or empty folder.
+    #[error("the directory has {0:?} twice")]
+    Duplicate(String),
+    /// It is longer than [`Directory::MAX_LEN`].
+    #[error("the directory's list of files is over the limit of 256 MiB")]
+    TooLarge,
+    /// The link at this path has a target that no file system could hold.
+    #[error("the target of the directory's link {0:?} is empty or has a NUL")]
+    Target(String),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn line(path: &str) -> String {
+        let hash = "ab".repeat(32);
+        format!(
+            "{{\"executable\":false,\"hash\":\"{hash}\",\"path\":\"{path}\",\"size\":\"12\"}}\n"
+        )
+    }
+
+    fn parse(lines: &[String]) -> Result<Directory, DirectoryError> {
+        Directory::parse(&[Directory::HEADER, lines.concat().as_bytes()].concat())
+    }
+
+    #[test]
+    fn members_are_written_sorted_and_canonical() {
+        let member = |path| Member::new(path, Hash::from([0xab; 32]), ClaimedLen::new(12), false);
+        let directory =
+            Directory::new(vec![member("é\n\u{1f}\""), member("a/b"), member("a.b")]).unwrap();
+        let lines = [line("a.b"), line("a/b"), line("é\\n\\u001f\\\"")];
+        assert_eq!(directory.to_bytes(), [Directory::HEADER, lines.concat().as_bytes()].concat());
+        assert_eq!(parse(&lines), Ok(directory));
+    }
+
+    #[test]
+    fn other_spellings_are_refused() {
+        let good = line("a");
+        for (from, to) in [
+            ("\n", "\r\n"),
+            ("\n", ""),
+            (":f", ": f"),
+            ("ab", "AB"),
+            ("\"12", "\"012"),
+            ("\"a\"", "\"\\u0061\""),
+            ("}", ",\"x\":1}"),
+        ] {
+            assert_eq!(
+                parse(&[good.replacen(from, to, 1)]),
+                Err(DirectoryError::NotCanonical { line: 2 }),
+                "{to}"
+            );
+        }
+        assert_eq!(parse(&[line("b"), good]), Err(DirectoryError::NotCanonical { line: 3 }));
+        assert_eq!(
+            Directory::parse(b"{\"baostream-dir\":3}\n"),
+            Err(DirectoryError::NotADirectory)
+        );
+    }
+
+    #[test]
+    fn paths_that_escape_or_clash_are_refused() {
+        for path in ["", "/etc/x", "a//b", "a/", "./a", "../a", "a/../b"] {
+            assert_eq!(parse(&[line(path)]), Err(DirectoryError::Path(path.into())));
+        }
+        let twice = Err(DirectoryError::Duplicate("a".into()));
+        assert_eq!(parse(&[line("a"), line("a")]), twice);
+        assert_eq!(parse(&[line("a"), line("a.b"), line("a/b")]), twice);
+        // This would take minutes if each of its folders were looked up.
+        assert!(parse(&[line(&("a/".repeat(1 << 20) + "a"))]).is_ok());
+    }
+
+    const LINK: &str = "{\"link\":\"../b\",\"path\":\"a/l\"}\n";
+    const FOLDER: &str = "{\"folder\":true,\"path\":\"a/e\"}\n";
+
+    fn parse_archive(lines: &[&str]) -> Result<Directory, DirectoryError> {
+        Directory::parse(&[ARCHIVE_HEADER, lines.concat().as_bytes()].concat())
+    }
+
+    #[test]
+    fn links_and_empty_folders_are_sorted_among_the_files() {
+        let member = |path| Member::new(path, Hash::from([0xab; 32]), ClaimedLen::new(12), false);
+        let (members, link) = (vec![member("b"), member("a/f")], Symlink::new("a/l", "../b"));
+        let directory =
+            Directory::archive(members, vec![link.clone()], vec!["a/e".into()]).unwrap();
+        let lines = [FOLDER, &line("a/f"), LINK, &line("b")];
+        assert_eq!(directory.to_bytes(), [ARCHIVE_HEADER, lines.concat().as_bytes()].concat());
+        assert_eq!(parse_archive(&lines).as_ref(), Ok(&directory));
+        assert_eq!(directory.members(), [member("a/f"), member("b")]);
+        assert_eq!(directory.entry("a/l"), Some(Entry::Symlink(&link)));
+
+        let subtree = directory.subtree("a").unwrap();
+        assert_eq!(Vec::from_iter(subtree.entries().map(Entry::path)), ["e", "f", "l"]);
+        assert_eq!(directory.subtree("a/e"), Some(Directory::default()));
+        assert_eq!([directory.subtree("a/l"), directory.subtree("b")], [None, None]);
+    }
+
+    #[test]
+    fn a_tree_has_one_header_and_its_entries_one_spelling() {
+        let at = |line| Err(DirectoryError::NotCanonical { line });
+        assert_eq!(parse_archive(&[]), at(1));
+        assert_eq!(parse_archive(&[&line("a")]), at(1));
+        assert_eq!(parse(&[LINK.into()]), at(2));
+        assert_eq!(parse_archive(&[LINK, FOLDER]), at(3));
+        assert_eq!(parse_archive(&[&FOLDER.replace("true", "false")]), at(2));
+        assert_eq!(parse_archive(&[&LINK.replace("{", "{\"folder\":true,")]), at(2));
+    }
+
+    #[test]
+    fn links_and_folders_that_clash_are_refused() {
+        let twice = |path: &str| Err(DirectoryError::Duplicate(path.into()));
+        assert_eq!(parse_archive(&[LINK, &line("a/l/x")]), twice("a/l"));
+        assert_eq!(parse_archive(&[LINK, &line("a/l")]), twice("a/l"));
+        assert_eq!(parse_archive(&[FOLDER, &line("a/e/x")]), twice("a/e"));
+        assert_eq!(parse_archive(&[FOLDER, FOLDER]), twice("a/e"));
+        assert_eq!(parse_archive(&[&line("a"), LINK]), twice("a"));
+        for target in ["", "\\u0000"] {
+            let void = Err(DirectoryError::Target("a/l".into()));
+            assert_eq!(parse_archive(&[&LINK.replace("../b", target)]), void);
+        }
+    }
+}
