@@ -74,6 +74,21 @@ fn a_store_without_its_reserve_is_read_and_emptied_too() {
 
 #[test]
 #[ignore = "needs to be root, to mount"]
+fn a_store_on_a_disk_with_no_inode_left_is_read_and_emptied() {
+    let program = baostream!();
+    let _mount = Mount::few_inodes(&program, "disk", 30);
+    add(&program, &[10, 20]);
+    let made = (0..30).filter(|name| File::create(program.path(format!("disk/{name}"))).is_ok());
+    assert!(made.count() < 30);
+    assert!(program.ok(&words("store cat 10")) == data(10));
+    program.ok(&words("store name --delete 10"));
+    program.ok(&words("store rm 20"));
+    program.ok(&words("store gc"));
+    assert_eq!(program.text(&words("store verify")), "verified 1 blob, 10 B\n");
+}
+
+#[test]
+#[ignore = "needs to be root, to mount"]
 fn more_small_blobs_than_one_commit_has_room_for_are_collected() {
     let program = baostream!();
     let _mount = Mount::small(&program, "disk", 256 * MIB);

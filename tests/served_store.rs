@@ -54,6 +54,7 @@ fn root_leaves_nothing_in_a_store_that_its_owner_cannot_use() {
     // A store that was restored from a backup lacks this folder.
     fs::remove_dir_all(program.path("owners/tmp")).unwrap();
     as_root("store gc --store owners");
+    as_owner("store gc --store owners");
     for store in ["owners", "empty"] {
         as_root(&format!("store add 100000 --store {store}"));
         for path in files_under(&program.path(store)) {

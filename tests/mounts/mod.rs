@@ -13,6 +13,11 @@ impl Mount {
         Self::by(program, name, &[&format!("mount -t tmpfs -o size={size} tmpfs")])
     }
 
+    /// A tmpfs with room for `count` files and folders.
+    pub fn few_inodes(program: &Program, name: &str, count: usize) -> Self {
+        Self::by(program, name, &[&format!("mount -t tmpfs -o nr_inodes={count} tmpfs")])
+    }
+
     /// An NTFS that ignores case.
     pub fn ignoring_case(program: &Program, name: &str) -> Self {
         let make = ["truncate -s 8M image", "mkntfs -FQq image", "lowntfs-3g -o ignore_case image"];

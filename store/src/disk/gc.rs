@@ -67,6 +67,10 @@ impl Disk {
     /// Removes the workspaces that no process holds, and returns their bytes.
     fn sweep_workspaces(&self, dry_run: bool) -> io::Result<u64> {
         let waiting = self.root.join(WAITING);
+        // The lock may not be there yet, and a full disk may have no inode for it.
+        if fs::read_dir(&waiting)?.next().is_none() {
+            return Ok(0);
+        }
         let gate = lock_file(&waiting.join(LOCK))?;
         gate.lock().map_err(lock_is_needed)?;
         let mut bytes = 0;
