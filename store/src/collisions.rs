@@ -6,7 +6,7 @@
 use crate::Error;
 use crate::folder::check_member;
 use crate::temporary::PREFIX;
-use baostream_protocol::Directory;
+use baostream_protocol::{Directory, Entry};
 use icu_normalizer::DecomposingNormalizerBorrowed;
 use std::fs::{self, File};
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
@@ -18,6 +18,7 @@ use std::path::Path;
 struct Node<'a> {
     /// The same for all paths that might be taken for each other.
     key: u64,
+    /// A link counts as a file.
     is_file: bool,
     path: &'a str,
 }
@@ -28,7 +29,7 @@ struct Node<'a> {
 ///
 /// This blocks. `folder` need not exist, and is left as it was.
 pub fn check_members(folder: &Path, directory: &Directory) -> Result<(), Error> {
-    directory.members().iter().try_for_each(|member| check_member(folder, &member.path))?;
+    directory.entries().try_for_each(|entry| check_member(folder, entry.path()))?;
     let nodes = nodes(directory);
     let is_suspect = |alike: &&[Node]| alike.len() > 1 && alike.iter().any(|node| node.is_file);
     let mut suspects = nodes.chunk_by(|a, b| a.key == b.key).filter(is_suspect).peekable();
@@ -49,15 +50,16 @@ pub fn check_members(folder: &Path, directory: &Directory) -> Result<(), Error> 
 /// Each file and folder once, sorted so that those alike are adjacent, folders first.
 fn nodes(directory: &Directory) -> Vec<Node<'_>> {
     let (state, mut nodes, mut previous) = (RandomState::new(), Vec::new(), "");
-    for path in directory.members().iter().map(|member| member.path.as_str()) {
-        // Members are sorted, so a folder is new unless the one before was in it too.
+    for entry in directory.entries() {
+        let (path, is_folder) = (entry.path(), matches!(entry, Entry::EmptyFolder(_)));
+        // Entries are sorted, so a folder is new unless the one before was in it too.
         let shared = path.bytes().zip(previous.bytes()).take_while(|(a, b)| a == b).count();
         let (mut hasher, mut start) = (state.build_hasher(), 0);
         for name in path.split('/') {
             let end = start + name.len();
             fold(name).hash(&mut hasher);
             if end >= shared {
-                let (key, is_file) = (hasher.finish(), end == path.len());
+                let (key, is_file) = (hasher.finish(), end == path.len() && !is_folder);
                 nodes.push(Node { key, is_file, path: &path[..end] });
             }
             start = end + 1;
@@ -107,7 +109,7 @@ fn try_out<'a>(trial: &Path, alike: &[Node<'a>]) -> Option<[&'a str; 2]> {
 mod tests {
     use super::*;
     use baostream_encoding::ClaimedLen;
-    use baostream_protocol::Member;
+    use baostream_protocol::{Member, Symlink};
 
     fn alike(paths: &[&str]) -> Vec<String> {
         let member = |path: &&str| Member::new(*path, [0; 32].into(), ClaimedLen::new(0), false);
@@ -136,5 +138,14 @@ mod tests {
         assert_eq!(alike(&["A/x", "a/X", "a/y"]), ["A", "A/x", "a", "a/X"]);
         assert_eq!(alike(&["A", "a.b", "a/x", "a/y"]), ["A", "a"]);
         assert_eq!(alike(&["a/b", "a/c/b", "ab", "b", "e", "\u{e9}"]), [""; 0]);
+    }
+
+    #[test]
+    fn a_link_is_taken_as_a_file_and_an_empty_folder_as_a_folder() {
+        let links = vec![Symlink::new("A", "..")];
+        let directory = Directory::archive(Vec::new(), links, vec!["a".into()]).unwrap();
+        let [folder, link] = nodes(&directory)[..] else { panic!("there are two entries") };
+        assert_eq!((folder.path, folder.is_file, link.is_file), ("a", false, true));
+        assert_eq!(folder.key, link.key);
     }
 }
