@@ -53,6 +53,11 @@ pub fn report(error: anyhow::Error) -> ExitCode {
     ExitCode::from(code.unwrap_or(Code::Other) as u8)
 }
 
+/// The code that `error` ends a command with.
+pub fn code(error: &anyhow::Error) -> Code {
+    error.chain().find_map(code_of).unwrap_or(Code::Other)
+}
+
 fn code_of(cause: &(dyn Error + 'static)) -> Option<Code> {
     use baostream_store::Error as Store;
     if let Some(error) = cause.downcast_ref::<io::Error>() {

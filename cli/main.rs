@@ -48,7 +48,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    run(Arguments::parse().command).map_or_else(exit::report, |()| ExitCode::SUCCESS)
+    let arguments =
+        Arguments::try_parse().unwrap_or_else(|error| remote::habits::explain(error).exit());
+    run(arguments.command).map_or_else(exit::report, |()| ExitCode::SUCCESS)
 }
 
 fn run(command: Command) -> anyhow::Result<()> {

@@ -26,7 +26,7 @@ pub struct Audit {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    connection: Connection,
+    pub connection: Connection,
 }
 
 impl Audit {

@@ -1,5 +1,6 @@
 //! `get`: a verified download.
 
+use super::habits::Habits;
 use super::options::{Connection, Location, no_hash};
 use super::report;
 use crate::exit::{Code, Exit, say, usage};
@@ -30,10 +31,10 @@ pub struct Get {
     #[command(flatten)]
     location: Location,
     /// More places that have it; one that ends in / is a base for blobs/HASH
-    #[arg(value_name = "MIRROR")]
+    #[arg(value_name = "MIRROR", value_parser = super::habits::Url)]
     mirrors: Vec<Mirror>,
     /// Write here, replacing what is there on success; - is standard output [default: the name in the URL]
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, aliases = ["out", "output-document"], value_name = "FILE")]
     output: Option<PathBuf>,
     /// Only these bytes: A-B (both included), A- or -N
     #[arg(long, value_name = "A-B", allow_hyphen_values = true, conflicts_with_all = ["recursive", "base"])]
@@ -44,7 +45,7 @@ pub struct Get {
     /// The blob is a directory: fetch its files
     #[arg(short, long)]
     recursive: bool,
-    /// Verify the whole file against sha256:HEX or blake2b:HEX, and print its BLAKE3 hash
+    /// Verify the whole file against sha256:HEX, sha512:HEX or blake2b:HEX, and print its BLAKE3 hash
     #[arg(long, value_name = "ALGO:HEX", conflicts_with = "recursive")]
     checksum: Option<Checksum>,
     /// Refuse a download of more than this, such as 700M
@@ -60,12 +61,16 @@ pub struct Get {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    connection: Connection,
+    habits: Habits,
+    #[command(flatten)]
+    pub connection: Connection,
 }
 
 impl Get {
-    pub async fn run(self) -> anyhow::Result<()> {
+    pub async fn run(mut self) -> anyhow::Result<()> {
+        self.habits.apply(&mut self.output, &mut self.force, &mut self.quiet)?;
         let (mut mirrors, hash) = self.location.with(&self.mirrors)?;
+        self.checksum = Checksum::agreed(self.checksum.take(), &mirrors)?;
         if self.to_stdout() && (self.recursive || self.json || self.base.is_some()) {
             return Err(usage("-o - cannot be used with -r, --base or --json"));
         }
@@ -121,6 +126,9 @@ impl Get {
             download = download.keep_existing();
         }
         let path = output.path().to_owned();
+        if !self.recursive {
+            input::output_file(&path)?;
+        }
         if self.recursive && path.is_file() {
             return Err(usage(format!("{path:?} is a file; remove it, or name a folder with -o")));
         }
@@ -181,6 +189,9 @@ fn advise(error: Error) -> anyhow::Error {
     let cause = if let Error::Member { source, .. } = &error { &**source } else { &error };
     let advice = match cause {
         Error::Exists(_) => "use --force to replace it, or -o to choose another name",
+        Error::Options(why) if why.contains("SHA-256") => {
+            return usage(format!("{why}, with --checksum in place of --hash"));
+        }
         Error::TooLarge { .. } => "raise --max-size to allow it",
         Error::Io { source, .. } if source.kind() == io::ErrorKind::StorageFull => {
             "make room, then run the same command to resume"

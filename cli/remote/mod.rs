@@ -2,6 +2,7 @@
 
 mod audit;
 mod get;
+pub mod habits;
 mod options;
 mod play;
 mod push;
@@ -19,12 +20,13 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
-        match self {
-            Self::Get(get) => get.run().await,
-            Self::Play(play) => play.run().await,
-            Self::Push(push) => push.run().await,
-            Self::Audit(audit) => audit.run().await,
-            Self::Sign(sign) => sign.run(),
-        }
+        let (connection, result) = match self {
+            Self::Get(get) => (get.connection.clone(), get.run().await),
+            Self::Play(play) => (play.connection.clone(), play.run().await),
+            Self::Push(push) => (push.connection.clone(), push.run().await),
+            Self::Audit(audit) => (audit.connection.clone(), audit.run().await),
+            Self::Sign(sign) => return sign.run(),
+        };
+        result.map_err(|error| connection.advise(error))
     }
 }

@@ -1,18 +1,19 @@
 //! The arguments that name a remote blob, and say how to reach it.
 
-use crate::exit::usage;
+use super::habits::Url;
+use crate::exit::{self, Exit, usage};
 use crate::input;
-use baostream_client::{Client, Hash, Mirror};
-use baostream_protocol::parse_hash;
+use baostream_client::{Client, Error, Fault, Hash, Mirror};
+use baostream_protocol::{ParseHashError, parse_hash};
 use std::{num::NonZeroU64, path::PathBuf, time::Duration};
 
 #[derive(clap::Args)]
 pub struct Location {
     /// Where the blob is: a baostream URL, or a file on a static host
-    #[arg(value_name = "URL")]
+    #[arg(value_name = "URL", value_parser = Url)]
     pub url: Mirror,
     /// Its BLAKE3 hash, unless the URL has it in /blobs/HASH or #blake3=HASH
-    #[arg(long, value_parser = parse_hash)]
+    #[arg(long, value_parser = hash)]
     pub hash: Option<Hash>,
 }
 
@@ -26,6 +27,15 @@ impl Location {
     }
 }
 
+fn hash(text: &str) -> Result<Hash, String> {
+    parse_hash(text).map_err(|error| match error {
+        ParseHashError::OtherKind | ParseHashError::Length(128) => {
+            format!("{error}; use get --checksum")
+        }
+        _ => error.to_string(),
+    })
+}
+
 pub fn no_hash() -> anyhow::Error {
     usage(
         "nothing can be verified without a hash; give the file's BLAKE3 hash, from someone you trust, \
@@ -33,26 +43,50 @@ pub fn no_hash() -> anyhow::Error {
     )
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// Send the bearer token in this file, to the first URL's origin only
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// Send this name and password, to the first URL's origin only
+    #[arg(short, long, value_name = "NAME:PASSWORD", conflicts_with = "token_file")]
+    user: Option<String>,
+    /// Log in to the hosts that ~/.netrc names
+    #[arg(short, long, alias = "netrc-optional")]
+    netrc: bool,
+    /// The same, with this file
+    #[arg(long, value_name = "FILE")]
+    netrc_file: Option<PathBuf>,
     /// Send this header, to the first URL's origin only
     #[arg(short = 'H', long, value_name = "NAME: VALUE")]
     header: Vec<String>,
+    /// Send this User-Agent
+    #[arg(short = 'A', long, value_name = "NAME")]
+    user_agent: Option<String>,
+    /// Send this Referer, to the first URL's origin only
+    #[arg(short = 'e', long, value_name = "URL")]
+    referer: Option<String>,
+    /// Use this HTTP or SOCKS proxy, in place of the environment's
+    #[arg(short = 'x', long, alias = "all-proxy", value_name = "URL")]
+    proxy: Option<String>,
     /// Also trust the certificates in this PEM file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, alias = "ca-certificate", value_name = "FILE")]
     cacert: Option<PathBuf>,
+    /// Accept any certificate; the bytes are verified all the same
+    #[arg(short = 'k', long, alias = "no-check-certificate")]
+    insecure: bool,
+    /// Show each request and its answer
+    #[arg(short, long)]
+    pub verbose: bool,
     /// Transfer at most this many bytes a second, such as 500k or 2M
-    #[arg(long, value_name = "RATE", value_parser = input::rate)]
+    #[arg(long, alias = "max-download-limit", value_name = "RATE", value_parser = input::rate)]
     limit_rate: Option<NonZeroU64>,
     /// Give up a request that moves less than 16 KiB in this time
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = input::duration)]
+    #[arg(long, alias = "connect-timeout", value_name = "DURATION", default_value = "30s", value_parser = input::duration)]
     timeout: Duration,
     /// Try a mirror again this often, counted since it last made progress
-    #[arg(long, value_name = "N", default_value_t = 5)]
+    #[arg(long, alias = "retry", value_name = "N", default_value_t = 5)]
     retries: u32,
 }
 
@@ -69,6 +103,40 @@ impl Connection {
         if let Some(path) = &self.token_file {
             builder = builder.token(&input::token(path)?);
         }
+        if let Some(login) = &self.user {
+            let no_password =
+                || usage("-u is written NAME:PASSWORD; --netrc keeps them off the command line");
+            let (user, password) = login.split_once(':').ok_or_else(no_password)?;
+            builder = builder.login(user, password);
+        }
+        if let Some(path) = self.netrc_path() {
+            builder = builder.netrc(input::file(&path)?);
+        }
+        if let Some(name) = &self.user_agent {
+            builder = builder.user_agent(name);
+        }
+        if let Some(url) = &self.referer {
+            builder = builder.header("referer", url);
+        }
+        if let Some(url) = &self.proxy {
+            if url.parse::<u32>().is_ok() {
+                return Err(usage(
+                    "-x names a proxy, as in curl; the number of connections follows the link by itself",
+                ));
+            }
+            builder = builder.proxy(url);
+        }
+        if self.insecure {
+            builder = builder.trust_anyone();
+        }
+        if self.verbose {
+            let log = tracing_subscriber::fmt().with_env_filter("info,baostream_client=debug");
+            log.with_writer(std::io::stderr)
+                .with_ansi(false)
+                .with_target(false)
+                .with_level(false)
+                .init();
+        }
         if let Some(path) = &self.cacert {
             builder = builder.trust(input::file(path)?);
         }
@@ -76,5 +144,41 @@ impl Connection {
             builder = builder.limit_rate(rate);
         }
         Ok(builder.build()?)
+    }
+
+    fn netrc_path(&self) -> Option<PathBuf> {
+        let usual = || {
+            std::env::var_os("NETRC")
+                .map(PathBuf::from)
+                .or(Some(std::env::home_dir()?.join(".netrc")))
+        };
+        self.netrc_file.clone().or_else(|| usual().filter(|path| self.netrc && path.exists()))
+    }
+
+    /// Adds what to try, if `error` is one that these flags can mend.
+    pub fn advise(&self, error: anyhow::Error) -> anyhow::Error {
+        let Some(cause) = error.chain().find_map(|cause| cause.downcast_ref::<Error>()) else {
+            return error;
+        };
+        let faults = cause.report().map_or(&[][..], |report| &report.faults);
+        let has = |is_it: fn(&Fault) -> bool| faults.iter().any(|(_, fault)| is_it(fault));
+        let is_refused = matches!(cause, Error::Refused { status: 401 | 403, .. })
+            || has(|fault| matches!(fault, Fault::Status(401 | 403)));
+        let has_credentials =
+            self.token_file.is_some() || self.user.is_some() || self.netrc_path().is_some();
+        let advice = if is_refused && has_credentials {
+            "the token or password was not accepted; check that it is the one for this server, and for writing if this is an upload"
+        } else if is_refused {
+            "it needs a token (--token-file) or a login (-u, --netrc), or a signed link has expired"
+        } else if has(
+            |fault| matches!(fault, Fault::Connection(why) if why.contains("certificate")),
+        ) {
+            "give its certificate or its authority's with --cacert"
+        } else if has(|fault| *fault == Fault::Status(404)) {
+            "check the URL, and that the hash is the file's BLAKE3 hash; a SHA-256 goes in --checksum sha256:HEX"
+        } else {
+            return error;
+        };
+        Exit(exit::code(&error), format!("{error:#}; {advice}")).into()
     }
 }

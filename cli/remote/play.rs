@@ -27,7 +27,7 @@ pub struct Play {
     #[command(flatten)]
     location: Location,
     /// More places that have it; one that ends in / is a base for blobs/HASH
-    #[arg(value_name = "MIRROR")]
+    #[arg(value_name = "MIRROR", value_parser = super::habits::Url)]
     mirrors: Vec<Mirror>,
     /// Listen here; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
@@ -39,7 +39,7 @@ pub struct Play {
     #[arg(long, value_name = "SIZE", default_value = "48M", value_parser = input::size)]
     cache: u64,
     #[command(flatten)]
-    connection: Connection,
+    pub connection: Connection,
 }
 
 impl Play {
@@ -47,7 +47,7 @@ impl Play {
         let (mirrors, hash) = self.location.with(&self.mirrors)?;
         let hash = hash.ok_or_else(no_hash)?;
         let player = self.player.as_deref().map(player_command).transpose()?;
-        let _logs = logs::start(logs::Format::Text, false);
+        let _logs = (!self.connection.verbose).then(|| logs::start(logs::Format::Text, false));
         let remote = self
             .connection
             .client()?
@@ -82,6 +82,13 @@ impl Play {
             return Ok(server.await?);
         };
         let program = player.as_std().get_program().to_owned();
+        // A proxy could not reach the gateway.
+        for (name, other) in [("no_proxy", "NO_PROXY"), ("NO_PROXY", "no_proxy")] {
+            let spared = std::env::var(name).or(std::env::var(other)).unwrap_or_default();
+            if spared != "*" {
+                player.env(name, format!("{},{spared}", address.ip()).trim_end_matches(','));
+            }
+        }
         let mut player = player
             .arg(url)
             .kill_on_drop(true)

@@ -2,8 +2,10 @@
 
 use super::options::Connection;
 use super::report;
+use crate::exclude::{self, Exclude};
 use crate::exit::{say, usage};
-use baostream_client::Mirror;
+use crate::input;
+use baostream_client::{Error, Mirror, PushOptions};
 use baostream_protocol::blob_path;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -20,7 +22,10 @@ pub struct Push {
     /// The file, or the folder to upload as a directory
     path: PathBuf,
     /// The server's URL
+    #[arg(value_parser = super::habits::Url)]
     server: Mirror,
+    #[command(flatten)]
+    exclude: Exclude,
     /// Also send what the server has, which repairs blobs that have rotted there
     #[arg(short, long)]
     force: bool,
@@ -31,11 +36,12 @@ pub struct Push {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    connection: Connection,
+    pub connection: Connection,
 }
 
 impl Push {
     pub async fn run(self) -> anyhow::Result<()> {
+        input::not_a_url(&self.path, "push takes the file first, and then the server")?;
         if self.server != self.server.base() {
             return Err(usage("the server's URL has no path, or one that ends in /"));
         }
@@ -44,12 +50,17 @@ impl Push {
             "Uploading",
             self.quiet,
         );
-        let result = match self.force {
-            true => remote.push_all(&self.path).await,
-            false => remote.push(&self.path).await,
-        };
+        let mut options = PushOptions::default();
+        (options.force, options.filter) = (self.force, self.exclude.filter());
+        let result = remote.push_with(&self.path, options).await;
         bar.finish_and_clear();
-        let pushed = result?;
+        let pushed = result.map_err(|error| match error {
+            Error::Store(error) => exclude::advise(error, &self.path),
+            Error::Refused { status: 200..=399 | 404 | 405 | 501, .. } => anyhow::anyhow!(
+                "{error}; give the final URL of a baostream server that has --write-token-file, or use `baostream publish` for a static host"
+            ),
+            error => error.into(),
+        })?;
         pushed.skipped.iter().for_each(say);
         if !self.quiet {
             say(format_args!("blobs sent: {}; already there: {}", pushed.sent, pushed.present));

@@ -17,6 +17,7 @@ Example:
   baostream sign https://media.example/blobs/HASH/movie.mp4 --token-file read.token --expires 6h")]
 pub struct Sign {
     /// The blob's /blobs/HASH URL
+    #[arg(value_parser = super::habits::Url)]
     url: Mirror,
     /// The file with the server's read token
     #[arg(long, value_name = "FILE")]

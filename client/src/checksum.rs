@@ -1,12 +1,16 @@
 //! The other checksums that publishers give.
 
-use data_encoding::HEXLOWER_PERMISSIVE;
-use sha2::{Digest, Sha256};
-use std::io::{self, BufReader, Read};
+use crate::{Error, Mirror};
+use data_encoding::{BASE64, HEXLOWER_PERMISSIVE};
+use sha2::{Digest, Sha224, Sha256, Sha384, Sha512};
+use std::io::{self, BufReader, Read, Write};
 use std::str::FromStr;
 
-/// A SHA-256 or BLAKE2b digest of a whole file, written `sha256:HEX` or
-/// `blake2b:HEX`. A BLAKE2b digest may have any length from 16 to 64 bytes.
+/// A SHA-2 or BLAKE2b digest of a whole file.
+///
+/// It is written `sha256:HEX` as by Docker, `sha-256=HEX` as by aria2, `sha256=HEX` as by pip,
+/// or `sha256-BASE64` as by npm; and so for `sha224`, `sha384`, `sha512` and `blake2b`. A
+/// BLAKE2b digest may have any length from 16 to 64 bytes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Checksum {
     algorithm: Algorithm,
@@ -15,26 +19,44 @@ pub struct Checksum {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Algorithm {
-    Sha256,
+    Sha2,
     Blake2b,
 }
 
 impl Checksum {
+    /// The one checksum that `given` and the fragments of `mirrors` name, if they name any.
+    pub fn agreed(given: Option<Self>, mirrors: &[Mirror]) -> Result<Option<Self>, Error> {
+        let mut agreed = given;
+        for text in mirrors.iter().filter_map(Mirror::checksum) {
+            let stated: Self = text
+                .parse()
+                .map_err(|error| Error::Options(format!("the URL's fragment: {error}")))?;
+            if *agreed.get_or_insert(stated.clone()) != stated {
+                return Err(Error::Options("two checksums were given; give one".into()));
+            }
+        }
+        Ok(agreed)
+    }
+
+    pub(crate) fn sha256(digest: [u8; 32]) -> Self {
+        Self { algorithm: Algorithm::Sha2, digest: digest.into() }
+    }
+
     pub(crate) fn matches(&self, input: impl Read) -> io::Result<bool> {
-        let mut input = BufReader::with_capacity(256 << 10, input);
-        Ok(match self.algorithm {
-            Algorithm::Sha256 => {
-                let mut hasher = Sha256::new();
-                io::copy(&mut input, &mut hasher)?;
-                hasher.finalize()[..] == self.digest
+        fn fed<W: Write>(mut hasher: W, input: impl Read) -> io::Result<W> {
+            io::copy(&mut BufReader::with_capacity(256 << 10, input), &mut hasher).map(|_| hasher)
+        }
+        let digest = match (self.algorithm, self.digest.len()) {
+            (Algorithm::Sha2, 28) => fed(Sha224::new(), input)?.finalize().to_vec(),
+            (Algorithm::Sha2, 32) => fed(Sha256::new(), input)?.finalize().to_vec(),
+            (Algorithm::Sha2, 48) => fed(Sha384::new(), input)?.finalize().to_vec(),
+            (Algorithm::Sha2, _) => fed(Sha512::new(), input)?.finalize().to_vec(),
+            (Algorithm::Blake2b, len) => {
+                let hasher = blake2b_simd::Params::new().hash_length(len).to_state();
+                fed(hasher, input)?.finalize().as_bytes().to_vec()
             }
-            Algorithm::Blake2b => {
-                let mut hasher =
-                    blake2b_simd::Params::new().hash_length(self.digest.len()).to_state();
-                io::copy(&mut input, &mut hasher)?;
-                hasher.finalize() == self.digest[..]
-            }
-        })
+        };
+        Ok(digest == self.digest)
     }
 }
 
@@ -42,12 +64,20 @@ impl FromStr for Checksum {
     type Err = ParseChecksumError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (name, hex) = text.trim().split_once(':').ok_or(ParseChecksumError)?;
-        let digest =
-            HEXLOWER_PERMISSIVE.decode(hex.trim().as_bytes()).map_err(|_| ParseChecksumError)?;
-        let algorithm = match (name.to_ascii_lowercase().as_str(), digest.len()) {
-            ("sha256" | "sha-256", 32) => Algorithm::Sha256,
-            ("blake2b", 16..=64) => Algorithm::Blake2b,
+        let text = text.trim();
+        let (name, digest) = match text.split_once([':', '=']).filter(|(name, _)| name.len() <= 12)
+        {
+            Some((name, hex)) => (name, HEXLOWER_PERMISSIVE.decode(hex.trim().as_bytes())),
+            None => text
+                .split_once('-')
+                .map(|(name, rest)| (name, BASE64.decode(rest.as_bytes())))
+                .ok_or(ParseChecksumError)?,
+        };
+        let digest = digest.map_err(|_| ParseChecksumError)?;
+        let name = name.trim().to_ascii_lowercase().replace(['-', '_'], "");
+        let algorithm = match (name.as_str(), digest.len()) {
+            ("sha224", 28) | ("sha256", 32) | ("sha384", 48) | ("sha512", 64) => Algorithm::Sha2,
+            ("blake2b", 16..=64) | ("blake2b256", 32) | ("blake2b512", 64) => Algorithm::Blake2b,
             _ => return Err(ParseChecksumError),
         };
         Ok(Self { algorithm, digest })
@@ -56,6 +86,8 @@ impl FromStr for Checksum {
 
 /// Text that is not a checksum.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("a checksum is sha256: and 64 hex digits, or blake2b: and from 32 to 128")]
+#[error(
+    "a checksum is sha256: and 64 hex digits, sha512: and 128, or the like for sha224, sha384 and blake2b; MD5 and SHA-1 can be forged, so they are not taken, and a BLAKE3 hash is given as the hash"
+)]
 #[non_exhaustive]
 pub struct ParseChecksumError;

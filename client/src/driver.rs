@@ -123,11 +123,9 @@ impl Driver {
     fn read(&mut self, id: RequestId) {
         let Some(State::Readable(mut response)) = self.requests.remove(&id) else { return };
         self.wait_for(id, async move {
-            match response.chunk().await {
-                Ok(Some(bytes)) => (id, Reply::Body(bytes), Some(response)),
-                Ok(None) => (id, Reply::End, None),
-                Err(error) => (id, Reply::Failed(crate::http::describe(error)), None),
-            }
+            let reply = crate::http::read(&mut response).await;
+            let is_open = matches!(reply, Reply::Body(_));
+            (id, reply, is_open.then_some(response))
         });
     }
 

@@ -11,10 +11,10 @@ use std::{fmt, io};
 #[non_exhaustive]
 pub enum Error {
     /// A mirror sent bytes that failed verification, and no other could finish.
-    #[error("verification failed, and no mirror can supply offset {}: {}; check the hash, or add another mirror", .0.offset, .0)]
+    #[error("verification failed, and no mirror can supply offset {}: {}; {}", .0.offset, .0, .0.next_step())]
     Verification(Report),
     /// No mirror could supply the blob, though none sent wrong bytes.
-    #[error("no mirror can supply offset {}: {}", .0.offset, .0)]
+    #[error("{}: {}", .0.what_failed(), .0)]
     Unavailable(Report),
     /// No mirror has slices or an outboard, so parts of the blob cannot be verified.
     #[error(
@@ -89,6 +89,27 @@ pub struct Report {
     pub faults: Vec<(Mirror, Fault)>,
     /// Those of them whose file may yet be right as a whole.
     pub(crate) unproven: Vec<usize>,
+    is_upload: bool,
+}
+
+impl Report {
+    fn next_step(&self) -> &'static str {
+        let has = |fault| self.faults.iter().any(|(_, other)| *other == fault);
+        if has(Fault::LfsPointer) {
+            "use the URL that downloads the file, such as one with /resolve/ or /raw/ on the forge's own host"
+        } else if has(Fault::Page) {
+            "open the URL in a browser, to see if it wants a login or links to the file"
+        } else {
+            "check the hash, or add another mirror"
+        }
+    }
+
+    fn what_failed(&self) -> String {
+        match self.is_upload {
+            true => "the upload failed, and running it again sends only what is missing".into(),
+            false => format!("no mirror can supply offset {}", self.offset),
+        }
+    }
 }
 
 impl fmt::Display for Report {
@@ -103,12 +124,18 @@ impl Error {
         let lacks_proof = failure.faults.contains(&Fault::NoProof);
         let failed_verification = failure.failed_verification();
         let faults = mirrors.iter().cloned().zip(failure.faults).collect();
-        let report = Report { offset: failure.offset, faults, unproven: failure.unproven };
+        let report =
+            Report { offset: failure.offset, faults, unproven: failure.unproven, is_upload: false };
         match (failed_verification, lacks_proof) {
             (true, _) => Self::Verification(report),
             (false, true) => Self::NoProof(report),
             (false, false) => Self::Unavailable(report),
         }
+    }
+
+    pub(crate) fn of_upload(server: &Mirror, fault: Fault) -> Self {
+        let faults = vec![(server.clone(), fault)];
+        Self::Unavailable(Report { offset: 0, faults, unproven: Vec::new(), is_upload: true })
     }
 
     /// The report, if the mirrors were the cause.

@@ -1,154 +1,106 @@
-//! HTTP as this client speaks it: who gets credentials, redirects, and the rate limit.
+//! HTTP as this client speaks it: who gets credentials, redirects, proxies and the rate limit.
 
-use crate::Error;
-use baostream_protocol::Token;
-use baostream_protocol::fetch::{Head, Policy, Request};
-use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Certificate, Method, RequestBuilder, Response};
-use std::num::NonZeroU64;
+use baostream_protocol::fetch::{Head, Policy, Reply, Request};
+use hyper_util::client::proxy::matcher::Matcher;
+use reqwest::header::{self, HeaderMap};
+use reqwest::{Method, RequestBuilder, Response};
+use std::error::Error;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
+use std::{fmt, io, num::NonZeroU64};
 use tokio::time::Instant;
 use url::{Origin, Url};
 
-const MAX_REDIRECTS: usize = 10;
+/// As many as curl follows.
+const MAX_REDIRECTS: usize = 50;
 
-/// Connections and options, shared by its clones.
+/// Connections, cookies and options, shared by its clones.
 ///
 /// It obeys `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`.
-#[derive(Debug, Clone)]
-pub struct Client(Arc<Inner>);
+#[derive(Clone)]
+pub struct Client(pub(crate) Arc<Inner>);
 
-#[derive(Debug)]
-struct Inner {
-    http: reqwest::Client,
-    credentials: HeaderMap,
-    policy: Policy,
-    stays_on_origin: bool,
+pub(crate) struct Inner {
+    pub http: reqwest::Client,
+    pub credentials: HeaderMap,
+    pub netrc: netrc::Netrc,
+    /// The same rules as `http` has, to tell when a proxy is to be named.
+    pub proxies: Matcher,
+    pub policy: Policy,
+    pub stays_on_origin: bool,
     /// Bytes per second, and when the bytes so far will have been paid for.
-    limit: Option<(NonZeroU64, Mutex<Instant>)>,
-}
-
-/// The options of a [`Client`].
-#[derive(Default)]
-#[must_use]
-pub struct ClientBuilder {
-    headers: Vec<(String, String)>,
-    authorities: Vec<Vec<u8>>,
-    policy: Policy,
-    stays_on_origin: bool,
-    limit: Option<NonZeroU64>,
-}
-
-impl ClientBuilder {
-    /// Adds a header. It goes only to the origin of a remote's first mirror, and
-    /// never follows a redirect elsewhere.
-    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.headers.push((name.into(), value.into()));
-        self
-    }
-
-    /// Sends a bearer token, as [`ClientBuilder::header`] would.
-    pub fn token(self, token: &Token) -> Self {
-        self.header("authorization", format!("Bearer {}", token.expose()))
-    }
-
-    /// Trusts the certificates in a PEM file, beside the system's.
-    pub fn trust(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.authorities.push(pem.into());
-        self
-    }
-
-    /// Gives up a request that brings less than 16 KiB in this time. 30 s by default.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.policy.timeout = timeout;
-        self
-    }
-
-    /// How often a mirror is tried again without progress in between. 5 by default.
-    pub fn retries(mut self, retries: u32) -> Self {
-        self.policy.retries = retries;
-        self
-    }
-
-    /// Limits all its transfers together to so many bytes per second.
-    pub fn limit_rate(mut self, bytes_per_second: NonZeroU64) -> Self {
-        self.limit = Some(bytes_per_second);
-        self
-    }
-
-    /// Refuses redirects to other origins, so that it contacts only the mirrors
-    /// that it was given.
-    pub fn stay_on_origin(mut self) -> Self {
-        self.stays_on_origin = true;
-        self
-    }
-
-    /// Makes the client.
-    pub fn build(self) -> Result<Client, Error> {
-        let mut credentials = HeaderMap::new();
-        for (name, value) in &self.headers {
-            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-            let (name, mut value) = header.ok_or_else(|| {
-                Error::Options("a header has characters that HTTP forbids".into())
-            })?;
-            value.set_sensitive(true);
-            credentials.append(name, value);
-        }
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("baostream/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            // Over HTTP/2 one paused response would hold up the others on its connection.
-            .http1_only()
-            // Any crate in the program could otherwise switch decompression on.
-            .no_gzip()
-            .no_brotli()
-            .no_zstd()
-            .no_deflate();
-        for pem in &self.authorities {
-            let found = Certificate::from_pem_bundle(pem).ok().filter(|found| !found.is_empty());
-            builder = builder.tls_certs_merge(
-                found.ok_or_else(|| Error::Options("the CA file has no PEM certificate".into()))?,
-            );
-        }
-        Ok(Client(Arc::new(Inner {
-            http: builder.build().map_err(|error| Error::Options(describe(error)))?,
-            credentials,
-            policy: self.policy,
-            stays_on_origin: self.stays_on_origin,
-            limit: self.limit.map(|rate| (rate, Mutex::new(Instant::now()))),
-        })))
-    }
+    pub limit: Option<(NonZeroU64, Mutex<Instant>)>,
 }
 
 impl Client {
-    /// A client with the default options.
-    pub fn new() -> Result<Self, Error> {
-        Self::builder().build()
-    }
-
-    /// Starts to set options.
-    pub fn builder() -> ClientBuilder {
-        ClientBuilder::default()
-    }
-
     pub(crate) fn policy(&self) -> Policy {
         self.0.policy
     }
 
-    /// A request, with the credentials if it goes to `trusted`.
+    /// A request, with the credentials that were given for where it goes. Those given for
+    /// no host in particular are for `trusted`.
     pub(crate) fn request(&self, method: Method, url: Url, trusted: &Origin) -> RequestBuilder {
-        let credentials =
-            if url.origin() == *trusted { self.0.credentials.clone() } else { HeaderMap::new() };
-        self.0
-            .http
-            .request(method, url)
-            .headers(credentials)
-            .header(header::ACCEPT_ENCODING, "identity")
+        let (logins, is_trusted) = (&self.0.netrc.hosts, url.origin() == *trusted);
+        let leaves_tls =
+            url.scheme() == "http" && matches!(trusted, Origin::Tuple(it, ..) if it == "https");
+        let named = url.host_str().filter(|host| *host != "default" && !leaves_tls);
+        let login =
+            named.and_then(|host| logins.iter().find(|(it, _)| it.eq_ignore_ascii_case(host)));
+        let login = login.map(|(_, login)| login).or(logins.get("default").filter(|_| is_trusted));
+        let login = login.filter(|_| url.username().is_empty());
+        let mut request =
+            self.0.http.request(method, url).header(header::ACCEPT_ENCODING, "identity");
+        if let Some(login) = login {
+            request = request.basic_auth(&login.login, Some(&login.password));
+        }
+        if is_trusted { request.headers(self.0.credentials.clone()) } else { request }
+    }
+
+    /// Sends a request. A failure is in words that follow the mirror's name.
+    pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Response, String> {
+        let request = request.build().map_err(describe)?;
+        let (method, url) = (request.method().clone(), request.url().clone());
+        let range = request.headers().get(header::RANGE).cloned();
+        let result = self.0.http.execute(request).await;
+        // The rest of a URL may be a password or a signature.
+        tracing::debug!(
+            "{method} {}{} {}-> {}",
+            url.origin().ascii_serialization(),
+            url.path(),
+            range.and_then(|it| Some(format!("{} ", it.to_str().ok()?))).unwrap_or_default(),
+            result.as_ref().map_or("no answer".into(), |response| response.status().to_string()),
+        );
+        // Over TLS a status is the mirror's own, and so is one that says when to come back.
+        let is_from_proxy = |response: &Response| {
+            matches!(response.status().as_u16(), 407 | 502..=504)
+                && url.scheme() == "http"
+                && !response.headers().contains_key(header::RETRY_AFTER)
+        };
+        let proxy = || {
+            let proxy =
+                self.0.proxies.intercept(&url.origin().ascii_serialization().parse().ok()?)?;
+            Some(format!("{}://{}", proxy.uri().scheme_str()?, proxy.uri().authority()?))
+        };
+        let advice = "check the proxy, or pass it by with NO_PROXY";
+        match result {
+            Ok(response) if !is_from_proxy(&response) => Ok(response),
+            Ok(response) => match proxy().filter(|proxy| proxy.starts_with("http")) {
+                Some(proxy) => {
+                    Err(format!("the proxy {proxy} answered {}; {advice}", response.status()))
+                }
+                None => Ok(response),
+            },
+            Err(error) => Err(match proxy().filter(|_| error.is_connect()) {
+                Some(proxy) => format!(
+                    "no connection through the proxy {proxy}: {}; {advice}",
+                    describe(error)
+                ),
+                None => describe(error),
+            }),
+        }
     }
 
     /// Follows redirects itself, to decide at each hop who gets the credentials.
-    /// Where one led is not remembered, as a signed URL may soon expire.
     pub(crate) async fn fetch(
         &self,
         asked: Request,
@@ -164,16 +116,15 @@ impl Client {
             if asked.fresh {
                 request = request.header(header::CACHE_CONTROL, "no-cache");
             }
-            let response = request.send().await.map_err(describe)?;
-            let location = response
-                .headers()
-                .get(header::LOCATION)
-                .filter(|_| response.status().is_redirection());
-            let Some(location) = location else {
+            let response = self.send(request).await?;
+            let location = response.headers().get(header::LOCATION);
+            let Some(location) = location.filter(|_| response.status().is_redirection()) else {
                 return Ok((head(&response, (hops > 0).then_some(url)), response));
             };
-            let next = url.join(&String::from_utf8_lossy(location.as_bytes()));
-            url = next.map_err(|_| "it redirects to a malformed URL")?;
+            // Bytes outside ASCII are passed on as they are, whatever their encoding.
+            let location =
+                percent_encoding::percent_encode(location.as_bytes(), percent_encoding::CONTROLS);
+            url = url.join(&location.to_string()).map_err(|_| "it redirects to a malformed URL")?;
             if self.0.stays_on_origin && url.origin() != first {
                 return Err("it redirects to another origin".into());
             }
@@ -208,15 +159,42 @@ pub(crate) fn head(response: &Response, redirect: Option<Url>) -> Head {
     })
 }
 
+/// The next part of a response's body.
+pub(crate) async fn read(response: &mut Response) -> Reply {
+    let is_hang_up = |cause: &(dyn Error + 'static)| {
+        cause.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::UnexpectedEof)
+    };
+    let has_no_length = [header::CONTENT_LENGTH, header::TRANSFER_ENCODING]
+        .map(|it| response.headers().contains_key(it))
+        == [false; 2];
+    match response.chunk().await {
+        Ok(Some(bytes)) => Reply::Body(bytes),
+        Ok(None) => Reply::End,
+        // Many hosts end such a body without TLS's goodbye. The hash tells if it is whole.
+        Err(error) if has_no_length && causes(&error).any(is_hang_up) => Reply::End,
+        Err(error) => Reply::Failed(describe(error)),
+    }
+}
+
 /// The root cause of a failed request. It leaves out the URL, which may be signed.
 pub(crate) fn describe(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes =
-        std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-    // rustls has no words for the fault of the certificates that `openssl req -x509` makes.
-    match cause.contains("CaUsedAsEndEntity") {
-        true => "its certificate is an authority's; make one with basicConstraints=CA:FALSE".into(),
-        false => cause,
+    let cause = causes(&error.without_url()).last().map(ToString::to_string).unwrap_or_default();
+    // rustls has only its own names for these.
+    match &cause {
+        _ if cause.contains("CaUsedAsEndEntity") || cause.contains("UnknownIssuer") => {
+            "its certificate is not signed by an authority that is trusted here".into()
+        }
+        _ if cause.contains("InvalidContentType") => "it does not speak TLS; try http://".into(),
+        _ => cause,
+    }
+}
+
+fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    std::iter::successors(Some(error as &dyn Error), |cause| (*cause).source())
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("policy", &self.0.policy).finish_non_exhaustive()
     }
 }

@@ -1,11 +1,11 @@
 //! Uploads a file or a folder to a baostream server.
 
-use crate::http::{describe, head};
+use crate::http::head;
 use crate::{Blob, Error, Event, Fault, Mirror, Remote};
 use baostream_encoding::Hash;
-use baostream_protocol::fetch::{Failure, Head};
+use baostream_protocol::fetch::Head;
 use baostream_protocol::{Problem, UPLOAD_LENGTH};
-use baostream_store::{Files, Skipped, Source, unblock};
+use baostream_store::{Files, Filter, Skipped, Source, unblock};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use reqwest::{Body, Method, Response, header};
 use serde::de::DeserializeOwned;
@@ -36,34 +36,43 @@ pub struct Pushed {
     pub skipped: Vec<Skipped>,
 }
 
-/// What to do with a blob that the server has.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Present {
-    Skip,
-    Send,
+/// The options of a push.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct PushOptions {
+    /// Also send the blobs that the server has, which repairs any that have rotted there.
+    pub force: bool,
+    /// What to take of a folder.
+    pub filter: Filter,
 }
 
 impl Remote {
     /// Uploads a file, or a folder as a directory, to the first mirror, skipping the
     /// blobs that it has. When this returns, the server has made them all durable.
     pub async fn push(&self, path: impl AsRef<Path>) -> Result<Pushed, Error> {
-        self.push_path(path.as_ref(), Present::Skip).await
+        self.push_with(path, PushOptions::default()).await
     }
 
     /// As [`Remote::push`], but also sends the blobs that the server has, which repairs
     /// any that have rotted there.
     pub async fn push_all(&self, path: impl AsRef<Path>) -> Result<Pushed, Error> {
-        self.push_path(path.as_ref(), Present::Send).await
+        self.push_with(path, PushOptions { force: true, ..PushOptions::default() }).await
     }
 
-    async fn push_path(&self, path: &Path, present: Present) -> Result<Pushed, Error> {
+    /// As [`Remote::push`], with options.
+    pub async fn push_with(
+        &self,
+        path: impl AsRef<Path>,
+        options: PushOptions,
+    ) -> Result<Pushed, Error> {
+        let (path, PushOptions { force, filter }) = (path.as_ref(), options);
         let server = self
             .mirrors
             .urls
             .first()
             .ok_or_else(|| Error::Options("no server was given".into()))?;
         self.mirrors.tell(Event::Hashing(path));
-        let (mut files, path) = (Files::new(), path.to_owned());
+        let (mut files, path) = (Files::new().with_filter(filter), path.to_owned());
         let (added, files) = unblock(move || (files.add(&path, &|_| {}), files)).await;
         let added = added?;
         let members = added.directory.iter().flat_map(|directory| directory.members());
@@ -74,25 +83,20 @@ impl Remote {
 
         let (files, count) = (&files, members.len() + 1);
         let push =
-            |hash| async move { self.push_blob(server, files.open(hash).await?, present).await };
+            |hash| async move { self.push_blob(server, files.open(hash).await?, force).await };
         let sent = stream::iter(members.into_keys()).map(push).buffer_unordered(AT_ONCE);
         let sent =
             sent.try_fold(0, |count, sent| async move { Ok(count + usize::from(sent)) }).await?;
         // A directory goes last, so that one on the server always has its members.
-        let sent = sent + usize::from(self.push_blob(server, top, present).await?);
+        let sent = sent + usize::from(self.push_blob(server, top, force).await?);
         Ok(Pushed { hash: added.hash, sent, present: count - sent, skipped: added.skipped })
     }
 
     /// Says whether the blob had to be sent.
-    async fn push_blob(
-        &self,
-        server: &Mirror,
-        blob: Blob,
-        present: Present,
-    ) -> Result<bool, Error> {
+    async fn push_blob(&self, server: &Mirror, blob: Blob, force: bool) -> Result<bool, Error> {
         let mut failures = 0;
         loop {
-            let (fault, head) = match self.try_push(server, &blob, present).await? {
+            let (fault, head) = match self.try_push(server, &blob, force).await? {
                 Ok(sent) => return Ok(sent),
                 Err(failed) => failed,
             };
@@ -100,7 +104,7 @@ impl Remote {
             self.mirrors.tell(Event::Fault(server, &fault));
             match self.mirrors.client.policy().retry(&fault, &head, failures) {
                 Some(wait) => sleep(wait).await,
-                None => return Err(self.mirrors.error(Failure::new(0, vec![fault]))),
+                None => return Err(Error::of_upload(server, fault)),
             }
         }
     }
@@ -110,7 +114,7 @@ impl Remote {
         &self,
         server: &Mirror,
         blob: &Blob,
-        present: Present,
+        force: bool,
     ) -> Result<Result<bool, (Fault, Head)>, Error> {
         let (client, len) = (&self.mirrors.client, blob.verified_len().get());
         let request = |method| {
@@ -120,9 +124,9 @@ impl Remote {
         // The size lets the server refuse at once what would be over its limit.
         let keep =
             request(Method::POST).header(UPLOAD_LENGTH, len).timeout(client.policy().timeout);
-        let mut response = keep.send().await.map_err(|error| Fault::Connection(describe(error)));
+        let mut response = client.send(keep).await.map_err(Fault::Connection);
         let must_send = response.as_ref().is_ok_and(|response| {
-            response.status() == 404 || (response.status().is_success() && present == Present::Send)
+            response.status() == 404 || (response.status().is_success() && force)
         });
         if must_send {
             response = self.upload(request(Method::PUT), blob).await?;
@@ -191,10 +195,9 @@ impl Remote {
             }
             Fault::Stalled
         };
+        let request = request.header(header::CONTENT_LENGTH, len).body(Body::wrap_stream(body));
         let response = tokio::select! {
-            response = request.header(header::CONTENT_LENGTH, len).body(Body::wrap_stream(body)).send() => {
-                response.map_err(|error| Fault::Connection(describe(error)))
-            }
+            response = self.mirrors.client.send(request) => response.map_err(Fault::Connection),
             fault = stalled => Err(fault),
         };
         if !response.as_ref().is_ok_and(|response| response.status().is_success()) {

@@ -59,7 +59,7 @@ struct Whole<'a> {
     folder: PathBuf,
     limit: Option<u64>,
     /// The hosts behind redirects whose file was wrong.
-    shunned: Vec<Url>,
+    shunned: Vec<(Url, Fault)>,
     has_told: bool,
 }
 
@@ -103,8 +103,10 @@ impl Pipeline<'_> {
             };
             mirrors.standings()[index].note(fault.clone());
             mirrors.tell(Event::Fault(mirror, &fault));
-            // What failed against a proof says more, since it has an offset.
-            faults.push(earlier.filter(Fault::failed_verification).unwrap_or(fault));
+            // What failed against a proof says more, unless it is known what the file is.
+            let is_known = matches!(fault, Fault::Page | Fault::LfsPointer);
+            faults
+                .push(earlier.filter(|it| it.failed_verification() && !is_known).unwrap_or(fault));
         }
         Err(match no_room {
             Some(error) => Error::at(&whole.path)(error),
@@ -118,9 +120,9 @@ impl Whole<'_> {
         for _ in 1..DETOURS {
             match self.replace(mirror, file).await {
                 Err(Miss::Wrong(fault, Some(host))) => {
-                    if let (false, Ok(name)) = (self.is_shunned(&host), host.as_str().parse()) {
+                    if let (None, Ok(name)) = (self.shunned_for(&host), host.as_str().parse()) {
                         self.pipeline.tell(Event::Fault(&name, &fault));
-                        self.shunned.push(host);
+                        self.shunned.push((host, fault));
                     }
                 }
                 result => return result,
@@ -129,8 +131,9 @@ impl Whole<'_> {
         self.replace(mirror, file).await
     }
 
-    fn is_shunned(&self, host: &Url) -> bool {
-        self.shunned.iter().any(|other| other.origin() == host.origin())
+    fn shunned_for(&self, host: &Url) -> Option<Miss> {
+        let (_, fault) = self.shunned.iter().find(|(other, _)| other.origin() == host.origin())?;
+        Some(Miss::Wrong(fault.clone(), Some(host.clone())))
     }
 
     /// Makes `file` the blob. What it held may be verified groups, so that stays until the
@@ -167,6 +170,10 @@ impl Whole<'_> {
         let size = file.size().map_err(|error| self.miss(error, 0))?;
         let result = match fetched {
             Ok(head) => self.check(file, &head, &mirrors.urls[mirror]).await,
+            // A host may promise more bytes than the file has, and then hang up.
+            Err(Miss::Failed(fault)) if size > inherited => {
+                self.matching(file).await?.ok_or(Miss::Failed(fault))
+            }
             Err(miss) => Err(miss),
         };
         match &result {
@@ -195,8 +202,8 @@ impl Whole<'_> {
             match driver.poll() {
                 Some(Action::Begun(begun)) => {
                     head = begun;
-                    if let Some(host) = head.other_host(&url).filter(|host| self.is_shunned(host)) {
-                        return Err(Miss::Wrong(Fault::WrongFile, Some(host.clone())));
+                    if let Some(miss) = head.other_host(&url).and_then(|it| self.shunned_for(it)) {
+                        return Err(miss);
                     }
                     if !std::mem::replace(&mut self.has_told, true) {
                         mirrors.tell(Event::Unproven);
@@ -234,7 +241,7 @@ impl Whole<'_> {
         let wrong = |fault| Miss::Wrong(fault, head.other_host(mirror.url()).cloned());
         match (self.matching(file).await?, head.is_compressed) {
             (Some(local), _) => return Ok(local),
-            (None, false) => return Err(wrong(Fault::WrongFile)),
+            (None, false) => return Err(wrong(self.diagnose(file).await?)),
             (None, true) => {}
         }
         let (folder, limit) = (self.folder.clone(), self.limit.unwrap_or(u64::MAX));
@@ -248,6 +255,31 @@ impl Whole<'_> {
         }
         let local = self.matching(&plain).await?.ok_or(wrong(Fault::Compressed))?;
         self.overwrite(file, plain).await.map(|()| local)
+    }
+
+    /// What a file that does not match most likely is.
+    async fn diagnose(&self, file: &File) -> Result<Fault, Miss> {
+        let (file, hash) = (file.try_clone(), self.pipeline.download.expected.hash);
+        let look = move || {
+            let (mut file, mut start) = (file?, Vec::new());
+            file.rewind().and((&file).take(512).read_to_end(&mut start)).and(file.rewind())?;
+            let is_sha256 =
+                hash.map_or(Ok(false), |hash| Checksum::sha256(hash.into()).matches(file))?;
+            Ok((start.trim_ascii_start().to_ascii_lowercase(), is_sha256))
+        };
+        let (start, is_sha256) = unblock(look).await.map_err(|error| self.miss(error, 0))?;
+        if let (true, Some(hash)) = (is_sha256, hash) {
+            let why = format!(
+                "the hash is the file's SHA-256, not its BLAKE3 hash; give it as the checksum sha256:{hash}"
+            );
+            return Err(Miss::Local(Error::Options(why)));
+        }
+        let has = |text: &str| start.windows(text.len()).any(|part| part == text.as_bytes());
+        Ok(match start.first() {
+            Some(b'v') if has("version https://git-lfs") => Fault::LfsPointer,
+            _ if has("<!doctype html") || has("<html") => Fault::Page,
+            _ => Fault::WrongFile,
+        })
     }
 
     async fn matching(&self, file: &File) -> Result<Option<Arc<Local>>, Miss> {

@@ -11,6 +11,9 @@ const CID_PREFIX: [u8; 4] = [0x01, 0x55, 0x1e, 0x20];
 pub fn parse_hash(text: &str) -> Result<Hash, ParseHashError> {
     let text = text.trim().to_ascii_uppercase();
     let text = text.strip_prefix("BLAKE3:").unwrap_or(&text);
+    if ["SHA", "MD5", "BLAKE2"].iter().any(|name| text.starts_with(name)) {
+        return Err(ParseHashError::OtherKind);
+    }
     if let Some(other) = text.chars().find(|c| !c.is_ascii_hexdigit()) {
         let Some(base32) = text.strip_prefix('B').filter(|rest| rest.starts_with("AFK")) else {
             return Err(ParseHashError::Character(other.to_ascii_lowercase()));
@@ -33,7 +36,7 @@ pub fn cid(hash: Hash) -> String {
 #[non_exhaustive]
 pub enum ParseHashError {
     /// It has this many hex digits.
-    #[error("a BLAKE3 hash has 64 hex digits, and this has {0}")]
+    #[error("a BLAKE3 hash has 64 hex digits, and this has {0}{kind}", kind = likely_kind(*.0))]
     Length(usize),
     /// It has this character.
     #[error("a BLAKE3 hash has only hex digits, and this has {0:?}")]
@@ -41,6 +44,18 @@ pub enum ParseHashError {
     /// It is a CID of another kind, or a damaged one.
     #[error("this is not a BLAKE3 CID, which has 59 characters and starts with bafkr4i")]
     Cid,
+    /// It is labelled as another kind of digest.
+    #[error("this is another kind of digest than BLAKE3, which a download takes as its checksum")]
+    OtherKind,
+}
+
+fn likely_kind(digits: usize) -> &'static str {
+    match digits {
+        32 => ", as MD5 does",
+        40 => ", as SHA-1 does",
+        128 => ", as SHA-512 and BLAKE2b do, which a download takes as its checksum",
+        _ => "",
+    }
 }
 
 #[cfg(test)]

@@ -28,6 +28,7 @@ pub struct Mirror {
     prefix: String,
     form: Form,
     hash: Option<Hash>,
+    checksum: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -46,6 +47,11 @@ impl Mirror {
     /// The hash in its path or its `#blake3=` fragment.
     pub fn hash(&self) -> Option<Hash> {
         self.hash
+    }
+
+    /// Another digest in its fragment, as pip writes them: `sha256=HEX`.
+    pub fn checksum(&self) -> Option<&str> {
+        self.checksum.as_deref()
     }
 
     /// The one hash that `given` and `mirrors` name, if they name any. A URL that names a
@@ -83,6 +89,7 @@ impl Mirror {
             url: self.with_path(&self.prefix),
             form: Form::Base,
             hash: None,
+            checksum: None,
             prefix: self.prefix.clone(),
         }
     }
@@ -136,11 +143,20 @@ impl FromStr for Mirror {
             Err(error) => return Err(MirrorError::Url(error)),
         };
         let fragment = url.fragment().unwrap_or_default().split('&');
+        let is_digest = |part: &&str| {
+            let name = part.split_once('=').map(|(name, _)| name.to_ascii_lowercase());
+            name.is_some_and(|name| {
+                name.starts_with("sha") && name.ends_with(char::is_numeric)
+                    || name.starts_with("blake2")
+                    || name == "md5"
+            })
+        };
+        let checksum = fragment.clone().find(is_digest).map(str::to_owned);
         let mut stated = fragment.filter_map(|part| part.strip_prefix("blake3="));
         let stated = stated.try_fold(None, |hash, text| agree(hash, Some(parse_hash(text)?)))?;
         url.set_fragment(None);
         let (prefix, form, in_path) = read_path(url.path());
-        Ok(Self { hash: agree(stated, in_path)?, prefix: prefix.to_owned(), form, url })
+        Ok(Self { hash: agree(stated, in_path)?, checksum, prefix: prefix.to_owned(), form, url })
     }
 }
 

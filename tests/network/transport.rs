@@ -116,15 +116,103 @@ fn tls_needs_a_trusted_certificate_and_speaks_http_2() {
 }
 
 #[test]
-fn a_server_that_shows_an_authoritys_certificate_is_explained() {
+fn a_servers_own_certificate_is_accepted_as_that_very_one() {
     let (program, key) = (baostream!(), rcgen::KeyPair::generate().unwrap());
-    let mut certificate = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-    certificate.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-    program.write("cert.pem", certificate.self_signed(&key).unwrap().pem());
+    // As `openssl req -x509` makes them: an authority's, with no host name.
+    for name in ["cert.pem", "other.pem"] {
+        let mut certificate = rcgen::CertificateParams::default();
+        certificate.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        certificate.distinguished_name.push(rcgen::DnType::CommonName, name);
+        program.write(name, certificate.self_signed(&key).unwrap().pem());
+    }
     program.write("key.pem", key.serialize_pem());
     let server = program.serve(&["cert.pem", "--tls-cert", "cert.pem", "--tls-key", "key.pem"]);
-    let args = ["get", &server.url, "--cacert", "cert.pem", "-o", "-", "--retries", "0"];
-    // Other systems have verifiers of their own.
-    let cause = if cfg!(target_os = "linux") { "CA:FALSE" } else { "failed" };
-    assert!(program.fails(4, &args).contains(cause));
+    let get = ["get", &server.url, "-o", "-", "--retries", "0"];
+    for trust in [&["--cacert", "cert.pem"][..], &["-k"]] {
+        assert_eq!(program.ok(&[&get, trust].concat()), program.read("cert.pem"));
+    }
+    assert!(
+        program.fails(4, &[&get[..], &["--cacert", "other.pem"]].concat()).contains("--cacert")
+    );
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn plain_http_needs_no_authorities() {
+    let (program, server, blob) = served(1000, &[]);
+    program.write("none/empty", "");
+    let mut command = program.command(&["get", &server.url, "-o", "-"]);
+    command.env("SSL_CERT_FILE", "none/empty").env("SSL_CERT_DIR", "none");
+    assert!(command.output().unwrap().stdout == blob);
+}
+
+#[test]
+fn a_proxy_that_fails_is_named_without_its_password() {
+    let (program, url) = (baostream!(), format!("{DOWN}/blobs/{}", hash(b"")));
+    program.write("file", "");
+    let broken = [502, 407].map(|status| Host::start(move |_| Response::new(status, "")));
+    for proxy in
+        [broken[0].origin(), broken[1].origin(), DOWN.into(), DOWN.replace("http", "socks5h")]
+    {
+        for args in [&["get", &url][..], &["push", "file", DOWN]] {
+            let mut command = program.command(args);
+            command
+                .args(["--retries", "0", "-v"])
+                .env("ALL_PROXY", proxy.replace("//", "//me:s3cret@"));
+            let error = String::from_utf8(command.output().unwrap().stderr).unwrap();
+            assert!(
+                error.contains(&format!("the proxy {proxy}")) && !error.contains("s3cret"),
+                "{error}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_socks_proxy_resolves_the_name() {
+    use std::io::{Read, Write};
+    use std::net::{TcpListener, TcpStream};
+    let (program, server, blob) = served(MIB, &[]);
+    let (listener, target) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), server.origin().replace("http://", ""));
+    let proxy = format!("socks5h://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut near in listener.incoming().flatten() {
+            let (mut greeting, mut request) = ([0; 3], [0; 21]);
+            near.read_exact(&mut greeting).and(near.write_all(&[5, 0])).unwrap();
+            near.read_exact(&mut request).unwrap();
+            assert_eq!(&request[3..19], b"\x03\x0emirror.invalid");
+            near.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).unwrap();
+            let far = TcpStream::connect(&target).unwrap();
+            for (from, to) in [(&near, &far), (&far, &near)] {
+                let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                std::thread::spawn(move || std::io::copy(&mut from, &mut to));
+            }
+        }
+    });
+    let url = server.url.replace(&server.origin(), "http://mirror.invalid");
+    assert!(program.ok(&["get", &url, "-o", "-", "-x", &proxy]) == blob);
+    assert!(
+        program
+            .command(&["get", &url, "-o", "-"])
+            .env("ALL_PROXY", &proxy)
+            .output()
+            .unwrap()
+            .stdout
+            == blob
+    );
+}
+
+#[cfg(unix)]
+#[test]
+fn the_player_goes_past_the_proxy() {
+    let (program, server, _) = served(1000, &[]);
+    let mut play = program.command(&[
+        "play",
+        &server.url,
+        "--player",
+        "sh -c 'echo $no_proxy $NO_PROXY > seen'",
+    ]);
+    assert!(play.env("no_proxy", "a.example").output().unwrap().status.success());
+    assert_eq!(program.read("seen"), b"127.0.0.1,a.example 127.0.0.1,a.example\n");
 }

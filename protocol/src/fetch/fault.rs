@@ -84,6 +84,12 @@ pub enum Fault {
     /// that the blob has, that was allowed, or that there was room for.
     #[error("sent a file of more than {0} bytes, which is too large")]
     TooLarge(u64),
+    /// What it sent for the file is a web page.
+    #[error("sent a web page in place of the file")]
+    Page,
+    /// What it sent for the file is Git LFS's pointer to that.
+    #[error("sent a Git LFS pointer in place of the file")]
+    LfsPointer,
 }
 
 impl Fault {
@@ -91,7 +97,12 @@ impl Fault {
     pub fn is_lie(&self) -> bool {
         matches!(
             self,
-            Self::WrongData(_) | Self::WrongProof(_) | Self::WrongLength(_) | Self::WrongFile
+            Self::WrongData(_)
+                | Self::WrongProof(_)
+                | Self::WrongLength(_)
+                | Self::WrongFile
+                | Self::Page
+                | Self::LfsPointer
         )
     }
 
@@ -116,8 +127,8 @@ impl Fault {
 
 fn status_hint(status: u16) -> &'static str {
     match status {
-        401 | 403 => " (it needs a token, or the link has expired)",
-        404 | 410 => " (it does not have the blob)",
+        401 | 403 => " (access was refused)",
+        404 | 410 => " (it has nothing at that URL)",
         _ => "",
     }
 }

@@ -162,6 +162,11 @@ impl Fetch {
     /// Asks for the file at `url` of `mirror` from `offset` on, with no proof. It is all
     /// there when the fetch falls idle.
     pub fn want_whole(&mut self, mirror: usize, url: Url, offset: u64) {
+        // One that has just used up its retries gets a single try.
+        let peer = &mut self.peers[mirror];
+        if peer.standing.strikes > self.policy.retries {
+            peer.failures = self.policy.retries;
+        }
         self.aim(Goal::Whole { mirror, url, offset });
     }
 

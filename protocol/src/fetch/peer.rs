@@ -176,16 +176,11 @@ impl Peer {
         worst.or(self.dropped.clone()).or(tree).unwrap_or(Fault::NoProof)
     }
 
-    /// Whether a plain request might still bring the right file: all that failed was a
-    /// proof, or its way with ranges.
+    /// Whether a plain request might still bring the right file. What failed may have been
+    /// only its outboard, or its way with ranges.
     pub fn is_unproven(&self) -> bool {
-        use Fault::{Compressed, OtherRange, Short, Status};
-        matches!(
-            self.dropped,
-            None | Some(
-                Compressed | OtherRange | Short(_) | Status(400 | 403 | 405 | 406 | 500 | 501)
-            )
-        )
+        let is_final = |fault: &Fault| matches!(fault, Fault::Status(401 | 404 | 410 | 429 | 503));
+        self.dropped.as_ref().is_none_or(|fault| !fault.is_lie() && !is_final(fault))
     }
 
     /// Forgets all that is not a lie.

@@ -70,6 +70,8 @@ pub enum Framing {
     Close,
     /// Never: it is sent again and again.
     Endless,
+    /// The body is the whole response, head and all, and the connection ends after it.
+    Raw,
 }
 
 impl Request {
@@ -307,6 +309,11 @@ impl Shared {
         let framing = match response.framing {
             Framing::Length => format!("content-length: {length}"),
             Framing::Close | Framing::Endless => "connection: close".into(),
+            Framing::Raw => {
+                return socket
+                    .write_all(&response.body)
+                    .and(Err(io::ErrorKind::ConnectionAborted.into()));
+            }
         };
         socket
             .write_all(format!("HTTP/1.1 {status} -\r\n{framing}\r\n{headers}\r\n").as_bytes())?;

@@ -1,0 +1,178 @@
+//! A client's options, and making it from them.
+
+use crate::http::{Client, Inner, describe};
+use crate::{Error, Token, tls};
+use baostream_protocol::fetch::Policy;
+use data_encoding::BASE64;
+use hyper_util::client::proxy::matcher::Matcher;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::{NoProxy, Proxy};
+use std::sync::{Arc, Mutex};
+use std::{num::NonZeroU64, time::Duration};
+use tokio::time::Instant;
+
+impl Client {
+    /// A client with the default options.
+    pub fn new() -> Result<Self, Error> {
+        Self::builder().build()
+    }
+
+    /// Starts to set options.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+}
+
+/// The options of a [`Client`].
+#[derive(Default)]
+#[must_use]
+pub struct ClientBuilder {
+    headers: Vec<(String, String)>,
+    netrc: Option<Vec<u8>>,
+    user_agent: Option<String>,
+    proxy: Option<String>,
+    authorities: Vec<Vec<u8>>,
+    trusts_anyone: bool,
+    policy: Policy,
+    stays_on_origin: bool,
+    limit: Option<NonZeroU64>,
+}
+
+impl ClientBuilder {
+    /// Adds a header. It goes only to the origin of a remote's first mirror, and
+    /// never follows a redirect elsewhere.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// Sends a bearer token, as [`ClientBuilder::header`] would.
+    pub fn token(self, token: &Token) -> Self {
+        self.header("authorization", format!("Bearer {}", token.expose()))
+    }
+
+    /// Sends a user's name and password, as [`ClientBuilder::header`] would.
+    pub fn login(self, user: &str, password: &str) -> Self {
+        let encoded = BASE64.encode(format!("{user}:{password}").as_bytes());
+        self.header("authorization", format!("Basic {encoded}"))
+    }
+
+    /// Logs in to the hosts that this `.netrc` text names, also after a redirect unless that
+    /// leaves HTTPS. Its `default` entry goes only to the origin of the first mirror.
+    pub fn netrc(mut self, text: impl Into<Vec<u8>>) -> Self {
+        self.netrc = Some(text.into());
+        self
+    }
+
+    /// Names itself so to every host.
+    pub fn user_agent(mut self, name: impl Into<String>) -> Self {
+        self.user_agent = Some(name.into());
+        self
+    }
+
+    /// Uses this HTTP or SOCKS proxy in place of the environment's, or if it is empty none.
+    /// `NO_PROXY` still holds.
+    pub fn proxy(mut self, url: impl Into<String>) -> Self {
+        self.proxy = Some(url.into());
+        self
+    }
+
+    /// Accepts any certificate. Bytes are verified all the same, but others on the way can
+    /// then see what is read, and any credentials.
+    pub fn trust_anyone(mut self) -> Self {
+        self.trusts_anyone = true;
+        self
+    }
+
+    /// Trusts the certificates in a PEM file, beside the system's: as authorities, and each
+    /// as a server's own, whatever its names and dates.
+    pub fn trust(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.authorities.push(pem.into());
+        self
+    }
+
+    /// Gives up a request that brings less than 16 KiB in this time. 30 s by default.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.policy.timeout = timeout;
+        self
+    }
+
+    /// How often a mirror is tried again without progress in between. 5 by default.
+    pub fn retries(mut self, retries: u32) -> Self {
+        self.policy.retries = retries;
+        self
+    }
+
+    /// Limits all its transfers together to so many bytes per second.
+    pub fn limit_rate(mut self, bytes_per_second: NonZeroU64) -> Self {
+        self.limit = Some(bytes_per_second);
+        self
+    }
+
+    /// Refuses redirects to other origins, so that it contacts only the mirrors
+    /// that it was given.
+    pub fn stay_on_origin(mut self) -> Self {
+        self.stays_on_origin = true;
+        self
+    }
+
+    /// Makes the client. No error repeats an option, which may be a secret.
+    pub fn build(self) -> Result<Client, Error> {
+        let invalid = |why: &str| Error::Options(why.into());
+        let mut credentials = HeaderMap::new();
+        for (name, value) in &self.headers {
+            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+            let (name, mut value) =
+                header.ok_or(invalid("a header has characters that HTTP forbids"))?;
+            value.set_sensitive(true);
+            credentials.append(name, value);
+        }
+        let netrc = String::from_utf8_lossy(self.netrc.as_deref().unwrap_or_default());
+        let netrc = netrc.trim_start_matches('\u{feff}').parse().map_err(|_| {
+            invalid("the netrc file is malformed; write each entry as `machine HOST login NAME password WORD`")
+        })?;
+        let agent = concat!("baostream/", env!("CARGO_PKG_VERSION"));
+        let mut builder = reqwest::Client::builder()
+            .user_agent(self.user_agent.as_deref().unwrap_or(agent))
+            .tls_backend_preconfigured(tls::config(&self.authorities, self.trusts_anyone)?)
+            .redirect(reqwest::redirect::Policy::none())
+            .cookie_store(true)
+            // Over HTTP/2 one paused response would hold up the others on its connection.
+            .http1_only()
+            // Only the hash is believed, so a sloppy head can do no harm.
+            .http1_allow_obsolete_multiline_headers_in_responses(true)
+            .http1_allow_spaces_after_header_name_in_responses(true)
+            .http1_ignore_invalid_headers_in_responses(true)
+            .http1_max_headers(1000)
+            // Some hosts know their headers only in the usual case.
+            .http1_title_case_headers()
+            // Any crate in the program could otherwise switch decompression on.
+            .no_gzip()
+            .no_brotli()
+            .no_zstd()
+            .no_deflate();
+        let proxies = match self.proxy.as_deref() {
+            None => Matcher::from_system(),
+            Some("") => {
+                builder = builder.no_proxy();
+                Matcher::builder().build()
+            }
+            Some(url) => {
+                let proxy = Proxy::all(url)
+                    .map_err(|_| invalid("a proxy is http://HOST:PORT or socks5h://HOST:PORT"))?;
+                builder = builder.proxy(proxy.no_proxy(NoProxy::from_env()));
+                let spared = std::env::var("NO_PROXY").or(std::env::var("no_proxy"));
+                Matcher::builder().all(url).no(spared.unwrap_or_default()).build()
+            }
+        };
+        Ok(Client(Arc::new(Inner {
+            http: builder.build().map_err(|error| Error::Options(describe(error)))?,
+            credentials,
+            netrc,
+            proxies,
+            policy: self.policy,
+            stays_on_origin: self.stays_on_origin,
+            limit: self.limit.map(|rate| (rate, Mutex::new(Instant::now()))),
+        })))
+    }
+}
