@@ -20,6 +20,9 @@ mod hash;
 mod link;
 mod media;
 mod mirror;
+// Shared by the publisher, the server and the client, and no part of the stable API.
+#[doc(hidden)]
+pub mod pack;
 mod problem;
 mod range;
 mod selection;

@@ -112,6 +112,11 @@ impl Mirror {
         outboard_beside(&self.data_url(hash))
     }
 
+    /// Where its pack may be.
+    pub fn pack_url(&self, hash: Hash) -> Url {
+        self.with_path(&format!("{}.pack", self.data_url(hash).path()))
+    }
+
     /// Whether the host might serve slices.
     pub(crate) fn may_have_slices(&self) -> bool {
         !matches!(self.form, Form::File(_))

@@ -1,0 +1,248 @@
+//! Packs: an index, then zstd frames that each yield one span of a blob's content.
+//!
+//! A pack is a hint. Its index is checked only so far that using it is safe, and what a frame
+//! yields is verified like anything else.
+
+use baostream_encoding::{Hash, Layout};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::ops::Range;
+
+const MAGIC: &[u8; 8] = b"baopack1";
+
+/// The bytes in front of an index: the magic, and the length of all up to the first frame.
+pub const HEADER_LEN: usize = 12;
+/// The longest index, with its header.
+pub const MAX_INDEX: u64 = 64 << 20;
+/// The most that a frame yields.
+pub const MAX_SPAN: u64 = 8 << 20;
+/// The most that it names as its prefix.
+pub const MAX_PREFIX: u64 = 32 << 20;
+/// The largest window that a frame may ask for, as a power of two.
+pub const MAX_WINDOW_LOG: u32 = 26;
+
+/// What a pack has.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Index {
+    /// The blob that it is for.
+    pub hash: Hash,
+    /// That blob's outboard, with groups of 16 KiB or more. Spans in the blob are whole groups
+    /// of it, so no other proof is needed for them.
+    pub outboard: Bytes,
+    /// The frames, in the order in which they follow the index. Their spans may overlap.
+    pub frames: Vec<Frame>,
+}
+
+/// One zstd frame.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Frame {
+    /// What it yields of the content, which is the blob, and for a directory then the bytes of
+    /// its members in their order. No span has some of both.
+    pub span: Range<u64>,
+    /// Its own bytes.
+    pub size: u64,
+    /// The ranges of other blobs that, joined, are its prefix.
+    pub prefix: Vec<(Hash, Range<u64>)>,
+}
+
+/// The index as it is written, with each other blob's hash once.
+#[derive(Serialize, Deserialize)]
+struct Written<'a> {
+    hash: [u8; 32],
+    outboard: &'a [u8],
+    blobs: Vec<[u8; 32]>,
+    frames: Vec<WrittenFrame>,
+}
+
+/// Its span's start and length, its size, and for each prefix range a blob, start and length.
+type WrittenFrame = (u64, u64, u64, Vec<(usize, u64, u64)>);
+
+impl Index {
+    /// How many bytes the index has, header included, in a pack that starts with `start`.
+    pub fn len_in(start: &[u8]) -> Result<u64, PackError> {
+        let len = start.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk);
+        match u32::from_le_bytes(*len.ok_or(PackError::NotAPack)?).into() {
+            len if len > MAX_INDEX => Err(PackError::TooLarge),
+            len if len < HEADER_LEN as u64 => Err(PackError::Malformed),
+            len => Ok(len),
+        }
+    }
+
+    /// Reads the index at the start of `pack`, which must be for the blob `hash`.
+    pub fn parse(pack: &[u8], hash: Hash) -> Result<Self, PackError> {
+        let bytes =
+            pack.get(HEADER_LEN..Self::len_in(pack)? as usize).ok_or(PackError::Malformed)?;
+        let written: Written = postcard::from_bytes(bytes).map_err(|_| PackError::Malformed)?;
+        if written.hash != *hash.as_bytes() {
+            return Err(PackError::OtherBlob);
+        }
+        let range = |start: u64, len| Some(start..start.checked_add(len)?);
+        let part = |(blob, start, len): (usize, _, _)| {
+            Some((Hash::from(*written.blobs.get(blob)?), range(start, len)?))
+        };
+        let frames = written.frames.iter().map(|(start, len, size, prefix)| {
+            let prefix = prefix.iter().copied().map(part).collect::<Option<_>>()?;
+            Some(Frame { span: range(*start, *len)?, size: *size, prefix })
+        });
+        let frames = frames.collect::<Option<_>>().ok_or(PackError::Malformed)?;
+        let index = Self { hash, outboard: Bytes::copy_from_slice(written.outboard), frames };
+        index.layout().map(|_| index)
+    }
+
+    /// The index with its header. The frames follow it without gaps.
+    pub fn to_bytes(&self) -> Result<Vec<u8>, PackError> {
+        self.layout()?;
+        let (mut blobs, mut numbers) = (Vec::new(), HashMap::new());
+        let mut part = |(hash, range): &(Hash, Range<u64>)| {
+            let number = *numbers.entry(*hash).or_insert(blobs.len());
+            blobs.extend((number == blobs.len()).then_some(*hash.as_bytes()));
+            (number, range.start, len(range))
+        };
+        let frames = self.frames.iter().map(|frame| {
+            (
+                frame.span.start,
+                len(&frame.span),
+                frame.size,
+                frame.prefix.iter().map(&mut part).collect(),
+            )
+        });
+        let frames = frames.collect();
+        let written = Written { hash: self.hash.into(), outboard: &self.outboard, blobs, frames };
+        let body = postcard::to_allocvec(&written).map_err(|_| PackError::Malformed)?;
+        let len =
+            u32::try_from(HEADER_LEN + body.len()).ok().filter(|len| u64::from(*len) <= MAX_INDEX);
+        Ok([MAGIC, &len.ok_or(PackError::TooLarge)?.to_le_bytes()[..], &body].concat())
+    }
+
+    /// The layout of its outboard, if that and all frames are within the format's limits.
+    pub fn layout(&self) -> Result<Layout, PackError> {
+        let size = self.outboard.len() as u64;
+        let layout = Layout::infer(size, &self.outboard, 0).ok();
+        let layout =
+            layout.filter(|it| !Layout::is_headerless(size) && it.group().bytes() >= 16 << 10);
+        let layout = layout.ok_or(PackError::Malformed)?;
+        let is_sound = |Frame { span, size, prefix }: &Frame| {
+            let is_member = span.start >= layout.claimed_len().unverified();
+            (1..=MAX_SPAN).contains(&len(span))
+                && (is_member || layout.cover(span.clone()) == *span)
+                // zstd adds a little to what it cannot shrink.
+                && (1..=len(span) + len(span) / 128 + 1024).contains(size)
+                && prefix.iter().all(|(_, range)| (1..=MAX_PREFIX).contains(&len(range)))
+                && prefix.iter().map(|(_, range)| len(range)).sum::<u64>() <= MAX_PREFIX
+        };
+        self.frames.iter().all(is_sound).then_some(layout).ok_or(PackError::Malformed)
+    }
+}
+
+/// Cuts a directory's listing into the parts that a prefix names, each as a blob of its own.
+///
+/// A part ends after a line that its path picks, one in about 64. So a listing that is rebuilt
+/// from a folder in which a file was changed, added or removed still has all other parts.
+pub fn listing_parts(listing: &[u8]) -> impl Iterator<Item = &[u8]> {
+    #[derive(Deserialize)]
+    struct Line {
+        path: String,
+    }
+    let is_last = |line: &[u8]| {
+        let hash = |line: Line| {
+            baostream_encoding::Mode::PLAIN.hasher().update(line.path.as_bytes()).finalize()
+        };
+        serde_json::from_slice(line).is_ok_and(|line| hash(line).as_bytes()[0] % 64 == 0)
+    };
+    let mut rest = listing;
+    std::iter::from_fn(move || {
+        let mut len = 0;
+        for line in rest.split_inclusive(|byte| *byte == b'\n') {
+            len += line.len();
+            if is_last(line) {
+                break;
+            }
+        }
+        rest.split_off(..len).filter(|part| !part.is_empty())
+    })
+}
+
+fn len(range: &Range<u64>) -> u64 {
+    range.end.saturating_sub(range.start)
+}
+
+/// Why bytes are not a pack's index, or one cannot be written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PackError {
+    /// They do not start as a pack does.
+    #[error("it is not a pack")]
+    NotAPack,
+    /// The index is longer than 64 MiB.
+    #[error("its index is over the limit of 64 MiB")]
+    TooLarge,
+    /// The index is cut short or damaged, or a frame is past a limit.
+    #[error("its index is damaged")]
+    Malformed,
+    /// It was made for another blob.
+    #[error("it was made for another blob")]
+    OtherBlob,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use baostream_encoding::Params;
+
+    fn index() -> Index {
+        let (outboard, root) = Params::default().outboard(&[0; 40_000]);
+        let prefix = vec![([1; 32].into(), 5..9), ([2; 32].into(), 0..1), ([1; 32].into(), 0..5)];
+        let frames = vec![
+            Frame { span: 16_384..40_000, size: 9, prefix },
+            Frame { span: 40_001..40_002, size: 9, prefix: vec![] },
+        ];
+        Index { hash: root.hash(), outboard: outboard.into(), frames }
+    }
+
+    #[test]
+    fn an_index_is_read_as_it_was_written_and_only_for_its_blob() {
+        let (index, bytes) = (index(), index().to_bytes().unwrap());
+        assert_eq!(Index::len_in(&bytes), Ok(bytes.len() as u64));
+        assert_eq!(Index::parse(&[&bytes[..], b"frames"].concat(), index.hash), Ok(index.clone()));
+        assert_eq!(Index::parse(&bytes, [0; 32].into()), Err(PackError::OtherBlob));
+        assert!((0..bytes.len()).all(|len| Index::parse(&bytes[..len], index.hash).is_err()));
+        assert_eq!(Index::len_in(b"baopack1\x01\0\0\x04"), Err(PackError::TooLarge));
+    }
+
+    #[test]
+    fn frames_past_a_limit_are_refused() {
+        let changes: [fn(&mut Frame); 6] = [
+            |frame| frame.span = 1..40_000,
+            |frame| frame.span = 0..40_001,
+            |frame| frame.span = 40_000..40_001 + MAX_SPAN,
+            |frame| frame.size = 30_000,
+            |frame| frame.prefix[0].1 = 0..MAX_PREFIX,
+            |frame| frame.prefix[0].1 = 0..u64::MAX,
+        ];
+        for change in changes {
+            let mut index = index();
+            change(&mut index.frames[0]);
+            assert_eq!(index.layout(), Err(PackError::Malformed));
+        }
+    }
+
+    #[test]
+    fn a_changed_line_spoils_one_part_of_a_listing() {
+        let listing = |size: u32| -> String {
+            (0..1000)
+                .map(|n| {
+                    format!(
+                        "{{\"path\":\"{n}\",\"size\":\"{}\"}}\n",
+                        if n == 500 { size } else { 1 }
+                    )
+                })
+                .collect()
+        };
+        let (old, new) = (listing(1), listing(22));
+        let [old_parts, new_parts] =
+            [&old, &new].map(|it| listing_parts(it.as_bytes()).collect::<Vec<_>>());
+        assert!(old_parts.concat() == old.as_bytes() && (8..30).contains(&old_parts.len()));
+        assert_eq!(new_parts.iter().filter(|part| !old_parts.contains(part)).count(), 1);
+    }
+}
