@@ -1,4 +1,4 @@
-//! `--exclude`, for the commands that read a folder.
+//! `--exclude` and `--archive`, for the commands that read a folder.
 
 use baostream_store::{Error, Filter, Pattern};
 use std::io::ErrorKind;
@@ -9,11 +9,14 @@ pub struct Exclude {
     /// Leave out what matches in a folder: a name at any depth, or with a slash a path from its top
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<Pattern>,
+    /// Also keep a folder's symlinks and empty folders
+    #[arg(long)]
+    archive: bool,
 }
 
 impl Exclude {
     pub fn filter(&self) -> Filter {
-        Filter::default().exclude(self.exclude.iter().cloned())
+        Filter::default().exclude(self.exclude.iter().cloned()).archive(self.archive)
     }
 }
 

@@ -8,7 +8,8 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use users::unprivileged;
 
-const READERS: [&str; 5] = [
+const READERS: [&str; 6] = [
+    "hash -r in",
     "store add in",
     "store add in --in-place",
     "publish in --out site",
@@ -48,6 +49,40 @@ fn what_is_excluded_is_no_part_of_the_hash() {
         assert!(first_word(&program, &line).contains(&hash), "{line}");
     }
     assert!(program.fails(2, &["store", "add", "in", "--exclude", "[a"]).contains("*.log"));
+}
+
+#[test]
+fn links_and_empty_folders_are_kept_only_when_asked_for() {
+    let (program, plain) = folder();
+    assert_eq!(program.text(&["hash", "-r", "in", "--archive"]), format!("{plain}  in\n"));
+    std::os::unix::fs::symlink("../a.txt", program.path("in/sub/link")).unwrap();
+    fs::create_dir_all(program.path("in/deep/empty")).unwrap();
+    program.write("in/logs/x.log", "x");
+    let file = |path: &str, content: &str| {
+        let hash = baostream_harness::hash(content.as_bytes());
+        format!(r#"{{"executable":false,"hash":"{hash}","path":"{path}","size":"1"}}"#)
+    };
+    let listing = [
+        r#"{"baostream-dir":2}"#,
+        &file("a.txt", "a"),
+        r#"{"folder":true,"path":"deep/empty"}"#,
+        r#"{"folder":true,"path":"logs"}"#,
+        &file("sub/b.txt", "b"),
+        r#"{"link":"../a.txt","path":"sub/link"}"#,
+        "",
+    ];
+    let archive = baostream_harness::hash(listing.join("\n").as_bytes()).to_string();
+    for line in READERS {
+        let line = format!("{line} --exclude '*.log'");
+        assert!(first_word(&program, &line).contains(&plain), "{line}");
+        assert!(first_word(&program, &format!("{line} --archive")).contains(&archive), "{line}");
+    }
+    let warnings = program.fails(0, &["hash", "-r", "in", "--exclude", "*.log"]);
+    assert_eq!(warnings.matches("--archive keeps it").count(), 2, "{warnings}");
+    assert!(warnings.contains("folder \"in/deep/empty\"") && warnings.contains("in/sub/link"));
+    for line in ["hash in --archive", "hash -r in --algo blake2b", "hash -r in --check"] {
+        program.fails(2, &Vec::from_iter(line.split(' ')));
+    }
 }
 
 #[test]

@@ -33,6 +33,7 @@ const BUCKET_READ_AHEAD: u64 = 3 << 20;
 /// next start hashes only what has changed. Given nothing, it serves the default store.
 #[derive(clap::Args)]
 #[command(mut_arg("exclude", |arg| arg.env("BAOSTREAM_EXCLUDE")))]
+#[command(mut_arg("archive", |arg| arg.env("BAOSTREAM_ARCHIVE").value_parser(BoolishValueParser::new())))]
 #[command(after_help = "\
 Examples:
   baostream serve movie.mp4

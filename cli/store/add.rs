@@ -139,7 +139,7 @@ fn stream_of(reader: impl Read + Send + 'static) -> BoxStream<'static, io::Resul
 fn size_of(path: &Path, filter: &Filter) -> Option<u64> {
     match path.metadata().ok()? {
         file if file.is_file() => Some(file.len()),
-        _ => Some(Scan::filtered(path, filter).ok()?.files.iter().map(|file| file.size).sum()),
+        _ => Some(Scan::filtered(path, filter).ok()?.size()),
     }
 }
 

@@ -84,15 +84,15 @@ impl Files {
             let (hash, _) = self.add_file(&absolute, &name, progress).map_err(Error::at(path))?;
             return Ok(Added { hash, directory: None, skipped: Vec::new() });
         }
-        let Scan { files, skipped } = Scan::filtered(&absolute, &self.filter)?;
-        let mut members = Vec::with_capacity(files.len());
-        for file in files {
+        let scan = Scan::filtered(&absolute, &self.filter)?;
+        let mut members = Vec::with_capacity(scan.files.len());
+        for file in &scan.files {
             let name = format!("{name}/{}", file.member);
             let (hash, len) =
                 self.add_file(&file.path, &name, progress).map_err(Error::at(&file.path))?;
-            members.push(Member::new(file.member, hash, len, file.executable));
+            members.push(Member::new(&*file.member, hash, len, file.executable));
         }
-        let directory = Directory::new(members)?;
+        let directory = scan.directory(members)?;
         let content = Bytes::from(directory.to_bytes());
         let (outboard, root) = Params::default().outboard(&content);
         let mut listing = Listing::new(root.hash(), root.verified_len());
@@ -100,7 +100,7 @@ impl Files {
         let outboard = Place::Memory(outboard.into());
         let entry = Entry { listing, outboard, content: Some(content), copies: Mutex::default() };
         self.entries.insert(root.hash().into(), Arc::new(entry));
-        Ok(Added { hash: root.hash(), directory: Some(directory), skipped })
+        Ok(Added { hash: root.hash(), directory: Some(directory), skipped: scan.skipped })
     }
 
     fn add_file(

@@ -4,7 +4,7 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use std::{fmt, path::Path, str::FromStr};
 
 /// Which paths to take. With any pattern to include, it takes only paths that match one.
-/// A pattern to exclude wins, and order does not matter. The default takes all.
+/// A pattern to exclude wins, and order does not matter. The default takes all files.
 ///
 /// ```
 /// let filter = baostream_store::Filter::default()
@@ -18,6 +18,7 @@ use std::{fmt, path::Path, str::FromStr};
 pub struct Filter {
     include: Vec<Pattern>,
     exclude: Vec<Pattern>,
+    pub(crate) archive: bool,
 }
 
 impl Filter {
@@ -31,6 +32,12 @@ impl Filter {
     pub fn exclude(mut self, patterns: impl IntoIterator<Item = Pattern>) -> Self {
         self.exclude.extend(patterns);
         self
+    }
+
+    /// Whether a folder that is read with it gives its symlinks and empty folders too. One that
+    /// has neither has the same hash both ways. Links are never followed.
+    pub fn archive(self, archive: bool) -> Self {
+        Self { archive, ..self }
     }
 
     /// Whether it takes the file at `path`, which is relative to the top folder.

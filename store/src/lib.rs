@@ -18,7 +18,7 @@
 //! | Stream, seek in or slice a blob | [`Blob`] |
 //! | Serve files where they lie, with no store | [`Files`] |
 //! | Prepare files for a static host | [`Publisher`] |
-//! | Take only some of a folder | [`Filter`] |
+//! | Take only some of a folder, or its links too | [`Filter`] |
 //! | Put something else behind a server | [`Source`], [`Uploads`], [`Cache`] |
 //! | Write a file safely | [`StagedFile`], [`place_member`], [`check_members`] |
 //!
@@ -46,6 +46,7 @@ mod local;
 mod marker;
 mod publish;
 mod reader;
+mod scan;
 mod scratch;
 mod source;
 mod staged;
@@ -59,9 +60,10 @@ pub use collisions::check_members;
 pub use error::Error;
 pub use files::{Added, Files};
 pub use filter::{Filter, Pattern, PatternError};
-pub use folder::{Skipped, place_member};
+pub use folder::place_member;
 pub use publish::{Published, Publisher};
 pub use reader::BlobReader;
+pub use scan::Skipped;
 pub use source::{Cache, Held, Layers, Listing, Source, Uploads};
 pub use staged::StagedFile;
 #[cfg(any(feature = "disk", feature = "bucket"))]
@@ -71,8 +73,9 @@ pub use store::{Builder, Entry, Garbage, Kept, Store};
 #[doc(hidden)]
 pub use {
     files::Counted,
-    folder::{Scan, ScannedFile, set_executable},
+    folder::set_executable,
     local::unblock,
     marker::Marker,
+    scan::{Scan, ScannedFile},
     temporary::abandon_temporary_files,
 };

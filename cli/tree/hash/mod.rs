@@ -1,10 +1,12 @@
 //! `hash`: stands in for `b3sum`, `bao hash` and `b2sum`.
 
 mod check;
+mod folder;
 mod function;
 pub mod line;
 
 use super::files::{Input, is_standard};
+use crate::exclude::Exclude;
 use crate::exit::{Code, Exit, say, usage};
 use anyhow::Result;
 use data_encoding::HEXLOWER;
@@ -15,9 +17,11 @@ use std::path::{Path, PathBuf};
 
 /// Print or check hashes, as b3sum and b2sum do
 #[derive(clap::Args)]
+#[command(mut_group("Exclude", |group| group.requires("recursive")))]
 #[command(version = crate::VERSION.as_str(), args_override_self = true, after_help = "Examples:
   baostream hash *.iso > B3SUMS
   baostream hash --check B3SUMS
+  baostream hash -r site --exclude .git               # the hash that publish would print
   baostream hash --no-names movie.mp4                 # as bao hash
   baostream hash --algo blake2b --length 256 FILE     # as b2sum -l 256
   baostream hash --keyed message.txt < key.bin")]
@@ -25,6 +29,11 @@ pub struct Hash {
     /// Files to hash, or lists to check; - for standard input
     #[arg(value_name = "FILE", default_value = "-")]
     paths: Vec<PathBuf>,
+    /// Hash a folder as its directory, as serve, publish, push and store add do
+    #[arg(short, long, conflicts_with_all = ["algo", "length", "seek", "keyed", "key_file", "derive_key", "check"])]
+    recursive: bool,
+    #[command(flatten)]
+    exclude: Exclude,
     #[command(flatten)]
     function: function::Arguments,
     /// The most threads to use [default: one for each core]
@@ -90,7 +99,7 @@ impl Hash {
         let mut all_good = true;
         let mut output = BufWriter::new(io::stdout().lock());
         for path in &self.paths {
-            match Input::open(path).and_then(|input| function.digest(&input, function.length())) {
+            match self.digest(function, path) {
                 Ok(digest) => self.print(function, path, digest, &mut output)?,
                 Err(error) => {
                     say(format_args!("{error:#}"));
@@ -100,6 +109,14 @@ impl Hash {
             output.flush()?;
         }
         Ok(all_good)
+    }
+
+    fn digest(&self, function: &Function, path: &Path) -> Result<Box<dyn Read>> {
+        if self.recursive && !is_standard(path) && path.is_dir() {
+            let hash = folder::hash(path, &self.exclude.filter())?;
+            return Ok(Box::new(io::Cursor::new(*hash.as_bytes())));
+        }
+        function.digest(&Input::open(path)?, function.length())
     }
 
     fn print(

@@ -4,9 +4,9 @@ use super::outboard_of;
 use crate::filesystem::create_folder;
 use crate::in_place::{changed, read_steady};
 use crate::staged::StagedGroup;
-use crate::{Counted, Error, Marker, ScannedFile, StagedFile};
+use crate::{Counted, Error, Marker, Scan, ScannedFile, StagedFile};
 use baostream_encoding::{Decoder, Format, Hash, Layout, Params, ReadAt, Root};
-use baostream_protocol::{Directory, Member};
+use baostream_protocol::Directory;
 use rayon::prelude::*;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
@@ -47,7 +47,8 @@ impl<'a> Mirror<'a> {
     }
 
     /// Adds the members first, so that a directory never names a missing blob.
-    pub fn add_folder(&self, mut files: &[ScannedFile]) -> Result<(Root, Directory), Error> {
+    pub fn add_folder(&self, scan: &Scan) -> Result<(Root, Directory), Error> {
+        let mut files = &scan.files[..];
         let mut members = Vec::with_capacity(files.len());
         while !files.is_empty() {
             let batch;
@@ -55,13 +56,12 @@ impl<'a> Mirror<'a> {
             let staged = batch.par_iter().map(|file| self.stage_file(&file.path));
             let mut group = StagedGroup::default();
             for (file, (root, staged)) in batch.iter().zip(staged.collect::<Result<Vec<_>, _>>()?) {
-                let (hash, len) = (root.hash(), root.verified_len());
-                members.push(Member::new(&*file.member, hash, len, file.executable));
+                members.push(file.member(&root));
                 group.append(staged);
             }
             self.commit(group)?;
         }
-        let directory = Directory::new(members)?;
+        let directory = scan.directory(members)?;
         let blob = directory.to_bytes();
         let root = self.params.hash_file(&blob).map_err(Error::at(&self.blobs))?;
         self.commit(self.stage(&root, &blob[..]).map_err(Error::at(&self.blobs))?)?;

@@ -101,7 +101,7 @@ impl Publisher {
         self.check(path)?;
         let scan = path.is_dir().then(|| Scan::filtered(path, &self.filter)).transpose()?;
         let total = match &scan {
-            Some(scan) => scan.files.iter().map(|file| file.size).sum(),
+            Some(scan) => scan.size(),
             None => path.metadata().map_err(Error::at(path))?.len(),
         };
         let done = AtomicU64::new(0);
@@ -112,9 +112,9 @@ impl Publisher {
         };
         let mirror = Mirror::open(out, self.params, &progress)?;
         let (root, directory, skipped) = match scan {
-            Some(Scan { files, skipped }) => {
-                let (root, directory) = mirror.add_folder(&files)?;
-                (root, Some(directory), skipped)
+            Some(scan) => {
+                let (root, directory) = mirror.add_folder(&scan)?;
+                (root, Some(directory), scan.skipped)
             }
             None => (mirror.add_file(path)?, None, Vec::new()),
         };

@@ -10,7 +10,7 @@ use crate::temporary::Temporary;
 use crate::{Added, Error, Listing, Scan, Uploads, unblock};
 use async_trait::async_trait;
 use baostream_encoding::{Encoder, Format, Hash, Params};
-use baostream_protocol::{Directory, Member};
+use baostream_protocol::Member;
 use bytes::Bytes;
 use futures_util::stream::{BoxStream, Stream, StreamExt};
 use std::io::{self, Write};
@@ -76,28 +76,26 @@ impl Store {
     fn take_path(&self, path: &Path, how: Take) -> Result<(Batch, Added), Error> {
         let (absolute, name) = locate(path)?;
         // Closing a second descriptor on the catalogue would drop SQLite's locks.
-        let is_ours =
-            |path: &Path| self.backend.folder().is_some_and(|ours| path.starts_with(ours));
-        if is_ours(&absolute) {
+        if self.backend.folder().is_some_and(|ours| absolute.starts_with(ours)) {
             return Err(refuse(path, "this is part of the store itself"));
         }
         let mut batch = self.batch();
         let (mut top, directory, skipped) = if absolute.is_dir() {
-            let Scan { files, skipped } = Scan::filtered(&absolute, &self.filter)?;
-            let mut members = Vec::with_capacity(files.len());
-            for file in files.into_iter().filter(|file| !is_ours(&file.path)) {
+            let scan = Scan::around(self.backend.folder(), &absolute, &self.filter)?;
+            let mut members = Vec::with_capacity(scan.files.len());
+            for file in &scan.files {
                 let mut item = self.backend.take(&mut batch, &file.path, how)?;
                 (item.added, item.listing.name) = (false, Some(format!("{name}/{}", file.member)));
                 let Listing { hash, len, .. } = item.listing;
-                members.push(Member::new(file.member, hash, len, file.executable));
+                members.push(Member::new(&*file.member, hash, len, file.executable));
                 batch.items.push(item);
             }
-            let directory = Directory::new(members)?;
+            let directory = scan.directory(members)?;
             let mut top = Item::in_memory(directory.to_bytes().into());
             // By this the next add of the folder finds the directory that it supersedes.
             let origin = InPlace { path: absolute.clone(), stamp: Stamp::default(), matches: true };
             top.origin = (how != Take::Copy && absolute.to_str().is_some()).then_some(origin);
-            (top, Some(directory), skipped)
+            (top, Some(directory), scan.skipped)
         } else {
             (self.backend.take(&mut batch, &absolute, how)?, None, Vec::new())
         };

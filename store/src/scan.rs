@@ -1,0 +1,175 @@
+//! Reads a folder as a directory.
+
+use crate::folder::{is_executable, refuse};
+use crate::in_place::read_steady;
+use crate::{Counted, Error, Filter};
+use baostream_encoding::{Params, Root};
+use baostream_protocol::{Directory, Member, Symlink};
+use rayon::prelude::*;
+use std::path::{Path, PathBuf};
+use std::{fmt, fs, io};
+use walkdir::{DirEntry, WalkDir};
+
+/// What lies under a folder.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Scan {
+    /// The regular files.
+    pub files: Vec<ScannedFile>,
+    /// What its directory will not hold.
+    pub skipped: Vec<Skipped>,
+    symlinks: Vec<Symlink>,
+    empty_folders: Vec<String>,
+}
+
+/// A file that will be a member of a directory.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ScannedFile {
+    /// Where it is.
+    pub path: PathBuf,
+    /// Its path in the directory.
+    pub member: String,
+    /// Its size when it was found.
+    pub size: u64,
+    /// Whether its owner may run it.
+    pub executable: bool,
+}
+
+/// A special file, or what only [`Filter::archive`] takes. It displays as a warning.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// Where it is.
+    pub path: PathBuf,
+    /// Whether it is a symlink.
+    pub is_symlink: bool,
+    /// Whether it is an empty folder.
+    pub is_empty_folder: bool,
+}
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match (self.is_symlink, self.is_empty_folder) {
+            (true, _) => "symlink",
+            (_, true) => "empty folder",
+            _ => return write!(f, "skipped the special file {:?}", self.path),
+        };
+        write!(f, "skipped the {kind} {:?}; --archive keeps it", self.path)
+    }
+}
+
+impl Scan {
+    /// Lists `folder` and all below it. A name that is not UTF-8 is an error.
+    pub fn new(folder: &Path) -> Result<Self, Error> {
+        Self::filtered(folder, &Filter::default())
+    }
+
+    /// As [`Scan::new`] for what `filter` takes. What it leaves out need not be readable.
+    pub fn filtered(folder: &Path, filter: &Filter) -> Result<Self, Error> {
+        Self::around(None, folder, filter)
+    }
+
+    /// As [`Scan::filtered`], without the folder `ours`.
+    pub(crate) fn around(
+        ours: Option<&Path>,
+        folder: &Path,
+        filter: &Filter,
+    ) -> Result<Self, Error> {
+        let is_taken = |entry: &DirEntry| match entry.file_type().is_dir() {
+            true => Some(entry.path()) != ours && !filter.excludes_folder(inside(entry)),
+            false => filter.allows(inside(entry)),
+        };
+        let failed = |error: walkdir::Error| {
+            let path = error.path().unwrap_or(folder).to_owned();
+            let source = error.into_io_error().unwrap_or_else(|| io::ErrorKind::Other.into());
+            Error::Io { path, source }
+        };
+        // The last folder that was entered, for as long as nothing in it has been listed.
+        let (mut scan, mut bare) = (Self::default(), None::<DirEntry>);
+        let entries = WalkDir::new(folder).min_depth(1).sort_by_file_name();
+        for entry in entries.into_iter().filter_entry(is_taken) {
+            let entry = entry.map_err(failed)?;
+            let (kind, path) = (entry.file_type(), entry.path().to_owned());
+            let is_listed = kind.is_file() || kind.is_dir() || kind.is_symlink() && filter.archive;
+            if !is_listed {
+                let is_symlink = kind.is_symlink();
+                scan.skipped.push(Skipped { path, is_symlink, is_empty_folder: false });
+                continue;
+            }
+            if let Some(bare) = bare.take().filter(|bare| !path.starts_with(bare.path())) {
+                scan.add_bare(&bare, filter)?;
+            }
+            if kind.is_file() {
+                let (metadata, member) = (entry.metadata().map_err(failed)?, member(&entry)?);
+                let (size, executable) = (metadata.len(), is_executable(&metadata));
+                scan.files.push(ScannedFile { path, member, size, executable });
+            } else if kind.is_dir() {
+                bare = Some(entry);
+            } else {
+                scan.symlinks.push(Symlink::new(member(&entry)?, target(&path)?));
+            }
+        }
+        if let Some(bare) = bare {
+            scan.add_bare(&bare, filter)?;
+        }
+        Ok(scan)
+    }
+
+    /// Takes a folder of which nothing is listed, though it may hold what was left out.
+    fn add_bare(&mut self, folder: &DirEntry, filter: &Filter) -> Result<(), Error> {
+        if !filter.allows(inside(folder).join("")) {
+            return Ok(());
+        }
+        if filter.archive {
+            self.empty_folders.push(member(folder)?);
+        } else if fs::read_dir(folder.path()).is_ok_and(|mut names| names.next().is_none()) {
+            let path = folder.path().to_owned();
+            self.skipped.push(Skipped { path, is_symlink: false, is_empty_folder: true });
+        }
+        Ok(())
+    }
+
+    /// The bytes of all its files.
+    pub fn size(&self) -> u64 {
+        self.files.iter().map(|file| file.size).sum()
+    }
+
+    /// Hashes its files on all cores. `progress` is called with each count of bytes read.
+    pub fn hash(&self, progress: &(dyn Fn(u64) + Sync)) -> Result<Directory, Error> {
+        let members = self.files.par_iter().map(|file| {
+            let hash = |file: &fs::File| Params::default().hash_file(Counted(file, progress));
+            Ok(file.member(&read_steady(&file.path, hash).map_err(Error::at(&file.path))?.0))
+        });
+        self.directory(members.collect::<Result<_, Error>>()?)
+    }
+
+    /// Its directory, once its files have been hashed.
+    pub(crate) fn directory(&self, members: Vec<Member>) -> Result<Directory, Error> {
+        Ok(Directory::archive(members, self.symlinks.clone(), self.empty_folders.clone())?)
+    }
+}
+
+impl ScannedFile {
+    pub(crate) fn member(&self, root: &Root) -> Member {
+        Member::new(&*self.member, root.hash(), root.verified_len(), self.executable)
+    }
+}
+
+/// Its path from the top folder.
+fn inside(entry: &DirEntry) -> &Path {
+    let top = entry.path().ancestors().nth(entry.depth());
+    top.and_then(|top| entry.path().strip_prefix(top).ok()).unwrap_or(entry.path())
+}
+
+/// Its path in the directory.
+fn member(entry: &DirEntry) -> Result<String, Error> {
+    let segments: Option<Vec<&str>> = inside(entry).iter().map(|name| name.to_str()).collect();
+    Ok(segments.ok_or_else(|| refuse(entry.path(), "the name is not UTF-8"))?.join("/"))
+}
+
+fn target(link: &Path) -> Result<String, Error> {
+    let target = fs::read_link(link).map_err(Error::at(link))?;
+    let target = target.to_str().ok_or_else(|| refuse(link, "the link's target is not UTF-8"))?;
+    Ok(target.replace(std::path::MAIN_SEPARATOR, "/"))
+}
