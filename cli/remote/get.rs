@@ -37,7 +37,7 @@ pub struct Get {
     #[arg(short, long, aliases = ["out", "output-document"], value_name = "FILE")]
     output: Option<PathBuf>,
     /// Only these bytes: A-B (both included), A- or -N
-    #[arg(long, value_name = "A-B", allow_hyphen_values = true, conflicts_with_all = ["recursive", "base"])]
+    #[arg(long, value_name = "A-B", allow_hyphen_values = true, conflicts_with = "recursive")]
     range: Option<ByteRange>,
     /// Copy the parts that are the same from this file (with -r, folder), such as an older version
     #[arg(long, value_name = "FILE")]
@@ -71,8 +71,8 @@ impl Get {
         self.habits.apply(&mut self.output, &mut self.force, &mut self.quiet)?;
         let (mut mirrors, hash) = self.location.with(&self.mirrors)?;
         self.checksum = Checksum::agreed(self.checksum.take(), &mirrors)?;
-        if self.to_stdout() && (self.recursive || self.json || self.base.is_some()) {
-            return Err(usage("-o - cannot be used with -r, --base or --json"));
+        if self.to_stdout() && (self.recursive || self.json) {
+            return Err(usage("-o - cannot be used with -r or --json"));
         }
         mirrors.dedup();
         let (remote, bar) =

@@ -76,6 +76,9 @@ pub struct Connection {
     /// Accept any certificate; the bytes are verified all the same
     #[arg(short = 'k', long, alias = "no-check-certificate")]
     insecure: bool,
+    /// Fetch all bytes raw, even where there is a pack
+    #[arg(long)]
+    no_pack: bool,
     /// Show each request and its answer
     #[arg(short, long)]
     pub verbose: bool,
@@ -125,6 +128,9 @@ impl Connection {
                 ));
             }
             builder = builder.proxy(url);
+        }
+        if self.no_pack {
+            builder = builder.without_packs();
         }
         if self.insecure {
             builder = builder.trust_anyone();

@@ -30,6 +30,9 @@ pub fn watch(remote: Remote, label: &'static str, quiet: bool) -> (Remote, Progr
             say("with no good outboard to prove its parts, the whole file is fetched and verified before any of it is released");
         }),
         Event::Fault(mirror, fault) if fault.is_lie() || matches!(fault, Fault::TooLarge(_)) => bar.suspend(|| say(format_args!("{mirror} {fault}"))),
+        Event::BadPack(mirror, why) => bar.suspend(|| {
+            say(format_args!("the pack of {mirror} is bad: {why}; those bytes are fetched raw"));
+        }),
         _ => {}
     });
     (remote, shown)
@@ -44,6 +47,14 @@ pub fn summarise(remote: &Remote) {
         let dropped = if is_dropped { "dropped: it " } else { "it " };
         let fault = standing.fault.map(|fault| format!("; {dropped}{fault}")).unwrap_or_default();
         say(format_args!("{} verified from {mirror}{fault}", HumanBytes(standing.verified)));
+        if standing.unpacked > 0 {
+            let [packed, unpacked] = [standing.packed, standing.unpacked];
+            let [saved, packed, unpacked] =
+                [unpacked.saturating_sub(packed), packed, unpacked].map(HumanBytes);
+            say(format_args!(
+                "{unpacked} of that came as {packed} from its pack, which saved {saved}"
+            ));
+        }
     }
 }
 
@@ -53,6 +64,8 @@ pub fn mirrors_as_json(remote: &Remote) -> Value {
             "url": mirror.to_string(),
             "received": standing.received,
             "verified": standing.verified,
+            "packed": standing.packed,
+            "unpacked": standing.unpacked,
             "lied": standing.has_lied(),
             "fault": standing.fault.map(|fault| fault.to_string()),
         })

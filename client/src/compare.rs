@@ -2,6 +2,7 @@
 //! the remote tree vouches for.
 
 use crate::Error;
+use crate::pack::Prefixes;
 use crate::readers::Shared;
 use crate::sink::Sink;
 use baostream_encoding::{
@@ -122,6 +123,18 @@ impl Local {
                 walk.same.remove(start..u64::MAX);
                 return Ok(walk.same);
             }
+        }
+    }
+}
+
+impl Prefixes for Vec<Arc<Local>> {
+    fn has(&self, hash: Hash) -> bool {
+        self.iter().any(|local| local.root.hash() == hash)
+    }
+
+    fn read(&self, hash: Hash, offset: u64, buffer: &mut [u8]) {
+        if let Some(local) = self.iter().find(|local| local.root.hash() == hash) {
+            local.file.read_exact_at(offset, buffer).ok();
         }
     }
 }

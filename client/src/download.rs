@@ -94,7 +94,8 @@ impl Download {
     }
 
     /// Copies from this file the groups that are the same there, such as in an older
-    /// version. For a directory it is a folder.
+    /// version, and lets a pack's frames build on it. A writer or a range gets only the latter.
+    /// For a directory it is a folder.
     pub fn base(self, path: impl Into<PathBuf>) -> Self {
         Self { base: Some(path.into()), ..self }
     }

@@ -2,7 +2,7 @@
 
 use crate::mirrors::Mirrors;
 use crate::{Event, Fault, Mirror};
-use baostream_protocol::fetch::{Action, Reply, Request, RequestId, Session};
+use baostream_protocol::fetch::{Action, Policy, Reply, Request, RequestId, Session};
 use futures_util::future::{AbortHandle, Abortable, BoxFuture, FutureExt};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use reqwest::Response;
@@ -37,6 +37,23 @@ impl Driver {
     pub fn new(mirrors: Mirrors, session: Session) -> Self {
         let (pending, requests, paid_at, clock, listening_since, last_lie) = Default::default();
         Self { session, mirrors, pending, requests, paid_at, clock, listening_since, last_lie }
+    }
+
+    /// For [`want_unproven`](baostream_protocol::fetch::Fetch::want_unproven), which verifies
+    /// nothing and so needs no real hash.
+    pub fn unproven(mirrors: Mirrors, policy: Policy) -> Self {
+        let session = mirrors.session([0; 32].into(), None, policy);
+        Self::new(mirrors, session)
+    }
+
+    /// Waits for the next action that `poll` gives, unless the session falls idle.
+    pub async fn next(&mut self) -> Option<Action> {
+        loop {
+            match self.poll() {
+                None if self.session.fetch.deadline().is_some() => self.listen().await,
+                action => return action,
+            }
+        }
     }
 
     /// Makes the requests and tells of the faults, and gives the next other action.

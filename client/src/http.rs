@@ -28,6 +28,7 @@ pub(crate) struct Inner {
     pub proxies: Matcher,
     pub policy: Policy,
     pub stays_on_origin: bool,
+    pub uses_packs: bool,
     /// Bytes per second, and when the bytes so far will have been paid for.
     pub limit: Option<(NonZeroU64, Mutex<Instant>)>,
 }

@@ -40,6 +40,7 @@ mod http;
 mod mirrors;
 mod options;
 mod output;
+mod pack;
 mod pipeline;
 mod push;
 mod readers;

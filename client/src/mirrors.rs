@@ -4,7 +4,7 @@
 use crate::{Client, Error, Fault, Standing};
 use baostream_encoding::{Hash, VerifiedLen};
 use baostream_protocol::Mirror;
-use baostream_protocol::fetch::{Failure, Fetch, Session};
+use baostream_protocol::fetch::{Failure, Fetch, Policy, Session};
 use baostream_store::Cache;
 use std::path::Path;
 use std::sync::atomic::AtomicUsize;
@@ -20,6 +20,7 @@ pub(crate) struct Mirrors {
     /// How many are reading their blobs now.
     pub readers: Arc<AtomicUsize>,
     standings: Arc<Mutex<Vec<Standing>>>,
+    is_silent: bool,
 }
 
 type Listener = Arc<dyn Fn(Event<'_>) + Send + Sync>;
@@ -44,17 +45,34 @@ pub enum Event<'a> {
     Unproven,
     /// A mirror has gone wrong.
     Fault(&'a Mirror, &'a Fault),
+    /// A mirror's pack is of no use, or a part of it, for this reason. Its bytes are fetched raw.
+    BadPack(&'a Mirror, &'a str),
 }
 
 impl Mirrors {
     pub fn new(client: Client, urls: Arc<[Mirror]>) -> Self {
         let standings = Arc::new(Mutex::new(vec![Standing::default(); urls.len()]));
-        Self { client, urls, cache: None, listener: None, readers: Arc::default(), standings }
+        Self {
+            client,
+            urls,
+            cache: None,
+            listener: None,
+            readers: Arc::default(),
+            standings,
+            is_silent: false,
+        }
     }
 
-    pub fn session(&self, hash: Hash, len: Option<VerifiedLen>) -> Session {
+    /// The same mirrors and what is known of them, for work that is not to count for or against
+    /// them, and of which nobody is told.
+    pub fn aside(&self) -> Self {
+        let standings = Arc::new(Mutex::new(self.standings().clone()));
+        Self { standings, is_silent: true, ..self.clone() }
+    }
+
+    pub fn session(&self, hash: Hash, len: Option<VerifiedLen>, policy: Policy) -> Session {
         let known = self.urls.iter().cloned().zip(self.standings().clone());
-        Session::new(Fetch::new(hash, len, known, self.client.policy()))
+        Session::new(Fetch::new(hash, len, known, policy))
     }
 
     pub fn standings(&self) -> MutexGuard<'_, Vec<Standing>> {
@@ -76,11 +94,12 @@ impl Mirrors {
     }
 
     pub fn tell(&self, event: Event<'_>) {
-        if let Event::Fault(mirror, fault) = event {
-            match fault.is_lie() {
-                true => tracing::warn!("{mirror} {fault}"),
-                false => tracing::info!("{mirror} {fault}"),
-            }
+        match event {
+            _ if self.is_silent => return,
+            Event::Fault(mirror, fault) if fault.is_lie() => tracing::warn!("{mirror} {fault}"),
+            Event::Fault(mirror, fault) => tracing::info!("{mirror} {fault}"),
+            Event::BadPack(mirror, why) => tracing::warn!("the pack of {mirror} is bad: {why}"),
+            _ => {}
         }
         if let Some(listener) = &self.listener {
             listener(event);

@@ -35,6 +35,7 @@ pub struct ClientBuilder {
     trusts_anyone: bool,
     policy: Policy,
     stays_on_origin: bool,
+    ignores_packs: bool,
     limit: Option<NonZeroU64>,
 }
 
@@ -116,6 +117,12 @@ impl ClientBuilder {
         self
     }
 
+    /// Fetches all bytes raw, and does not look for packs.
+    pub fn without_packs(mut self) -> Self {
+        self.ignores_packs = true;
+        self
+    }
+
     /// Makes the client. No error repeats an option, which may be a secret.
     pub fn build(self) -> Result<Client, Error> {
         let invalid = |why: &str| Error::Options(why.into());
@@ -172,6 +179,7 @@ impl ClientBuilder {
             proxies,
             policy: self.policy,
             stays_on_origin: self.stays_on_origin,
+            uses_packs: !self.ignores_packs,
             limit: self.limit.map(|rate| (rate, Mutex::new(Instant::now()))),
         })))
     }

@@ -1,16 +1,21 @@
 //! The one way that a blob reaches a sink: from the cheapest source that has each part.
 //!
-//! Those are local files, then the cache and the mirrors, and last a mirror's whole file,
-//! which is one more local file once it has been verified.
+//! Those are local files, the cache, a pack's frames and the mirrors, and last a mirror's whole
+//! file, which is one more local file once it has been verified.
 
 use crate::compare::Local;
-use crate::readers::{Reader, Shared};
+use crate::pack::{Pack, Parts};
+use crate::readers::Shared;
 use crate::sink::Sink;
 use crate::{ByteRange, Download, Downloaded, Error, Event};
-use baostream_encoding::{Hash, Ranges, ReadAt, VerifiedLen};
+use baostream_encoding::{Hash, Ranges, VerifiedLen};
 use baostream_protocol::fetch::Pace;
-use baostream_store::unblock;
+use baostream_store::{Error::Damaged, unblock};
+use futures_util::StreamExt;
 use std::{fs::File, ops::Range, sync::Arc};
+
+/// So much can come along with the length. A range of no more than this is not worth a pack.
+const SMALL: u64 = 256 << 10;
 
 pub(crate) struct Pipeline<'a> {
     pub download: &'a Download,
@@ -51,26 +56,46 @@ impl<'a> Pipeline<'a> {
         existing: Option<Arc<Local>>,
     ) -> Result<Downloaded, Error> {
         let (download, pace) = (self.download, self.sink.pace);
-        let remote = Shared::start(download.remote.mirrors.clone(), hash);
-        let sources = self.sources(existing).await?;
+        let mirrors = &download.remote.mirrors;
+        let remote = Shared::start(mirrors.clone(), hash);
         // The first bytes can come along with the length, if it is known which they are.
         let known = download.range.map_or(Some(0..u64::MAX), ByteRange::absolute);
-        let early = known.filter(|_| sources.is_empty()).map(|it| remote.read(it.into(), pace));
-        let len = *self.len.insert(remote.len().await?);
+        let first = known.clone().filter(|_| existing.is_none() && download.base.is_none());
+        let first = first
+            .filter(|_| self.sink.is_empty())
+            .map(|it| it.start..it.end.min(it.start.saturating_add(SMALL)));
+        let mut early = first.map(|first| remote.read(first.into(), Pace::InOrder));
+        let is_small = known.is_some_and(|range| range.end - range.start <= SMALL);
+        let find_pack = async {
+            if is_small || download.member.is_some() {
+                return Ok(None);
+            }
+            let pack = Pack::find(mirrors, hash, remote.len()).await;
+            early.take_if(|_| pack.is_some());
+            Ok(pack)
+        };
+        let (len, pack, sources) =
+            tokio::try_join!(remote.len(), find_pack, self.sources(existing))?;
+        self.len = Some(len);
         let range = self.resolve(len)?;
         download.tell_total(range.end - range.start);
 
-        let (copies, missing) = self.compare(hash, len, sources, &remote).await?;
+        let prefixes = Arc::new(sources.iter().map(|(local, _)| local.clone()).collect::<Vec<_>>());
+        // Frames that were made against a file know better than offsets do what it has.
+        let is_base = |local: &Local| pack.as_ref().is_some_and(|it| it.is_from(local.root.hash()));
+        let sources = sources.into_iter().filter(|(it, _)| pace == Pace::AnyOrder && !is_base(it));
+        let (copies, missing) = self.compare(hash, len, sources.collect(), &remote).await?;
         let missing = missing.within(range.clone()).collect();
-        let copy = copy(copies, self.sink.clone());
-        let reader = early.unwrap_or_else(|| remote.read(missing, pace));
-        let (copied, fetched) = tokio::join!(copy, self.drain(reader));
+        let parts = remote.read_with(pack, prefixes, missing, pace).await;
+        drop(early);
+        let (copied, fetched) =
+            tokio::join!(copy(copies, self.sink.clone()), self.drain(hash, parts));
         self.reuse(&copied?);
         fetched?;
-        // A local file may have changed since it was compared.
+        // A local file may have changed since it was compared, and a frame may be bad.
         let lost = self.done.gaps(range.clone());
         if !lost.is_empty() {
-            self.drain(remote.read(lost, pace)).await?;
+            self.drain(hash, remote.read(lost, pace).into_parts()).await?;
         }
         Ok(Downloaded { hash, size: range.end - range.start, reused: self.reused })
     }
@@ -100,11 +125,10 @@ impl<'a> Pipeline<'a> {
 
     /// The local files that may have some of the blob, hashed.
     async fn sources(&self, existing: Option<Arc<Local>>) -> Result<Vec<Source>, Error> {
-        let (Some(partial), Some(path)) = (self.sink.as_file()?, &self.sink.path) else {
-            return Ok(Vec::new());
-        };
         let mut sources = Vec::new();
-        if partial.size().map_err(Error::at(path))? > 0 {
+        if let (Some(partial), Some(path), false) =
+            (self.sink.as_file()?, &self.sink.path, self.sink.is_empty())
+        {
             sources.push((self.download.hash_local(partial, path).await?, true));
         }
         sources.extend(existing.map(|existing| (existing, false)));
@@ -154,19 +178,28 @@ impl<'a> Pipeline<'a> {
         self.tell(Event::Reused(ranges.bytes()));
     }
 
-    /// Writes all that `reader` brings.
-    async fn drain(&mut self, mut reader: Reader) -> Result<(), Error> {
-        loop {
-            let (parts, sink) = (reader.next_bytes().await?, self.sink.clone());
-            let ranges: Ranges = parts.iter().map(|(at, it)| *at..at + it.len() as u64).collect();
-            if parts.is_empty() {
-                return Ok(());
-            }
-            unblock(move || parts.iter().try_for_each(|(at, bytes)| sink.write(*at, bytes)))
-                .await?;
-            self.done.extend(ranges.iter());
-            self.tell(Event::Transferred(ranges.bytes()));
+    /// Writes all of `parts`, as many at a time as are at hand.
+    async fn drain(&mut self, hash: Hash, parts: Parts) -> Result<(), Error> {
+        let mut batches = parts.ready_chunks(16);
+        while let Some(batch) = batches.next().await {
+            let (sink, mut written) = (self.sink.clone(), Ranges::new());
+            let write = move || {
+                let result = batch.into_iter().try_for_each(|part| {
+                    let (piece, range) = part?;
+                    let bytes = piece.verify(hash).map_err(|source| Damaged { hash, source })?;
+                    let index = |offset: u64| (offset - piece.range().start) as usize;
+                    sink.write(range.start, &bytes[index(range.start)..index(range.end)])?;
+                    written.insert(range);
+                    Ok::<_, Error>(())
+                });
+                (written, result)
+            };
+            let (written, result) = unblock(write).await;
+            self.done.extend(written.iter());
+            self.tell(Event::Transferred(written.bytes()));
+            result?;
         }
+        Ok(())
     }
 
     pub fn tell(&self, event: Event<'_>) {

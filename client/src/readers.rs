@@ -4,13 +4,14 @@
 use crate::Error;
 use crate::driver::Driver;
 use crate::mirrors::Mirrors;
+use crate::pack::{Pack, Parts, Prefixes, blend};
 use async_trait::async_trait;
 use baostream_encoding::{GroupSize, Hash, Layout, Params, Piece, Ranges, VerifiedLen};
 use baostream_protocol::fetch::{Action, Failure, Next, OutboardPart, Pace, ReaderId, RequestId};
 use baostream_store::{Error as SourceError, Held, Pieces};
 use bytes::Bytes;
 use futures_util::future::{Fuse, FusedFuture, FutureExt};
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -23,6 +24,9 @@ const MAX_UNSAVED: u64 = 8 << 20;
 const MAX_BACKLOG: u64 = 2 << 20;
 /// The most that a download takes at one time.
 const BATCH: u64 = 1 << 20;
+/// A reader that may stop at any point gets frames only once it has read this much, since each
+/// is megabytes.
+const BROWSED: u64 = 1 << 20;
 /// How long after its first failure the liars get another chance, for lack of any other.
 const SPENT_AFTER: Duration = Duration::from_secs(30);
 /// Reads the final group, from which the cache learns the length.
@@ -35,6 +39,8 @@ pub(crate) struct Shared {
     orders: mpsc::UnboundedSender<Order>,
     facts: Arc<Facts>,
     last_reader: AtomicU64,
+    /// Set once a search for the blob's pack has begun, and within when it has ended.
+    pack: OnceLock<Arc<OnceLock<Option<Arc<Pack>>>>>,
 }
 
 type Order = Box<dyn FnOnce(&mut Task) + Send>;
@@ -67,7 +73,14 @@ impl Shared {
     pub fn start(mirrors: Mirrors, hash: Hash) -> Arc<Self> {
         let ((orders, inbox), facts) = (mpsc::unbounded_channel(), Arc::<Facts>::default());
         tokio::spawn(Task::run(mirrors.clone(), hash, facts.clone(), inbox));
-        Arc::new(Self { hash, mirrors, orders, facts, last_reader: AtomicU64::new(FOR_CACHE.0) })
+        Arc::new(Self {
+            hash,
+            mirrors,
+            orders,
+            facts,
+            last_reader: FOR_CACHE.0.into(),
+            pack: OnceLock::new(),
+        })
     }
 
     pub fn is_spent(&self) -> bool {
@@ -84,6 +97,31 @@ impl Shared {
             task.driver.session.open(id, ranges, pace);
         });
         Reader { shared: self.clone(), id, pace, taken: VecDeque::new() }
+    }
+
+    /// `wanted`, from the frames of `pack` where those are cheaper than the cache and the mirrors.
+    pub async fn read_with(
+        self: &Arc<Self>,
+        pack: Option<Arc<Pack>>,
+        prefixes: Arc<dyn Prefixes>,
+        wanted: Ranges,
+        pace: Pace,
+    ) -> Parts {
+        let pack = pack.filter(|pack| {
+            let fits = self.facts.len.get().is_some_and(|len| len.get() == pack.blob_len());
+            if !fits {
+                pack.complain("it has another length than the blob");
+            }
+            fits
+        });
+        let cached = match self.mirrors.cache.as_ref().filter(|_| pack.is_some()) {
+            Some(cache) => cache.held(self.hash).await.unwrap_or_default().ranges,
+            None => Ranges::new(),
+        };
+        let (shared, saver) = (self.clone(), self.clone());
+        let read_raw = move |ranges| shared.read(ranges, pace).into_parts();
+        let save = move |piece: Piece| saver.order(|task| task.save(piece));
+        blend(pack, prefixes, (wanted, &cached), pace, read_raw, save)
     }
 
     pub async fn len(self: &Arc<Self>) -> Result<VerifiedLen, Error> {
@@ -108,6 +146,20 @@ impl Shared {
 
     pub fn reject_outboard(&self, mirror: usize, offset: u64) {
         self.order(move |task| task.driver.session.fetch.reject_outboard(mirror, offset));
+    }
+
+    /// The blob's pack, if it has been found by now. The first call starts the search.
+    fn known_pack(&self) -> Option<Arc<Pack>> {
+        let search = || {
+            let (found, mirrors, hash) =
+                (Arc::new(OnceLock::new()), self.mirrors.clone(), self.hash);
+            let result = found.clone();
+            tokio::spawn(
+                async move { result.set(Pack::find(&mirrors, hash, async {}).await).is_ok() },
+            );
+            found
+        };
+        self.pack.get_or_init(search).get()?.clone()
     }
 
     /// If the task has ended, the order is dropped, and with it the way to answer.
@@ -135,18 +187,10 @@ impl Reader {
         }
     }
 
-    /// The next bytes with their offsets: as many as are at hand, and none at the end.
-    pub async fn next_bytes(&mut self) -> Result<Vec<(u64, Bytes)>, Error> {
-        let mut parts = Vec::new();
-        while parts.is_empty() || matches!(self.taken.front(), Some(Next::Piece(..))) {
-            let Some((piece, range)) = self.next().await? else { break };
-            let (hash, start) = (self.shared.hash, piece.range().start);
-            let bytes =
-                piece.verify(hash).map_err(|source| SourceError::Damaged { hash, source })?;
-            let index = |offset: u64| (offset - start) as usize;
-            parts.push((range.start, bytes.slice(index(range.start)..index(range.end))));
-        }
-        Ok(parts)
+    pub fn into_parts(self) -> Parts {
+        let next =
+            |mut reader: Self| async move { Ok(reader.next().await?.map(|it| (it, reader))) };
+        stream::try_unfold(self, next).boxed()
     }
 
     async fn read_cache(&self, range: Range<u64>) {
@@ -189,11 +233,29 @@ impl Pieces for Shared {
             let empty = Piece::new(Params::default(), &layout, range, Bytes::new(), Bytes::new());
             return stream::iter([Ok(empty)]).boxed();
         }
-        let next = |mut reader: Reader| async move {
-            let next = reader.next().await.map_err(|error| error.of_source(reader.shared.hash))?;
-            Ok(next.map(|(piece, _)| (piece, reader)))
+        let (start, parts) =
+            (range.start, self.read(range.clone().into(), Pace::Browsing).into_parts());
+        let next = move |(shared, mut parts, mut raw_rest): (
+            Arc<Self>,
+            Parts,
+            Option<Range<u64>>,
+        )| async move {
+            if let Some(rest) =
+                raw_rest.clone().filter(|rest| rest.start - start >= BROWSED && !rest.is_empty())
+                && let Some(pack) = shared.known_pack()
+            {
+                let no_prefixes = Arc::new(Vec::new());
+                (parts, raw_rest) = (
+                    shared.read_with(Some(pack), no_prefixes, rest.into(), Pace::Browsing).await,
+                    None,
+                );
+            }
+            let part = parts.try_next().await.map_err(|error| error.of_source(shared.hash))?;
+            Ok(part.map(|(piece, range)| {
+                (piece, (shared, parts, raw_rest.map(|it| range.end..it.end)))
+            }))
         };
-        stream::try_unfold(self.read(range.into(), Pace::Browsing), next).boxed()
+        stream::try_unfold((self, parts, Some(range)), next).boxed()
     }
 
     async fn outboard(self: Arc<Self>, range: Range<u64>) -> Result<Option<Bytes>, SourceError> {
@@ -214,7 +276,8 @@ impl Task {
             None => Held::default(),
         };
         held.len.inspect(|len| _ = facts.len.set(*len));
-        let mut driver = Driver::new(mirrors.clone(), mirrors.session(hash, held.len));
+        let mut driver =
+            Driver::new(mirrors.clone(), mirrors.session(hash, held.len, mirrors.client.policy()));
         *driver.session.elsewhere() = held.ranges;
         let (takers, queries, to_save) = Default::default();
         let mut task = Self { driver, facts, takers, queries, to_save, unsaved: 0 };
@@ -278,14 +341,7 @@ impl Task {
                     session.open(FOR_CACHE, (len.get() - 1..len.get()).into(), Pace::Browsing);
                 }
             }
-            Action::Piece(_, piece) if has_cache => {
-                if self.facts.len.get().is_some_and(|len| len.get() == piece.range().end) {
-                    session.close(FOR_CACHE);
-                }
-                self.unsaved += piece.range().end - piece.range().start;
-                session.keep_spare(self.unsaved);
-                self.to_save.push(piece);
-            }
+            Action::Piece(_, piece) => self.save(piece),
             Action::Outboard(id, part) => _ = self.queries.remove(&id).map(|to| to.send(Ok(part))),
             Action::Failed(failure) => {
                 self.facts.failed_at.get_or_init(Instant::now);
@@ -293,6 +349,19 @@ impl Task {
             }
             _ => {}
         }
+    }
+
+    fn save(&mut self, piece: Piece) {
+        // Frames do not wait for the cache, so it goes without what it cannot keep up with.
+        if self.driver.mirrors.cache.is_none() || self.unsaved > 4 * MAX_UNSAVED {
+            return;
+        }
+        if self.facts.len.get().is_some_and(|len| len.get() == piece.range().end) {
+            self.driver.session.close(FOR_CACHE);
+        }
+        self.unsaved += piece.range().end - piece.range().start;
+        self.driver.session.keep_spare(self.unsaved);
+        self.to_save.push(piece);
     }
 
     fn serve_takers(&mut self) {

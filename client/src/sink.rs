@@ -1,7 +1,7 @@
 //! Where a download's verified bytes go.
 
 use crate::Error;
-use baostream_encoding::WriteAt;
+use baostream_encoding::{ReadAt, WriteAt};
 use baostream_protocol::fetch::Pace;
 use std::fs::File;
 use std::io::{self, Write};
@@ -39,6 +39,11 @@ impl Sink {
     pub fn as_file(&self) -> Result<Option<File>, Error> {
         let Output::File(file) = &*self.output() else { return Ok(None) };
         file.try_clone().map(Some).map_err(|error| self.error(error))
+    }
+
+    /// Whether it has no bytes of an earlier run.
+    pub fn is_empty(&self) -> bool {
+        !matches!(&*self.output(), Output::File(file) if file.size().is_ok_and(|size| size > 0))
     }
 
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), Error> {

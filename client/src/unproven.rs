@@ -194,12 +194,11 @@ impl Whole<'_> {
         let (mirrors, hash) = (&download.remote.mirrors, download.expected.hash);
         let url =
             hash.map_or(mirrors.urls[mirror].url().clone(), |it| mirrors.urls[mirror].data_url(it));
-        // Nothing is verified on the way, so the session needs no real hash.
-        let mut driver = Driver::new(mirrors.clone(), mirrors.session([0; 32].into(), None));
-        driver.session.fetch.want_whole(mirror, url.clone(), start);
+        let mut driver = Driver::unproven(mirrors.clone(), mirrors.client.policy());
+        driver.session.fetch.want_unproven(mirror, url.clone(), (start..u64::MAX).into());
         let (mut head, mut limit) = (Head::default(), u64::MAX);
         loop {
-            match driver.poll() {
+            match driver.next().await {
                 Some(Action::Begun(begun)) => {
                     head = begun;
                     if let Some(miss) = head.other_host(&url).and_then(|it| self.shunned_for(it)) {
@@ -230,8 +229,7 @@ impl Whole<'_> {
                     return Err(Miss::Failed(failure.faults.swap_remove(mirror)));
                 }
                 Some(_) => {}
-                None if driver.session.fetch.deadline().is_none() => return Ok(head),
-                None => driver.listen().await,
+                None => return Ok(head),
             }
         }
     }

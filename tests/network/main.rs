@@ -12,6 +12,7 @@ mod limits;
 mod manual;
 mod mirrors;
 mod odd_hosts;
+mod packs;
 mod repair;
 mod transport;
 mod unproven;

@@ -1,7 +1,7 @@
 //! Real players and tools against the server and the gateway.
 
 use crate::*;
-use baostream_harness::{Host, hash};
+use baostream_harness::{Host, Nginx, Relay, hash};
 
 fn ffmpeg(program: &Program, args: &str) -> String {
     let mut command = program.other("ffmpeg", &["-nostdin", "-v", "error"]);
@@ -77,4 +77,31 @@ fn stock_bao_decodes_a_slice_that_curl_fetched() {
         .output()
         .unwrap();
     assert!(output.status.success() && output.stdout == blob[1_000_000..1_100_000]);
+}
+
+#[test]
+#[ignore = "needs ffmpeg and nginx"]
+fn a_far_video_beside_a_tampering_mirror_seeks_and_arrives() {
+    let program = with_videos();
+    let hash = program.text(&["publish", "end.mp4"])[..64].to_owned();
+    let mut tampered = program.read("end.mp4");
+    tampered.iter_mut().step_by(100_000).for_each(|byte| *byte ^= 1);
+    program.write("bad.mp4", tampered);
+    program.write("bad.mp4.obao", program.read("end.mp4.obao"));
+    let nginx = Nginx::serving(&program.path(""), "");
+    let far = Relay::new(&nginx.origin, std::time::Duration::from_millis(100), 50_000_000);
+    let mirrors = [
+        &format!("{}/bad.mp4", nginx.origin),
+        &format!("{}/end.mp4", far.origin()),
+        "--hash",
+        &hash,
+    ];
+
+    let gateway = Running::start(program.command(&["play"]).args(mirrors));
+    for seek in [5, 0] {
+        let expected = frames(&program, "end.mp4", seek);
+        assert!(expected.len() >= 25 && frames(&program, &gateway.url, seek) == expected);
+    }
+    eventually("the liar is named", || gateway.log().contains("bad.mp4 sent wrong data"));
+    assert!(program.ok(&[&["get", "-o", "-"][..], &mirrors].concat()) == program.read("end.mp4"));
 }

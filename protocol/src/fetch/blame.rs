@@ -51,10 +51,11 @@ impl Fetch {
             (Task::Transfer(_), Some(gather)) if matches!(fault, Fault::WrongProof(_)) => {
                 self.blame_tree(gather.tree, fault);
             }
-            (Task::Whole, _) if !job.request.ranges.is_empty() => {
+            // It may refuse to resume, and yet send all of the file.
+            (Task::Unproven, _) if job.request.ranges.contains(u64::MAX - 1) => {
                 self.peers[mirror].standing.ranging = Ranging::Refused;
             }
-            (Task::Transfer(_) | Task::Whole | Task::Parked, _) => self.blame_data(job, fault),
+            (Task::Transfer(_) | Task::Unproven | Task::Parked, _) => self.blame_data(job, fault),
             (Task::Pages, _) => self.blame_tree(mirror, fault),
             (Task::Probe(_) | Task::Locate, _) => self.note_no_tree(&job, fault),
         }

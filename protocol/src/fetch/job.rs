@@ -49,8 +49,8 @@ pub(super) enum Task {
     Transfer(Box<Transfer>),
     /// The rest of a response that ignored its range, kept for the next transfer.
     Parked,
-    /// Fetches its file, unverified.
-    Whole,
+    /// Fetches ranges of a file, unverified.
+    Unproven,
 }
 
 #[derive(Debug)]

@@ -70,11 +70,11 @@ enum Goal {
     Nothing,
     /// The length, the demand and the queries.
     Proved,
-    /// One mirror's file from this offset on, unverified.
-    Whole {
+    /// These ranges of a mirror's file, unverified.
+    Unproven {
         mirror: usize,
         url: Url,
-        offset: u64,
+        rest: Ranges,
     },
 }
 
@@ -104,9 +104,9 @@ pub enum Action {
     Piece(usize, Piece),
     /// The answer to [`Fetch::want_outboard`]: `None` if no mirror has such a one.
     Outboard(RequestId, Option<OutboardPart>),
-    /// After [`Fetch::want_whole`]: a response has begun.
+    /// After [`Fetch::want_unproven`]: a response has begun.
     Begun(Head),
-    /// After [`Fetch::want_whole`]: the bytes at this offset.
+    /// After [`Fetch::want_unproven`]: the bytes at this offset.
     Unverified(u64, Bytes),
     /// A mirror has gone wrong. The fetch goes on without it, or tries it again.
     Fault {
@@ -159,15 +159,16 @@ impl Fetch {
         id
     }
 
-    /// Asks for the file at `url` of `mirror` from `offset` on, with no proof. It is all
-    /// there when the fetch falls idle.
-    pub fn want_whole(&mut self, mirror: usize, url: Url, offset: u64) {
+    /// Asks for the ranges `rest` of the file at `url` of `mirror`, in order and with no proof.
+    /// The fetch falls idle when they have come, or the file has ended.
+    pub fn want_unproven(&mut self, mirror: usize, url: Url, rest: Ranges) {
         // One that has just used up its retries gets a single try.
         let peer = &mut self.peers[mirror];
         if peer.standing.strikes > self.policy.retries {
             peer.failures = self.policy.retries;
         }
-        self.aim(Goal::Whole { mirror, url, offset });
+        peer.crowding = Some((Duration::MAX, 1));
+        self.aim(Goal::Unproven { mirror, url, rest });
     }
 
     /// When to poll again if no response comes first, or `None` if it is idle. Time in
@@ -230,7 +231,7 @@ impl Fetch {
             Goal::Proved => {
                 self.len.is_some() && self.demand.due.is_empty() && self.queries.is_empty()
             }
-            Goal::Whole { .. } => false,
+            Goal::Unproven { ref rest, .. } => rest.is_empty(),
         }
     }
 

@@ -96,7 +96,7 @@ impl Fetch {
             peer.standing.ranging = Ranging::One;
             return Ok(Flow::Declined);
         }
-        if let (Task::Whole, 416, false) = (&job.task, head.status, asked.is_empty()) {
+        if let (Task::Unproven, 416, false) = (&job.task, head.status, asked.is_empty()) {
             return Ok(Flow::Done);
         }
         job.body.begin(head)?;
@@ -127,7 +127,7 @@ impl Fetch {
                 }
                 Proof::Outboard(..) => {}
             },
-            Task::Whole => self.actions.push_back(Action::Begun(head.clone())),
+            Task::Unproven => self.actions.push_back(Action::Begun(head.clone())),
             _ => {}
         }
         Ok(Flow::More)
@@ -158,17 +158,19 @@ impl Fetch {
                 job.delivered += bytes.len() as u64;
                 self.share_pages(mirror, start, &bytes);
             }
-            (Task::Whole, Some((start, bytes))) => {
+            (Task::Unproven, Some((start, bytes))) => {
                 job.delivered += bytes.len() as u64;
                 if job.delivered >= GROUP {
                     self.peers[mirror].note_progress();
                 }
-                if let Goal::Whole { offset, .. } = &mut self.goal {
-                    *offset = job.body.position;
+                if let Goal::Unproven { rest, .. } = &mut self.goal {
+                    rest.remove(start..job.body.position);
                 }
                 self.actions.push_back(Action::Unverified(start, bytes));
             }
-            (Task::Whole, None) if job.head.size() <= Some(job.body.position) => {
+            (Task::Unproven, None)
+                if !job.head.has_type(MULTIPART) && job.head.size() <= Some(job.body.position) =>
+            {
                 return Ok(Flow::Done);
             }
             (_, _) => return next.map_or(Ok(Flow::Done), |offset| Err(Fault::Short(offset))),
@@ -241,7 +243,8 @@ impl Fetch {
                     return self.jobs.push(Job { task: Task::Parked, line: Line::Held, ..job });
                 }
             }
-            Task::Whole => self.goal = Goal::Nothing,
+            // The file has ended before its ranges did.
+            Task::Unproven if !job.body.wanted.is_empty() => self.goal = Goal::Nothing,
             _ => {}
         }
         self.close(&job);
@@ -253,6 +256,6 @@ fn is_sparing(job: &Job) -> bool {
     let next = front(&job.body.wanted);
     let has_sent = next > front(&job.request.ranges) && !job.request.ranges.is_empty();
     let last = job.body.wanted.iter().next_back().map(|range| range.end - 1);
-    let needed = if matches!(job.task, Task::Whole | Task::Probe(_)) { next } else { last };
+    let needed = if matches!(job.task, Task::Unproven | Task::Probe(_)) { next } else { last };
     has_sent && job.head.status == 206 && job.head.size() > needed
 }

@@ -41,12 +41,14 @@ impl Fetch {
         }
         let ranked = self.ranked();
         match &self.goal {
-            Goal::Whole { mirror, url, offset } => {
-                let (mirror, url, rest) = (*mirror, url.clone(), Ranges::from(*offset..u64::MAX));
-                let ranging = if *offset == 0 { Ranging::Refused } else { self.ranging(mirror) };
+            Goal::Unproven { mirror, url, rest } => {
+                let (mirror, url) = (*mirror, url.clone());
+                let ranging =
+                    if *rest == Ranges::all() { Ranging::Refused } else { self.ranging(mirror) };
                 let is_free = self.jobs.is_empty() && self.peers[mirror].dropped.is_none();
                 if is_free && ranked.contains(&mirror) {
-                    self.add_job(mirror, url, ranging.ask(&rest), rest, Task::Whole);
+                    let batch = self.batch(mirror, ranging, &mut rest.iter().peekable(), u64::MAX);
+                    self.add_job(mirror, url, ranging.ask(&batch), batch, Task::Unproven);
                 }
             }
             _ if self.len.is_none() => self.find_len(&ranked),

@@ -16,6 +16,10 @@ pub struct Standing {
     pub received: u64,
     /// The verified bytes that it supplied.
     pub verified: u64,
+    /// How many of the received bytes were of packs.
+    pub packed: u64,
+    /// How many of the verified bytes came out of those.
+    pub unpacked: u64,
     /// Its first lie, or else its latest fault.
     pub fault: Option<Fault>,
     /// Bytes per second on one connection, waiting included.
@@ -82,9 +86,8 @@ impl Standing {
         self.verified += std::mem::take(&mut latest.verified);
         if latest != reported {
             reported.clone_from(latest);
-            let fault = self.fault.take();
-            *self =
-                Self { received: self.received, verified: self.verified, fault, ..latest.clone() };
+            let Self { received, verified, packed, unpacked, fault, .. } = std::mem::take(self);
+            *self = Self { received, verified, packed, unpacked, fault, ..latest.clone() };
             if let Some(fault) = &latest.fault {
                 self.note(fault.clone());
             }

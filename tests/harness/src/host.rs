@@ -90,6 +90,11 @@ impl Request {
         self.path().ends_with(".obao")
     }
 
+    /// Whether it asks for a pack.
+    pub fn is_pack(&self) -> bool {
+        self.path().ends_with(".pack")
+    }
+
     /// The same request with another `Range` header, or none.
     pub fn with_range(&self, range: Option<ByteRange>) -> Self {
         let mut request = self.clone();
@@ -169,13 +174,15 @@ impl Host {
         Self::start(files(data.to_vec(), outboard.map(<[u8]>::to_vec)))
     }
 
-    /// A static host that answers through `bend`, which is given the honest way.
+    /// A static host that answers through `bend`, which is given the honest way. It has no pack.
     pub fn bending(
         blob: &[u8],
         bend: impl Fn(&Request, &dyn Fn(&Request) -> Response) -> Response + Send + Sync + 'static,
     ) -> Self {
         let honest = files(blob.to_vec(), Some(Params::new(GroupSize::DEFAULT).outboard(blob).0));
-        Self::start(move |request| bend(request, &honest))
+        Self::start(
+            move |request| if request.is_pack() { honest(request) } else { bend(request, &honest) },
+        )
     }
 
     /// A host that has only slices of `blob`, which `bend` may change.
@@ -236,7 +243,7 @@ impl Host {
         format!("{}/file.bin", self.origin())
     }
 
-    /// The requests so far.
+    /// The requests so far, but for those for a pack.
     pub fn requests(&self) -> Vec<Request> {
         self.shared.requests.lock().unwrap().clone()
     }
@@ -255,7 +262,9 @@ impl Host {
 fn files(data: Vec<u8>, outboard: Option<Vec<u8>>) -> impl Fn(&Request) -> Response {
     move |request| match &outboard {
         Some(outboard) if request.is_outboard() => Response::file(request, outboard),
-        _ if request.is_outboard() || request.path().contains("/slices/") => Response::new(404, ""),
+        _ if request.is_outboard() || request.is_pack() || request.path().contains("/slices/") => {
+            Response::new(404, "")
+        }
         _ => Response::file(request, &data),
     }
 }
@@ -287,7 +296,7 @@ impl Shared {
                 (words.next().unwrap_or_default(), words.next().unwrap_or_default());
             let mut requests = self.requests.lock().unwrap();
             let request = Request { method, target, headers, number: requests.len() };
-            requests.push(request.clone());
+            requests.extend((!request.is_pack()).then(|| request.clone()));
             drop(requests);
             if let Some(is_open) = self.gate.get() {
                 crate::eventually("the leader has gone first", is_open);
@@ -295,7 +304,10 @@ impl Shared {
             self.sending.fetch_add(1, SeqCst);
             let result = self.send(&mut socket, handler(&request), request.method == "HEAD");
             self.sending.fetch_sub(1, SeqCst);
-            self.has_sent_data.fetch_or(!request.is_outboard() && request.method != "HEAD", SeqCst);
+            self.has_sent_data.fetch_or(
+                !request.is_outboard() && !request.is_pack() && request.method != "HEAD",
+                SeqCst,
+            );
             result?;
         }
         Ok(())

@@ -1,0 +1,62 @@
+//! Reads ranges of a mirror's pack, unverified.
+
+use crate::driver::Driver;
+use crate::mirrors::Mirrors;
+use baostream_encoding::{Hash, Ranges};
+use baostream_protocol::fetch::{Action, Head};
+use bytes::Bytes;
+
+/// The ranges, one after the other.
+pub(crate) struct PackFile {
+    /// The latest response's.
+    pub head: Head,
+    driver: Driver,
+    mirrors: Mirrors,
+    mirror: usize,
+    unread: Bytes,
+}
+
+impl PackFile {
+    pub fn open(
+        mirrors: &Mirrors,
+        mirror: usize,
+        hash: Hash,
+        retries: u32,
+        ranges: Ranges,
+    ) -> Self {
+        // A missing or bad pack is no fault of the mirror's, so it has a standing of its own.
+        let (aside, mut policy) = (mirrors.aside(), mirrors.client.policy());
+        policy.retries = retries;
+        let mut driver = Driver::unproven(aside, policy);
+        driver.session.fetch.want_unproven(mirror, mirrors.urls[mirror].pack_url(hash), ranges);
+        Self {
+            head: Head::default(),
+            driver,
+            mirrors: mirrors.clone(),
+            mirror,
+            unread: Bytes::new(),
+        }
+    }
+
+    /// The next `count` bytes, or fewer if no more can be had.
+    pub async fn read(&mut self, count: u64) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        loop {
+            let lacking = count as usize - bytes.len();
+            bytes.extend_from_slice(&self.unread.split_to(lacking.min(self.unread.len())));
+            if bytes.len() as u64 == count {
+                return bytes;
+            }
+            match self.driver.next().await {
+                Some(Action::Begun(head)) => self.head = head,
+                Some(Action::Unverified(_, more)) => {
+                    let standing = &mut self.mirrors.standings()[self.mirror];
+                    standing.received += more.len() as u64;
+                    standing.packed += more.len() as u64;
+                    self.unread = more;
+                }
+                _ => return bytes,
+            }
+        }
+    }
+}
