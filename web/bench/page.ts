@@ -54,7 +54,7 @@ function verify(gateway: Gateway, host: Host, path: string): number {
     if (effect.do === "send") {
       const { headers, parts } = host(effect.url, effect.range);
       bodies.set(effect.upstream.join(), parts);
-      effects.push(...gateway.step({ head: [effect.upstream, 206, false, headers] }));
+      effects.push(...gateway.step({ head: [effect.upstream, 206, null, headers] }));
     } else if (effect.do === "read") {
       const part = bodies.get(effect.upstream.join())?.shift();
       effects.push(

@@ -73,7 +73,8 @@ for (const [kind, { honest, lying }] of Object.entries(kinds)) {
     const { tamper, failure } = await page.evaluate(() => window.events);
     assert.equal(failure[0].tampered, true);
     assert.match(failure[0].message, /127\.0\.0\.1.* sent wrong data at offset 196608/);
-    assert.equal(tamper.at(-1).state, "lied");
+    assert.ok(tamper.length > 0);
+    assert.equal(await page.evaluate(() => window.blob.mirrors[0].state), "lied");
     assert.ok((await page.evaluate(() => window.video.currentTime)) < 0.3);
   });
 

@@ -19,7 +19,7 @@ export async function listen(handler) {
 /**
  * A static host for `root`. Its options may be changed while it runs:
  * - `flip`: the offset of a wrong byte in each file but the outboards
- * - `hang`: data that starts in this `[from, to)` is never sent
+ * - `hang`: an answer with data in this `[from, to)` stops before that
  * - `cors`, `ranges`, `maxAge`: its headers, and whether it obeys `Range`
  * - `pages`: scripts and pages by path, beside the files
  */
@@ -46,10 +46,12 @@ export async function staticHost(root, options = {}) {
       const type = path.endsWith(".js") ? "text/javascript" : "text/html";
       return response.writeHead(200, { "content-type": type }).end(host.pages[path]);
     }
-    if (isData && host.hang && start >= host.hang[0] && start < host.hang[1]) {
+    if (isData && host.hang && last >= host.hang[0] && start < host.hang[1]) {
       hanging.add(asked);
       response.on("close", () => hanging.delete(asked) && changes.emit("change"));
-      return changes.emit("change");
+      changes.emit("change");
+      if (start >= host.hang[0]) return;
+      stopAfter(response, host.hang[0] - start);
     }
     if (isData && host.flip !== undefined) flipByte(response, host.flip - start);
     send(request, path, { root, acceptRanges: host.ranges, maxAge: host.maxAge })
@@ -68,6 +70,16 @@ export function tamperingProxy(origin, offset) {
     response.writeHead(answer.status, Object.fromEntries(answer.headers)).write(body);
     response.end();
   });
+}
+
+function stopAfter(response, count) {
+  const write = response.write.bind(response);
+  response.end = () => response;
+  response.write = (chunk) => {
+    const part = chunk.subarray(0, count);
+    count -= part.length;
+    return part.length === 0 || write(part);
+  };
 }
 
 function flipByte(response, offset) {
