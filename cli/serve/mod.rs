@@ -156,7 +156,12 @@ impl Serve {
                 "--quota does nothing without --upstream: it bounds an edge's cache, and never what is added or uploaded"
             );
         }
-        let store = self.open_store().await?;
+        let location = self.store_location()?;
+        let is_bucket = location.as_deref().is_some_and(Store::is_bucket);
+        let store = match &location {
+            Some(location) => Some(Arc::new(crate::store::open(location, self.edge.quota).await?)),
+            None => None,
+        };
         if write_token.is_some() && store.is_none() {
             return Err(usage("uploads need somewhere to go; add --store"));
         }
@@ -168,14 +173,12 @@ impl Serve {
 
         let read_ahead = match &upstream {
             Some(_) => EDGE_READ_AHEAD,
-            None if self.store.as_deref().is_some_and(Store::is_bucket) => BUCKET_READ_AHEAD,
+            None if is_bucket => BUCKET_READ_AHEAD,
             None => 0,
         };
 
         let (mut layers, mut hashes) = (Layers::default(), Vec::new());
-        if let Some(store) =
-            store.as_ref().filter(|_| !self.store.as_deref().is_some_and(Store::is_bucket))
-        {
+        if let Some(store) = store.as_ref().filter(|_| !is_bucket) {
             for path in &self.paths {
                 hashes.push(
                     crate::store::add_path(store, path, true, self.exclude.filter()).await?.hash,
@@ -200,7 +203,7 @@ impl Serve {
     }
 
     /// The user's own store is never exposed as a side effect of serving something else.
-    async fn open_store(&self) -> anyhow::Result<Option<Arc<Store>>> {
+    fn store_location(&self) -> anyhow::Result<Option<PathBuf>> {
         let variable = std::env::var_os("BAOSTREAM_STORE").filter(|value| !value.is_empty());
         let location = match (&self.store, variable) {
             (Some(location), _) => location.clone(),
@@ -212,7 +215,7 @@ impl Serve {
         if Store::is_bucket(&location) && !self.edge.upstream.is_empty() {
             return Err(usage("a bucket cannot be an edge's cache; give --store a folder"));
         }
-        Ok(Some(Arc::new(crate::store::open(&location, self.edge.quota).await?)))
+        Ok(Some(location))
     }
 }
 

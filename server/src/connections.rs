@@ -44,7 +44,7 @@ impl Server {
         self.limits.header_bytes = self.limits.header_bytes.max(8192);
         let (limits, header_bytes) = (self.limits, self.limits.header_bytes);
         // Listening again lengthens the queue of connections to accept. A peer that
-        // finds it full waits a second or more, so that much is only slow, not wrong.
+        // finds it full tries again only after a second or more.
         let backlog = limits.connections.max(1024).try_into().unwrap_or(i32::MAX);
         if let Err(error) = socket2::SockRef::from(&listener).listen(backlog) {
             tracing::warn!(%error, "cannot lengthen the listen queue");

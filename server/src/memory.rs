@@ -78,10 +78,12 @@ impl Memory {
     }
 
     /// Reserves for an upload of at most `size` bytes. A store gathers a MiB to
-    /// write and four to hash, and keeps up to 4 MiB of the outboard.
+    /// write and four to hash, in buffers that leave half as much behind as they grow.
+    /// It also keeps up to 4 MiB of the outboard.
     pub async fn for_upload(&self, size: u64, wait: Wait) -> Result<Share, Refusal> {
         let in_transit = size.min(crate::intake::ALLOWANCE) + MARGIN;
-        let bytes = in_transit + size.min(MIB) + size.min(4 * MIB) + (size / 256).min(4 * MIB);
+        let gathered = size.min(MIB) + size.min(4 * MIB);
+        let bytes = in_transit + gathered * 3 / 2 + (size / 256).min(4 * MIB);
         let reserve = async {
             let of_uploads = self.uploads.take(bytes).await;
             let all = self.all.take(of_uploads.num_permits() as u64 * KIB).await;

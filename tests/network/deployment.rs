@@ -122,6 +122,24 @@ fn replicas_share_a_bucket_and_one_may_die_in_mid_download() {
 
 #[test]
 #[ignore = "needs minio"]
+fn a_stream_from_a_bucket_reserves_what_is_read_ahead_for_it() {
+    let (program, s3, blob) = (baostream!(), S3::start(), data(20 * MIB));
+    program.write("file", &blob);
+    let bucket = s3.make_bucket("media");
+    let command = |args: &[&str]| {
+        let mut command = program.command(args);
+        command.envs(s3.env()).env("BAOSTREAM_STORE", &bucket);
+        command
+    };
+    assert!(command(&["store", "add", "file"]).output().unwrap().status.success());
+    let mut server = Running::start(&mut command(&["serve", "--listen", "0"]));
+    server.url += &format!("blobs/{}", hash(&blob));
+    let _paused = limits::downloading(&server);
+    assert_eq!(limits::reserved(&server), 3 * MIB + (288 << 10));
+}
+
+#[test]
+#[ignore = "needs minio"]
 fn a_server_says_when_its_bucket_keeps_what_is_deleted() {
     let (program, s3) = (baostream!(), S3::start());
     program.write("token", "w");

@@ -12,7 +12,7 @@ pub fn connect(server: &Running) -> TcpStream {
 }
 
 /// A connection whose response has begun.
-fn downloading(server: &Running) -> TcpStream {
+pub fn downloading(server: &Running) -> TcpStream {
     let mut socket = connect(server);
     write!(socket, "GET {} HTTP/1.1\r\nhost: x\r\n\r\n", server.url.replace(&server.origin(), ""))
         .unwrap();
@@ -26,6 +26,24 @@ fn drain(mut socket: TcpStream) -> usize {
     let error = socket.read_to_end(&mut bytes).err();
     assert!(error.is_none_or(|error| error.kind() == std::io::ErrorKind::ConnectionReset));
     bytes.len()
+}
+
+/// The bytes of its budget that a server has reserved.
+pub fn reserved(server: &Running) -> usize {
+    let text = fetch(&format!("{}/metrics", server.origin())).text().unwrap();
+    let value = text.lines().find_map(|line| line.strip_prefix("baostream_memory_reserved_bytes "));
+    value.unwrap().parse().unwrap()
+}
+
+#[test]
+fn a_download_past_max_memory_goes_on_when_another_has_left() {
+    let (program, server, blob) = served(40 * MIB, &["--max-memory", "1M"]);
+    let [first, _second, _third] = [(); 3].map(|()| downloading(&server));
+    assert_eq!(reserved(&server), 3 * (288 << 10));
+    let mut get = program.command(&["get", &server.url, "-o", "copy"]).spawn().unwrap();
+    drop(first);
+    assert!(get.wait().unwrap().success() && program.read("copy") == blob);
+    eventually("its share is free again", || reserved(&server) == 2 * (288 << 10));
 }
 
 #[test]
