@@ -86,7 +86,7 @@ async fn pause_and_resume(server: &Running, blob_hash: &str, version: Version) {
     let newcomer = send(to, version, vec![get()]).await.remove(0).await;
     is_right(newcomer).await.expect("the new reader is served");
     let newcomer = start.elapsed();
-    let (taken, open) = (*paused.borrow(), uploads.iter().filter(|it| !it.is_finished()).count());
+    let open = uploads.iter().filter(|upload| !upload.is_finished()).count();
 
     resume.send_replace(true);
     let mut errors = join_all(streams.into_iter().map(is_right)).await;
@@ -101,7 +101,7 @@ async fn pause_and_resume(server: &Running, blob_hash: &str, version: Version) {
     let work = format!("{version:?}: peak memory with 1,000 paused uploads and 1,000 streams");
     state(&work, "MiB", peak_memory_of(&server.child), Target::AtMost(512.0));
     state("A new reader gets 4 MiB meanwhile in", "ms", newcomer.as_secs_f64() * 1e3, Target::None);
-    let work = format!("Uploads stored, of {taken} taken in and {} waiting then", open - taken);
+    let work = format!("Uploads stored, of {open} that were paused or waiting then");
     state(&work, "", stored as f64, Target::None);
     let errors = errors.iter().filter(|outcome| outcome.is_none()).count();
     state("Failures other than an upload's 503", "", errors as f64, Target::AtMost(0.0));
