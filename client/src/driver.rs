@@ -35,7 +35,9 @@ enum State {
 
 impl Driver {
     pub fn new(mirrors: Mirrors, session: Session) -> Self {
-        let (pending, requests, paid_at, clock, listening_since, last_lie) = Default::default();
+        // What others have received is paid for first, or small blobs would all go free.
+        let paid_at = mirrors.client.pay(0);
+        let (pending, requests, clock, listening_since, last_lie) = Default::default();
         Self { session, mirrors, pending, requests, paid_at, clock, listening_since, last_lie }
     }
 

@@ -178,6 +178,26 @@ fn the_file_arrives_from_every_odd_host() {
 }
 
 #[test]
+fn a_partial_file_is_no_obstacle_where_ranges_are() {
+    let (program, blob) = (baostream!(), data(LEN));
+    for (name, host) in hosts(&blob).into_iter().filter(|(name, _)| name.contains("range")) {
+        program.write("out.part", &blob[..100_000]);
+        let output = program.run(&[
+            "get",
+            &host.url(),
+            "--hash",
+            &hash(&blob).to_hex(),
+            "--retries",
+            "1",
+            "-o",
+            "out",
+        ]);
+        assert!(output.status.success() && program.read("out") == blob, "{name}: {output:?}");
+        std::fs::remove_file(program.path("out")).unwrap();
+    }
+}
+
+#[test]
 #[ignore = "needs curl"]
 fn the_file_arrives_wherever_curls_is_right() {
     let (program, blob) = (baostream!(), data(LEN));

@@ -51,10 +51,6 @@ impl Fetch {
             (Task::Transfer(_), Some(gather)) if matches!(fault, Fault::WrongProof(_)) => {
                 self.blame_tree(gather.tree, fault);
             }
-            // It may refuse to resume, and yet send all of the file.
-            (Task::Unproven, _) if job.request.ranges.contains(u64::MAX - 1) => {
-                self.peers[mirror].standing.ranging = Ranging::Refused;
-            }
             (Task::Transfer(_) | Task::Unproven | Task::Parked, _) => self.blame_data(job, fault),
             (Task::Pages, _) => self.blame_tree(mirror, fault),
             (Task::Probe(_) | Task::Locate, _) => self.note_no_tree(&job, fault),
@@ -124,7 +120,7 @@ impl Fetch {
         if job.request.ranges.iter().count() > 1 && fault == Fault::OtherRange {
             self.peers[mirror].standing.ranging = Ranging::One;
         }
-        if matches!(job.task, Task::Pages) && fault.may_pass(&job.head) {
+        if matches!(job.task, Task::Pages) {
             self.forget_moved_tree(mirror);
         }
         let peer = &mut self.peers[mirror];
@@ -138,7 +134,10 @@ impl Fetch {
             peer.retry_at = self.now + wait;
             return self.note(mirror, fault);
         }
-        if matches!(job.task, Task::Pages) || peer.outboard().is_none() {
+        if self.gives_up_resuming(job) {
+            return;
+        }
+        if matches!(job.task, Task::Pages) || self.peers[mirror].outboard().is_none() {
             self.drop_tree(mirror, fault.clone());
         }
         if !matches!(job.task, Task::Pages) {
@@ -163,7 +162,7 @@ impl Fetch {
             peer.caches = Caches::Bypassed;
         }
         peer.detours += u32::from(head.redirect.is_some());
-        let allowed = if peer.hosts == Hosts::Several { 16 } else { 2 };
+        let allowed = if peer.hosts == Hosts::Several { 16 } else { self.policy.retries.min(2) };
         let is_excused = may_be_stale || (head.redirect.is_some() && peer.detours <= allowed);
         if is_excused {
             let fault = fault.clone();
@@ -172,7 +171,20 @@ impl Fetch {
         is_excused
     }
 
+    /// A host that fails to resume may yet send all of the file. Says whether that is left to try.
+    fn gives_up_resuming(&mut self, job: &Job) -> bool {
+        let resumes =
+            matches!(job.task, Task::Unproven) && job.request.ranges.contains(u64::MAX - 1);
+        if resumes {
+            self.peers[job.mirror].standing.ranging = Ranging::Refused;
+        }
+        resumes
+    }
+
     fn blame_data(&mut self, job: Job, fault: Fault) {
+        if self.gives_up_resuming(&job) {
+            return;
+        }
         if !self.excuses(job.mirror, &job.head, &fault) {
             return self.drop_data(job.mirror, fault);
         }
