@@ -12,6 +12,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// Shared by the server and the client, and no part of the stable API.
+#[doc(hidden)]
+pub mod batch;
 mod directory;
 // Shared by the client and the browser, and no part of the stable API.
 #[doc(hidden)]

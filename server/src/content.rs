@@ -69,7 +69,7 @@ impl<R: Fn(Range<u64>) -> Stream + Send + 'static> Content<R> {
             _ => self.multipart(ranges, &mut headers).await?,
         };
         headers.insert(header::CONTENT_LENGTH, size.into());
-        Ok(response(status, headers, share.cover(body(size, stream).await?)))
+        Ok(response(status, headers, share.cover(body(Some(size), stream).await?)))
     }
 
     fn headers(&self, options: &Server) -> HeaderMap {
@@ -136,10 +136,10 @@ pub(crate) fn header_list(request: &Parts, name: &str) -> Option<String> {
 }
 
 /// Reads the first bytes before any header goes out, so that a fault in them is an
-/// error status. A later one ends the body short of its `Content-Length`.
-async fn body(size: u64, mut stream: Stream) -> Result<Body, Error> {
+/// error status. A later one breaks the body off.
+pub(crate) async fn body(size: Option<u64>, mut stream: Stream) -> Result<Body, Error> {
     let first = stream.try_next().await?.unwrap_or_default();
-    if first.is_empty() || first.len() as u64 == size {
+    if first.is_empty() || Some(first.len() as u64) == size {
         return Ok(first.into());
     }
     let rest = stream.or_else(|error| async {

@@ -22,6 +22,7 @@
 
 mod access;
 mod activity;
+mod batch;
 mod blobs;
 mod connections;
 mod content;

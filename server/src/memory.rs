@@ -7,7 +7,7 @@ use crate::problem::{Answer, Refusal};
 use crate::{Server, State};
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::{StatusCode, header};
+use axum::http::{StatusCode, Version, header, request::Parts};
 use axum::middleware::Next;
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
@@ -59,6 +59,13 @@ pub(crate) enum Wait {
     No,
 }
 
+impl Wait {
+    /// An HTTP/2 body that waited would hold up every other stream of its connection.
+    pub fn with_body(request: &Parts) -> Self {
+        if request.version == Version::HTTP_2 { Self::No } else { Self::Yes }
+    }
+}
+
 impl Memory {
     pub fn new(options: &Server, reserved: Gauge) -> Self {
         let limits = options.limits;
@@ -75,6 +82,12 @@ impl Memory {
     pub async fn for_response(&self, size: u64) -> Result<Share, Refusal> {
         let bytes = size.min(PIECE.saturating_add(self.read_ahead)).saturating_add(MARGIN);
         self.admit(Wait::Yes, async { self.share(self.all.take(bytes).await, None) }).await
+    }
+
+    /// Reserves for a batch that holds `bytes`, beside a piece on its way from the source.
+    pub async fn for_batch(&self, bytes: u64, wait: Wait) -> Result<Share, Refusal> {
+        let bytes = bytes + bytes.min(PIECE) + MARGIN;
+        self.admit(wait, async { self.share(self.all.take(bytes).await, None) }).await
     }
 
     /// Reserves for an upload of at most `size` bytes. A store gathers a MiB to

@@ -1,7 +1,7 @@
 //! The table of routes, and what all of them share.
 
 use crate::problem::{Answer, Refusal};
-use crate::{App, State, blobs, index, memory, observe, uploads};
+use crate::{App, State, batch, blobs, index, memory, observe, uploads};
 use axum::Router;
 use axum::extract::{Path, rejection::PathRejection};
 use axum::handler::HandlerWithoutStateExt;
@@ -32,6 +32,7 @@ fn content() -> Routes {
         ("/blobs/{hash}/{name}", get(blobs::named)),
         ("/dirs/{hash}/{*path}", get(blobs::member)),
         ("/.well-known/rasl/{cid}", get(blobs::rasl)),
+        ("/batch/get", post(batch::get)),
     ]
 }
 

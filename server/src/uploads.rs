@@ -7,12 +7,13 @@ use crate::routes::Segments;
 use crate::{App, Limits, State};
 use axum::body::Body;
 use axum::http::request::Parts;
-use axum::http::{Method, StatusCode, Version, header};
+use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use baostream_encoding::Hash;
 use baostream_protocol::{Selection, UPLOAD_LENGTH, blob_path, parse_hash};
 use baostream_store::{Error, Listing, Uploads};
-use futures_util::stream::{self, StreamExt};
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream, StreamExt};
 use std::io::{self, ErrorKind};
 
 /// `PUT /blobs/{hash}`
@@ -35,7 +36,7 @@ pub(crate) async fn keep(app: State, hash: Segments<String>, request: Parts) -> 
     match uploads.keep(hash).await {
         Ok(listing) => Ok(stored(StatusCode::OK, &listing)),
         Err(error) => {
-            check_size(&request, UPLOAD_LENGTH, app.options.limits)?;
+            check_size(&request, UPLOAD_LENGTH, app.options.limits.upload_bytes)?;
             Err(error.into())
         }
     }
@@ -81,35 +82,38 @@ async fn receive(
     body: Body,
 ) -> Answer {
     let limits = app.options.limits;
-    check_size(request, header::CONTENT_LENGTH.as_str(), limits)?;
+    check_size(request, header::CONTENT_LENGTH.as_str(), limits.upload_bytes)?;
     let size = http_body::Body::size_hint(&body).upper().unwrap_or(limits.upload_bytes);
-    // An HTTP/2 upload that waited would hold up every other stream of its connection.
-    let wait = if request.version == Version::HTTP_2 { Wait::No } else { Wait::Yes };
-    let _share = app.memory.for_upload(size, wait).await?;
+    let _share = app.memory.for_upload(size, Wait::with_body(request)).await?;
+    Ok(stored(StatusCode::CREATED, &uploads.receive(incoming(body, limits), expected).await?))
+}
+
+/// A request's body, which fails if it stalls or passes the limit of an upload.
+pub(crate) fn incoming(body: Body, limits: Limits) -> BoxStream<'static, io::Result<Bytes>> {
     let next = move |(mut parts, room): (axum::body::BodyDataStream, u64)| async move {
         let part = tokio::time::timeout(limits.stall, parts.next()).await;
         let part = part.map_err(|_| io::Error::new(ErrorKind::TimedOut, "the upload stalled"))?;
         let Some(bytes) = part.transpose().map_err(io::Error::other)? else { return Ok(None) };
         let room = room.checked_sub(bytes.len() as u64);
-        let room =
-            room.ok_or_else(|| io::Error::new(ErrorKind::FileTooLarge, too_large(limits)))?;
+        let room = room.ok_or_else(|| {
+            io::Error::new(ErrorKind::FileTooLarge, too_large(limits.upload_bytes))
+        })?;
         Ok(Some((bytes, (parts, room))))
     };
-    let content = stream::try_unfold((body.into_data_stream(), limits.upload_bytes), next);
-    Ok(stored(StatusCode::CREATED, &uploads.receive(content.boxed(), expected).await?))
+    stream::try_unfold((body.into_data_stream(), limits.upload_bytes), next).boxed()
 }
 
-fn check_size(request: &Parts, header: &str, limits: Limits) -> Result<(), Refusal> {
+pub(crate) fn check_size(request: &Parts, header: &str, limit: u64) -> Result<(), Refusal> {
     match request.headers.get(header).and_then(|value| value.to_str().ok()?.parse::<u64>().ok()) {
-        Some(size) if size > limits.upload_bytes => {
-            Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, too_large(limits)))
+        Some(size) if size > limit => {
+            Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, too_large(limit)))
         }
         _ => Ok(()),
     }
 }
 
-fn too_large(limits: Limits) -> String {
-    format!("an upload may have at most {} bytes", limits.upload_bytes)
+fn too_large(limit: u64) -> String {
+    format!("an upload may have at most {limit} bytes")
 }
 
 fn stored(status: StatusCode, blob: &Listing) -> Response {

@@ -2,6 +2,7 @@
 //! misbehaving mirrors on loopback.
 
 mod access;
+mod batches;
 mod deployment;
 mod directories;
 mod gateway;
