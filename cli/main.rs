@@ -4,6 +4,7 @@ mod exclude;
 mod exit;
 mod input;
 mod manual;
+mod pack;
 mod progress;
 mod remote;
 mod serve;

@@ -432,3 +432,33 @@ fn the_key_file_is_never_the_output() {
         assert_eq!(program.read("key"), [7; 32]);
     }
 }
+
+#[test]
+fn publish_keeps_a_pack_only_while_it_is_of_its_file() {
+    let program = baostream!();
+    program.write("old", "one ".repeat(9999));
+    program.write("new", "one ".repeat(9999) + "two");
+    let line = program.text(&["publish", "new", "--from", "old", "--json"]);
+    assert!(line.contains(r#""pack":"new.pack""#), "{line}");
+    let pack = program.read("new.pack");
+    assert_eq!(program.text(&["publish", "new", "new.obao", "new.pack"]).lines().count(), 1);
+    assert!(program.read("new.pack") == pack);
+    let hash = &program.text(&["publish", "new", "--from", "old", "--out", "site"])[..64];
+    assert!(program.read(format!("site/blobs/{hash}.pack")) == pack);
+    program.write("new", "other");
+    program.ok(&["publish", "new"]);
+    assert!(!program.path("new.pack").exists());
+}
+
+#[test]
+fn publish_leaves_another_kind_of_pack_alone_and_refuses_bad_flags_at_once() {
+    let program = baostream!();
+    program.write("file", "content");
+    program.write("file.pack", "PACK of another program");
+    assert!(program.fails(1, &["publish", "file", "--pack"]).contains("move it first"));
+    assert!(program.fails(2, &["publish", "file", "--from", "missing"]).contains("--from missing"));
+    assert!(program.fails(2, &["publish", "file", "--level", "20"]).contains("19"));
+    assert!(!program.path("file.obao").exists());
+    assert_eq!(program.text(&["publish", "file", "file.pack"]).lines().count(), 2);
+    assert_eq!(program.read("file.pack"), b"PACK of another program");
+}

@@ -5,22 +5,26 @@ use super::hash::line::escape;
 use crate::exclude::{self, Exclude};
 use crate::exit::{Code, Exit, say, usage};
 use crate::input;
+use crate::pack::{self, Pack};
 use anyhow::{Context, Result};
 use baostream_encoding::GroupSize;
-use baostream_store::{Error, Published, Publisher};
+use baostream_store::{Error, Packer, Published, Publisher};
 use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 
 /// Write FILE.obao beside each file, so that any static host can be a mirror
 ///
 /// With --out it builds a mirror in a folder instead: OUT/blobs/HASH and OUT/blobs/HASH.obao for
 /// each file, and for a folder also for its directory, whose hash is the one printed.
+///
+/// With --pack, --from or --level it also writes FILE.pack or OUT/blobs/HASH.pack, from which
+/// `get` takes compressed bytes, and only what differs from an OLD that it has.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   baostream publish movie.mp4            # upload movie.mp4 and movie.mp4.obao side by side
-  baostream publish photos --out site    # upload site; then get -r URL/ --hash HASH")]
+  baostream publish photos --out site    # upload site; then get -r URL/ --hash HASH
+  baostream publish app-2.tar --from app-1.tar    # then get URL --base app-1.tar")]
 pub struct Publish {
     /// Files, or with --out also folders
     #[arg(value_name = "FILE", required = true)]
@@ -33,6 +37,8 @@ pub struct Publish {
     group: GroupSize,
     #[command(flatten)]
     exclude: Exclude,
+    #[command(flatten)]
+    pack: Pack,
     /// Print a JSON object on a line for each FILE
     #[arg(long)]
     json: bool,
@@ -45,13 +51,18 @@ impl Publish {
             input::not_a_url(out, input::UPLOAD_AFTERWARDS)?;
             publisher = publisher.out(out);
         }
+        if let Some(packer) = self.pack.packer()? {
+            publisher = publisher.pack(pack::with_bar(packer));
+        }
         self.paths.iter().try_for_each(|path| check(&publisher, path))?;
-        let outboards: HashSet<PathBuf> =
-            self.paths.iter().map(|path| path.with_added_extension("obao")).collect();
+        let beside =
+            |extension| self.paths.iter().map(move |path| path.with_added_extension(extension));
+        let ours: HashSet<PathBuf> =
+            beside("obao").chain(beside("pack").filter(|path| Packer::is_pack(path))).collect();
         let (mut failed, mut printed) = (false, Ok(()));
         for path in &self.paths {
             // `publish *`, run a second time, names these too.
-            if self.out.is_none() && outboards.contains(path) {
+            if self.out.is_none() && ours.contains(path) {
                 continue;
             }
             match publish(publisher.clone(), path) {
@@ -72,12 +83,15 @@ impl Publish {
             let (mark, name) = escape(name.as_bytes());
             return writeln!(io::stdout(), "{mark}{hash}  {}", String::from_utf8_lossy(&name));
         }
-        let line = serde_json::json!({
+        let mut line = serde_json::json!({
             "hash": hash.to_string(),
             "path": name,
             "size": published.len.get(),
             "outboard": published.outboard.to_string_lossy(),
         });
+        if let Some(pack) = &published.pack {
+            line["pack"] = pack.to_string_lossy().into();
+        }
         writeln!(io::stdout(), "{line}")
     }
 }
@@ -95,10 +109,9 @@ fn check(publisher: &Publisher, path: &Path) -> Result<()> {
 }
 
 fn publish(publisher: Publisher, path: &Path) -> Result<Published> {
-    let (label, bar) = (format!("{path:?}"), OnceLock::new());
-    let publisher = publisher.progress(move |done, total| {
-        bar.get_or_init(|| files::bar(&label, Some(total))).set_position(done);
-    });
+    let label = format!("{path:?}");
+    let publisher =
+        publisher.progress(pack::while_working(move |total| files::bar(&label, Some(total))));
     let result = publisher.publish(path).map_err(|error| match error {
         Error::Io { path: at, source } if at == path => source.into(),
         error => exclude::advise(error, path),

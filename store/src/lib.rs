@@ -18,6 +18,7 @@
 //! | Stream, seek in or slice a blob | [`Blob`] |
 //! | Serve files where they lie, with no store | [`Files`] |
 //! | Prepare files for a static host | [`Publisher`] |
+//! | Make downloads and updates small | [`Packer`] |
 //! | Take only some of a folder, or its links too | [`Filter`] |
 //! | Put something else behind a server | [`Source`], [`Uploads`], [`Cache`] |
 //! | Write a file safely | [`StagedFile`], [`place_member`], [`check_members`] |
@@ -44,6 +45,7 @@ mod folder;
 mod in_place;
 mod local;
 mod marker;
+mod packer;
 mod publish;
 mod reader;
 mod scan;
@@ -61,6 +63,7 @@ pub use error::Error;
 pub use files::{Added, Files};
 pub use filter::{Filter, Pattern, PatternError};
 pub use folder::place_member;
+pub use packer::{Packed, Packer};
 pub use publish::{Published, Publisher};
 pub use reader::BlobReader;
 pub use scan::Skipped;

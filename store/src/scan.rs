@@ -1,7 +1,7 @@
 //! Reads a folder as a directory.
 
 use crate::folder::{is_executable, refuse};
-use crate::in_place::read_steady;
+use crate::in_place::{InPlace, read_steady};
 use crate::{Counted, Error, Filter};
 use baostream_encoding::{Params, Root};
 use baostream_protocol::{Directory, Member, Symlink};
@@ -137,11 +137,20 @@ impl Scan {
 
     /// Hashes its files on all cores. `progress` is called with each count of bytes read.
     pub fn hash(&self, progress: &(dyn Fn(u64) + Sync)) -> Result<Directory, Error> {
+        self.directory(self.hash_files(progress)?.into_iter().map(|(member, _)| member).collect())
+    }
+
+    /// Each file's member, and what shows that it has changed since.
+    pub(crate) fn hash_files(
+        &self,
+        progress: &(dyn Fn(u64) + Sync),
+    ) -> Result<Vec<(Member, InPlace)>, Error> {
         let members = self.files.par_iter().map(|file| {
             let hash = |file: &fs::File| Params::default().hash_file(Counted(file, progress));
-            Ok(file.member(&read_steady(&file.path, hash).map_err(Error::at(&file.path))?.0))
+            let (root, read) = read_steady(&file.path, hash).map_err(Error::at(&file.path))?;
+            Ok((file.member(&root), read))
         });
-        self.directory(members.collect::<Result<_, Error>>()?)
+        members.collect()
     }
 
     /// Its directory, once its files have been hashed.

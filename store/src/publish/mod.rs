@@ -4,7 +4,7 @@ mod mirror;
 
 use crate::folder::refuse;
 use crate::in_place::read_steady;
-use crate::{Counted, Error, Filter, Scan, Skipped, StagedFile};
+use crate::{Counted, Error, Filter, Packer, Scan, Skipped, StagedFile};
 use baostream_encoding::{Format, GroupSize, Hash, Params, Root, VerifiedLen};
 use baostream_protocol::Directory;
 use mirror::Mirror;
@@ -29,6 +29,7 @@ pub struct Publisher {
     params: Params,
     out: Option<PathBuf>,
     filter: Filter,
+    packer: Option<Packer>,
     progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
 }
 
@@ -42,6 +43,8 @@ pub struct Published {
     pub len: VerifiedLen,
     /// Where its outboard is.
     pub outboard: PathBuf,
+    /// Where its pack is, if one was asked for.
+    pub pack: Option<PathBuf>,
     /// The directory, if the path was a folder.
     pub directory: Option<Directory>,
     /// What the folder had that a directory cannot hold.
@@ -52,7 +55,13 @@ impl Publisher {
     /// One that writes `FILE.obao` beside each file, with groups of 16 KiB.
     pub fn new() -> Self {
         let progress = Arc::new(|_, _| {});
-        Self { params: Params::default(), out: None, filter: Filter::default(), progress }
+        Self {
+            params: Params::default(),
+            out: None,
+            filter: Filter::default(),
+            packer: None,
+            progress,
+        }
     }
 
     /// Builds a mirror in `folder` instead, with `blobs/HASH` and `blobs/HASH.obao` for
@@ -71,17 +80,25 @@ impl Publisher {
         Self { filter, ..self }
     }
 
+    /// Also writes a pack, as `FILE.pack` or `blobs/HASH.pack`. The packer takes this
+    /// publisher's filter, and reports its own progress.
+    pub fn pack(self, packer: Packer) -> Self {
+        Self { packer: Some(packer), ..self }
+    }
+
     /// Calls `progress`, from any thread, with a path's bytes done and its bytes in all.
     pub fn progress(self, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         Self { progress: Arc::new(progress), ..self }
     }
 
     /// Refuses what [`Publisher::publish`] would refuse as [`Error::NeedsMirror`] or
-    /// [`Error::MirrorInside`], without writing anything.
+    /// [`Error::MirrorInside`], or for its packer, without writing anything.
     pub fn check(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let path = path.as_ref();
+        self.packer.iter().try_for_each(Packer::check)?;
         if !path.is_dir() {
-            return Ok(());
+            let is_beside = self.packer.is_some() && self.out.is_none();
+            return if is_beside { Packer::check_target(&pack_of(path)) } else { Ok(()) };
         }
         let out = self.out.as_ref().ok_or_else(|| Error::NeedsMirror(path.to_owned()))?;
         let folder = path.canonicalize().map_err(Error::at(path))?;
@@ -96,6 +113,7 @@ impl Publisher {
 
     /// Publishes a file, or a folder and all in it. This blocks. What it has written is
     /// durable when it returns, and a directory never names a blob that is missing.
+    /// A `FILE.pack` that was made for other content is removed.
     pub fn publish(&self, path: impl AsRef<Path>) -> Result<Published, Error> {
         let path = path.as_ref();
         self.check(path)?;
@@ -108,7 +126,9 @@ impl Publisher {
         let progress =
             |count| (self.progress)(done.fetch_add(count, Ordering::Relaxed) + count, total);
         let Some(out) = &self.out else {
-            return Ok(Published::new(&self.beside(path, &progress)?, path));
+            let (root, pack) = (self.beside(path, &progress)?, pack_of(path));
+            Packer::remove_stale(&pack, root.hash()).map_err(Error::at(&pack))?;
+            return self.finish(path, &root, path);
         };
         let mirror = Mirror::open(out, self.params, &progress)?;
         let (root, directory, skipped) = match scan {
@@ -118,7 +138,17 @@ impl Publisher {
             }
             None => (mirror.add_file(path)?, None, Vec::new()),
         };
-        Ok(Published { directory, skipped, ..Published::new(&root, &mirror.path(root.hash())) })
+        Ok(Published { directory, skipped, ..self.finish(path, &root, &mirror.path(root.hash()))? })
+    }
+
+    /// Adds the pack of `path`, whose blob is at `data`.
+    fn finish(&self, path: &Path, root: &Root, data: &Path) -> Result<Published, Error> {
+        let mut published = Published::new(root, data);
+        if let Some(packer) = &self.packer {
+            let (packer, pack) = (packer.clone().filter(self.filter.clone()), pack_of(data));
+            packer.write_checked(path, Some(root.hash()), published.pack.insert(pack))?;
+        }
+        Ok(published)
     }
 
     fn beside(&self, path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Root, Error> {
@@ -153,12 +183,16 @@ impl fmt::Debug for Publisher {
 impl Published {
     fn new(root: &Root, data: &Path) -> Self {
         let (hash, len, outboard) = (root.hash(), root.verified_len(), outboard_of(data));
-        Self { hash, len, outboard, directory: None, skipped: Vec::new() }
+        Self { hash, len, outboard, pack: None, directory: None, skipped: Vec::new() }
     }
 }
 
 fn outboard_of(path: &Path) -> PathBuf {
     path.with_added_extension("obao")
+}
+
+fn pack_of(path: &Path) -> PathBuf {
+    path.with_added_extension("pack")
 }
 
 /// As `canonicalize`, for a path whose end is yet to be made.

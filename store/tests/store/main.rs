@@ -10,5 +10,6 @@ mod crashes;
 mod disk;
 mod files;
 mod model;
+mod packer;
 mod partial;
 mod publish;

@@ -1,0 +1,64 @@
+//! `--pack`, `--from` and `--level`, for the commands that publish.
+
+use crate::exit::usage;
+use crate::{input, progress};
+use anyhow::Result;
+use baostream_store::Packer;
+use indicatif::ProgressBar;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+#[derive(clap::Args, Clone)]
+pub struct Pack {
+    /// Also make a pack, from which downloads come compressed
+    #[arg(long)]
+    pack: bool,
+    /// Make a pack that also updates cheaply from this older file or folder; may be repeated
+    #[arg(long, value_name = "OLD")]
+    from: Vec<PathBuf>,
+    /// Make a pack at this level of zstd, from 1 to 19 [default: 9]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=19))]
+    level: Option<u8>,
+}
+
+impl Pack {
+    /// The packer, if a flag asks for one. It has no filter yet.
+    pub fn packer(&self) -> Result<Option<Packer>> {
+        if !self.pack && self.from.is_empty() && self.level.is_none() {
+            return Ok(None);
+        }
+        let mut packer = Packer::new();
+        for old in &self.from {
+            input::not_a_url(old, "--from takes a local file or folder; `baostream get` it first")?;
+            packer = packer.from(old);
+        }
+        if let Some(level) = self.level {
+            packer = packer.level(level);
+        }
+        match packer.check() {
+            Ok(()) => Ok(Some(packer)),
+            Err(error) => Err(usage(format!("--from {:#}", anyhow::Error::from(error)))),
+        }
+    }
+}
+
+/// Gives a packer a progress bar.
+pub fn with_bar(packer: Packer) -> Packer {
+    packer.progress(while_working(|total| progress::bar("Packing", Some(total))))
+}
+
+/// Takes bytes done and in all, and shows a bar until they are equal. So the bars of a
+/// command's steps take turns.
+pub fn while_working(
+    bar: impl Fn(u64) -> ProgressBar + Send + Sync,
+) -> impl Fn(u64, u64) + Send + Sync {
+    let shown = Mutex::new(None);
+    move |done, total| {
+        let Ok(mut shown) = shown.lock() else { return };
+        if done >= total {
+            *shown = None;
+        } else {
+            shown.get_or_insert_with(|| bar(total)).set_position(done);
+        }
+    }
+}
