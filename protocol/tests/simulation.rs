@@ -203,3 +203,32 @@ fn one_mirrors_tree_serves_for_anothers_data() {
         &[Conduct::WrongData, Conduct::NoOutboard].map(|conduct| Link { conduct, ..GOOD }),
     );
 }
+
+#[test]
+fn a_liar_does_not_use_up_a_redirectors_chances() {
+    let liar = Link { conduct: Conduct::WrongData, rate: 65_536, latency_ms: 4, ..GOOD };
+    let redirector = Link { conduct: Conduct::Rotates, rate: 32 * MIB, latency_ms: 64, ..GOOD };
+    let (_, mut world) = download(300_000, Pace::InOrder, &[liar, redirector]);
+    assert!(!world.standings()[1].has_lied());
+}
+
+#[test]
+fn a_host_that_takes_one_request_at_a_time_is_not_worn_out_by_more() {
+    let narrow =
+        Link { conduct: Conduct::OneAtATime, kind: Kind::Slices, rate: 32_768, latency_ms: 4 };
+    let bare = Link { conduct: Conduct::NoOutboard, rate: MIB, latency_ms: 256, ..GOOD };
+    for pace in PACES {
+        download(2 * MIB + 1, pace, &[narrow, bare]);
+    }
+}
+
+#[test]
+fn slow_liars_do_not_take_work_from_each_other_for_ever() {
+    let slow = Link { conduct: Conduct::WrongTree, rate: 131_072, latency_ms: 16, ..GOOD };
+    let links =
+        [slow, Link { latency_ms: 8, ..slow }, Link { conduct: Conduct::WrongData, ..slow }];
+    let mut world = World::new(MIB, &links, Policy::default());
+    let ranges: Ranges =
+        [662_041..663_065, 727_575..727_831, 745_824..754_016].into_iter().collect();
+    assert!(read(&mut world, ranges, Pace::AnyOrder) < 30.0);
+}

@@ -80,7 +80,7 @@ impl Fetch {
             for mismatch in std::mem::take(&mut self.peers[mirror].mismatches) {
                 match mismatch.fault {
                     _ if self.peers[mismatch.tree].outboard().is_none() => {}
-                    Fault::WrongProof(_) => self.drop_tree(mismatch.tree, mismatch.fault),
+                    Fault::WrongProof(_) => self.blame_tree(mismatch.tree, mismatch.fault),
                     fault => self.drop_data(mirror, fault),
                 }
             }
@@ -110,10 +110,11 @@ impl Fetch {
     fn retry_later(&mut self, job: &Job, fault: Fault) {
         let mirror = job.mirror;
         let has_progressed = job.delivered >= GROUP;
-        // The host may take only so many connections.
+        // The host may take only so many connections, which is no failure of its own.
         let others = self.jobs.iter().filter(|it| it.mirror == mirror && it.line != Line::Unsent);
         let others = others.count();
-        if others > 0 && job.received == 0 {
+        let is_crowded = others > 0 && job.received == 0;
+        if is_crowded {
             self.peers[mirror].crowding = Some((self.now + CROWDED, others.div_ceil(2)));
             self.close_jobs(|job| job.mirror == mirror && job.line != Line::Awaited);
         }
@@ -128,7 +129,7 @@ impl Fetch {
         if has_progressed || self.now < peer.retry_at {
             return;
         }
-        peer.failures += 1;
+        peer.failures += u32::from(!is_crowded);
         peer.standing.strikes += 1;
         if let Some(wait) = self.policy.retry(&fault, &job.head, peer.failures) {
             peer.retry_at = self.now + wait;
@@ -213,8 +214,15 @@ impl Fetch {
         };
         let head = self.peers[tree].outboard().map(|it| it.head.clone()).unwrap_or_default();
         let doubt = Fault::Mismatch(offset);
-        if self.excuses(job.mirror, &job.head, &doubt) || self.excuses(tree, &head, &doubt) {
-            return self.set_tree(tree, Tree::Untried);
+        // Another mirror's outboard gets its second chances with that mirror's own data.
+        let is_own = tree == job.mirror;
+        if self.excuses(job.mirror, &job.head, &doubt)
+            || (is_own && self.excuses(tree, &head, &doubt))
+        {
+            if is_own {
+                self.set_tree(tree, Tree::Untried);
+            }
+            return;
         }
         self.peers[job.mirror].mismatches.push(Mismatch { tree, fault, offset });
         self.note(job.mirror, doubt);
@@ -260,6 +268,9 @@ impl Fetch {
 
     /// Replaces what is known of a mirror's outboard, and ends all that rests on it.
     fn set_tree(&mut self, mirror: usize, tree: Tree) {
+        if matches!(tree, Tree::Untried) {
+            self.peers.iter_mut().for_each(|peer| peer.mismatches.retain(|it| it.tree != mirror));
+        }
         self.peers[mirror].tree = tree;
         self.close_jobs(|job| job.tree() == Some(mirror));
         for query in &mut self.queries {

@@ -232,8 +232,11 @@ impl Fetch {
         let waiting = self.jobs.iter().filter(|job| job.line != Line::Awaited);
         for id in waiting.map(|job| job.id).collect::<Vec<_>>() {
             let Some(index) = self.jobs.iter().position(|job| job.id == id) else { continue };
-            let (job, has_room) = (&self.jobs[index], self.room(self.jobs[index].mirror) > 1);
-            if job.line == Line::Unsent && (has_room || job.lacks().is_none()) {
+            let (job, room) = (&self.jobs[index], self.room(self.jobs[index].mirror));
+            // Alone on the line, a request must not wait there for its proof.
+            let is_busy = |other: &Job| other.mirror == job.mirror && other.line == Line::Awaited;
+            let may_go = || room > 1 || (job.lacks().is_none() && !self.jobs.iter().any(is_busy));
+            if job.line == Line::Unsent && may_go() {
                 let job = &mut self.jobs[index];
                 (job.line, job.started, job.progressed) = (Line::Awaited, self.now, self.now);
                 self.actions.push_back(Action::Send(job.request.clone()));

@@ -2,7 +2,7 @@
 //! them in flight to fill each link.
 
 use super::job::{Job, Line, Route, Task};
-use super::peer::{Hosts, Slices, Tree};
+use super::peer::{Hosts, Slices, Tier, Tree};
 use super::standing::Ranging;
 use super::{Action, Failure, Fault, Fetch, GROUP, Goal, front};
 use baostream_encoding::Ranges;
@@ -364,6 +364,9 @@ impl Fetch {
             _ => {
                 let job = self.jobs.remove(index);
                 self.close(&job);
+                // Its patience must grow whatever its tier, or two could take turns for ever.
+                let slow = &mut self.peers[job.waits_for()];
+                slow.standing.strikes += u32::from(slow.tier(self.now) != Tier::Sound);
                 self.note_slow(job.waits_for());
             }
         }

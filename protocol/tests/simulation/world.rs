@@ -204,7 +204,8 @@ impl World {
     }
 
     fn answer(&mut self, request: Request) {
-        let (link, turn) = (self.links[request.mirror], self.requests.len());
+        let link = self.links[request.mirror];
+        let turn = self.requests.iter().filter(|earlier| earlier.mirror == request.mirror).count();
         self.requests.push(request.clone());
         let at = self.now + Duration::from_millis(link.latency_ms);
         let (mut url, mut headers) = (request.url.clone(), HashMap::new());
