@@ -2,6 +2,7 @@
 
 use super::options::{Connection, Location, no_hash};
 use super::report;
+use baostream_client::{Error, FolderAudit, Hash, Remote};
 use std::io::{self, Write};
 
 /// The loss that the stated confidence is about.
@@ -15,10 +16,14 @@ const SHARE: f64 = 0.01;
 #[command(after_help = "\
 Examples:
   baostream audit http://host:8080/blobs/HASH
-  baostream audit https://cdn.example/os.iso --hash HASH --samples 2000")]
+  baostream audit https://cdn.example/os.iso --hash HASH --samples 2000
+  baostream audit -r https://cdn.example/site/ --hash HASH")]
 pub struct Audit {
     #[command(flatten)]
     location: Location,
+    /// The blob is a directory: draw the groups from all its files
+    #[arg(short, long)]
+    recursive: bool,
     /// How many 16 KiB groups to verify; the default finds a loss of 1% in 99 audits of 100
     #[arg(long, value_name = "N", default_value_t = 460, value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
     samples: u64,
@@ -33,26 +38,58 @@ impl Audit {
     pub async fn run(self) -> anyhow::Result<()> {
         let (mirrors, hash) = self.location.with(&[])?;
         let remote = self.connection.client()?.remote(mirrors);
-        let (remote, hash) = remote.follow(hash.ok_or_else(no_hash)?).await?;
+        let hash = hash.ok_or_else(no_hash)?;
+        let (remote, hash) =
+            if self.recursive { (remote, hash) } else { remote.follow(hash).await? };
         let (remote, bar) = report::watch(remote, "Auditing", false);
-        let result = remote.audit(hash, self.samples).await;
+        let result = self.audit(&remote, hash).await;
         bar.finish_and_clear();
-        let audit = result?;
-        let (samples, groups, confidence) = (audit.samples, audit.groups, audit.confidence(SHARE));
+        let Findings { hash, size, files, groups, samples, confidence } = result?;
+        let what = files.map_or("blob".into(), |files| format!("directory of {files} files"));
         let line = if self.json {
-            let (hash, size) = (hash.to_string(), audit.len.get());
-            serde_json::json!({ "hash": hash, "size": size, "groups": groups, "samples": samples, "loss": SHARE, "confidence": confidence }).to_string()
+            let mut result = serde_json::json!({ "hash": hash.to_string(), "size": size, "groups": groups, "samples": samples, "loss": SHARE, "confidence": confidence });
+            files.inspect(|files| result["files"] = (*files).into());
+            result.to_string()
         } else if samples == groups {
             format!(
-                "ok: all {groups} groups verified; 100% confidence that the host holds the whole blob"
+                "ok: all {groups} groups verified; 100% confidence that the host holds the whole {what}"
             )
         } else {
             // Rounded down, so that it never claims more than was reached.
             let percent = (confidence * 1e4).floor().min(9999.0) / 100.0;
             format!(
-                "ok: {samples} of {groups} groups verified; {percent}% confidence that the host holds more than 99% of the blob"
+                "ok: {samples} of {groups} groups verified; {percent}% confidence that the host holds more than 99% of the {what}"
             )
         };
         Ok(writeln!(io::stdout(), "{line}")?)
     }
+
+    async fn audit(&self, remote: &Remote, hash: Hash) -> Result<Findings, Error> {
+        Ok(if self.recursive {
+            let audit = remote.audit_folder(hash, self.samples).await?;
+            let (size, confidence) = (audit.size.unverified(), audit.confidence(SHARE));
+            let FolderAudit { hash, files, groups, samples, .. } = audit;
+            Findings { hash, size, files: Some(files), groups, samples, confidence }
+        } else {
+            let audit = remote.audit(hash, self.samples).await?;
+            let (size, confidence) = (audit.len.get(), audit.confidence(SHARE));
+            Findings {
+                hash,
+                size,
+                files: None,
+                groups: audit.groups,
+                samples: audit.samples,
+                confidence,
+            }
+        })
+    }
+}
+
+struct Findings {
+    hash: Hash,
+    size: u64,
+    files: Option<u64>,
+    groups: u64,
+    samples: u64,
+    confidence: f64,
 }

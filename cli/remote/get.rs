@@ -2,15 +2,16 @@
 
 use super::habits::Habits;
 use super::options::{Connection, Location, no_hash};
-use super::report;
+use super::{folder, list, report};
 use crate::exit::{Code, Exit, say, usage};
 use crate::input;
 use crate::signals::stop_signal;
 use baostream_client::{
-    ByteRange, Checksum, Download, Downloaded, Error, Hash, Mirror, Output, Remote,
+    ByteRange, Checksum, Download, Downloaded, Error, FolderDownload, FolderReport, Hash,
+    ListedFile, Mirror, Output, Remote,
 };
 use baostream_protocol::Directory;
-use indicatif::HumanBytes;
+use indicatif::{HumanBytes, ProgressBar};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -25,19 +26,22 @@ Examples:
   baostream get https://a.example/os.iso https://b.example/os.iso --hash HASH
   baostream get URL --range 0-1023 -o - | xxd
   baostream get URL -o os-2.iso --base os-1.iso
-  baostream get -r URL -o docs
+  baostream get -r URL -o docs --delete --exclude '*.log'
+  baostream get -i B3SUMS https://a.example/data/ -o data
   baostream get https://a.example/os.iso --checksum sha256:HEX")]
+#[command(mut_arg("url", |url| url.index(1).required(false).required_unless_present("input_file")))]
+#[command(group = clap::ArgGroup::new("many").args(["recursive", "input_file"]))]
 pub struct Get {
     #[command(flatten)]
-    location: Location,
+    location: Option<Location>,
     /// More places that have it; one that ends in / is a base for blobs/HASH
-    #[arg(value_name = "MIRROR", value_parser = super::habits::Url)]
+    #[arg(index = 2, value_name = "MIRROR", value_parser = super::habits::Url)]
     mirrors: Vec<Mirror>,
     /// Write here, replacing what is there on success; - is standard output [default: the name in the URL]
     #[arg(short, long, aliases = ["out", "output-document"], value_name = "FILE")]
     output: Option<PathBuf>,
     /// Only these bytes: A-B (both included), A- or -N
-    #[arg(long, value_name = "A-B", allow_hyphen_values = true, conflicts_with = "recursive")]
+    #[arg(long, value_name = "A-B", allow_hyphen_values = true, conflicts_with = "many")]
     range: Option<ByteRange>,
     /// Copy the parts that are the same from this file (with -r, folder), such as an older version
     #[arg(long, value_name = "FILE")]
@@ -45,8 +49,11 @@ pub struct Get {
     /// The blob is a directory: fetch its files
     #[arg(short, long)]
     recursive: bool,
+    /// Fetch the files in this list: lines of a URL with its hash and any mirrors, or b3sum's lines, with names below each URL given here
+    #[arg(short, long, value_name = "LIST", conflicts_with = "hash")]
+    input_file: Option<PathBuf>,
     /// Verify the whole file against sha256:HEX, sha512:HEX or blake2b:HEX, and print its BLAKE3 hash
-    #[arg(long, value_name = "ALGO:HEX", conflicts_with = "recursive")]
+    #[arg(long, value_name = "ALGO:HEX", conflicts_with = "many")]
     checksum: Option<Checksum>,
     /// Refuse a download of more than this, such as 700M
     #[arg(long, value_name = "SIZE", visible_alias = "max-filesize", value_parser = input::size)]
@@ -61,6 +68,8 @@ pub struct Get {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    folder: folder::Flags,
+    #[command(flatten)]
     habits: Habits,
     #[command(flatten)]
     pub connection: Connection,
@@ -69,24 +78,78 @@ pub struct Get {
 impl Get {
     pub async fn run(mut self) -> anyhow::Result<()> {
         self.habits.apply(&mut self.output, &mut self.force, &mut self.quiet)?;
-        let (mut mirrors, hash) = self.location.with(&self.mirrors)?;
+        let (mut mirrors, hash) = match &self.location {
+            Some(location) => location.with(&self.mirrors)?,
+            None => (Vec::new(), None),
+        };
         self.checksum = Checksum::agreed(self.checksum.take(), &mirrors)?;
-        if self.to_stdout() && (self.recursive || self.json) {
-            return Err(usage("-o - cannot be used with -r or --json"));
+        let is_many = self.recursive || self.input_file.is_some();
+        if self.to_stdout() && (is_many || self.json) {
+            return Err(usage("-o - cannot be used with -r, -i or --json"));
         }
         mirrors.dedup();
+        let list = self.input_file.as_ref().map(|path| list::read(path, !mirrors.is_empty()));
+        let list = list.transpose()?;
         let (remote, bar) =
             report::watch(self.connection.client()?.remote(mirrors), "Downloading", self.quiet);
+        if is_many {
+            let (done, path) = self.watched(self.download_many(&remote, hash, list), bar).await?;
+            let manner = folder::Manner { quiet: self.quiet, json: self.json };
+            return self.folder.print(&remote, done, &path, manner);
+        }
+        let (done, path) = self.watched(self.download(remote.clone(), hash), bar).await?;
+        self.print(&remote, &done, path.as_deref())
+    }
+
+    /// Waits for `work` or a signal, and then clears the bar.
+    async fn watched<T>(
+        &self,
+        work: impl Future<Output = anyhow::Result<T>>,
+        bar: ProgressBar,
+    ) -> anyhow::Result<T> {
         let result = tokio::select! {
-            result = self.download(remote.clone(), hash) => result,
+            result = work => result,
             () = stop_signal()? => {
                 let advice = if self.to_stdout() || self.range.is_some() { "" } else { "interrupted; run the same command to resume" };
                 Err(Exit(Code::Interrupted, advice.into()).into())
             }
         };
         bar.finish_and_clear();
-        let (done, path) = result?;
-        self.print(&remote, &done, path.as_deref())
+        result
+    }
+
+    fn url(&self) -> anyhow::Result<&Mirror> {
+        self.location.as_ref().map(|location| &location.url).ok_or_else(|| usage("give a URL"))
+    }
+
+    async fn download_many(
+        &self,
+        remote: &Remote,
+        hash: Option<Hash>,
+        list: Option<Vec<ListedFile>>,
+    ) -> anyhow::Result<(FolderReport, PathBuf)> {
+        let (mut download, output) = match (list, self.output.clone()) {
+            (Some(_), None) if self.folder.delete => {
+                return Err(usage("--delete with -i needs the folder named with -o"));
+            }
+            (Some(files), None) => (remote.download_list(files), Output::Derived(".".into())),
+            (Some(files), Some(path)) => (remote.download_list(files), Output::Given(path)),
+            (None, path) => {
+                let download = remote.download_folder(hash.ok_or_else(no_hash)?);
+                (download, Output::for_folder(path.as_deref(), self.url()?, hash)?)
+            }
+        };
+        if matches!(output, Output::Derived(_)) && !self.force && !self.folder.delete {
+            download = download.keep_existing();
+        }
+        download = self.base.iter().fold(download, FolderDownload::base);
+        download = self.max_size.into_iter().fold(download, FolderDownload::max_size);
+        let path = output.path().to_owned();
+        input::not_a_url(&path, input::UPLOAD_AFTERWARDS)?;
+        if path.is_file() {
+            return Err(usage(format!("{path:?} is a file; remove it, or name a folder with -o")));
+        }
+        Ok((self.folder.apply(download).run(&path).await.map_err(advise)?, path))
     }
 
     fn to_stdout(&self) -> bool {
@@ -120,24 +183,13 @@ impl Get {
         if self.to_stdout() {
             return Ok((download.to_writer(io::stdout()).await?, None));
         }
-        let choose = if self.recursive { Output::for_folder } else { Output::for_file };
-        let output = choose(self.output.as_deref(), &self.location.url, hash)?;
+        let output = Output::for_file(self.output.as_deref(), self.url()?, hash)?;
         if matches!(output, Output::Derived(_)) && !self.force {
             download = download.keep_existing();
         }
         let path = output.path().to_owned();
-        if !self.recursive {
-            input::output_file(&path)?;
-        }
-        if self.recursive && path.is_file() {
-            return Err(usage(format!("{path:?} is a file; remove it, or name a folder with -o")));
-        }
-        let done = if self.recursive {
-            download.to_folder(&path).await
-        } else {
-            download.to_file(&path).await
-        };
-        Ok((done.map_err(advise)?, Some(path)))
+        input::output_file(&path)?;
+        Ok((download.to_file(&path).await.map_err(advise)?, Some(path)))
     }
 
     fn print(&self, remote: &Remote, done: &Downloaded, path: Option<&Path>) -> anyhow::Result<()> {
@@ -181,17 +233,21 @@ impl Get {
 fn is_directory_blob(path: &Path) -> bool {
     let mut head = [0; Directory::HEADER.len()];
     let mut read = || std::fs::File::open(path)?.read_exact(&mut head);
-    path.is_file() && read().is_ok() && head == Directory::HEADER
+    path.is_file() && read().is_ok() && Directory::is_header(&head)
 }
 
 /// Adds what to try, where that is a matter of this command's flags.
-fn advise(error: Error) -> anyhow::Error {
+pub(super) fn advise(error: Error) -> anyhow::Error {
     let cause = if let Error::Member { source, .. } = &error { &**source } else { &error };
     let advice = match cause {
         Error::Exists(_) => "use --force to replace it, or -o to choose another name",
         Error::Options(why) if why.contains("SHA-256") => {
             return usage(format!("{why}, with --checksum in place of --hash"));
         }
+        Error::InTheWay(_) => {
+            "--delete removes it, unless --include or --exclude leaves some of it out"
+        }
+        Error::UnsafeLink(_) => "--unsafe-links makes it all the same, and --exclude leaves it out",
         Error::TooLarge { .. } => "raise --max-size to allow it",
         Error::Io { source, .. } if source.kind() == io::ErrorKind::StorageFull => {
             "make room, then run the same command to resume"

@@ -1,8 +1,11 @@
 //! The commands that talk to mirrors and servers.
 
 mod audit;
+mod folder;
 mod get;
 pub mod habits;
+mod list;
+mod ls;
 mod options;
 mod play;
 mod push;
@@ -12,6 +15,7 @@ mod sign;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Get(get::Get),
+    Ls(ls::Ls),
     Play(play::Play),
     Push(push::Push),
     Audit(audit::Audit),
@@ -22,6 +26,7 @@ impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
         let (connection, result) = match self {
             Self::Get(get) => (get.connection.clone(), get.run().await),
+            Self::Ls(ls) => (ls.connection.clone(), ls.run().await),
             Self::Play(play) => (play.connection.clone(), play.run().await),
             Self::Push(push) => (push.connection.clone(), push.run().await),
             Self::Audit(audit) => (audit.connection.clone(), audit.run().await),

@@ -3,7 +3,7 @@
 mod decode;
 mod encode;
 mod files;
-mod hash;
+pub mod hash;
 mod key;
 mod publish;
 mod slice;

@@ -6,7 +6,7 @@ use crate::sink::Sink;
 use crate::unproven::Expected;
 use crate::{ByteRange, Checksum, Error, Event, Remote};
 use baostream_encoding::Hash;
-use baostream_store::{StagedFile, set_executable, unblock};
+use baostream_store::{StagedFile, unblock};
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -21,17 +21,15 @@ pub struct Download {
     pub(crate) range: Option<ByteRange>,
     pub(crate) max_size: Option<u64>,
     pub(crate) base: Option<PathBuf>,
-    keeps_existing: bool,
+    pub(crate) keeps_existing: bool,
     /// Set for the members of a directory.
     pub(crate) member: Option<MemberOptions>,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct MemberOptions {
-    pub size: u64,
-    pub executable: bool,
-    /// False if the directory has a member with the partial file's name.
-    pub resumable: bool,
+    /// As it is claimed, if it is.
+    pub size: Option<u64>,
 }
 
 /// A download that has succeeded.
@@ -124,17 +122,14 @@ impl Download {
     }
 
     /// All of `to_file` but the commit. There is none to make if `path` is right.
-    pub(crate) async fn to_staged(
-        &self,
-        path: &Path,
-    ) -> Result<(Downloaded, Option<StagedFile>), Error> {
+    async fn to_staged(&self, path: &Path) -> Result<(Downloaded, Option<StagedFile>), Error> {
         let existing = match open_regular(path).await {
             Some(file) if self.range.is_none() => Some(self.hash_local(file, path).await?),
             _ => None,
         };
         if let Some(existing) = &existing {
             if self.expected.is_met_by(existing).await? {
-                return Ok((self.already_there(existing).await?, None));
+                return Ok((self.already_there(existing), None));
             } else if self.keeps_existing {
                 return Err(Error::Exists(path.to_owned()));
             }
@@ -144,14 +139,11 @@ impl Download {
         let is_stream = staged.is_special() || self.range.is_some();
         let sink = if is_stream { Sink::stream(file, Some(path)) } else { Sink::file(file, path) };
         let downloaded = Pipeline::new(self, sink).run(existing).await?;
-        let (owned, member, keeps_existing) = (path.to_owned(), self.member, self.keeps_existing);
+        let (owned, keeps_existing) = (path.to_owned(), self.keeps_existing);
         unblock(move || {
             if keeps_existing && !staged.is_special() && differs(&owned, staged.file()) {
                 return Err(Error::Exists(owned));
             }
-            let executable =
-                member.map_or(Ok(()), |member| set_executable(staged.file(), member.executable));
-            executable.map_err(Error::at(&owned))?;
             Ok((downloaded, Some(staged)))
         })
         .await
@@ -162,20 +154,15 @@ impl Download {
         Local::hash(file, path).await
     }
 
-    async fn already_there(&self, existing: &Local) -> Result<Downloaded, Error> {
-        let (path, size) = (existing.path.clone(), existing.root.verified_len().get());
-        if let Some(member) = self.member {
-            let set =
-                move || File::open(&path).and_then(|file| set_executable(&file, member.executable));
-            unblock(set).await.map_err(Error::at(&existing.path))?;
-        }
+    fn already_there(&self, existing: &Local) -> Downloaded {
+        let size = existing.root.verified_len().get();
         self.tell_total(size);
         self.remote.mirrors.tell(Event::Reused(size));
-        Ok(Downloaded { hash: existing.root.hash(), size, reused: size })
+        Downloaded { hash: existing.root.hash(), size, reused: size }
     }
 
     async fn stage(&self, path: &Path) -> Result<StagedFile, Error> {
-        let resumable = self.range.is_none() && self.member.is_none_or(|member| member.resumable);
+        let resumable = self.range.is_none();
         let owned = path.to_owned();
         let stage =
             move || if resumable { StagedFile::resume(&owned) } else { StagedFile::create(&owned) };

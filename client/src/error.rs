@@ -77,6 +77,13 @@ pub enum Error {
     /// The runtime that opened the blob has ended, or a listener has panicked.
     #[error("the blob's task has ended, with its runtime or in a panic; open the blob again")]
     Stopped,
+    /// Where an entry of a directory is to go, there is something of this other kind. Only
+    /// [deleting](crate::FolderDownload::delete) removes it, and only if the filter allows all of it.
+    #[error("a {0} is in the way")]
+    InTheWay(&'static str),
+    /// A link with this target would lead out of the folder, or through one that may.
+    #[error("the link to {0:?} may lead out of the folder")]
+    UnsafeLink(String),
 }
 
 /// Where a fetch stopped, and what stopped each mirror.

@@ -49,13 +49,14 @@ mod sink;
 mod tls;
 mod unproven;
 
-pub use audit::Audit;
+pub use audit::{Audit, FolderAudit};
 pub use baostream_encoding::Hash;
 pub use baostream_protocol::fetch::{Fault, Standing};
 pub use baostream_protocol::{ByteRange, Mirror, Token};
-pub use baostream_store::{Blob, BlobReader};
+pub use baostream_store::{Blob, BlobReader, Filter, Pattern};
 pub use cache::MemoryCache;
 pub use checksum::{Checksum, ParseChecksumError};
+pub use directory::{Change, FolderDownload, FolderReport, ListedFile};
 pub use download::{Download, Downloaded};
 pub use error::{Error, Report};
 pub use http::Client;

@@ -19,6 +19,8 @@ pub(crate) struct Mirrors {
     pub listener: Option<Listener>,
     /// How many are reading their blobs now.
     pub readers: Arc<AtomicUsize>,
+    /// The origin for the credentials, if that is not the first URL's.
+    pub trusted: Option<Origin>,
     standings: Arc<Mutex<Vec<Standing>>>,
     is_silent: bool,
 }
@@ -58,6 +60,7 @@ impl Mirrors {
             cache: None,
             listener: None,
             readers: Arc::default(),
+            trusted: None,
             standings,
             is_silent: false,
         }
@@ -86,7 +89,8 @@ impl Mirrors {
 
     /// The one origin that gets the credentials.
     pub fn trusted(&self) -> Origin {
-        self.urls.first().map_or_else(Origin::new_opaque, |first| first.url().origin())
+        let first = || self.urls.first().map(|first| first.url().origin());
+        self.trusted.clone().or_else(first).unwrap_or_else(Origin::new_opaque)
     }
 
     pub fn error(&self, failure: Failure) -> Error {

@@ -35,7 +35,14 @@ impl Output {
         url: &Mirror,
         hash: Option<Hash>,
     ) -> Result<Self, Error> {
-        given.map_or_else(|| Self::for_file(None, url, hash), |path| Ok(Self::Given(path.into())))
+        if let Some(path) = given {
+            return Ok(Self::Given(path.into()));
+        }
+        // A subtree's URL ends in a slash, after its name.
+        let mut bare = url.url().clone();
+        bare.set_path(url.url().path().trim_end_matches('/'));
+        let subtree = url.member().and_then(|_| bare.as_str().parse().ok());
+        Self::for_file(None, subtree.as_ref().unwrap_or(url), hash)
     }
 
     /// The path.

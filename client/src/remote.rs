@@ -29,7 +29,7 @@ impl Client {
 }
 
 impl Remote {
-    fn new(mirrors: Mirrors) -> Self {
+    pub(crate) fn new(mirrors: Mirrors) -> Self {
         Self { mirrors, open: Arc::new(quick_cache::sync::Cache::new(OPEN_BLOBS)) }
     }
 

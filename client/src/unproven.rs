@@ -74,8 +74,11 @@ impl Pipeline<'_> {
                 (tempfile::tempfile().map_err(Error::at(&temporary))?, temporary.clone(), temporary)
             }
         };
-        let sizes =
-            [self.len.map(|len| len.get()), download.member.map(|it| it.size), download.max_size];
+        let sizes = [
+            self.len.map(|len| len.get()),
+            download.member.and_then(|it| it.size),
+            download.max_size,
+        ];
         let limit = sizes.into_iter().flatten().min();
         let mut whole =
             Whole { pipeline: self, path, folder, limit, shunned: vec![], has_told: false };

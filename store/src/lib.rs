@@ -80,5 +80,6 @@ pub use {
     local::unblock,
     marker::Marker,
     scan::{Scan, ScannedFile},
+    staged::{StagedGroup, SyncedGroup},
     temporary::abandon_temporary_files,
 };

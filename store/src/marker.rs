@@ -38,7 +38,7 @@ impl Marker {
     }
 
     /// What the names of the run's temporary files start with.
-    pub(crate) fn prefix(&self) -> &str {
+    pub fn prefix(&self) -> &str {
         self.0.as_ref().map_or(PREFIX, |held| &held.prefix)
     }
 }

@@ -124,6 +124,16 @@ impl StagedFile {
         &mut self.file
     }
 
+    /// Where its bytes are until the commit. A special file has no such place.
+    #[doc(hidden)]
+    pub fn path(&self) -> Option<&Path> {
+        match &self.stage {
+            Stage::Temporary(path) => Some(path),
+            Stage::Partial(path) => Some(path),
+            Stage::InPlace => None,
+        }
+    }
+
     /// Whether it is a device or FIFO, which must be written in order, and shows
     /// every write at once.
     pub fn is_special(&self) -> bool {
@@ -139,19 +149,16 @@ impl StagedFile {
         SyncedGroup(StagedGroup(vec![(path, self.target.clone())])).commit(folder_of(&self.target))
     }
 
-    /// As [`StagedFile::commit`] for many files under the folder `top`, with far fewer
-    /// waits for the disk.
-    #[doc(hidden)]
-    pub fn commit_all(mut files: Vec<Self>, top: &Path) -> io::Result<()> {
-        let mut group = StagedGroup::default();
-        files.iter_mut().try_for_each(|file| file.join(&mut group))?;
-        group.sync()?.commit(top)
-    }
-
     /// Leaves its commit to `group`. It may then be closed.
     pub(crate) fn join(&mut self, group: &mut StagedGroup) -> io::Result<()> {
+        self.join_as(group, &self.target.clone())
+    }
+
+    /// Leaves it to `group` to give it the name `target`, on the same file system.
+    #[doc(hidden)]
+    pub fn join_as(&mut self, group: &mut StagedGroup, target: &Path) -> io::Result<()> {
         let Some(path) = self.take_path() else { return Ok(()) };
-        group.push(path, self.target.clone());
+        group.push(path, target.to_owned());
         self.inherit()
     }
 
@@ -179,21 +186,23 @@ impl StagedFile {
 /// Whole files that take their names together, in the steps of [`StagedFile::commit`].
 /// Dropping it removes them.
 #[derive(Debug, Default)]
-pub(crate) struct StagedGroup(Vec<(Temporary, PathBuf)>);
+pub struct StagedGroup(Vec<(Temporary, PathBuf)>);
 
 /// A group whose bytes are durable.
 #[derive(Debug)]
-pub(crate) struct SyncedGroup(StagedGroup);
+pub struct SyncedGroup(StagedGroup);
 
 impl StagedGroup {
-    pub fn push(&mut self, file: Temporary, target: PathBuf) {
+    pub(crate) fn push(&mut self, file: Temporary, target: PathBuf) {
         self.0.push((file, target));
     }
 
+    /// Takes over the files of `other`.
     pub fn append(&mut self, other: Self) {
         self.0.extend(other.0);
     }
 
+    /// Makes their bytes durable.
     pub fn sync(self) -> io::Result<SyncedGroup> {
         filesystem::sync_files(&Vec::from_iter(self.0.iter().map(|(file, _)| &**file)))?;
         Ok(SyncedGroup(self))

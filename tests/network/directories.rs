@@ -112,16 +112,6 @@ fn programs_stay_executable() {
 }
 
 #[test]
-#[ignore = "needs the Rust documentation (rustup component add rust-docs) and diff"]
-fn the_rust_documentation_arrives_identical() {
-    let program = baostream!();
-    let sysroot = program.other("rustc", &["--print", "sysroot"]).output().unwrap().stdout;
-    let docs = format!("{}/share/doc/rust/html", String::from_utf8(sysroot).unwrap().trim());
-    program.ok(&["get", "-r", &program.serve(&[&docs, "--no-access-log"]).url, "-o", "copy"]);
-    assert!(program.other("diff", &["-r", &docs, "copy"]).status().unwrap().success());
-}
-
-#[test]
 fn paths_served_with_a_store_are_hashed_again_only_when_they_change() {
     let program = tree();
     let start = || program.serve(&["tree", "--store", "s"]);

@@ -5,17 +5,22 @@ mod access;
 mod batches;
 mod deployment;
 mod directories;
+#[cfg(unix)]
+mod folder_updates;
 mod gateway;
 mod get;
 mod habits;
 mod http;
 mod limits;
+mod lists;
 mod manual;
 mod mirrors;
 mod odd_hosts;
 mod packs;
 mod repair;
 mod transport;
+#[cfg(unix)]
+mod trees;
 mod unproven;
 mod uploads;
 mod video;

@@ -29,6 +29,11 @@ pub struct Request {
 }
 
 impl Request {
+    /// A request for all of `url`, outside any fetch.
+    pub fn plain(mirror: usize, url: Url) -> Self {
+        Self { id: RequestId(0), mirror, method: "GET", url, ranges: Ranges::new(), fresh: false }
+    }
+
     /// Its `Range` header, if it has one.
     pub fn range_header(&self) -> Option<String> {
         let list = self.ranges.iter().map(|range| ByteRange::from(range).to_string());

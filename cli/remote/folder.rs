@@ -1,0 +1,187 @@
+//! `get -r` and `get -i`: their flags, and what they print.
+
+use super::get::advise;
+use super::ls::shown;
+use super::report;
+use crate::exit::{self, Code, Exit, say};
+use baostream_client::{Change, Error, Filter, FolderDownload, FolderReport, Pattern, Remote};
+use indicatif::{HumanBytes, HumanCount};
+use serde_json::json;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+/// More failures than this are only counted. `--json` has them all.
+const NAMED: usize = 100;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "With -r or -i")]
+#[group(requires = "many")]
+pub struct Flags {
+    /// Fetch only what matches: a name at any depth, or with a slash a path from the top
+    #[arg(long, value_name = "GLOB")]
+    include: Vec<Pattern>,
+    /// Leave out what matches, even if it is included
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<Pattern>,
+    /// Remove what the directory lacks, once all else has verified; what is left out stays
+    #[arg(long)]
+    pub delete: bool,
+    /// Put all files in place together at the end, and none if any fails
+    #[arg(long)]
+    delay_updates: bool,
+    /// List what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Also make symlinks that lead out of the folder
+    #[arg(long)]
+    unsafe_links: bool,
+}
+
+/// How much to say.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    pub quiet: bool,
+    pub json: bool,
+}
+
+impl Flags {
+    pub fn apply(&self, download: FolderDownload) -> FolderDownload {
+        let filter = Filter::default().include(self.include.clone()).exclude(self.exclude.clone());
+        let switches: [(bool, fn(_) -> _); 4] = [
+            (self.delete, FolderDownload::delete),
+            (self.delay_updates, FolderDownload::delay_updates),
+            (self.dry_run, FolderDownload::dry_run),
+            (self.unsafe_links, FolderDownload::unsafe_links),
+        ];
+        let given = switches.into_iter().filter(|(is_given, _)| *is_given);
+        given.fold(download.filter(filter), |download, (_, switch)| switch(download))
+    }
+
+    /// Prints the result, and fails if any entry did.
+    pub fn print(
+        &self,
+        remote: &Remote,
+        mut done: FolderReport,
+        folder: &Path,
+        manner: Manner,
+    ) -> anyhow::Result<()> {
+        let failures =
+            Vec::from_iter(std::mem::take(&mut done.failures).into_iter().map(Failure::new));
+        failures.iter().take(NAMED).for_each(|failure| say(&failure.message));
+        if !manner.quiet {
+            self.summarise(remote, &done, failures.is_empty());
+        }
+        let mut out = BufWriter::new(io::stdout().lock());
+        let printed = if manner.json {
+            writeln!(out, "{}", self.as_json(remote, &done, folder, &failures))
+        } else if self.dry_run {
+            done.changes.iter().try_for_each(|(path, change)| {
+                writeln!(out, "{:<6} {}", word(*change), shown(&path.to_string_lossy()))
+            })
+        } else if let Some(hash) = done.hash.filter(|_| failures.is_empty()) {
+            writeln!(out, "{hash}  {}", folder.display())
+        } else {
+            Ok(())
+        };
+        let printed = printed.and_then(|()| out.flush());
+        self.verdict(&failures)?;
+        Ok(printed?)
+    }
+
+    fn summarise(&self, remote: &Remote, done: &FolderReport, is_complete: bool) {
+        let count = |count, what| format!("{} {what}", HumanCount(count));
+        let mut parts = vec![
+            format!("{} ({})", count(done.fetched, "fetched"), HumanBytes(done.size - done.reused)),
+            count(done.copied, "copied from files at hand"),
+            count(done.unchanged, "unchanged"),
+        ];
+        parts.extend((done.linked > 0).then(|| count(done.linked, "linked")));
+        parts.extend(self.delete.then(|| count(done.deleted, "deleted")));
+        let label = if self.dry_run { "files, were this no dry run" } else { "files" };
+        say(format_args!("{label}: {}", parts.join(", ")));
+        if done.reused > 0 {
+            let [reused, size] = [done.reused, done.size].map(HumanBytes);
+            say(format_args!("{reused} of {size} was already here"));
+        }
+        if done.fetched > 0 && !self.dry_run {
+            report::summarise(remote);
+        }
+        let taken = done.fetched + done.copied + done.unchanged + done.linked;
+        if taken == 0 && is_complete && !self.include.is_empty() {
+            say("no file matches --include; `baostream ls` shows the paths");
+        }
+    }
+
+    fn as_json(
+        &self,
+        remote: &Remote,
+        done: &FolderReport,
+        folder: &Path,
+        failures: &[Failure],
+    ) -> serde_json::Value {
+        let failed = failures.iter().map(|it| json!({ "path": it.path, "error": it.message }));
+        let mut result = json!({
+            "hash": done.hash.map(|hash| hash.to_string()),
+            "path": folder.to_string_lossy(),
+            "size": done.size,
+            "fetched": done.size - done.reused,
+            "reused": done.reused,
+            "files": { "fetched": done.fetched, "copied": done.copied, "unchanged": done.unchanged },
+            "linked": done.linked,
+            "deleted": done.deleted,
+            "failed": Vec::from_iter(failed),
+            "mirrors": report::mirrors_as_json(remote),
+        });
+        if self.dry_run {
+            result["changes"] = (done.changes.iter())
+                .map(|(path, it)| json!({ "path": path.to_string_lossy(), "change": word(*it) }))
+                .collect();
+        }
+        result
+    }
+
+    fn verdict(&self, failures: &[Failure]) -> Result<(), Exit> {
+        let has = |code: &Code| failures.iter().any(|failure| failure.code == *code);
+        let Some(code) = [Code::Verification, Code::NoSource, Code::Other].into_iter().find(has)
+        else {
+            return Ok(());
+        };
+        let count = HumanCount(failures.len() as u64);
+        let paths = if failures.len() == 1 { "path" } else { "paths" };
+        let unnamed = if failures.len() > NAMED { " (--json names them all)" } else { "" };
+        let outcome = match (self.dry_run, self.delay_updates, self.delete) {
+            (true, ..) => "would fail",
+            (_, true, _) => "failed, so the updates were held back",
+            (.., true) => "failed, so the deletions were held back",
+            _ => "failed",
+        };
+        Err(Exit(code, format!("{count} {paths} {outcome}{unnamed}")))
+    }
+}
+
+struct Failure {
+    path: String,
+    message: String,
+    code: Code,
+}
+
+impl Failure {
+    fn new(error: Error) -> Self {
+        let path = if let Error::Member { path, .. } = &error { path.clone() } else { "".into() };
+        let error = advise(error);
+        let code = Some(exit::code(&error)).filter(|code| *code != Code::Usage);
+        Self { path, message: format!("{error:#}"), code: code.unwrap_or(Code::Other) }
+    }
+}
+
+fn word(change: Change) -> &'static str {
+    match change {
+        Change::Delete => "delete",
+        Change::Fetch => "fetch",
+        Change::Copy => "copy",
+        Change::Mode => "chmod",
+        Change::Link => "link",
+        Change::Folder => "mkdir",
+        _ => "update",
+    }
+}

@@ -1,0 +1,81 @@
+//! `ls`: lists a directory.
+
+use super::options::{Connection, Location, no_hash};
+use super::report;
+use baostream_client::Mirror;
+use baostream_protocol::Entry;
+use serde_json::{Value, json};
+use std::borrow::Cow;
+use std::io::{self, BufWriter, Write};
+
+/// List the files of a directory, without fetching them
+///
+/// The list is verified. Each size in it is its author's claim, until that file is fetched.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  baostream ls http://host:8080/blobs/HASH
+  baostream ls http://host:8080/dirs/HASH/docs/
+  baostream ls https://cdn.example/site/ --hash HASH --json")]
+pub struct Ls {
+    #[command(flatten)]
+    location: Location,
+    /// More places that have it; one that ends in / is a base for blobs/HASH
+    #[arg(value_name = "MIRROR", value_parser = super::habits::Url)]
+    mirrors: Vec<Mirror>,
+    /// Print a JSON object on a line for each entry
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+impl Ls {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let (mirrors, hash) = self.location.with(&self.mirrors)?;
+        let (remote, _) = report::watch(self.connection.client()?.remote(mirrors), "", true);
+        let (_, directory) = remote.directory(hash.ok_or_else(no_hash)?).await?;
+        let widths = directory.members().iter().map(|it| it.size.unverified().checked_ilog10());
+        let width = widths.flatten().max().unwrap_or(0) as usize + 1;
+        let mut out = BufWriter::new(io::stdout().lock());
+        for entry in directory.entries() {
+            let path = shown(entry.path());
+            match entry {
+                _ if self.json => writeln!(out, "{}", as_json(entry)),
+                Entry::File(file) => {
+                    writeln!(out, "{}  {:>width$}  {path}", file.hash, file.size.unverified())
+                }
+                Entry::Symlink(link) => {
+                    let target = shown(&link.target);
+                    writeln!(out, "{:64}  {:>width$}  {path} -> {target}", "link", "-")
+                }
+                _ => writeln!(out, "{:64}  {:>width$}  {path}/", "folder", "-"),
+            }?;
+        }
+        Ok(out.flush()?)
+    }
+}
+
+fn as_json(entry: Entry) -> Value {
+    let path = entry.path();
+    match entry {
+        Entry::File(file) => json!({
+            "type": "file",
+            "path": path,
+            "hash": file.hash.to_string(),
+            "size": file.size.unverified(),
+            "executable": file.executable,
+        }),
+        Entry::Symlink(link) => json!({ "type": "link", "path": path, "target": link.target }),
+        _ => json!({ "type": "folder", "path": path }),
+    }
+}
+
+/// A name as it is, or in quotes if a terminal would not show it so.
+pub fn shown(name: &str) -> Cow<'_, str> {
+    let is_turning = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    match name.starts_with('"') || name.contains(|c: char| c.is_control() || is_turning(c)) {
+        true => format!("{name:?}").into(),
+        false => name.into(),
+    }
+}

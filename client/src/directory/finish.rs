@@ -1,0 +1,93 @@
+//! The end of a run: deletions, the files that were held back, modes, folders, and links last.
+
+use super::job::Job;
+use super::links;
+use super::plan::Plan;
+use super::report::{FolderReport, failure};
+use super::staging::{Held, Staging};
+use super::strays::Removal;
+use super::survey::Spot;
+use crate::Error;
+use baostream_store::{place_member, set_executable};
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+
+impl Plan {
+    /// Leaves out what a run with a failure must not do.
+    pub fn hold_back(&mut self, job: &Job) {
+        let goes_ahead = |spot: Spot| !job.options.delays && !matches!(spot, Spot::Blocked(_));
+        self.removals.clear();
+        self.wanted.retain(|want| goes_ahead(want.spot));
+        self.modes.retain(|_| goes_ahead(Spot::Taken));
+        self.links.retain(|(_, spot)| goes_ahead(*spot));
+        self.folders.retain(|(_, spot)| goes_ahead(*spot));
+    }
+}
+
+/// This blocks.
+pub(super) fn finish(staging: &Staging, mut plan: Plan) -> Result<FolderReport, Error> {
+    let job = &*staging.job;
+    let (held, mut report) = staging.close();
+    links::refuse_unsafe(job, &mut plan, &mut report.failures);
+    if report.failures.is_empty() {
+        swap_in(job, held, &plan.removals, &mut report)?;
+    } else {
+        plan.hold_back(job);
+    }
+
+    let mut attempt = |path: &str, result: Result<(), Error>| {
+        result.map_err(|error| report.failures.push(failure(path, error))).is_ok()
+    };
+    for index in plan.modes {
+        let (member, path) = (job.member(index), job.target(index));
+        let set = File::open(&path).and_then(|file| set_executable(&file, member.executable));
+        attempt(&member.path, set.map_err(Error::at(&path)));
+    }
+    let place = |path| place_member(&job.folder, path).map_err(Error::from);
+    for (index, _) in plan.folders {
+        let path = &job.directory.empty_folders()[index];
+        attempt(path, place(path).and_then(|at| fs::create_dir_all(&at).map_err(Error::at(&at))));
+    }
+    for (index, spot) in plan.links {
+        let link = &job.directory.symlinks()[index];
+        let made = if spot == Spot::Taken {
+            let at = job.folder.join(&link.path);
+            links::replace(&at, &link.target, staging.marker.prefix()).map_err(Error::at(&at))
+        } else {
+            place(&link.path).and_then(|at| links::make(&at, &link.target).map_err(Error::at(&at)))
+        };
+        report.linked += u64::from(attempt(&link.path, made));
+    }
+    Ok(report.sorted())
+}
+
+/// Deletes, and gives the held files their names. They are durable before anything goes.
+fn swap_in(
+    job: &Job,
+    held: Held,
+    removals: &[Removal],
+    report: &mut FolderReport,
+) -> Result<(), Error> {
+    let files = held.files.sync().map_err(Error::at(&job.folder))?;
+    // A partial file from an earlier run was a stray when the plan was made.
+    let in_use: HashSet<_> = held.paths.values().collect();
+    for Removal { path, is_folder } in removals {
+        let full = job.folder.join(path);
+        if in_use.contains(&full) {
+            continue;
+        }
+        match if *is_folder { fs::remove_dir(&full) } else { fs::remove_file(&full) } {
+            Ok(()) => report.deleted += 1,
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => {
+                report.failures.push(failure(&path.to_string_lossy(), Error::at(&full)(error)));
+            }
+        }
+    }
+    for member in held.paths.keys() {
+        let path = &job.member(*member).path;
+        place_member(&job.folder, path).map_err(|error| failure(path, error.into()))?;
+    }
+    files.commit(&job.folder).map_err(Error::at(&job.folder))
+}

@@ -1,0 +1,218 @@
+//! Brings a folder up to date with a directory, or with a list of files.
+//!
+//! The `plan` says what each entry needs, and `holdings` what the disk has, by hash. The
+//! `sources`, cheapest first, each take the members that are still wanted, and hand those
+//! that verify to `staging`. What cannot be undone waits for `finish`.
+
+mod finish;
+mod holdings;
+mod job;
+mod links;
+mod list;
+mod plan;
+mod report;
+mod sources;
+mod staging;
+mod strays;
+mod survey;
+
+pub use list::ListedFile;
+pub use report::{Change, FolderReport};
+
+use crate::{Download, Downloaded, Error, Event, Hash, Mirror, Remote};
+use baostream_encoding::Mode;
+use baostream_protocol::Directory;
+use baostream_store::{Filter, Marker, unblock};
+use job::{Job, Options};
+use plan::Plan;
+use staging::Staging;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// A download of many files that has not started.
+///
+/// ```no_run
+/// # async fn update(remote: baostream_client::Remote, hash: baostream_client::Hash)
+/// # -> Result<(), Box<dyn std::error::Error>> {
+/// let filter = baostream_client::Filter::default().exclude(["*.log".parse()?]);
+/// let download = remote.download_folder(hash).filter(filter).delete();
+/// let report = download.run("model").await?.into_result()?;
+/// println!("{} fetched, {} deleted", report.fetched, report.deleted);
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct FolderDownload {
+    remote: Remote,
+    content: Content,
+    options: Options,
+}
+
+#[derive(Debug, Clone)]
+enum Content {
+    /// What the first URL names under this hash.
+    Named(Hash),
+    /// This very blob.
+    Blob(Hash),
+    List(Vec<ListedFile>),
+}
+
+impl Remote {
+    /// Prepares to download what [`Remote::directory`] gives.
+    pub fn download_folder(&self, hash: Hash) -> FolderDownload {
+        FolderDownload::new(self, Content::Named(hash))
+    }
+
+    /// Prepares to download these files. One that has no mirrors of its own is looked for
+    /// at its path below each of this remote's URLs. The credentials go to the origin of
+    /// the first of those, or if there is none to that of the first file's first mirror.
+    pub fn download_list(&self, files: impl IntoIterator<Item = ListedFile>) -> FolderDownload {
+        FolderDownload::new(self, Content::List(files.into_iter().collect()))
+    }
+
+    /// The directory `hash`. If the first URL is `/dirs/HASH/PATH`, it is the folder at that
+    /// path, or the directory that the file there holds. Its own hash comes with it.
+    pub async fn directory(&self, hash: Hash) -> Result<(Hash, Directory), Error> {
+        let whole = self.blob(hash).await?.directory().await?;
+        let Some(path) = self.mirrors.urls.first().and_then(Mirror::member) else {
+            return Ok((hash, whole));
+        };
+        if let Some(member) = whole.get(path) {
+            return Ok((member.hash, self.bases().blob(member.hash).await?.directory().await?));
+        }
+        let path = path.to_owned();
+        unblock(move || {
+            let subtree = whole.subtree(path.trim_end_matches('/')).ok_or(Error::NoMember(path))?;
+            Ok((Mode::PLAIN.hasher().update(&subtree.to_bytes()).finalize(), subtree))
+        })
+        .await
+    }
+}
+
+impl Download {
+    /// Takes the blob as a directory, and writes its entries under `folder`. Files that
+    /// are already right are skipped, and others in the folder are left alone.
+    ///
+    /// No path or symlink can lead it outside `folder`. If members fail, the others are
+    /// finished, and the first is an [`Error::Member`]. [`Remote::download_folder`] has
+    /// more options, and names them all.
+    pub async fn to_folder(self, folder: impl AsRef<Path>) -> Result<Downloaded, Error> {
+        let hash = self
+            .expected
+            .provable()
+            .ok_or_else(|| Error::Options("a directory needs its BLAKE3 hash".into()))?;
+        if self.range.is_some() {
+            return Err(Error::Options("a range cannot be taken of a directory's files".into()));
+        }
+        let Self { remote, base, max_size, keeps_existing, .. } = self;
+        let options = Options { base, max_size, keeps_existing, ..Options::default() };
+        let download = FolderDownload { remote, content: Content::Blob(hash), options };
+        let report = download.run(folder).await?.into_result()?;
+        Ok(Downloaded { hash, size: report.size, reused: report.reused })
+    }
+}
+
+impl FolderDownload {
+    fn new(remote: &Remote, content: Content) -> Self {
+        Self { remote: remote.clone(), content, options: Options::default() }
+    }
+
+    /// Takes only the entries that `filter` allows, and deletes nothing else.
+    pub fn filter(mut self, filter: Filter) -> Self {
+        self.options.filter = filter;
+        self
+    }
+
+    /// Removes what the directory does not have, once all that it has is verified. Only
+    /// then can a file become a folder or a link, or the reverse.
+    pub fn delete(mut self) -> Self {
+        self.options.deletes = true;
+        self
+    }
+
+    /// Puts all files in place together at the end, and none if any fails.
+    pub fn delay_updates(mut self) -> Self {
+        self.options.delays = true;
+        self
+    }
+
+    /// Changes nothing, and reports [what it would change](FolderReport::changes).
+    pub fn dry_run(mut self) -> Self {
+        self.options.is_dry = true;
+        self
+    }
+
+    /// Also makes links that lead out of the folder. They are still never followed.
+    pub fn unsafe_links(mut self) -> Self {
+        self.options.allows_any_link = true;
+        self
+    }
+
+    /// Copies from this folder the files that it has, under any name, and the groups that
+    /// are the same in a file with the same path.
+    pub fn base(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.options.base = Some(folder.into());
+        self
+    }
+
+    /// Fails with [`Error::TooLarge`] if the files claim more than so many bytes together,
+    /// and refuses any one that has more.
+    pub fn max_size(mut self, bytes: u64) -> Self {
+        self.options.max_size = Some(bytes);
+        self
+    }
+
+    /// Reports [`Error::Exists`] for a file or link with other content, and leaves it.
+    pub fn keep_existing(mut self) -> Self {
+        self.options.keeps_existing = true;
+        self
+    }
+
+    /// Writes the entries under `folder`, which is made if need be. Nothing is written or
+    /// deleted outside it, and each file is at all times the old one or the new one.
+    ///
+    /// An entry that fails is not an error here: it is in [`FolderReport::failures`], the
+    /// others are finished, and nothing is deleted.
+    pub async fn run(self, folder: impl AsRef<Path>) -> Result<FolderReport, Error> {
+        let Self { remote, content, options } = self;
+        let folder = folder.as_ref().to_owned();
+        let job = Arc::new(match content {
+            Content::Named(hash) => {
+                Job::new(&remote, remote.directory(hash).await?, folder, options)
+            }
+            Content::Blob(hash) => {
+                let directory = remote.blob(hash).await?.directory().await?;
+                Job::new(&remote, (hash, directory), folder, options)
+            }
+            Content::List(files) => {
+                unblock(move || Job::for_list(remote, files, folder, options)).await?
+            }
+        });
+        let shared = job.clone();
+        let (mut plan, marker) = unblock(move || prepare(&shared)).await?;
+        if job.options.is_dry {
+            return Ok(unblock(move || report::preview(&job, plan)).await);
+        }
+        let report = std::mem::take(&mut plan.report);
+        let staging = Arc::new(Staging::new(job, marker, report));
+        let (wanted, holdings) = (std::mem::take(&mut plan.wanted), plan.holdings.clone());
+        sources::supply(&staging, &holdings, wanted).await?;
+        unblock(move || finish::finish(&staging, plan)).await
+    }
+}
+
+/// Refuses what cannot be written, then makes the folder and looks at what it has.
+fn prepare(job: &Job) -> Result<(Plan, Marker), Error> {
+    let entries = job.select()?;
+    if let Some(size) = job.claimed_size(&entries) {
+        let limit = job.options.max_size.filter(|limit| size > *limit);
+        limit.map_or(Ok(()), |limit| Err(Error::TooLarge { size, limit }))?;
+        job.tell(Event::Total(size));
+    }
+    let mut marker = Marker::default();
+    if !job.options.is_dry {
+        std::fs::create_dir_all(&job.folder).map_err(Error::at(&job.folder))?;
+        marker = Marker::for_folder(&job.folder);
+    }
+    Ok((Plan::new(job, &entries, &marker)?, marker))
+}

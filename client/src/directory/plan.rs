@@ -1,0 +1,150 @@
+//! What each entry needs, and what the disk already has.
+
+use super::holdings::{Holdings, Place};
+use super::job::{Item, Job, Listing};
+use super::report::{FolderReport, failure};
+use super::strays::{self, Removal};
+use super::survey::{Spot, Survey};
+use crate::{Error, Event};
+use baostream_encoding::{Hash, Params};
+use baostream_store::Marker;
+use rayon::prelude::*;
+use std::collections::HashSet;
+use std::fs::{self, File, Metadata};
+use std::sync::Arc;
+
+#[derive(Default)]
+pub(super) struct Plan {
+    /// The members whose content is to come, in the directory's order.
+    pub wanted: Vec<Want>,
+    pub holdings: Arc<Holdings>,
+    /// The members that are right but for whether they are programs.
+    pub modes: Vec<usize>,
+    /// The links and empty folders to make, by index.
+    pub links: Vec<(usize, Spot)>,
+    pub folders: Vec<(usize, Spot)>,
+    pub removals: Vec<Removal>,
+    /// What is right already, and what cannot be done.
+    pub report: FolderReport,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Want {
+    pub member: usize,
+    pub spot: Spot,
+}
+
+/// What the file at a member's path holds.
+enum Content {
+    Right { size: u64, has_mode: bool },
+    Other(Option<Hash>),
+}
+
+impl Plan {
+    /// This blocks, and changes nothing.
+    pub fn new(job: &Job, entries: &[(&str, Item)], marker: &Marker) -> Result<Self, Error> {
+        let Survey { found, strays, failures, .. } = Survey::new(job, entries, marker)?;
+        let mut plan = Self { removals: strays.removals, ..Self::default() };
+        plan.report.failures = failures;
+        plan.report.failures.extend(strays.failures);
+        if let Listing::Blob(hash) = job.listing {
+            plan.report.hash = Some(hash);
+        }
+        let mut taken = Vec::new();
+        for (item, spot) in found {
+            match (item, spot) {
+                (Item::File(member), Spot::Taken) => taken.push(member),
+                (Item::File(member), _) => plan.wanted.push(Want { member, spot }),
+                (Item::Link(link), _) => plan.add_link(job, link, spot),
+                (Item::EmptyFolder(folder), _) => plan.folders.push((folder, spot)),
+            }
+        }
+        let contents: Vec<_> = taken.par_iter().map(|member| read(job, *member)).collect();
+        for (&member, content) in taken.iter().zip(&contents) {
+            plan.add_existing(job, member, content);
+        }
+        plan.wanted.sort_unstable_by_key(|want| want.member);
+        if plan.wanted.is_empty() {
+            return Ok(plan);
+        }
+
+        let mut holdings = Holdings::default();
+        for (member, content) in taken.into_iter().zip(contents) {
+            match content {
+                Content::Right { .. } => {
+                    holdings.insert(job.member(member).hash, Place::Member(member));
+                }
+                Content::Other(Some(hash)) => holdings.insert(hash, Place::Member(member)),
+                Content::Other(None) => holdings.add_unhashed([job.target(member)]),
+            }
+        }
+        // A partial file is resumed where it lies.
+        let is_partial = |path: &std::path::Path| path.extension().is_some_and(|it| it == "part");
+        holdings.add_unhashed(strays.files.into_iter().filter(|path| !is_partial(path)));
+        if let Some(base) = &job.options.base {
+            fs::read_dir(base).map_err(Error::at(base))?;
+            holdings.add_unhashed(strays::files_under(base));
+        }
+        let lacking = plan.wanted.iter().filter(|want| !holdings.has(job.member(want.member).hash));
+        let sizes: HashSet<u64> = lacking.filter_map(|want| job.size(want.member)).collect();
+        holdings.search(|size| job.is_list() || sizes.contains(&size));
+        Ok(Self { holdings: Arc::new(holdings), ..plan })
+    }
+
+    fn add_existing(&mut self, job: &Job, member: usize, content: &Content) {
+        match *content {
+            Content::Right { size, has_mode } => {
+                self.modes.extend((!has_mode).then_some(member));
+                self.report.unchanged += 1;
+                self.report.size += size;
+                self.report.reused += size;
+            }
+            Content::Other(_) if job.options.keeps_existing => {
+                let error = Error::Exists(job.target(member));
+                self.report.failures.push(failure(&job.member(member).path, error));
+            }
+            Content::Other(_) => self.wanted.push(Want { member, spot: Spot::Taken }),
+        }
+    }
+
+    fn add_link(&mut self, job: &Job, index: usize, spot: Spot) {
+        let link = &job.directory.symlinks()[index];
+        let path = job.folder.join(&link.path);
+        if spot == Spot::Taken {
+            if fs::read_link(&path).is_ok_and(|target| target.as_os_str() == &*link.target) {
+                return;
+            } else if job.options.keeps_existing {
+                return self.report.failures.push(failure(&link.path, Error::Exists(path)));
+            }
+        }
+        self.links.push((index, spot));
+    }
+}
+
+/// Hashes the file at a member's path, unless its size shows that it is another.
+fn read(job: &Job, member: usize) -> Content {
+    let Ok(file) = File::open(job.target(member)) else { return Content::Other(None) };
+    let Ok(metadata) = file.metadata() else { return Content::Other(None) };
+    if job.size(member).is_some_and(|size| size != metadata.len()) && !job.options.keeps_existing {
+        return Content::Other(None);
+    }
+    match Params::default().hash_file(&file) {
+        Ok(root) if root.hash() == job.member(member).hash => {
+            let size = root.verified_len().get();
+            job.tell(Event::Reused(size));
+            let modes = job.executable(member).zip(is_executable(&metadata));
+            Content::Right { size, has_mode: modes.is_none_or(|(wanted, is)| wanted == is) }
+        }
+        result => Content::Other(result.ok().map(|root| root.hash())),
+    }
+}
+
+#[cfg(unix)]
+fn is_executable(metadata: &Metadata) -> Option<bool> {
+    Some(std::os::unix::fs::MetadataExt::mode(metadata) & 0o100 != 0)
+}
+
+#[cfg(not(unix))]
+fn is_executable(_: &Metadata) -> Option<bool> {
+    None
+}

@@ -1,0 +1,125 @@
+//! The last source: each member through the pipeline of a single download, which resumes,
+//! repairs, retries and lays the blame.
+
+use super::{SMALL, at_once};
+use crate::directory::job::Job;
+use crate::directory::plan::Want;
+use crate::directory::staging::{Origin, Staging};
+use crate::directory::survey::Spot;
+use crate::download::MemberOptions;
+use crate::mirrors::Mirrors;
+use crate::pipeline::Pipeline;
+use crate::sink::Sink;
+use crate::{Error, Fault, Remote};
+use baostream_protocol::fetch::{Failure, Head};
+use baostream_store::unblock;
+use futures_util::stream::{self, StreamExt};
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
+
+/// How many files are under way at once, and how many of them may be large. Large
+/// ones gain nothing from company, and each holds buffers.
+const AT_ONCE: usize = 16;
+const LARGE_AT_ONCE: usize = 2;
+const LARGE: u64 = 4 << 20;
+/// Mirrors that have failed so many members in a row, for no fault of those members, are down.
+const DOWN_AFTER: usize = 32;
+
+/// Stages each member, or fails it.
+pub(super) async fn fetch(staging: &Arc<Staging>, outages: &Outages, wanted: Vec<Want>) {
+    let (job, large) = (&*staging.job, &Semaphore::new(LARGE_AT_ONCE));
+    let fetch = |want: Want| async move {
+        let is_large = job.size(want.member).is_some_and(|size| size > LARGE);
+        let _turn = if is_large { large.acquire().await.ok() } else { None };
+        if staging.is_full() {
+            return;
+        }
+        let mirrors = job.mirrors(want.member);
+        if let Some(faults) = outages.faults(&mirrors) {
+            return staging.fail(want, mirrors.error(Failure::new(0, faults)));
+        }
+        let task = tokio::spawn(fetch_member(staging.clone(), want));
+        let result = AbortOnDropHandle::new(task).await;
+        let result = result.unwrap_or_else(|error| Err(Error::Output(error.into())));
+        outages.note(&mirrors, &result);
+        if let Err(error) = result {
+            staging.fail(want, error);
+        }
+    };
+    // A list has no sizes, so any of its files may be large.
+    let most = if job.is_list() { AT_ONCE / 2 } else { AT_ONCE };
+    stream::iter(wanted).for_each_concurrent(at_once(most, 32), fetch).await;
+}
+
+async fn fetch_member(staging: Arc<Staging>, want: Want) -> Result<(), Error> {
+    let (job, size) = (staging.job.clone(), staging.job.size(want.member));
+    let remote = Remote::new(job.mirrors(want.member).into_owned());
+    let mut download = remote.download(job.member(want.member).hash);
+    (download.member, download.max_size) = (Some(MemberOptions { size }), job.options.max_size);
+
+    let (shared, target) = (staging.clone(), job.target(want.member));
+    let open = move || {
+        let (mut staged, path) = shared.begin(want, size.is_none_or(|size| size > SMALL))?;
+        let sink = Sink::file(staged.file().try_clone().map_err(Error::at(&path))?, &path);
+        let old = (want.spot == Spot::Taken).then(|| File::open(path).ok()).flatten();
+        Ok::<_, Error>((staged, sink, old, in_base(&job, want)))
+    };
+    let (staged, sink, old);
+    (staged, sink, old, download.base) = unblock(open).await?;
+    let old = match old {
+        Some(file) => download.hash_local(file, &target).await.ok(),
+        None => None,
+    };
+    let done = Pipeline::new(&download, sink).run(old).await?;
+    let origin = Origin::Mirrors { reused: done.reused };
+    unblock(move || staging.accept(want, staged, done.size, origin)).await
+}
+
+pub(super) fn has_old_version(job: &Job, want: Want) -> bool {
+    want.spot == Spot::Taken || in_base(job, want).is_some()
+}
+
+fn in_base(job: &Job, want: Want) -> Option<PathBuf> {
+    let path = job.options.base.as_ref()?.join(&job.member(want.member).path);
+    path.is_file().then_some(path)
+}
+
+/// The sets of mirrors that keep failing, with how often and how. Without it, each of a
+/// million members would wait through its own retries.
+#[derive(Default)]
+pub(super) struct Outages(Mutex<HashMap<Vec<url::Origin>, (usize, Vec<Fault>)>>);
+
+impl Outages {
+    /// The fault of each mirror, if they are all down.
+    pub fn faults(&self, mirrors: &Mirrors) -> Option<Vec<Fault>> {
+        let known = Some(self.known()).filter(|known| !known.is_empty())?;
+        let (count, faults) = known.get(&origins(mirrors))?;
+        (*count >= DOWN_AFTER).then(|| faults.clone())
+    }
+
+    fn note(&self, mirrors: &Mirrors, result: &Result<(), Error>) {
+        let report = result.as_ref().err().and_then(Error::report);
+        let faults = Vec::from_iter(report.iter().flat_map(|it| &it.faults).map(|it| it.1.clone()));
+        let is_outage =
+            |fault: &Fault| !fault.failed_verification() && fault.may_pass(&Head::default());
+        if faults.len() == mirrors.urls.len() && faults.iter().all(is_outage) {
+            let mut known = self.known();
+            let outage = known.entry(origins(mirrors)).or_default();
+            *outage = (outage.0 + 1, faults);
+        } else {
+            self.known().remove(&origins(mirrors));
+        }
+    }
+
+    fn known(&self) -> MutexGuard<'_, HashMap<Vec<url::Origin>, (usize, Vec<Fault>)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn origins(mirrors: &Mirrors) -> Vec<url::Origin> {
+    mirrors.urls.iter().map(|mirror| mirror.url().origin()).collect()
+}

@@ -1,0 +1,185 @@
+//! The one sink of all sources: verified members wait here, closed, for their names.
+
+use super::job::Job;
+use super::plan::Want;
+use super::report::{FolderReport, failure};
+use super::survey::Spot;
+use crate::{Error, Event};
+use baostream_store::{Marker, StagedFile, StagedGroup, place_member, set_executable};
+use std::collections::{HashMap, HashSet};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// Its calls block, but for `fail` and `is_full`.
+pub(super) struct Staging {
+    pub job: Arc<Job>,
+    state: Mutex<State>,
+    committing: Mutex<()>,
+    is_full: AtomicBool,
+    /// It must outlast the files in `state`.
+    pub marker: Marker,
+}
+
+#[derive(Default)]
+struct State {
+    /// The files that may take their names at any time.
+    ready: StagedGroup,
+    held: Held,
+    failed: HashSet<usize>,
+    report: FolderReport,
+}
+
+/// The files that take their names only once every member has verified.
+#[derive(Default)]
+pub(super) struct Held {
+    pub files: StagedGroup,
+    /// Where each member is until then.
+    pub paths: HashMap<usize, PathBuf>,
+}
+
+/// Where a member's bytes came from.
+#[derive(Clone, Copy)]
+pub(super) enum Origin {
+    Local,
+    /// All but so many.
+    Mirrors {
+        reused: u64,
+    },
+}
+
+impl Staging {
+    pub fn new(job: Arc<Job>, marker: Marker, report: FolderReport) -> Self {
+        let state = Mutex::new(State { report, ..State::default() });
+        Self { job, state, committing: Mutex::default(), is_full: AtomicBool::default(), marker }
+    }
+
+    /// Takes the verified bytes of a member.
+    pub fn put(&self, want: Want, bytes: &[u8], origin: Origin) {
+        let size = bytes.len() as u64;
+        let result = self.begin(want, false).and_then(|(mut file, path)| {
+            file.file().write_all(bytes).map_err(Error::at(&path))?;
+            self.accept(want, file, size, origin)
+        });
+        match (result, origin) {
+            (Ok(()), Origin::Local) => self.job.tell(Event::Reused(size)),
+            (Ok(()), Origin::Mirrors { .. }) => self.job.tell(Event::Transferred(size)),
+            (Err(error), _) => self.fail(want, error),
+        }
+    }
+
+    /// A file to write a member to, and the path that it stands for. One that `may_resume`
+    /// has what an earlier run left.
+    pub fn begin(&self, want: Want, may_resume: bool) -> Result<(StagedFile, PathBuf), Error> {
+        let (job, member) = (&self.job, self.job.member(want.member));
+        let (path, name) = match want.spot {
+            // Its own folder cannot be made yet, so it waits in the nearest that is there.
+            Spot::Free(nearest) | Spot::Blocked(nearest) if self.holds(want) => {
+                let name = format!("{}.baostream.{}", &member.path[..nearest], member.hash);
+                (place_member(&job.folder, &name)?, name)
+            }
+            _ => (place_member(&job.folder, &member.path)?, member.path.clone()),
+        };
+        // Found only at the rename, this would fail the files that are committed with it.
+        if let Err(error) = path.symlink_metadata()
+            && error.kind() != ErrorKind::NotFound
+        {
+            return Err(Error::at(&path)(error));
+        }
+        let file = match may_resume && self.is_free(&format!("{name}.part")) {
+            true => StagedFile::resume(&path),
+            false => StagedFile::create_marked(&path, &self.marker),
+        };
+        Ok((file.map_err(Error::at(&path))?, path))
+    }
+
+    /// Whether a partial file may have this path.
+    fn is_free(&self, path: &str) -> bool {
+        let (directory, found) =
+            (&self.job.directory, self.job.folder.join(path).symlink_metadata());
+        directory.entry(path).is_none()
+            && !directory.has_folder(path)
+            && !found.is_ok_and(|found| !found.is_file())
+    }
+
+    fn holds(&self, want: Want) -> bool {
+        self.job.options.delays || matches!(want.spot, Spot::Blocked(_))
+    }
+
+    /// Takes a file from [`Staging::begin`] whose `size` bytes are verified.
+    pub fn accept(
+        &self,
+        want: Want,
+        mut file: StagedFile,
+        size: u64,
+        origin: Origin,
+    ) -> Result<(), Error> {
+        let (target, mut closed) = (self.job.target(want.member), StagedGroup::default());
+        if let Some(executable) = self.job.executable(want.member) {
+            set_executable(file.file(), executable).map_err(Error::at(&target))?;
+        }
+        let held_at = file.path().filter(|_| self.holds(want)).map(Path::to_owned);
+        file.join_as(&mut closed, &target).map_err(Error::at(&target))?;
+        drop(file);
+
+        let state = &mut *self.state();
+        match held_at {
+            Some(path) => {
+                state.held.files.append(closed);
+                state.held.paths.insert(want.member, path);
+            }
+            None => state.ready.append(closed),
+        }
+        let report = &mut state.report;
+        let (count, reused) = match origin {
+            Origin::Local => (&mut report.copied, size),
+            Origin::Mirrors { reused } => (&mut report.fetched, reused),
+        };
+        *count += 1;
+        report.size += size;
+        report.reused += reused;
+        Ok(())
+    }
+
+    /// Gives up on a member.
+    pub fn fail(&self, want: Want, error: Error) {
+        if let Error::Io { source, .. } = &error
+            && matches!(source.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+        {
+            self.is_full.store(true, Relaxed);
+        }
+        let mut state = self.state();
+        state.failed.insert(want.member);
+        state.report.failures.push(failure(&self.job.member(want.member).path, error));
+    }
+
+    /// Whether the disk has filled up, so that there is no use in starting on more members.
+    pub fn is_full(&self) -> bool {
+        self.is_full.load(Relaxed)
+    }
+
+    /// Gives their names to the files that need not wait, which share the waits for the disk.
+    pub fn commit(&self) -> Result<(), Error> {
+        let _turn = self.committing.lock().unwrap_or_else(PoisonError::into_inner);
+        let (ready, folder) = (std::mem::take(&mut self.state().ready), &self.job.folder);
+        ready.sync().and_then(|files| files.commit(folder)).map_err(Error::at(folder))
+    }
+
+    /// Where a member is that was supplied before the last commit.
+    pub fn path_of(&self, member: usize) -> Option<PathBuf> {
+        let state = self.state();
+        let path = || state.held.paths.get(&member).cloned().unwrap_or(self.job.target(member));
+        (!state.failed.contains(&member)).then(path)
+    }
+
+    /// What is left after the last commit.
+    pub fn close(&self) -> (Held, FolderReport) {
+        let State { held, report, .. } = std::mem::take(&mut *self.state());
+        (held, report)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
