@@ -28,6 +28,7 @@
 //! ```
 
 mod audit;
+mod blob;
 pub mod blocking;
 mod cache;
 mod checksum;

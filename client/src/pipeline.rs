@@ -10,7 +10,7 @@ use crate::sink::Sink;
 use crate::{ByteRange, Download, Downloaded, Error, Event};
 use baostream_encoding::{Hash, Ranges, VerifiedLen};
 use baostream_protocol::fetch::Pace;
-use baostream_store::{Error::Damaged, unblock};
+use baostream_store::unblock;
 use futures_util::StreamExt;
 use std::{fs::File, ops::Range, sync::Arc};
 
@@ -50,6 +50,22 @@ impl<'a> Pipeline<'a> {
         result.and_then(|done| finished.map(|()| done))
     }
 
+    /// Only the first step: gives the sink what local files have of the blob `hash`, and says
+    /// what it then has.
+    pub async fn reuse_local(
+        mut self,
+        hash: Hash,
+        existing: Option<Arc<Local>>,
+    ) -> Result<Ranges, Error> {
+        let sources = self.sources(existing).await?;
+        if !sources.is_empty() {
+            let remote = Shared::start(self.download.remote.mirrors.clone(), hash);
+            let (copies, _) = self.compare(hash, remote.len().await?, sources, &remote).await?;
+            self.reuse(&copy(copies, self.sink.clone()).await?);
+        }
+        Ok(self.done)
+    }
+
     async fn proved(
         &mut self,
         hash: Hash,
@@ -82,20 +98,22 @@ impl<'a> Pipeline<'a> {
 
         let prefixes = Arc::new(sources.iter().map(|(local, _)| local.clone()).collect::<Vec<_>>());
         // Frames that were made against a file know better than offsets do what it has.
-        let is_base = |local: &Local| pack.as_ref().is_some_and(|it| it.is_from(local.root.hash()));
+        let is_base = |local: &Arc<Local>| {
+            pack.as_ref().is_some_and(|it| !it.spans_built_on(&vec![local.clone()]).is_empty())
+        };
         let sources = sources.into_iter().filter(|(it, _)| pace == Pace::AnyOrder && !is_base(it));
         let (copies, missing) = self.compare(hash, len, sources.collect(), &remote).await?;
         let missing = missing.within(range.clone()).collect();
         let parts = remote.read_with(pack, prefixes, missing, pace).await;
         drop(early);
         let (copied, fetched) =
-            tokio::join!(copy(copies, self.sink.clone()), self.drain(hash, parts));
+            tokio::join!(copy(copies, self.sink.clone()), self.drain(&remote, parts));
         self.reuse(&copied?);
         fetched?;
         // A local file may have changed since it was compared, and a frame may be bad.
         let lost = self.done.gaps(range.clone());
         if !lost.is_empty() {
-            self.drain(hash, remote.read(lost, pace).into_parts()).await?;
+            self.drain(&remote, remote.read(lost, pace).into_parts()).await?;
         }
         Ok(Downloaded { hash, size: range.end - range.start, reused: self.reused })
     }
@@ -179,16 +197,14 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Writes all of `parts`, as many at a time as are at hand.
-    async fn drain(&mut self, hash: Hash, parts: Parts) -> Result<(), Error> {
+    async fn drain(&mut self, remote: &Arc<Shared>, parts: Parts) -> Result<(), Error> {
         let mut batches = parts.ready_chunks(16);
         while let Some(batch) = batches.next().await {
-            let (sink, mut written) = (self.sink.clone(), Ranges::new());
+            let (sink, remote, mut written) = (self.sink.clone(), remote.clone(), Ranges::new());
             let write = move || {
                 let result = batch.into_iter().try_for_each(|part| {
                     let (piece, range) = part?;
-                    let bytes = piece.verify(hash).map_err(|source| Damaged { hash, source })?;
-                    let index = |offset: u64| (offset - piece.range().start) as usize;
-                    sink.write(range.start, &bytes[index(range.start)..index(range.end)])?;
+                    sink.write(range.start, &remote.bytes_of(&piece, range.clone())?)?;
                     written.insert(range);
                     Ok::<_, Error>(())
                 });

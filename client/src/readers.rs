@@ -5,13 +5,12 @@ use crate::Error;
 use crate::driver::Driver;
 use crate::mirrors::Mirrors;
 use crate::pack::{Pack, Parts, Prefixes, blend};
-use async_trait::async_trait;
-use baostream_encoding::{GroupSize, Hash, Layout, Params, Piece, Ranges, VerifiedLen};
+use baostream_encoding::{GroupSize, Hash, Piece, Ranges, VerifiedLen};
 use baostream_protocol::fetch::{Action, Failure, Next, OutboardPart, Pace, ReaderId, RequestId};
-use baostream_store::{Error as SourceError, Held, Pieces};
+use baostream_store::{Error as SourceError, Held};
 use bytes::Bytes;
 use futures_util::future::{Fuse, FusedFuture, FutureExt};
-use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use futures_util::stream::{self, StreamExt};
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -24,9 +23,6 @@ const MAX_UNSAVED: u64 = 8 << 20;
 const MAX_BACKLOG: u64 = 2 << 20;
 /// The most that a download takes at one time.
 const BATCH: u64 = 1 << 20;
-/// A reader that may stop at any point gets frames only once it has read this much, since each
-/// is megabytes.
-const BROWSED: u64 = 1 << 20;
 /// How long after its first failure the liars get another chance, for lack of any other.
 const SPENT_AFTER: Duration = Duration::from_secs(30);
 /// Reads the final group, from which the cache learns the length.
@@ -34,7 +30,7 @@ const FOR_CACHE: ReaderId = ReaderId(0);
 
 /// The way to a session's task, which runs as long as this lives.
 pub(crate) struct Shared {
-    hash: Hash,
+    pub hash: Hash,
     mirrors: Mirrors,
     orders: mpsc::UnboundedSender<Order>,
     facts: Arc<Facts>,
@@ -107,13 +103,7 @@ impl Shared {
         wanted: Ranges,
         pace: Pace,
     ) -> Parts {
-        let pack = pack.filter(|pack| {
-            let fits = self.facts.len.get().is_some_and(|len| len.get() == pack.blob_len());
-            if !fits {
-                pack.complain("it has another length than the blob");
-            }
-            fits
-        });
+        let pack = pack.filter(|pack| self.facts.len.get().is_some_and(|len| pack.fits(len.get())));
         let cached = match self.mirrors.cache.as_ref().filter(|_| pack.is_some()) {
             Some(cache) => cache.held(self.hash).await.unwrap_or_default().ranges,
             None => Ranges::new(),
@@ -122,6 +112,13 @@ impl Shared {
         let read_raw = move |ranges| shared.read(ranges, pace).into_parts();
         let save = move |piece: Piece| saver.order(|task| task.save(piece));
         blend(pack, prefixes, (wanted, &cached), pace, read_raw, save)
+    }
+
+    /// The bytes at `range` of one of its pieces.
+    pub fn bytes_of(&self, piece: &Piece, range: Range<u64>) -> Result<Bytes, Error> {
+        let (hash, start) = (self.hash, piece.range().start);
+        let bytes = piece.verify(hash).map_err(|source| SourceError::Damaged { hash, source })?;
+        Ok(bytes.slice((range.start - start) as usize..(range.end - start) as usize))
     }
 
     pub async fn len(self: &Arc<Self>) -> Result<VerifiedLen, Error> {
@@ -149,7 +146,7 @@ impl Shared {
     }
 
     /// The blob's pack, if it has been found by now. The first call starts the search.
-    fn known_pack(&self) -> Option<Arc<Pack>> {
+    pub fn known_pack(&self) -> Option<Arc<Pack>> {
         let search = || {
             let (found, mirrors, hash) =
                 (Arc::new(OnceLock::new()), self.mirrors.clone(), self.hash);
@@ -219,48 +216,6 @@ impl Drop for Reader {
         let id = self.id;
         self.shared.mirrors.readers.fetch_sub(1, Relaxed);
         self.shared.order(move |task| task.driver.session.close(id));
-    }
-}
-
-#[async_trait]
-impl Pieces for Shared {
-    fn pieces(
-        self: Arc<Self>,
-        range: Range<u64>,
-    ) -> BoxStream<'static, Result<Piece, SourceError>> {
-        if range.is_empty() {
-            let layout = Layout::new(VerifiedLen::from_record(0), GroupSize::DEFAULT);
-            let empty = Piece::new(Params::default(), &layout, range, Bytes::new(), Bytes::new());
-            return stream::iter([Ok(empty)]).boxed();
-        }
-        let (start, parts) =
-            (range.start, self.read(range.clone().into(), Pace::Browsing).into_parts());
-        let next = move |(shared, mut parts, mut raw_rest): (
-            Arc<Self>,
-            Parts,
-            Option<Range<u64>>,
-        )| async move {
-            if let Some(rest) =
-                raw_rest.clone().filter(|rest| rest.start - start >= BROWSED && !rest.is_empty())
-                && let Some(pack) = shared.known_pack()
-            {
-                let no_prefixes = Arc::new(Vec::new());
-                (parts, raw_rest) = (
-                    shared.read_with(Some(pack), no_prefixes, rest.into(), Pace::Browsing).await,
-                    None,
-                );
-            }
-            let part = parts.try_next().await.map_err(|error| error.of_source(shared.hash))?;
-            Ok(part.map(|(piece, range)| {
-                (piece, (shared, parts, raw_rest.map(|it| range.end..it.end)))
-            }))
-        };
-        stream::try_unfold((self, parts, Some(range)), next).boxed()
-    }
-
-    async fn outboard(self: Arc<Self>, range: Range<u64>) -> Result<Option<Bytes>, SourceError> {
-        let part = self.outboard_part(Some(GroupSize::DEFAULT), range).await;
-        Ok(part.map_err(|error| error.of_source(self.hash))?.map(|part| part.bytes))
     }
 }
 

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use baostream_encoding::Hash;
 use baostream_protocol::Mirror;
 use baostream_store::{Blob, Cache, Source};
-use std::{fmt, sync::Arc};
+use std::{convert::Infallible, fmt, sync::Arc};
 
 /// How many blobs keep their verified length and their mirrors' state between reads.
 const OPEN_BLOBS: usize = 256;
@@ -70,10 +70,16 @@ impl Remote {
     /// and less if there are many, and stops when it is dropped or seeks. The work is done
     /// on the runtime that opened the blob, and reads fail once that has ended.
     pub async fn blob(&self, hash: Hash) -> Result<Blob, Error> {
-        self.open.remove_if(&hash, |shared| shared.is_spent());
-        let start = || Ok::<_, Error>(Shared::start(self.mirrors.clone(), hash));
-        let shared = self.open.get_or_insert_with(&hash, start)?;
+        let shared = self.shared(hash);
         Ok(Blob::new(hash, shared.len().await?, shared))
+    }
+
+    /// The session that the readers of a blob share.
+    pub(crate) fn shared(&self, hash: Hash) -> Arc<Shared> {
+        self.open.remove_if(&hash, |shared| shared.is_spent());
+        let start = || Ok::<_, Infallible>(Shared::start(self.mirrors.clone(), hash));
+        let Ok(shared) = self.open.get_or_insert_with(&hash, start);
+        shared
     }
 
     /// How each mirror has done so far.

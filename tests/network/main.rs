@@ -16,6 +16,7 @@ mod lists;
 mod manual;
 mod mirrors;
 mod odd_hosts;
+mod packed_folders;
 mod packs;
 mod repair;
 mod transport;

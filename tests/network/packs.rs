@@ -7,7 +7,7 @@ use baostream_protocol::pack::{Frame, Index};
 use std::sync::{Arc, Mutex};
 
 /// Text that zstd shrinks to about a third.
-fn text(len: usize) -> Vec<u8> {
+pub fn text(len: usize) -> Vec<u8> {
     data(len).iter().map(|byte| b"abcd"[usize::from(byte % 4)]).collect()
 }
 

@@ -9,6 +9,7 @@ mod holdings;
 mod job;
 mod links;
 mod list;
+mod listing;
 mod plan;
 mod report;
 mod sources;
@@ -24,6 +25,7 @@ use baostream_encoding::Mode;
 use baostream_protocol::Directory;
 use baostream_store::{Filter, Marker, unblock};
 use job::{Job, Options};
+use listing::Packed;
 use plan::Plan;
 use staging::Staging;
 use std::path::{Path, PathBuf};
@@ -73,17 +75,27 @@ impl Remote {
     /// The directory `hash`. If the first URL is `/dirs/HASH/PATH`, it is the folder at that
     /// path, or the directory that the file there holds. Its own hash comes with it.
     pub async fn directory(&self, hash: Hash) -> Result<(Hash, Directory), Error> {
-        let whole = self.blob(hash).await?.directory().await?;
+        Ok(self.named_directory(hash, Vec::new()).await?.0)
+    }
+
+    /// The same with the pack that has its members, which may build on what `folders` hold.
+    async fn named_directory(
+        &self,
+        hash: Hash,
+        folders: Vec<PathBuf>,
+    ) -> Result<((Hash, Directory), Option<Packed>), Error> {
+        let (whole, packed) = listing::fetch(self, hash, folders.clone()).await?;
         let Some(path) = self.mirrors.urls.first().and_then(Mirror::member) else {
-            return Ok((hash, whole));
+            return Ok(((hash, whole), packed));
         };
         if let Some(member) = whole.get(path) {
-            return Ok((member.hash, self.bases().blob(member.hash).await?.directory().await?));
+            let (inner, packed) = listing::fetch(&self.bases(), member.hash, folders).await?;
+            return Ok(((member.hash, inner), packed));
         }
         let path = path.to_owned();
         unblock(move || {
             let subtree = whole.subtree(path.trim_end_matches('/')).ok_or(Error::NoMember(path))?;
-            Ok((Mode::PLAIN.hasher().update(&subtree.to_bytes()).finalize(), subtree))
+            Ok(((Mode::PLAIN.hasher().update(&subtree.to_bytes()).finalize(), subtree), packed))
         })
         .await
     }
@@ -176,18 +188,21 @@ impl FolderDownload {
     pub async fn run(self, folder: impl AsRef<Path>) -> Result<FolderReport, Error> {
         let Self { remote, content, options } = self;
         let folder = folder.as_ref().to_owned();
-        let job = Arc::new(match content {
+        let olds = options.base.iter().chain([&folder]).cloned().collect();
+        let (job, packed) = match content {
             Content::Named(hash) => {
-                Job::new(&remote, remote.directory(hash).await?, folder, options)
+                let (directory, packed) = remote.named_directory(hash, olds).await?;
+                (Job::new(&remote, directory, folder, options), packed)
             }
             Content::Blob(hash) => {
-                let directory = remote.blob(hash).await?.directory().await?;
-                Job::new(&remote, (hash, directory), folder, options)
+                let (directory, packed) = listing::fetch(&remote, hash, olds).await?;
+                (Job::new(&remote, (hash, directory), folder, options), packed)
             }
             Content::List(files) => {
-                unblock(move || Job::for_list(remote, files, folder, options)).await?
+                (unblock(move || Job::for_list(remote, files, folder, options)).await?, None)
             }
-        });
+        };
+        let job = Arc::new(job);
         let shared = job.clone();
         let (mut plan, marker) = unblock(move || prepare(&shared)).await?;
         if job.options.is_dry {
@@ -196,7 +211,7 @@ impl FolderDownload {
         let report = std::mem::take(&mut plan.report);
         let staging = Arc::new(Staging::new(job, marker, report));
         let (wanted, holdings) = (std::mem::take(&mut plan.wanted), plan.holdings.clone());
-        sources::supply(&staging, &holdings, wanted).await?;
+        sources::supply(&staging, &holdings, packed, wanted).await?;
         unblock(move || finish::finish(&staging, plan)).await
     }
 }

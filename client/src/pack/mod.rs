@@ -107,14 +107,32 @@ impl Pack {
         Ok(Self { mirrors: mirrors.clone(), mirror, index, layout, offsets, faults: 0.into() })
     }
 
-    /// The length of the blob, as it claims.
-    pub fn blob_len(&self) -> u64 {
+    /// Whether its blob has the verified length `len`. If not, it is of no use.
+    pub fn fits(&self, len: u64) -> bool {
+        if self.blob_len() != len {
+            self.complain("it has another length than the blob");
+        }
+        self.blob_len() == len
+    }
+
+    fn blob_len(&self) -> u64 {
         self.layout.claimed_len().unverified()
     }
 
-    /// Whether it was made to update from `base`.
-    pub fn is_from(&self, base: Hash) -> bool {
-        self.index.frames.iter().flat_map(|frame| &frame.prefix).any(|(hash, _)| *hash == base)
+    /// How far its frames reach.
+    pub fn content_len(&self) -> u64 {
+        self.index.frames.iter().map(|frame| frame.span.end).max().unwrap_or(0)
+    }
+
+    /// Whether it was made to update from anything.
+    pub fn has_prefixes(&self) -> bool {
+        self.index.frames.iter().any(|frame| !frame.prefix.is_empty())
+    }
+
+    /// The spans of the frames that build on any of `prefixes`.
+    pub fn spans_built_on(&self, prefixes: &dyn Prefixes) -> Ranges {
+        let builds = |frame: &&Frame| frame.prefix.iter().any(|(hash, _)| prefixes.has(*hash));
+        self.index.frames.iter().filter(builds).map(|frame| frame.span.clone()).collect()
     }
 
     /// The frames that bring parts of `wanted` for less than those parts would cost raw. Those

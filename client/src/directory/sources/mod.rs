@@ -2,12 +2,14 @@
 //! stages those that it can verify, and returns the rest. Only the last gives up on any.
 
 mod local;
+mod packed;
 mod plain;
 mod proved;
 mod response;
 
 use super::holdings::Holdings;
 use super::job::Job;
+use super::listing::Packed;
 use super::plan::Want;
 use super::staging::{Origin, Staging};
 use super::survey::Spot;
@@ -28,12 +30,19 @@ const COMMIT_EVERY: Duration = Duration::from_secs(1);
 pub(super) async fn supply(
     staging: &Arc<Staging>,
     holdings: &Arc<Holdings>,
+    packed: Option<Packed>,
     wanted: Vec<Want>,
 ) -> Result<(), Error> {
     // Nothing is committed before this has ended, since it reads files that will be replaced.
     let wanted = local::from_holdings(staging, holdings, wanted).await;
 
     let (firsts, repeats) = split_repeats(&staging.job, wanted);
+    let firsts = match &packed {
+        // So do frames that build on an old version.
+        Some(packed) if !packed.old.is_empty() => packed::fetch(staging, packed, firsts).await,
+        Some(packed) => committing(staging, packed::fetch(staging, packed, firsts)).await?,
+        None => firsts,
+    };
     let outages = proved::Outages::default();
     committing(staging, fetch(staging, &outages, firsts)).await?;
     let rest = local::from_twins(staging, repeats).await;
@@ -75,16 +84,16 @@ fn split_repeats(job: &Job, mut wanted: Vec<Want>) -> (Vec<Want>, Vec<(Want, usi
 }
 
 /// Commits now and then while `work` runs, and when it has ended.
-async fn committing(staging: &Arc<Staging>, work: impl Future<Output = ()>) -> Result<(), Error> {
+async fn committing<F: Future>(staging: &Arc<Staging>, work: F) -> Result<F::Output, Error> {
     let commit = || {
         let staging = staging.clone();
         unblock(move || staging.commit())
     };
     let (done, mut ended) = tokio::sync::oneshot::channel::<()>();
     let work = async {
-        work.await;
+        let output = work.await;
         drop(done);
-        Ok(())
+        Ok(output)
     };
     let commits = async {
         while tokio::time::timeout(COMMIT_EVERY, &mut ended).await.is_err() {
@@ -92,7 +101,7 @@ async fn committing(staging: &Arc<Staging>, work: impl Future<Output = ()>) -> R
         }
         commit().await
     };
-    tokio::try_join!(work, commits).map(drop)
+    tokio::try_join!(work, commits).map(|(output, ())| output)
 }
 
 /// Takes the verified bytes of small members, and makes their source wait for a slow disk.

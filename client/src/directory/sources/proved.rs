@@ -2,6 +2,7 @@
 //! repairs, retries and lays the blame.
 
 use super::{SMALL, at_once};
+use crate::compare::Local;
 use crate::directory::job::Job;
 use crate::directory::plan::Want;
 use crate::directory::staging::{Origin, Staging};
@@ -10,9 +11,10 @@ use crate::download::MemberOptions;
 use crate::mirrors::Mirrors;
 use crate::pipeline::Pipeline;
 use crate::sink::Sink;
-use crate::{Error, Fault, Remote};
+use crate::{Download, Error, Fault, Remote};
+use baostream_encoding::Ranges;
 use baostream_protocol::fetch::{Failure, Head};
-use baostream_store::unblock;
+use baostream_store::{StagedFile, unblock};
 use futures_util::stream::{self, StreamExt};
 use std::collections::HashMap;
 use std::fs::File;
@@ -56,6 +58,32 @@ pub(super) async fn fetch(staging: &Arc<Staging>, outages: &Outages, wanted: Vec
 }
 
 async fn fetch_member(staging: Arc<Staging>, want: Want) -> Result<(), Error> {
+    let Opened { download, staged, sink, old } = open(&staging, want, true).await?;
+    let done = Pipeline::new(&download, sink).run(old).await?;
+    let origin = Origin::Mirrors { reused: done.reused };
+    unblock(move || staging.accept(want, staged, done.size, origin)).await
+}
+
+/// What is right in a large member's partial file, once that has what is right in its old
+/// version too if it `uses_old`.
+pub(super) async fn reuse_local(staging: Arc<Staging>, want: Want, uses_old: bool) -> Ranges {
+    let Ok(Opened { download, staged: _locked, sink, old }) = open(&staging, want, uses_old).await
+    else {
+        return Ranges::new();
+    };
+    let hash = staging.job.member(want.member).hash;
+    Pipeline::new(&download, sink).reuse_local(hash, old).await.unwrap_or_default()
+}
+
+/// A member's download, ready to start.
+struct Opened {
+    download: Download,
+    staged: StagedFile,
+    sink: Sink,
+    old: Option<Arc<Local>>,
+}
+
+async fn open(staging: &Arc<Staging>, want: Want, uses_old: bool) -> Result<Opened, Error> {
     let (job, size) = (staging.job.clone(), staging.job.size(want.member));
     let remote = Remote::new(job.mirrors(want.member).into_owned());
     let mut download = remote.download(job.member(want.member).hash);
@@ -65,8 +93,8 @@ async fn fetch_member(staging: Arc<Staging>, want: Want) -> Result<(), Error> {
     let open = move || {
         let (mut staged, path) = shared.begin(want, size.is_none_or(|size| size > SMALL))?;
         let sink = Sink::file(staged.file().try_clone().map_err(Error::at(&path))?, &path);
-        let old = (want.spot == Spot::Taken).then(|| File::open(path).ok()).flatten();
-        Ok::<_, Error>((staged, sink, old, in_base(&job, want)))
+        let old = (uses_old && want.spot == Spot::Taken).then(|| File::open(path).ok()).flatten();
+        Ok::<_, Error>((staged, sink, old, in_base(&job, want).filter(|_| uses_old)))
     };
     let (staged, sink, old);
     (staged, sink, old, download.base) = unblock(open).await?;
@@ -74,9 +102,7 @@ async fn fetch_member(staging: Arc<Staging>, want: Want) -> Result<(), Error> {
         Some(file) => download.hash_local(file, &target).await.ok(),
         None => None,
     };
-    let done = Pipeline::new(&download, sink).run(old).await?;
-    let origin = Origin::Mirrors { reused: done.reused };
-    unblock(move || staging.accept(want, staged, done.size, origin)).await
+    Ok(Opened { download, staged, sink, old })
 }
 
 pub(super) fn has_old_version(job: &Job, want: Want) -> bool {

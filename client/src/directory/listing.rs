@@ -1,0 +1,107 @@
+//! Fetches a directory's listing, and finds its pack and the old version that it may build on.
+
+use crate::pack::{Pack, Prefixes};
+use crate::readers::Shared;
+use crate::{Error, Event, Hash, Remote};
+use baostream_encoding::{Mode, ReadAt};
+use baostream_protocol::Directory;
+use baostream_protocol::fetch::Pace;
+use baostream_protocol::pack::listing_parts;
+use baostream_store::{Filter, Scan, unblock};
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::{fs::File, ops::Range, sync::Arc};
+
+/// A directory's pack, and what it takes to use it.
+pub(super) struct Packed {
+    pub pack: Arc<Pack>,
+    pub old: Arc<Old>,
+    /// Where each member's bytes lie in the pack's content.
+    pub places: HashMap<Hash, Range<u64>>,
+}
+
+/// The files on the disk before the run, and the parts of the listings that they make.
+#[derive(Default)]
+pub(super) struct Old {
+    files: HashMap<Hash, PathBuf>,
+    parts: HashMap<Hash, Bytes>,
+}
+
+/// The directory `hash`, with its pack if it has one. `folders` may hold an old version.
+pub(super) async fn fetch(
+    remote: &Remote,
+    hash: Hash,
+    folders: Vec<PathBuf>,
+) -> Result<(Directory, Option<Packed>), Error> {
+    let find = async { Ok(Pack::find(&remote.mirrors, hash, remote.blob(hash)).await) };
+    let (blob, pack) = tokio::try_join!(remote.blob(hash), find)?;
+    let len = blob.verified_len().get();
+    let Some(pack) = pack.filter(|pack| Directory::check_len(len).is_ok() && pack.fits(len)) else {
+        return Ok((blob.directory().await?, None));
+    };
+    let mut old = Old::default();
+    for folder in folders.into_iter().filter(|folder| pack.has_prefixes() && folder.is_dir()) {
+        remote.mirrors.tell(Event::Hashing(&folder));
+        // Much more than the new version holds is some other folder, and not worth reading.
+        let most = pack.content_len().saturating_mul(4).saturating_add(64 << 20);
+        old = unblock(move || old.with(&folder, most)).await;
+    }
+    let old = Arc::new(old);
+    let shared: Arc<Shared> = remote.shared(hash);
+    shared.len().await?;
+    let mut parts =
+        shared.read_with(Some(pack.clone()), old.clone(), (0..len).into(), Pace::InOrder).await;
+    let mut listing = Vec::new();
+    while let Some((piece, range)) = parts.try_next().await? {
+        listing.extend_from_slice(&shared.bytes_of(&piece, range)?);
+    }
+    unblock(move || {
+        let directory = Directory::parse(&listing).map_err(baostream_store::Error::from)?;
+        let (mut places, mut start) = (HashMap::new(), len);
+        for member in directory.members() {
+            let end = start.saturating_add(member.size.unverified());
+            places.entry(member.hash).or_insert(start..end);
+            start = end;
+        }
+        Ok((directory, Some(Packed { pack, old, places })))
+    })
+    .await
+}
+
+impl Old {
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    /// Adds `folder`, if it can be read and has at most `most` bytes. This blocks.
+    fn with(mut self, folder: &Path, most: u64) -> Self {
+        let scan = Scan::filtered(folder, &Filter::default().archive(true)).ok();
+        let scan = scan.filter(|scan| scan.size() <= most);
+        let Some(archive) = scan.and_then(|scan| scan.hash(&|_| {}).ok()) else { return self };
+        self.files.extend(archive.members().iter().map(|it| (it.hash, folder.join(&it.path))));
+        // Its publisher may or may not have kept links and empty folders.
+        let plain =
+            Directory::new(archive.members().to_vec()).ok().filter(|plain| *plain != archive);
+        for listing in plain.iter().chain([&archive]).map(|it| Bytes::from(it.to_bytes())) {
+            let hash = |part| Mode::PLAIN.hasher().update(part).finalize();
+            self.parts.extend(listing_parts(&listing).map(|it| (hash(it), listing.slice_ref(it))));
+        }
+        self
+    }
+}
+
+impl Prefixes for Old {
+    fn has(&self, hash: Hash) -> bool {
+        self.files.contains_key(&hash) || self.parts.contains_key(&hash)
+    }
+
+    fn read(&self, hash: Hash, offset: u64, buffer: &mut [u8]) {
+        if let Some(part) = self.parts.get(&hash) {
+            part[..].read_exact_at(offset, buffer).ok();
+        } else if let Some(Ok(file)) = self.files.get(&hash).map(File::open) {
+            file.read_exact_at(offset, buffer).ok();
+        }
+    }
+}
