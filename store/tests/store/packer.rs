@@ -170,6 +170,24 @@ fn a_version_that_changes_after_it_was_hashed_leaves_no_pack() {
 }
 
 #[test]
+fn the_index_in_the_formats_example_is_read_and_written_as_it_stands() {
+    let lines = |first| String::from_iter((first..=200).map(|number| format!("{number}\n")));
+    let (old, new) = (hash(lines(1).as_bytes()), hash(lines(0).as_bytes()));
+    let entries = b"\x02\0\xb6\x05\xc2\x02\0\0\xb6\x05\x14\x01\0\0\xb4\x05";
+    let outboard = b"\x08\xb6\x02\0\0\0\0\0\0";
+    let bytes =
+        [&b"baopack1\x66\0\0\0"[..], new.as_bytes(), outboard, b"\x01", old.as_bytes(), entries]
+            .concat();
+    let index = Index::parse(&bytes, new).unwrap();
+    let frames = [
+        Frame { span: 0..694, size: 322, prefix: vec![] },
+        Frame { span: 0..694, size: 20, prefix: vec![(old, 0..692)] },
+    ];
+    assert_eq!(index.frames, frames);
+    assert_eq!(index.to_bytes(), Ok(bytes));
+}
+
+#[test]
 fn a_level_out_of_range_is_refused() {
     let site = Site::on_disk();
     for level in [0, 20] {
