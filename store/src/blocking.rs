@@ -78,6 +78,8 @@ impl Store {
         fn put_many(blobs: impl IntoIterator<Item = impl Into<Bytes>>) -> Vec<Hash>;
         fn add(path: impl AsRef<Path>) -> Added;
         fn add_in_place(path: impl AsRef<Path>) -> Added;
+        fn add_pack(hash: Hash, path: impl AsRef<Path>, packer: crate::Packer) -> u64;
+        fn put_pack(hash: Hash, pack: impl Into<Bytes>) -> u64;
         fn get(hash: Hash) -> Bytes;
         fn get_many(hashes: &[Hash]) -> Vec<Bytes>;
         fn read(hash: Hash, range: Range<u64>) -> Bytes;

@@ -4,7 +4,7 @@ use crate::folder::locate;
 use crate::in_place::{InPlace, Stamp, open_unchanged, read_steady};
 use crate::local::{LocalBlob, Place, unblock};
 use crate::scratch::Scratch;
-use crate::{Blob, Error, Filter, Listing, Scan, Skipped, Source};
+use crate::{Blob, Error, Filter, Listing, Pack, Scan, Skipped, Source};
 use async_trait::async_trait;
 use baostream_encoding::{Format, GroupSize, Hash, Layout, Params, ReadAt, VerifiedLen};
 use baostream_protocol::{Directory, Member};
@@ -141,6 +141,15 @@ impl Source for Files {
         let opened = unblock(move || entry.open_copy()).await?;
         self.open.insert(hash, opened.clone());
         Ok(opened.0)
+    }
+
+    async fn pack(&self, hash: Hash) -> Result<Option<Pack>, Error> {
+        let Some(entry) = self.entries.get(hash.as_bytes()).cloned() else { return Ok(None) };
+        let pack = unblock(move || {
+            let copies = entry.copies.lock().unwrap_or_else(PoisonError::into_inner);
+            Pack::beside(copies.iter().map(|copy| &*copy.path), hash)
+        });
+        Pack::unless_blob_is_gone(pack.await, self, hash).await
     }
 
     async fn list(&self, after: Option<Hash>, limit: usize) -> Result<Vec<Listing>, Error> {

@@ -45,6 +45,7 @@ mod folder;
 mod in_place;
 mod local;
 mod marker;
+mod pack;
 mod packer;
 mod publish;
 mod reader;
@@ -63,6 +64,7 @@ pub use error::Error;
 pub use files::{Added, Files};
 pub use filter::{Filter, Pattern, PatternError};
 pub use folder::place_member;
+pub use pack::Pack;
 pub use packer::{Packed, Packer};
 pub use publish::{Published, Publisher};
 pub use reader::BlobReader;
@@ -79,6 +81,7 @@ pub use {
     folder::set_executable,
     local::unblock,
     marker::Marker,
+    pack::PackBlock,
     scan::{Scan, ScannedFile},
     staged::{StagedGroup, SyncedGroup},
     temporary::abandon_temporary_files,

@@ -1,10 +1,10 @@
 //! What a server reads blobs from, writes uploads to, and a gateway caches in.
 
-use crate::{Blob, Error};
+use crate::{Blob, Error, Pack, PackBlock};
 use async_trait::async_trait;
 use baostream_encoding::{Hash, Piece, Ranges, VerifiedLen};
 use bytes::Bytes;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream, StreamExt};
 use std::{io, ops::Range, sync::Arc};
 
 /// Anything that blobs can be read from: files, a store, or remote mirrors.
@@ -18,6 +18,12 @@ pub trait Source: Send + Sync + 'static {
     async fn list(&self, after: Option<Hash>, limit: usize) -> Result<Vec<Listing>, Error> {
         let _ = (after, limit);
         Ok(Vec::new())
+    }
+
+    /// A blob's pack, if it has both.
+    async fn pack(&self, hash: Hash) -> Result<Option<Pack>, Error> {
+        let _ = hash;
+        Ok(None)
     }
 
     /// Fails if the source cannot answer at present.
@@ -65,6 +71,38 @@ pub trait Uploads: Send + Sync + 'static {
 
     /// Stops keeping a blob.
     async fn release(&self, hash: Hash) -> Result<(), Error>;
+
+    /// Stores several blobs. If that fails, some may have been stored.
+    async fn receive_many(&self, blobs: Vec<Bytes>) -> Result<(), Error> {
+        for blob in blobs {
+            self.receive(stream::iter([Ok(blob)]).boxed(), None).await?;
+        }
+        Ok(())
+    }
+
+    /// As [`Uploads::keep`] for several blobs. Returns those that are not here, in order.
+    async fn keep_many(&self, hashes: Vec<Hash>) -> Result<Vec<Hash>, Error> {
+        let mut missing = Vec::new();
+        for hash in hashes {
+            match self.keep(hash).await {
+                Err(Error::NotFound(_)) => missing.push(hash),
+                result => drop(result?),
+            }
+        }
+        Ok(missing)
+    }
+
+    /// Keeps `content` as the pack of a blob that is here, for as long as that is, and returns
+    /// its size. It replaces any other in one step. What is no whole pack of that blob is an
+    /// [`Error::Input`] of the kind `InvalidData`.
+    async fn receive_pack(
+        &self,
+        hash: Hash,
+        content: BoxStream<'static, io::Result<Bytes>>,
+    ) -> Result<u64, Error> {
+        let _ = (hash, content);
+        Err(Error::Unsupported("this store keeps no packs"))
+    }
 }
 
 /// A bounded place for verified pieces. It may drop any of them at any time.
@@ -78,6 +116,18 @@ pub trait Cache: Send + Sync + 'static {
 
     /// Verifies pieces of a blob and keeps them.
     async fn put(&self, hash: Hash, pieces: Vec<Piece>) -> Result<(), Error>;
+
+    /// A block of an upstream's pack, as it was put.
+    #[doc(hidden)]
+    async fn get_pack_block(&self, _: PackBlock) -> Option<Bytes> {
+        None
+    }
+
+    /// Keeps a block with its blob. It is [`Error::NotFound`] if it has nothing of that.
+    #[doc(hidden)]
+    async fn put_pack_block(&self, _: PackBlock, _: Bytes) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
 /// The part of a blob that is at hand.
@@ -135,6 +185,18 @@ impl Source for Layers {
         all.dedup_by_key(|listing| listing.hash);
         all.truncate(limit);
         Ok(all)
+    }
+
+    async fn pack(&self, hash: Hash) -> Result<Option<Pack>, Error> {
+        let mut result = Ok(None);
+        for source in &self.0 {
+            match source.pack(hash).await {
+                Ok(Some(pack)) => return Ok(Some(pack)),
+                Ok(None) => {}
+                Err(error) => result = Err(error),
+            }
+        }
+        result
     }
 
     async fn check(&self) -> Result<(), Error> {

@@ -80,7 +80,8 @@ impl Bucket {
                     .delete(round.iter().map(|hash| objects.key(RECORDS, hash)).collect())
                     .await?;
                 let rest = |hash: &Hash| {
-                    objects.blob_keys(*hash).into_iter().chain([objects.key(DIRECTORIES, hash)])
+                    let others = [objects.pack_key(*hash), objects.key(DIRECTORIES, hash)];
+                    objects.blob_keys(*hash).into_iter().chain(others)
                 };
                 objects.delete(round.iter().flat_map(rest).collect()).await?;
             }
@@ -101,8 +102,7 @@ impl Bucket {
         for folder in [BLOBS, RECORDS, DIRECTORIES] {
             let mut objects = self.objects.hashes(folder, None);
             while let Some((hash, size)) = objects.try_next().await? {
-                // A blob's data is listed before its outboard.
-                sizes.entry(hash).or_insert(if folder == BLOBS { size } else { 0 });
+                *sizes.entry(hash).or_default() += if folder == BLOBS { size } else { 0 };
             }
         }
         let busy =

@@ -2,14 +2,17 @@
 
 mod connect;
 mod gc;
+mod keep;
 mod lease;
 mod objects;
+mod packs;
 mod read;
 mod write;
 
 use crate::store::backend::{Backend, Found, Take};
 use crate::store::batch::{Batch, Item};
-use crate::{Builder, Entry, Error, Garbage, Held, Kept, Listing};
+use crate::store::packs::NewPack;
+use crate::{Builder, Entry, Error, Garbage, Held, Kept, Listing, Pack};
 use async_trait::async_trait;
 use baostream_encoding::{GroupSize, Hash, Layout, Mode, Piece, Ranges, VerifiedLen};
 use connect::Patience;
@@ -103,8 +106,12 @@ impl Record {
     }
 }
 
-fn entry(Listing { hash, len, name, is_directory }: Listing, kept: Option<Kept>) -> Entry {
-    Entry { hash, held: Held::whole(len), label: name, is_directory, kept, path: None }
+fn entry(
+    Listing { hash, len, name, is_directory }: Listing,
+    kept: Option<Kept>,
+    pack: Option<u64>,
+) -> Entry {
+    Entry { hash, held: Held::whole(len), label: name, is_directory, kept, path: None, pack }
 }
 
 #[async_trait]
@@ -154,7 +161,7 @@ impl Backend for Bucket {
         } else {
             self.keepers().await?.kept(hash)
         };
-        Ok(entry(listing, kept))
+        Ok(entry(listing, kept, self.objects.size(&self.objects.pack_key(hash)).await?))
     }
 
     async fn entries(
@@ -163,18 +170,20 @@ impl Backend for Bucket {
         limit: usize,
     ) -> Result<Vec<Entry>, Error> {
         let page = self.clone().list(after, limit).await?;
-        let Some(last) = page.last().map(|listing| *listing.hash.as_bytes()) else {
+        let Some(last) = page.last().map(|listing| listing.hash) else {
             return Ok(Vec::new());
         };
         let added = self.objects.hashes(ADDED, after).map_ok(|(hash, _)| hash);
-        let added: HashSet<Hash> =
-            added.try_take_while(|hash| ready(Ok(*hash.as_bytes() <= last))).try_collect().await?;
-        let keepers = self.keepers().await?;
+        let added: HashSet<Hash> = added
+            .try_take_while(|hash| ready(Ok(hash.as_bytes() <= last.as_bytes())))
+            .try_collect()
+            .await?;
+        let (keepers, packs) = (self.keepers().await?, self.pack_sizes(after, last).await?);
         let kept = |hash| added.contains(&hash).then_some(Kept::Added).or(keepers.kept(hash));
         Ok(page
             .into_iter()
-            .map(|listing| (kept(listing.hash), listing))
-            .map(|(kept, listing)| entry(listing, kept))
+            .map(|listing| (listing.hash, listing))
+            .map(|(hash, listing)| entry(listing, kept(hash), packs.get(&hash).copied()))
             .collect())
     }
 
@@ -192,29 +201,21 @@ impl Backend for Bucket {
     }
 
     async fn keep(self: Arc<Self>, hash: Hash, name: Option<String>) -> Result<Listing, Error> {
-        let objects = &self.patient;
-        // Most blobs that a client asks about are new, and those need no lease.
-        self.record(hash).await?;
-        let work = async {
-            let mut record = self.record(hash).await?;
-            let outboard =
-                Layout::new(VerifiedLen::from_record(record.len), GroupSize::DEFAULT).size();
-            for (key, size) in objects.blob_keys(hash).into_iter().zip([record.len, outboard]) {
-                if objects.size(&key).await? != Some(size) {
-                    return Err(Error::NotFound(hash));
-                }
-            }
-            let Some(name) = name else {
-                return self.mark_added(hash).await.map(|()| record.listing(hash));
-            };
-            if record.label.is_none() {
-                record.label = Some(name.clone());
-                objects.put_json(&objects.key(RECORDS, hash), &record).await?;
-            }
-            objects.put_json(&self.name_key(&name), &Name { name, hash: hash.to_string() }).await?;
-            Ok(record.listing(hash))
-        };
-        objects.writing(&[hash].into(), work).await
+        self.keep_one(hash, name).await
+    }
+
+    async fn keep_many(self: Arc<Self>, hashes: Vec<Hash>) -> Result<Vec<Hash>, Error> {
+        self.keep_all(hashes).await
+    }
+
+    async fn pack(self: Arc<Self>, hash: Hash) -> Result<Option<Pack>, Error> {
+        self.find_pack(hash).await
+    }
+
+    async fn commit_pack(self: Arc<Self>, hash: Hash, pack: NewPack) -> Result<(), Error> {
+        // As for a batch: a task aborts its parts and drops its lease, whoever waits for it.
+        let task = tokio::spawn(self.clone().store_pack(hash, pack));
+        task.await.map_err(|error| self.objects.failed(error))?
     }
 
     async fn remove(self: Arc<Self>, hash: Hash) -> Result<Option<Kept>, Error> {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fmt, sync::Arc};
 
-/// `HASH` and `HASH.obao`.
+/// `HASH`, `HASH.obao` and `HASH.pack`.
 pub(super) const BLOBS: &str = "blobs";
 /// `HASH`: a [`Record`], without which a blob is not in the store.
 pub(super) const RECORDS: &str = "records";
@@ -144,6 +144,10 @@ impl Objects {
         [self.key(BLOBS, hash), self.key(BLOBS, format_args!("{hash}.obao"))]
     }
 
+    pub fn pack_key(&self, hash: Hash) -> Path {
+        self.key(BLOBS, format_args!("{hash}.pack"))
+    }
+
     pub fn failed(&self, cause: impl fmt::Display) -> Error {
         failure(&self.url, &cause)
     }
@@ -156,8 +160,12 @@ impl Objects {
         }
     }
 
+    pub async fn head(&self, key: &Path) -> Result<Option<ObjectMeta>, Error> {
+        self.optional(self.s3.head(key).await)
+    }
+
     pub async fn size(&self, key: &Path) -> Result<Option<u64>, Error> {
-        self.optional(self.s3.head(key).await.map(|object| object.size))
+        Ok(self.head(key).await?.map(|object| object.size))
     }
 
     async fn get(&self, key: &Path) -> Result<Option<Bytes>, Error> {
@@ -230,7 +238,8 @@ impl Objects {
         objects.map_err(|error| self.failed(error)).boxed()
     }
 
-    /// As [`Objects::list`], as hashes and sizes. An object with another name is not ours.
+    /// As [`Objects::list`], as hashes and sizes, in which outboards count for nothing. An
+    /// object with another name is not ours.
     pub fn hashes(
         &self,
         folder: &str,
@@ -238,7 +247,11 @@ impl Objects {
     ) -> BoxStream<'_, Result<(Hash, u64), Error>> {
         let hash = |object: ObjectMeta| {
             let name = object.location.filename()?;
-            Some((Hash::from_hex(name.strip_suffix(".obao").unwrap_or(name)).ok()?, object.size))
+            let (stem, size) = match name.strip_suffix(".obao") {
+                Some(stem) => (stem, 0),
+                None => (name.strip_suffix(".pack").unwrap_or(name), object.size),
+            };
+            Some((Hash::from_hex(stem).ok()?, size))
         };
         self.list(folder, after)
             .try_filter_map(move |object| std::future::ready(Ok(hash(object))))

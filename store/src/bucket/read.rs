@@ -36,6 +36,34 @@ pub(super) fn pages() -> Pages {
     Pages::with_weighter((CACHED_BYTES / PAGE) as usize, CACHED_BYTES, BySize)
 }
 
+impl Bucket {
+    /// What `read` gives for each step of `range`, of which an empty one has one.
+    pub(super) fn in_steps<T: Send + 'static, F>(
+        self: Arc<Self>,
+        Range { start, end }: Range<u64>,
+        read: impl Fn(Range<u64>) -> F + Send + 'static,
+    ) -> BoxStream<'static, Result<T, Error>>
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        // As tasks, requests finish while the reader pauses, and so do not time out.
+        let fetch = move |start: u64| {
+            let bucket = self.clone();
+            // Dropping the set cancels its task.
+            let mut task = JoinSet::new();
+            task.spawn(read(start..end.min(start + STEP)));
+            async move {
+                let ended = task.join_next().await.expect("the set has a task");
+                ended.map_err(|error| bucket.objects.failed(error))?
+            }
+        };
+        stream::iter((start..end.max(start + 1)).step_by(STEP as usize))
+            .map(fetch)
+            .buffered(AHEAD)
+            .boxed()
+    }
+}
+
 pub(super) struct BucketBlob {
     pub bucket: Arc<Bucket>,
     pub hash: Hash,
@@ -100,22 +128,8 @@ impl BucketBlob {
 #[async_trait]
 impl Pieces for BucketBlob {
     fn pieces(self: Arc<Self>, range: Range<u64>) -> BoxStream<'static, Result<Piece, Error>> {
-        let Range { start, end } = self.layout.cover(range);
-        // As tasks, requests finish while the reader pauses, and so do not time out.
-        let fetch = move |start: u64| {
-            let bucket = self.bucket.clone();
-            // Dropping the set cancels its task.
-            let mut task = JoinSet::new();
-            task.spawn(self.clone().piece(start..end.min(start + STEP)));
-            async move {
-                let ended = task.join_next().await.expect("the set has a task");
-                ended.map_err(|error| bucket.objects.failed(error))?
-            }
-        };
-        stream::iter((start..end.max(start + 1)).step_by(STEP as usize))
-            .map(fetch)
-            .buffered(AHEAD)
-            .boxed()
+        let (bucket, range) = (self.bucket.clone(), self.layout.cover(range));
+        bucket.in_steps(range, move |range| self.clone().piece(range))
     }
 
     async fn outboard(self: Arc<Self>, range: Range<u64>) -> Result<Option<Bytes>, Error> {

@@ -153,7 +153,7 @@ impl Bucket {
     }
 
     /// Puts an object of `len` bytes. The parts of one that fails are aborted.
-    async fn send(
+    pub(super) async fn send(
         &self,
         key: &Path,
         len: u64,

@@ -4,7 +4,7 @@ use super::Disk;
 use super::connection::Fault;
 use super::record::{Queries, Record, hash_at, origins};
 use crate::store::batch::read_directory;
-use crate::{Garbage, Kept};
+use crate::{Garbage, Kept, Listing};
 use baostream_encoding::Hash;
 use rusqlite::{Connection, params};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -53,6 +53,28 @@ impl Change<'_> {
         Ok(())
     }
 
+    /// Keeps a blob by a name, or else as added, if it is here and whole.
+    pub fn keep(&mut self, hash: Hash, name: Option<String>) -> Result<Option<Listing>, Fault> {
+        // Whoever offers a blob counts on it, and a file in place may change at any time.
+        let is_safe = |record: &Record| name.is_some() || !record.in_place;
+        let old = Record::find(self.db, hash)?;
+        let Some(old) = old.filter(|it| is_safe(it) && self.disk.has_files(hash, it)) else {
+            return Ok(None);
+        };
+        if let Some(name) = &name {
+            let sql = "INSERT OR REPLACE INTO names VALUES (?, ?)";
+            self.db.run(sql, params![name, hash.as_bytes()])?;
+        }
+        let mut record = old.clone();
+        record.added |= name.is_none();
+        record.label = record.label.or(name);
+        if record != old {
+            record.save(self.db, hash)?;
+        }
+        self.hold(hash)?;
+        Ok(Some(Record::find(self.db, hash)?.unwrap_or(record).listing(hash)))
+    }
+
     /// Undoes the adding of a blob, and deletes it unless something else keeps it.
     pub fn release(&mut self, hash: Hash, record: Record) -> Result<Option<Kept>, Fault> {
         let record = Record { added: false, ..record };
@@ -69,9 +91,10 @@ impl Change<'_> {
         Ok(self.db.run("DELETE FROM cache WHERE hash = ?", [hash.as_bytes()])? > 0)
     }
 
-    /// Counts `size` bytes of a blob against the quota, as just used.
+    /// Counts `size` bytes of a blob, and its pack, against the quota, as just used.
     pub fn cache(&self, hash: Hash, size: u64) -> Result<(), Fault> {
         self.uncache(hash)?;
+        let size = size + self.disk.pack_bytes(hash).unwrap_or(0);
         let values = params![hash.as_bytes(), size.max(LEAST_CHARGE).cast_signed(), now()];
         self.db.run("INSERT INTO cache VALUES (?, ?, ?)", values)?;
         Ok(())
@@ -107,8 +130,9 @@ impl Change<'_> {
             self.db.run(sql, [hash.as_bytes()])?;
         }
         self.garbage.blobs.push(hash);
-        self.garbage.bytes += record.size();
-        if record.content.is_none() {
+        let pack = self.disk.pack_bytes(hash);
+        self.garbage.bytes += record.size() + pack.unwrap_or(0);
+        if record.content.is_none() || pack.is_some() {
             self.tidy.push(hash);
             self.deleted.push(hash);
         }

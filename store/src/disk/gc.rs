@@ -139,9 +139,13 @@ fn is_held(workspace: &DirEntry) -> io::Result<bool> {
 fn stray(db: &Connection, file: &DirEntry) -> rusqlite::Result<Option<Hash>> {
     let name = file.file_name();
     let name = name.to_string_lossy();
-    let stem = name.strip_suffix(".obao");
-    let Ok(hash) = Hash::from_hex(stem.unwrap_or(&name)) else { return Ok(None) };
-    let needed =
-        Record::find(db, hash)?.is_some_and(|record| record.files()[usize::from(stem.is_some())]);
-    Ok((!needed).then_some(hash))
+    let (stem, extension) = name.split_once('.').map_or((&*name, None), |(a, b)| (a, Some(b)));
+    let Ok(hash) = Hash::from_hex(stem) else { return Ok(None) };
+    let is_needed: fn(Record) -> bool = match extension {
+        None => |record| record.files()[0],
+        Some("obao") => |record| record.files()[1],
+        Some(extension) if super::packs::EXTENSIONS.contains(&extension) => |_| true,
+        Some(_) => return Ok(None),
+    };
+    Ok((!Record::find(db, hash)?.is_some_and(is_needed)).then_some(hash))
 }

@@ -10,6 +10,7 @@ mod commit;
 mod connection;
 mod gc;
 mod open;
+mod packs;
 mod partial;
 mod record;
 mod reserve;
@@ -18,7 +19,8 @@ mod transaction;
 
 use crate::store::backend::{Backend, Found, Take};
 use crate::store::batch::{Batch, Item};
-use crate::{Builder, Entry, Error, Garbage, Kept, Listing, unblock};
+use crate::store::packs::NewPack;
+use crate::{Builder, Entry, Error, Garbage, Kept, Listing, Pack, PackBlock, unblock};
 use async_trait::async_trait;
 use baostream_encoding::{ClaimedLen, GroupSize, Hash, Layout, Piece, Ranges};
 use bytes::Bytes;
@@ -27,7 +29,7 @@ use change::Change;
 use connection::Fault;
 use open::OpenBlobs;
 use record::{Queries, Record, hash_at};
-use rusqlite::{Connection, params};
+use rusqlite::Connection;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -135,10 +137,12 @@ impl Backend for Disk {
     }
 
     async fn stat(self: Arc<Self>, hash: Hash) -> Result<Entry, Error> {
-        self.reading(move |db| {
-            Ok(Record::find(db, hash)?.ok_or(Error::NotFound(hash))?.entry(db, hash)?)
-        })
-        .await
+        self.clone()
+            .reading(move |db| {
+                let record = Record::find(db, hash)?.ok_or(Error::NotFound(hash))?;
+                Ok(record.entry(db, hash, self.pack_bytes(hash))?)
+            })
+            .await
     }
 
     async fn entries(
@@ -146,12 +150,15 @@ impl Backend for Disk {
         after: Option<Hash>,
         limit: usize,
     ) -> Result<Vec<Entry>, Error> {
-        self.reading(move |db| {
-            let _snapshot = db.unchecked_transaction()?;
-            let page = Record::page(db, after, limit, true)?;
-            page.into_iter().map(|(hash, record)| Ok(record.entry(db, hash)?)).collect()
-        })
-        .await
+        self.clone()
+            .reading(move |db| {
+                let _snapshot = db.unchecked_transaction()?;
+                let page = Record::page(db, after, limit, true)?;
+                page.into_iter()
+                    .map(|(hash, record)| Ok(record.entry(db, hash, self.pack_bytes(hash))?))
+                    .collect()
+            })
+            .await
     }
 
     async fn list(
@@ -169,25 +176,37 @@ impl Backend for Disk {
             Err(Error::Changed(_) | Error::Damaged { .. }) => return Err(Error::NotFound(hash)),
             result => drop(result?),
         }
+        self.changing(move |change| Ok(change.keep(hash, name)?.ok_or(Error::NotFound(hash))?))
+            .await
+    }
+
+    async fn keep_many(self: Arc<Self>, hashes: Vec<Hash>) -> Result<Vec<Hash>, Error> {
         self.changing(move |change| {
-            let record = Record::find(change.db, hash)?;
-            // Whoever offers a blob counts on it, and a file in place may change at any time.
-            let is_safe = |record: &Record| name.is_some() || !record.in_place;
-            let record = record.filter(|it| is_safe(it) && change.disk.has_files(hash, it));
-            let mut record = record.ok_or(Error::NotFound(hash))?;
-            if let Some(name) = &name {
-                change.db.run(
-                    "INSERT OR REPLACE INTO names VALUES (?, ?)",
-                    params![name, hash.as_bytes()],
-                )?;
+            let mut missing = Vec::new();
+            for hash in hashes {
+                if change.keep(hash, None)?.is_none() {
+                    missing.push(hash);
+                }
             }
-            record.added |= name.is_none();
-            record.label = record.label.or(name);
-            record.save(change.db, hash)?;
-            change.hold(hash)?;
-            Ok(Record::find(change.db, hash)?.unwrap_or(record).listing(hash))
+            Ok(missing)
         })
         .await
+    }
+
+    async fn pack(self: Arc<Self>, hash: Hash) -> Result<Option<Pack>, Error> {
+        unblock(move || self.find_pack(hash)).await
+    }
+
+    async fn commit_pack(self: Arc<Self>, hash: Hash, pack: NewPack) -> Result<(), Error> {
+        unblock(move || self.store_pack(hash, pack)).await
+    }
+
+    async fn get_pack_block(self: Arc<Self>, block: PackBlock) -> Option<Bytes> {
+        unblock(move || self.read_block(block)).await
+    }
+
+    async fn put_pack_block(self: Arc<Self>, block: PackBlock, bytes: Bytes) -> Result<(), Error> {
+        unblock(move || self.write_block(block, &bytes)).await
     }
 
     async fn remove(self: Arc<Self>, hash: Hash) -> Result<Option<Kept>, Error> {

@@ -97,7 +97,7 @@ impl OpenBlobs {
     }
 
     /// Notes a use, and says whether it is time to write the uses down.
-    fn note_use(&self, hash: Hash) -> bool {
+    pub fn note_use(&self, hash: Hash) -> bool {
         let now = now();
         lock(&self.uses).insert(hash, now);
         now - self.uses_saved.load(Ordering::Relaxed) > USES_WAIT

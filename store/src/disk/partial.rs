@@ -27,7 +27,7 @@ impl Disk {
         let mut quota = self.quota.unwrap_or(DEFAULT_QUOTA);
         if !add {
             let bytes = pieces.iter().map(|piece| piece.range().end - piece.range().start).sum();
-            quota = self.make_room(bytes, quota)?;
+            quota = self.make_room(bytes)?;
         }
         // Twice at most: a blob that outgrows the quota is dropped, and starts anew.
         loop {
@@ -45,9 +45,10 @@ impl Disk {
         }
     }
 
-    /// Evicts until the disk has room for `bytes` more of cache. Returns `quota`, or less if
+    /// Evicts until the disk has room for `bytes` more of cache. Returns the quota, or less if
     /// the disk has no room for that much.
-    fn make_room(&self, bytes: u64, quota: u64) -> Result<u64, Error> {
+    pub(super) fn make_room(&self, bytes: u64) -> Result<u64, Error> {
+        let quota = self.quota.unwrap_or(DEFAULT_QUOTA);
         let Some(space) = self.catalogue.reserve.space() else { return Ok(quota) };
         let left_free = (space.total / 20).min(MOST_LEFT_FREE);
         if space.free >= left_free + bytes {

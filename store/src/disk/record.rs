@@ -174,11 +174,19 @@ impl Record {
         Listing { hash, len, name: self.label, is_directory: self.is_directory }
     }
 
-    pub fn entry(self, db: &Connection, hash: Hash) -> Result<Entry> {
+    pub fn entry(self, db: &Connection, hash: Hash, pack: Option<u64>) -> Result<Entry> {
         let origins = if self.in_place { origins(db, hash)? } else { Vec::new() };
         let path = origins.into_iter().next().map(|origin| origin.path);
         let (held, kept) = (self.held(), self.kept(db, hash)?);
-        Ok(Entry { hash, held, label: self.label, is_directory: self.is_directory, kept, path })
+        Ok(Entry {
+            hash,
+            held,
+            label: self.label,
+            is_directory: self.is_directory,
+            kept,
+            path,
+            pack,
+        })
     }
 
     pub fn kept(&self, db: &Connection, hash: Hash) -> Result<Option<Kept>> {

@@ -42,7 +42,8 @@ impl Disk {
         if result.as_ref().is_err_and(Error::is_full) && !doomed.is_empty() {
             // A crash now leaves these blobs listed and damaged, until they are deleted again.
             self.open.clear();
-            doomed.iter().flat_map(|hash| self.paths(*hash)).for_each(|it| _ = fs::remove_file(it));
+            let files = doomed.iter().flat_map(|hash| [self.paths(*hash), self.pack_paths(*hash)]);
+            files.flatten().for_each(|path| _ = fs::remove_file(path));
             result = self.transact(&mut locked, &mut doomed, &work);
         }
         let _ = locked.run(shrink_log);
@@ -99,8 +100,10 @@ impl Disk {
     /// Deletes those of these blobs' files that their records have no use for.
     fn tidy(&self, db: &Connection, blobs: &[Hash]) {
         let tidy = |hash| -> Result<(), Fault> {
-            let needed = Record::find(db, hash)?.map_or([false; 2], |record| record.files());
-            for (path, _) in self.paths(hash).iter().zip(needed).filter(|(_, needed)| !needed) {
+            let needed =
+                Record::find(db, hash)?.map_or([[false; 2]; 2], |it| [it.files(), [true; 2]]);
+            let paths = [self.paths(hash), self.pack_paths(hash)].concat();
+            for (path, _) in paths.iter().zip(needed.concat()).filter(|(_, needed)| !needed) {
                 match fs::remove_file(path) {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                     result => result.map_err(Error::at(path))?,

@@ -1,8 +1,9 @@
 //! What a folder and a bucket each do in their own way.
 
 use super::batch::{Batch, Item};
+use super::packs::NewPack;
 use super::{Entry, Garbage, Kept};
-use crate::{Error, Held, Listing, Pieces};
+use crate::{Error, Held, Listing, Pack, PackBlock, Pieces};
 use async_trait::async_trait;
 use baostream_encoding::{Hash, Piece, Ranges};
 use bytes::Bytes;
@@ -79,6 +80,23 @@ pub(crate) trait Backend: Send + Sync + 'static {
 
     /// Keeps a whole blob by a name, or else as added.
     async fn keep(self: Arc<Self>, hash: Hash, name: Option<String>) -> Result<Listing, Error>;
+
+    /// Keeps whole blobs as added, and returns those that it lacks.
+    async fn keep_many(self: Arc<Self>, hashes: Vec<Hash>) -> Result<Vec<Hash>, Error>;
+
+    /// A blob's pack, which may have been left behind by it.
+    async fn pack(self: Arc<Self>, hash: Hash) -> Result<Option<Pack>, Error>;
+
+    /// Stores a pack durably, if its blob is still there.
+    async fn commit_pack(self: Arc<Self>, hash: Hash, pack: NewPack) -> Result<(), Error>;
+
+    async fn get_pack_block(self: Arc<Self>, _: PackBlock) -> Option<Bytes> {
+        None
+    }
+
+    async fn put_pack_block(self: Arc<Self>, _: PackBlock, _: Bytes) -> Result<(), Error> {
+        Ok(())
+    }
 
     async fn remove(self: Arc<Self>, hash: Hash) -> Result<Option<Kept>, Error>;
 

@@ -5,6 +5,7 @@ pub(crate) mod batch;
 mod builder;
 mod cached;
 mod export;
+pub(crate) mod packs;
 mod put;
 mod slices;
 mod verify;
@@ -12,7 +13,7 @@ mod verify;
 pub use builder::Builder;
 
 use crate::blob::{gather, verified};
-use crate::{Blob, Error, Filter, Held, Listing, Source};
+use crate::{Blob, Error, Filter, Held, Listing, Pack, Source};
 use async_trait::async_trait;
 use backend::{Backend, Progress};
 use baostream_encoding::{Hash, Mode};
@@ -51,6 +52,8 @@ pub struct Entry {
     pub kept: Option<Kept>,
     /// The file that it is read from, if it was added in place.
     pub path: Option<PathBuf>,
+    /// The bytes that the store holds of its pack, if any.
+    pub pack: Option<u64>,
 }
 
 /// Why a blob is kept: the first of these that holds.
@@ -73,7 +76,7 @@ pub enum Kept {
 pub struct Garbage {
     /// Blobs that nothing keeps, and cached ones past the quota.
     pub blobs: Vec<Hash>,
-    /// Their bytes, and those left behind by writes that were cut off.
+    /// Their bytes and their packs', and those left behind by writes that were cut off.
     pub bytes: u64,
 }
 
@@ -224,6 +227,10 @@ impl Source for Store {
 
     async fn list(&self, after: Option<Hash>, limit: usize) -> Result<Vec<Listing>, Error> {
         self.backend.clone().list(after, limit).await
+    }
+
+    async fn pack(&self, hash: Hash) -> Result<Option<Pack>, Error> {
+        Pack::unless_blob_is_gone(self.backend.clone().pack(hash).await?, self, hash).await
     }
 
     async fn check(&self) -> Result<(), Error> {

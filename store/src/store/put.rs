@@ -131,7 +131,7 @@ impl Store {
         self.backend.clone().commit(batch).await.map(|()| listing)
     }
 
-    fn batch(&self) -> Batch {
+    pub(super) fn batch(&self) -> Batch {
         Batch::new(self.backend.folder(), self.progress.clone())
     }
 }
@@ -196,5 +196,21 @@ impl Uploads for Store {
 
     async fn release(&self, hash: Hash) -> Result<(), Error> {
         self.remove(hash).await.map(drop)
+    }
+
+    async fn receive_many(&self, blobs: Vec<Bytes>) -> Result<(), Error> {
+        self.put_many(blobs).await.map(drop)
+    }
+
+    async fn keep_many(&self, hashes: Vec<Hash>) -> Result<Vec<Hash>, Error> {
+        self.backend.clone().keep_many(hashes).await
+    }
+
+    async fn receive_pack(
+        &self,
+        hash: Hash,
+        content: BoxStream<'static, io::Result<Bytes>>,
+    ) -> Result<u64, Error> {
+        self.spool_pack(hash, content).await
     }
 }

@@ -1,9 +1,10 @@
 //! Parts of blobs: slices that a user imports, and pieces that a gateway caches.
 
 use super::{Store, backend::Found};
-use crate::{Cache, Error, Held, unblock};
+use crate::{Cache, Error, Held, PackBlock, unblock};
 use async_trait::async_trait;
 use baostream_encoding::{Assembler, GroupSize, Hash, Params, Piece, Ranges, VerifyError};
+use bytes::Bytes;
 use futures_util::TryStreamExt;
 use std::{ops::Range, pin::pin, sync::Arc};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -86,6 +87,14 @@ impl Cache for Store {
         };
         tracing::warn!(%hash, offset = run.start, "a stored piece is damaged");
         self.backend.clone().distrust(hash, damaged.into()).await.map(|()| None)
+    }
+
+    async fn get_pack_block(&self, block: PackBlock) -> Option<Bytes> {
+        self.backend.clone().get_pack_block(block).await
+    }
+
+    async fn put_pack_block(&self, block: PackBlock, bytes: Bytes) -> Result<(), Error> {
+        self.backend.clone().put_pack_block(block, bytes).await
     }
 
     async fn put(&self, hash: Hash, pieces: Vec<Piece>) -> Result<(), Error> {

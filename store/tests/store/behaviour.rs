@@ -1,6 +1,6 @@
 //! What a store does, the same in a folder and in a bucket.
 
-use crate::cases::{GROUP, Site, directory, slice, sorted, tree, upload};
+use crate::cases::{GROUP, Site, directory, pack, slice, sorted, tree, upload};
 use baostream_encoding::Params;
 use baostream_harness::{data, hash, s3::S3};
 use baostream_store::{Error, GroupSize, Kept, Ranges, Source, Uploads};
@@ -44,6 +44,9 @@ mod holds {
         a_failed_export_leaves_files_as_they_were,
         gc_loses_nothing_that_was_acknowledged,
         other_files_are_not_taken_over,
+        many_blobs_are_kept_at_once,
+        a_pack_is_replaced_whole_or_not_at_all,
+        a_pack_goes_with_its_blob,
     }
 }
 
@@ -350,4 +353,72 @@ async fn other_files_are_not_taken_over(site: Site) {
     site.tamper("blobs/notes", Some(b"mine"));
     assert_eq!(store.gc().await.unwrap().bytes, 0);
     assert_eq!(site.stored("blobs/notes"), b"mine");
+}
+
+async fn many_blobs_are_kept_at_once(site: Site) {
+    let (store, blobs) = (site.open().await, [10, 100_000, 200_000, 7].map(data));
+    blobs[..3].iter().for_each(|blob| drop(site.write(&format!("folder/{}", blob.len()), blob)));
+    let folder = store.add(site.path("folder")).await.unwrap().hash;
+    let hashes = blobs.each_ref().map(|blob| hash(blob));
+    site.tamper(&format!("blobs/{}", hashes[2]), None);
+    assert_eq!(store.keep_many(hashes.into()).await.unwrap(), hashes[2..]);
+    store.remove(folder).await.unwrap();
+    assert_eq!(store.gc().await.unwrap().blobs, [hashes[2]]);
+    assert!(store.get_many(&hashes[..2]).await.unwrap() == blobs[..2]);
+}
+
+async fn a_pack_is_replaced_whole_or_not_at_all(site: Site) {
+    let (store, blob) = (site.open().await, data(3 << 20));
+    let (first, second) = (pack(&blob, 2_500_000), pack(&blob, 1000));
+    assert!(matches!(store.put_pack(hash(&blob), first.clone()).await, Err(Error::NotFound(_))));
+    let blob_hash = store.put(blob.clone()).await.unwrap();
+    assert!(store.pack(blob_hash).await.unwrap().is_none());
+    assert_eq!(store.receive_pack(blob_hash, upload(&first)).await.unwrap(), first.len() as u64);
+
+    let (files, other) = (site.contents(), pack(&data(9), 9));
+    for bad in [&first[..first.len() - 1], &first[..100], &[&first[..], b"!"].concat(), &other, b""]
+    {
+        let refused = store.receive_pack(blob_hash, upload(bad)).await;
+        assert!(
+            matches!(refused, Err(Error::Input(why)) if why.kind() == io::ErrorKind::InvalidData)
+        );
+    }
+    assert_eq!(site.contents(), files);
+    let old = site.open().await.pack(blob_hash).await.unwrap().unwrap();
+    let parts: Vec<_> = old.bytes(5..u64::MAX).try_collect().await.unwrap();
+    assert!(parts.concat() == first[5..]);
+
+    store.put_pack(blob_hash, second.clone()).await.unwrap();
+    let new = store.pack(blob_hash).await.unwrap().unwrap();
+    assert!(new.version() != old.version() && new.size() == second.len() as u64);
+    // A reader of the old one gets its bytes or an error, and nothing of the new one.
+    let stale = old.bytes(0..1000).try_collect::<Vec<_>>().await;
+    assert!(stale.ok().is_none_or(|parts| parts.concat() == first[..1000]));
+    assert_eq!(store.stat(blob_hash).await.unwrap().pack, Some(new.size()));
+    assert_eq!(store.entries(None, 9).await.unwrap()[0].pack, Some(new.size()));
+}
+
+async fn a_pack_goes_with_its_blob(site: Site) {
+    let store = site.open().await;
+    for blob in [data(100), data(100_000)] {
+        let (blob_hash, pack) = (store.put(blob.clone()).await.unwrap(), pack(&blob, 50));
+        store.put_pack(blob_hash, pack.clone()).await.unwrap();
+        assert_eq!(store.gc().await.unwrap().bytes, 0);
+        store.remove(blob_hash).await.unwrap();
+        assert_eq!(site.contents(), [""; 0]);
+
+        store.put(blob.clone()).await.unwrap();
+        store.put_pack(blob_hash, pack.clone()).await.unwrap();
+        store.set_name("name", blob_hash).await.unwrap();
+        store.remove(blob_hash).await.unwrap();
+        store.remove_name("name").await.unwrap();
+        assert_eq!(store.gc().await.unwrap().bytes, (blob.len() + pack.len()) as u64);
+        assert_eq!(site.contents(), [""; 0]);
+
+        // A release that knows no packs leaves one behind.
+        site.tamper(&format!("blobs/{blob_hash}.pack"), Some(&pack));
+        assert!(store.pack(blob_hash).await.unwrap().is_none());
+        assert_eq!(store.gc().await.unwrap().bytes, pack.len() as u64);
+        assert_eq!(site.contents(), [""; 0]);
+    }
 }

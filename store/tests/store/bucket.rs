@@ -75,7 +75,11 @@ fn relay(mut client: TcpStream, server: &str, see: &Hook) -> io::Result<()> {
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let (mut answers, mut back) = (server.try_clone()?, client.try_clone()?);
-    thread::spawn(move || io::copy(&mut answers, &mut back));
+    // The server closes idle connections, and the client must not go on using those.
+    thread::spawn(move || {
+        io::copy(&mut answers, &mut back).ok();
+        back.shutdown(Shutdown::Both)
+    });
     let mut buffer = vec![0; 1 << 16];
     while let count @ 1.. = client.read(&mut buffer)? {
         let bytes = &buffer[..count];

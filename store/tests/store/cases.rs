@@ -1,7 +1,8 @@
 //! Places for a store, and inputs that several tests use.
 
 use baostream_encoding::{Assembler, ClaimedLen, Encoding, Params, Piece};
-use baostream_harness::{hash, s3::S3};
+use baostream_harness::{data, hash, s3::S3};
+use baostream_protocol::pack::{Frame, Index};
 use baostream_protocol::{Directory, Member};
 use baostream_store::{GroupSize, Hash, Ranges, Store};
 use bytes::Bytes;
@@ -120,6 +121,14 @@ pub fn directory(files: &[(&str, &[u8])]) -> Vec<u8> {
         Member::new(*path, hash(bytes), ClaimedLen::new(bytes.len() as u64), false)
     };
     Directory::new(files.iter().map(member).collect()).unwrap().to_bytes()
+}
+
+/// A pack of `blob` that a store takes, with one frame of `size` bytes of noise.
+pub fn pack(blob: &[u8], size: usize) -> Vec<u8> {
+    let frame = Frame { span: 0..blob.len() as u64, size: size as u64, prefix: Vec::new() };
+    let outboard = Params::default().outboard(blob).0.into();
+    let index = Index { hash: hash(blob), outboard, frames: vec![frame] };
+    [index.to_bytes().unwrap(), data(size)].concat()
 }
 
 pub fn slice(blob: &[u8], ranges: &Ranges, group: GroupSize) -> Vec<u8> {

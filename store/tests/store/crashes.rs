@@ -3,7 +3,7 @@
 //! Each test runs itself again under strace, where it plays a script of calls on
 //! one thread and says which were acknowledged.
 
-use crate::cases::{GROUP, Site, directory, slice};
+use crate::cases::{GROUP, Site, directory, pack, slice};
 use baostream_harness::{data, hash};
 use baostream_store::{Error, GroupSize, Ranges, blocking::Store};
 use std::collections::HashMap;
@@ -16,10 +16,12 @@ use std::{env, fs, thread};
 const SITE: &str = "BAOSTREAM_TEST_SITE";
 const CALLS: &str =
     "/^(pwrite64|write|f(data)?sync|ftruncate|flock|(rename|unlink|link|mkdir|rmdir)(at2?)?)$";
-const STEPS: usize = 12;
+const STEPS: usize = 14;
 
 /// Blobs are known by their lengths.
 const PUT: usize = 200_000;
+/// The sizes of the frame in its first pack, and in the one that replaces that.
+const FRAMES: [usize; 2] = [50_000, 60_000];
 const SMALL: [usize; 2] = [10, 30_000];
 const STREAMED: usize = 90_000;
 const IMPORTED: usize = 6 * GROUP as usize;
@@ -47,7 +49,8 @@ fn step(number: usize, store: &Store, site: &Path) -> Result<(), Error> {
         7 => store.gc().map(drop),
         8 => import((0..3 * GROUP).into()),
         9 => import((4 * GROUP..6 * GROUP).into()),
-        _ => store.set_name("name", hash(&data(PUT))),
+        11 => store.set_name("name", hash(&data(PUT))),
+        _ => store.put_pack(hash(&data(PUT)), pack(&data(PUT), FRAMES[number - 12])).map(drop),
     }
 }
 
@@ -125,7 +128,12 @@ impl Run {
             assert_eq!(is_there(&data(len)), is_there(&folder(&DROPPED_FOLDER)));
             assert!(done < 7 || !is_there(&data(len)));
         }
-        let mut files = 0;
+        // The pack is the last that was acknowledged, or all of the next.
+        let name = format!("store/blobs/{}.pack", hash(&data(PUT)));
+        let [first, second] = FRAMES.map(|size| Some(pack(&data(PUT), size)));
+        let (found, states) = (fs::read(self.site.path(&name)).ok(), [None, first, second]);
+        assert!(states[done.saturating_sub(12)..].iter().take(2).any(|state| *state == found));
+        let mut files = usize::from(found.is_some());
         for entry in store.entries(None, 99).unwrap() {
             assert_eq!(store.verify(entry.hash).unwrap(), Ranges::new());
             files += 2 * usize::from(!entry.held.is_whole() || entry.held.ranges.bytes() > 65_536);
@@ -205,7 +213,7 @@ fn a_full_disk_is_an_error_that_stores_nothing() {
         );
         failures.fetch_add(has_failed.into(), Ordering::Relaxed);
         let store = run.site.open_blocking();
-        let blobs = [0, 1, 3, 6, 7, 8, 11, 10, 8, 8, 8, 8, 8][run.acknowledged];
+        let blobs = [0, 1, 3, 6, 7, 8, 11, 10, 8, 8, 8, 8, 8, 8, 8][run.acknowledged];
         assert_eq!(store.entries(None, 99).unwrap().len(), blobs);
         assert!(!run.site.contents().iter().any(|file| file.starts_with("add-")));
         run.check();
@@ -252,5 +260,5 @@ fn files_are_synced_then_renamed_then_their_folder_synced_then_recorded() {
             );
         }
     }
-    assert_eq!((renames, seen.len()), (12, 2));
+    assert_eq!((renames, seen.len()), (14, 2));
 }

@@ -1,0 +1,80 @@
+//! Keeps blobs that are in the bucket already.
+
+use super::Bucket;
+use super::objects::{AT_ONCE, Name, RECORDS, Record};
+use crate::{Error, Listing};
+use baostream_encoding::{GroupSize, Hash, Layout, VerifiedLen};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use std::collections::HashSet;
+use std::future::ready;
+
+impl Bucket {
+    pub(super) async fn keep_one(
+        &self,
+        hash: Hash,
+        name: Option<String>,
+    ) -> Result<Listing, Error> {
+        let objects = &self.patient;
+        // Most blobs that a client asks about are new, and those need no lease.
+        self.record(hash).await?;
+        let work = async {
+            let mut record = self.whole_record(hash).await?;
+            let Some(name) = name else {
+                return self.mark_added(hash).await.map(|()| record.listing(hash));
+            };
+            if record.label.is_none() {
+                record.label = Some(name.clone());
+                objects.put_json(&objects.key(RECORDS, hash), &record).await?;
+            }
+            objects.put_json(&self.name_key(&name), &Name { name, hash: hash.to_string() }).await?;
+            Ok(record.listing(hash))
+        };
+        objects.writing(&[hash].into(), work).await
+    }
+
+    /// Keeps those of `hashes` that are here under one lease, and returns the others.
+    pub(super) async fn keep_all(&self, mut hashes: Vec<Hash>) -> Result<Vec<Hash>, Error> {
+        self.objects.check().await?;
+        let has_record = |hash| async move { Ok(self.objects.record(hash).await?.is_some()) };
+        let listed = those(hashes.clone(), has_record).await?;
+        if listed.is_empty() {
+            return Ok(hashes);
+        }
+        let keep = |hash| async move {
+            match self.whole_record(hash).await {
+                Ok(_) => self.mark_added(hash).await.map(|()| true),
+                Err(Error::NotFound(_)) => Ok(false),
+                Err(error) => Err(error),
+            }
+        };
+        let work = those(listed.iter().copied().collect(), keep);
+        let kept = self.patient.writing(&listed, work).await?;
+        hashes.retain(|hash| !kept.contains(hash));
+        Ok(hashes)
+    }
+
+    /// A blob's record, if its objects have their sizes.
+    async fn whole_record(&self, hash: Hash) -> Result<Record, Error> {
+        let record = self.record(hash).await?;
+        let outboard = Layout::new(VerifiedLen::from_record(record.len), GroupSize::DEFAULT).size();
+        for (key, size) in self.objects.blob_keys(hash).into_iter().zip([record.len, outboard]) {
+            if self.patient.size(&key).await? != Some(size) {
+                return Err(Error::NotFound(hash));
+            }
+        }
+        Ok(record)
+    }
+}
+
+/// The hashes that pass `test`, which is run on several at once.
+async fn those<F: Future<Output = Result<bool, Error>>>(
+    hashes: Vec<Hash>,
+    test: impl Fn(Hash) -> F,
+) -> Result<HashSet<Hash>, Error> {
+    let tests = hashes.into_iter().map(|hash| {
+        let passes = test(hash);
+        async move { Ok(passes.await?.then_some(hash)) }
+    });
+    let results = stream::iter(Vec::from_iter(tests)).buffer_unordered(AT_ONCE);
+    results.try_filter_map(|hash| ready(Ok(hash))).try_collect().await
+}

@@ -1,0 +1,113 @@
+//! The way into a store for packs.
+
+use super::Store;
+use super::batch::Batch;
+use crate::local::Place;
+use crate::temporary::Temporary;
+use crate::{Error, Packer, unblock};
+use baostream_encoding::{Hash, VerifiedLen};
+use baostream_protocol::pack::{HEADER_LEN, Index, PackError};
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{fs::File, path::Path};
+
+/// How much is gathered for one trip to a thread that may block.
+const STEP: usize = 1 << 20;
+
+/// A pack that waits to be stored. Dropping it leaves nothing behind.
+pub(crate) struct NewPack {
+    pub file: Arc<File>,
+    /// Its name in the batch's workspace, if the store is in a folder.
+    pub path: Option<Temporary>,
+    pub size: u64,
+    pub batch: Batch,
+}
+
+impl Store {
+    /// Makes the pack of `path`, which was added as `hash`, and keeps it for as long as that
+    /// blob, in place of any that it had. Returns its size.
+    ///
+    /// The pack is made in the system's temporary folder. A folder is read with this store's
+    /// [filter](Store::with_filter).
+    pub async fn add_pack(
+        &self,
+        hash: Hash,
+        path: impl AsRef<Path>,
+        packer: Packer,
+    ) -> Result<u64, Error> {
+        let pack = packer.filter((*self.filter).clone()).make(path.as_ref(), hash).await?;
+        self.spool_pack(hash, pack.bytes(0..u64::MAX).map_err(io::Error::from).boxed()).await
+    }
+
+    /// As [`Store::add_pack`] for a pack that has been made. What is no whole pack of that blob
+    /// is an [`Error::Input`].
+    pub async fn put_pack(&self, hash: Hash, pack: impl Into<Bytes>) -> Result<u64, Error> {
+        self.spool_pack(hash, stream::iter([Ok(pack.into())]).boxed()).await
+    }
+
+    pub(super) async fn spool_pack(
+        &self,
+        hash: Hash,
+        mut content: BoxStream<'static, io::Result<Bytes>>,
+    ) -> Result<u64, Error> {
+        let (len, batch) = (self.blob(hash).await?.verified_len(), self.batch());
+        let folder = batch.scratch.folder.clone();
+        let mut pack = unblock(move || NewPack::new(batch)).await.map_err(Error::at(&folder))?;
+        let mut has_ended = false;
+        while !has_ended {
+            let mut bytes = Vec::new();
+            while !has_ended && bytes.len() < STEP {
+                match content.try_next().await.map_err(Error::Input)? {
+                    Some(more) => bytes.extend_from_slice(&more),
+                    None => has_ended = true,
+                }
+            }
+            if pack.size == 0 {
+                Index::len_in(&bytes).map_err(refused)?;
+            }
+            pack.size += bytes.len() as u64;
+            let write = move || (&*pack.file).write_all(&bytes).map(|()| pack);
+            pack = unblock(write).await.map_err(Error::at(&folder))?;
+        }
+        let pack = unblock(move || pack.check(hash, len).map(|()| pack)).await?;
+        let size = pack.size;
+        self.backend.clone().commit_pack(hash, pack).await.map(|()| size)
+    }
+}
+
+impl NewPack {
+    fn new(mut batch: Batch) -> io::Result<Self> {
+        let (file, path) = match batch.in_store {
+            true => batch.create_file().map(|(file, path)| (file, Some(path)))?,
+            false => (tempfile::tempfile_in(&batch.scratch.folder)?, None),
+        };
+        Ok(Self { file: file.into(), path, size: 0, batch })
+    }
+
+    /// Refuses all but a whole pack of the blob `hash`, of `len` bytes. Frames are not unpacked.
+    fn check(&self, hash: Hash, len: VerifiedLen) -> Result<(), Error> {
+        // An index can be far larger than the memory that an upload has reserved.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        let start = |len: u64| {
+            let read = Place::File(self.file.clone(), 0).read(0..len.min(self.size));
+            read.map_err(Error::at(&self.batch.scratch.folder))
+        };
+        let index_len = Index::len_in(&start(HEADER_LEN as u64)?).map_err(refused)?;
+        let index = Index::parse(&start(index_len)?, hash).map_err(refused)?;
+        if index.layout().map_err(refused)?.claimed_len() != len.into() {
+            return Err(refused(PackError::OtherBlob));
+        }
+        match index_len + index.frames.iter().map(|frame| frame.size).sum::<u64>() {
+            size if size == self.size => Ok(()),
+            size => Err(refused(format_args!("it has {} bytes, not {size}", self.size))),
+        }
+    }
+}
+
+fn refused(why: impl std::fmt::Display) -> Error {
+    let message = format!("the pack is refused: {why}; make it again with --pack");
+    Error::Input(io::Error::new(io::ErrorKind::InvalidData, message))
+}
