@@ -23,6 +23,8 @@ pub const MAX_HASHES: usize = 4096;
 pub const MAX_LIST: u64 = MAX_HASHES as u64 * 66;
 /// The longest blob in a record.
 pub const MAX_BLOB: u64 = 1 << 20;
+/// The most bytes of records in a request.
+pub const MAX_PUT: u64 = 64 << 20;
 /// The bytes in front of a record's blob.
 pub const HEADER_LEN: usize = 40;
 

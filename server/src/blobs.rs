@@ -1,26 +1,30 @@
 //! The routes that read a blob.
 
-use crate::content::Content;
+use crate::content::{Content, Life};
 use crate::problem::{Answer, Refusal};
 use crate::routes::Segments;
-use crate::{App, State};
+use crate::{App, State, packs};
 use axum::extract::Path;
 use axum::http::{StatusCode, request::Parts};
 use baostream_encoding::{GroupSize, Hash, Layout, Slicer};
-use baostream_protocol::{Directory, MediaType, SliceQuery, parse_hash};
+use baostream_protocol::{Directory, Entry, MediaType, SliceQuery, parse_hash};
 use baostream_store::Blob;
 use quick_cache::{Weighter, sync::Cache};
 use std::sync::Arc;
 
-/// `/blobs/{hash}` and `/blobs/{hash}.obao`
+/// `/blobs/{hash}`, `/blobs/{hash}.obao` and `/blobs/{hash}.pack`
 pub(crate) async fn blob(app: State, segment: Segments<String>, request: Parts) -> Answer {
     let Path(segment) = segment?;
+    if let Some(hash) = segment.strip_suffix(packs::SUFFIX) {
+        return packs::get(&app, &request, app.allow(&request, hash)?).await;
+    }
     let Some(hash) = segment.strip_suffix(".obao") else {
         return bytes(&app, &request, app.open(&request, &segment).await?, None).await;
     };
     let blob = app.open(&request, hash).await?;
     let content = Content {
         etag: format!("\"{}.obao\"", blob.hash()),
+        life: Life::Immutable,
         media_type: MediaType::BYTES.as_str(),
         is_playable: false,
         size: Layout::new(blob.verified_len(), GroupSize::DEFAULT).size(),
@@ -49,6 +53,7 @@ pub(crate) async fn slice(app: State, hash: Segments<String>, request: Parts) ->
     let (ranges, group) = (query.ranges(blob.verified_len()), query.group());
     let content = Content {
         etag: query.etag(hash),
+        life: Life::Immutable,
         media_type: SliceQuery::MEDIA_TYPE,
         is_playable: false,
         size: Slicer::new(blob.verified_len(), &ranges, group).size(),
@@ -76,7 +81,13 @@ pub(crate) async fn member(
     let blob = app.options.source.open(parse_hash(&hash)?).await?;
     let read = async { blob.directory().await.map(Arc::new) };
     let directory = app.directories.get_or_insert_async(&blob.hash(), read).await?;
-    let missing = || Refusal::new(StatusCode::NOT_FOUND, "the directory has no file at this path");
+    let missing = || {
+        let detail = match directory.entry(&path) {
+            Some(Entry::Symlink(_)) => "this is a symlink, which the server does not follow",
+            _ => "the directory has no file at this path",
+        };
+        Refusal::new(StatusCode::NOT_FOUND, detail)
+    };
     let blob = app.options.source.open(directory.get(&path).ok_or_else(missing)?.hash).await?;
     bytes(&app, &request, blob, Some(&path)).await
 }
@@ -85,6 +96,7 @@ async fn bytes(app: &App, request: &Parts, blob: Blob, name: Option<&str>) -> An
     let media_type = MediaType::of_file(name.or(blob.name()).unwrap_or_default());
     let content = Content {
         etag: format!("\"{}\"", blob.hash()),
+        life: Life::Immutable,
         media_type: media_type.as_str(),
         is_playable: media_type.is_playable(),
         size: blob.verified_len().get(),
@@ -123,6 +135,7 @@ pub(crate) struct ByMembers;
 
 impl Weighter<Hash, Arc<Directory>> for ByMembers {
     fn weight(&self, _: &Hash, directory: &Arc<Directory>) -> u64 {
-        directory.members().len() as u64 + 10
+        let others = directory.symlinks().len() + directory.empty_folders().len();
+        (directory.members().len() + others) as u64 + 10
     }
 }

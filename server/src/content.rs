@@ -1,4 +1,4 @@
-//! Serves immutable content as RFC 9110 says: conditions, ranges and HEAD.
+//! Serves content as RFC 9110 says: conditions, ranges and HEAD.
 
 use crate::problem::{Answer, Refusal, log_fault, text};
 use crate::{App, Server};
@@ -18,12 +18,20 @@ type Stream = BoxStream<'static, Result<Bytes, Error>>;
 pub(crate) struct Content<R> {
     /// With its quotes. It starts with the blob's hash.
     pub etag: String,
+    pub life: Life,
     pub media_type: &'static str,
     pub is_playable: bool,
     pub size: u64,
     /// If it takes no ranges, `read` is only ever asked for all.
     pub takes_ranges: bool,
     pub read: R,
+}
+
+/// Whether the same URL always has the same bytes.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Life {
+    Immutable,
+    Replaceable,
 }
 
 impl<R: Fn(Range<u64>) -> Stream + Send + 'static> Content<R> {
@@ -78,9 +86,11 @@ impl<R: Fn(Range<u64>) -> Stream + Send + 'static> Content<R> {
         headers.insert(header::ETAG, text(&self.etag));
         headers.insert(
             header::CACHE_CONTROL,
-            fixed(match options.read_token {
-                Some(_) => "private, max-age=31536000, immutable, no-transform",
-                None => "public, max-age=31536000, immutable, no-transform",
+            fixed(match (self.life, &options.read_token) {
+                (Life::Immutable, Some(_)) => "private, max-age=31536000, immutable, no-transform",
+                (Life::Immutable, None) => "public, max-age=31536000, immutable, no-transform",
+                (Life::Replaceable, Some(_)) => "private, no-cache, no-transform",
+                (Life::Replaceable, None) => "public, no-cache, no-transform",
             }),
         );
         headers

@@ -31,6 +31,7 @@ mod intake;
 mod limits;
 mod memory;
 mod observe;
+mod packs;
 mod problem;
 mod routes;
 mod socket;

@@ -66,7 +66,7 @@ bad_request!(ParseHashError, ParseRangeError, SliceQueryError, PathRejection);
 /// are none of the sender's business.
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull, TimedOut};
+        use io::ErrorKind::{FileTooLarge, InvalidData, QuotaExceeded, StorageFull, TimedOut};
         let (status, detail) = match &error {
             Error::NotFound(_) | Error::Changed(_) | Error::Directory(_) => {
                 return Self::new(StatusCode::NOT_FOUND, error);
@@ -75,6 +75,7 @@ impl From<Error> for Refusal {
             Error::Input(cause) => {
                 return match cause.kind() {
                     FileTooLarge => Self::new(StatusCode::PAYLOAD_TOO_LARGE, cause),
+                    InvalidData => Self::new(StatusCode::UNPROCESSABLE_ENTITY, cause),
                     TimedOut => Self::new(StatusCode::REQUEST_TIMEOUT, cause),
                     _ => Self::new(StatusCode::BAD_REQUEST, "the upload broke off"),
                 };

@@ -41,6 +41,8 @@ fn service(app: &Arc<App>) -> Routes {
         ("/", get(index::page).route_layer(from_fn_with_state(app.clone(), memory::reserve))),
         ("/index.js", get(index::script)),
         ("/blobs", post(uploads::post)),
+        ("/batch/keep", post(batch::keep)),
+        ("/batch/put", post(batch::put)),
         ("/healthz", get(health)),
         ("/metrics", get(observe::metrics)),
         ("/openapi.json", get(openapi)),
@@ -127,8 +129,9 @@ mod tests {
         let app = Arc::new(App::new(server));
         let routed =
             content().into_iter().chain(service(&app)).map(|(path, _)| path.replace('*', ""));
-        // One route serves a blob and its outboard.
-        let routed: BTreeSet<_> = routed.chain(["/blobs/{hash}.obao".into()]).collect();
+        // One route serves a blob, its outboard and its pack.
+        let beside = ["/blobs/{hash}.obao".into(), "/blobs/{hash}.pack".into()];
+        let routed: BTreeSet<_> = routed.chain(beside).collect();
         assert_eq!(described.keys().cloned().collect::<BTreeSet<_>>(), routed);
 
         let router = router(app);
@@ -147,7 +150,7 @@ mod tests {
                         operation["responses"].get(status.as_str()).is_some(),
                         "{method} {path}: {status}"
                     ),
-                    None if path.ends_with(".obao") => assert!(status.is_client_error()),
+                    None if path.contains("}.") => assert!(status.is_client_error()),
                     None => assert_eq!(status, 405, "{method} {path}"),
                 }
             }

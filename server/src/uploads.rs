@@ -1,11 +1,12 @@
 //! The routes that write.
 
 use crate::content::header_list;
-use crate::memory::Wait;
+use crate::memory::{Share, Wait};
 use crate::problem::{Answer, Refusal};
 use crate::routes::Segments;
-use crate::{App, Limits, State};
+use crate::{App, Limits, State, packs};
 use axum::body::Body;
+use axum::extract::Path;
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -16,10 +17,13 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use std::io::{self, ErrorKind};
 
-/// `PUT /blobs/{hash}`
+/// `PUT /blobs/{hash}` and `PUT /blobs/{hash}.pack`
 pub(crate) async fn put(app: State, hash: Segments<String>, request: Parts, body: Body) -> Answer {
-    let uploads = app.options.check_write(&request)?;
-    let hash = parse_hash(&hash?)?;
+    let (uploads, Path(hash)) = (app.options.check_write(&request)?, hash?);
+    if let Some(hash) = hash.strip_suffix(packs::SUFFIX) {
+        return packs::put(&app, uploads, &request, parse_hash(hash)?, body).await;
+    }
+    let hash = parse_hash(&hash)?;
     check_conditions(&app, &request, hash).await?;
     receive(&app, uploads, &request, Some(hash), body).await
 }
@@ -81,11 +85,20 @@ async fn receive(
     expected: Option<Hash>,
     body: Body,
 ) -> Answer {
+    let (_share, content) = admit(app, request, body).await?;
+    Ok(stored(StatusCode::CREATED, &uploads.receive(content, expected).await?))
+}
+
+/// Lets an upload begin, if it is within the limit and there is memory for it.
+pub(crate) async fn admit(
+    app: &App,
+    request: &Parts,
+    body: Body,
+) -> Result<(Share, BoxStream<'static, io::Result<Bytes>>), Refusal> {
     let limits = app.options.limits;
     check_size(request, header::CONTENT_LENGTH.as_str(), limits.upload_bytes)?;
     let size = http_body::Body::size_hint(&body).upper().unwrap_or(limits.upload_bytes);
-    let _share = app.memory.for_upload(size, Wait::with_body(request)).await?;
-    Ok(stored(StatusCode::CREATED, &uploads.receive(incoming(body, limits), expected).await?))
+    Ok((app.memory.for_upload(size, Wait::with_body(request)).await?, incoming(body, limits)))
 }
 
 /// A request's body, which fails if it stalls or passes the limit of an upload.
@@ -112,7 +125,7 @@ pub(crate) fn check_size(request: &Parts, header: &str, limit: u64) -> Result<()
     }
 }
 
-fn too_large(limit: u64) -> String {
+pub(crate) fn too_large(limit: u64) -> String {
     format!("an upload may have at most {limit} bytes")
 }
 

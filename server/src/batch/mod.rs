@@ -1,8 +1,10 @@
 //! The routes that move many small blobs in one request.
 
 mod get;
+mod put;
 
 pub(crate) use get::get;
+pub(crate) use put::{keep, put};
 
 use crate::problem::Refusal;
 use crate::uploads::{check_size, incoming};

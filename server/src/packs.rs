@@ -1,0 +1,52 @@
+//! `/blobs/{hash}.pack`: a blob's pack, which is passed on as it is and can be replaced.
+
+use crate::App;
+use crate::content::{Content, Life};
+use crate::problem::{Answer, Refusal};
+use crate::uploads::admit;
+use axum::body::Body;
+use axum::http::{StatusCode, header, request::Parts};
+use axum::response::IntoResponse;
+use baostream_encoding::Hash;
+use baostream_protocol::MediaType;
+use baostream_store::{Error, Uploads};
+
+pub(crate) const SUFFIX: &str = ".pack";
+
+pub(crate) async fn get(app: &App, request: &Parts, hash: Hash) -> Answer {
+    let missing = || Refusal::new(StatusCode::NOT_FOUND, format!("blob {hash} has no pack here"));
+    let pack = app.options.source.pack(hash).await?.ok_or_else(missing)?;
+    let content = Content {
+        etag: format!("\"{hash}{SUFFIX}-{:016x}\"", pack.version()),
+        life: Life::Replaceable,
+        media_type: MediaType::BYTES.as_str(),
+        is_playable: false,
+        size: pack.size(),
+        takes_ranges: true,
+        read: move |range| pack.bytes(range),
+    };
+    content.respond(app, request).await
+}
+
+pub(crate) async fn put(
+    app: &App,
+    uploads: &dyn Uploads,
+    request: &Parts,
+    hash: Hash,
+    body: Body,
+) -> Answer {
+    let (_share, content) = admit(app, request, body).await?;
+    let size = uploads.receive_pack(hash, content).await.map_err(|error| match error {
+        Error::NotFound(_) => {
+            Refusal::new(StatusCode::NOT_FOUND, format!("upload blob {hash} before its pack"))
+        }
+        Error::Unsupported(why) => Refusal::new(StatusCode::FORBIDDEN, why),
+        error => error.into(),
+    })?;
+    let headers = [
+        (header::LOCATION, format!("/blobs/{hash}{SUFFIX}")),
+        (header::CACHE_CONTROL, "no-store".into()),
+    ];
+    let body = serde_json::json!({ "hash": hash.to_string(), "size": size });
+    Ok((StatusCode::CREATED, headers, axum::Json(body)).into_response())
+}
