@@ -4,6 +4,7 @@
 //! `cargo bench --bench peers` runs all suites; `-- NAME...` runs those whose name
 //! starts with a NAME.
 
+mod batches;
 mod download;
 mod far;
 mod load;
@@ -23,6 +24,7 @@ fn main() {
         store::SUITES,
         download::SUITES,
         far::SUITES,
+        batches::SUITES,
         serving::SUITES,
         load::SUITES,
         soak::SUITES,

@@ -4,7 +4,7 @@ use super::options::Connection;
 use super::report;
 use crate::exclude::{self, Exclude};
 use crate::exit::{say, usage};
-use crate::input;
+use crate::{input, pack};
 use baostream_client::{Error, Mirror, PushOptions};
 use baostream_protocol::blob_path;
 use std::io::{self, Write};
@@ -17,7 +17,8 @@ use std::path::PathBuf;
 #[command(after_help = "\
 Examples:
   baostream push movie.mp4 https://media.example --token-file write.token
-  baostream push site/ http://127.0.0.1:8080 --token-file write.token")]
+  baostream push site/ http://127.0.0.1:8080 --token-file write.token
+  baostream push app-2.tar https://dl.example --from app-1.tar --token-file write.token")]
 pub struct Push {
     /// The file, or the folder to upload as a directory
     path: PathBuf,
@@ -26,6 +27,8 @@ pub struct Push {
     server: Mirror,
     #[command(flatten)]
     exclude: Exclude,
+    #[command(flatten)]
+    pack: pack::Pack,
     /// Also send what the server has, which repairs blobs that have rotted there
     #[arg(short, long)]
     force: bool,
@@ -45,6 +48,7 @@ impl Push {
         if self.server != self.server.base() {
             return Err(usage("the server's URL has no path, or one that ends in /"));
         }
+        let packer = self.pack.packer()?;
         let (remote, bar) = report::watch(
             self.connection.client()?.remote([self.server.clone()]),
             "Uploading",
@@ -52,6 +56,7 @@ impl Push {
         );
         let mut options = PushOptions::default();
         (options.force, options.filter) = (self.force, self.exclude.filter());
+        options.packer = if self.quiet { packer } else { packer.map(pack::with_bar) };
         let result = remote.push_with(&self.path, options).await;
         bar.finish_and_clear();
         let pushed = result.map_err(|error| match error {
@@ -63,7 +68,9 @@ impl Push {
         })?;
         pushed.skipped.iter().for_each(say);
         if !self.quiet {
-            say(format_args!("blobs sent: {}; already there: {}", pushed.sent, pushed.present));
+            let pack = pushed.pack.map(|size| format!("; pack: {}", bytesize::ByteSize(size)));
+            let (sent, present, pack) = (pushed.sent, pushed.present, pack.unwrap_or_default());
+            say(format_args!("blobs sent: {sent}; already there: {present}{pack}"));
         }
         let url = format!(
             "{}{}",
@@ -71,7 +78,7 @@ impl Push {
             blob_path(pushed.hash, self.path.file_name().and_then(|name| name.to_str()))
         );
         let line = match self.json {
-            true => serde_json::json!({ "hash": pushed.hash.to_string(), "url": url, "sent": pushed.sent, "present": pushed.present }).to_string(),
+            true => serde_json::json!({ "hash": pushed.hash.to_string(), "url": url, "sent": pushed.sent, "present": pushed.present, "pack": pushed.pack }).to_string(),
             false => format!("{url}  {}", self.path.display()),
         };
         Ok(writeln!(io::stdout(), "{line}")?)

@@ -190,7 +190,7 @@ impl Serve {
             layers.push(Arc::new(files));
         }
         store.iter().for_each(|store| layers.push(store.clone()));
-        upstream.into_iter().for_each(|remote| layers.push(Arc::new(remote)));
+        upstream.into_iter().for_each(|remote| layers.push(Arc::new(remote.relaying_packs())));
         let mut server = Server::new(Arc::new(layers)).limits(self.limits.limits());
         server = server.source_reads_ahead(read_ahead);
         if let Some((store, token)) = store.zip(write_token) {
@@ -230,8 +230,8 @@ impl Edge {
         if self.upstream.is_empty() {
             return Ok(None);
         }
-        // A viewer is waiting, and will ask again.
-        let mut builder = Client::builder().stay_on_origin().retries(2);
+        // A viewer is waiting, and will ask again. Packs are for the edge's own clients to use.
+        let mut builder = Client::builder().stay_on_origin().retries(2).without_packs();
         if let Some(path) = &self.upstream_token_file {
             builder = builder.token(&input::token(path)?);
         }

@@ -2,7 +2,7 @@
 
 use super::{Failures, print, printable, resolve, showing, size_of_members};
 use crate::exclude::{self, Exclude};
-use crate::{exit, input, progress};
+use crate::{exit, input, pack, progress};
 use anyhow::Context;
 use baostream_encoding::Hash;
 use baostream_protocol::Directory;
@@ -21,6 +21,7 @@ use std::path::{Path, PathBuf};
   baostream store add video.mp4 notes.txt
   baostream store add site/ --name site
   baostream store add --in-place /mnt/archive --exclude lost+found
+  baostream store add app-2.tar --from app-1.tar
   tar c src | baostream store add - --name sources")]
 pub struct Add {
     /// Files, folders, or - for standard input
@@ -34,6 +35,8 @@ pub struct Add {
     in_place: bool,
     #[command(flatten)]
     exclude: Exclude,
+    #[command(flatten)]
+    pack: pack::Pack,
     /// Print a line of JSON for each path
     #[arg(long)]
     json: bool,
@@ -53,11 +56,16 @@ impl Add {
         if self.in_place && self.paths.iter().any(|path| is_stream(path)) {
             return Err(exit::usage("--in-place takes files and folders, not a pipe or a device"));
         }
+        if self.pack.packer()?.is_some() && self.paths.iter().any(|path| is_stream(path)) {
+            return Err(exit::usage(
+                "a pack is made from a file or a folder; save the input first",
+            ));
+        }
         Ok(())
     }
 
     pub async fn run(self, store: &Store) -> anyhow::Result<()> {
-        let mut failures = Failures::default();
+        let (mut failures, packer) = (Failures::default(), self.pack.packer()?);
         for path in &self.paths {
             let Some((hash, directory)) = failures.note(self.add(store, path).await) else {
                 continue;
@@ -65,14 +73,19 @@ impl Add {
             if let Some(name) = &self.name {
                 store.set_name(name, hash).await?;
             }
+            let mut pack = None;
+            if let Some(packer) = packer.clone().map(pack::with_bar) {
+                let store = store.with_filter(self.exclude.filter());
+                let failed = || format!("{path:?} is added, but without a pack");
+                pack = failures.note(store.add_pack(hash, path, packer).await.with_context(failed));
+            }
             let files = directory.as_ref().map(|directory| directory.members().len());
             let size = match &directory {
                 Some(directory) => size_of_members(directory),
                 None => store.blob(hash).await?.verified_len().get(),
             };
             let path = path.to_string_lossy();
-            let json =
-                json!({ "hash": hash.to_string(), "path": path, "size": size, "files": files });
+            let json = json!({ "hash": hash.to_string(), "path": path, "size": size, "files": files, "pack": pack });
             print(self.json, json, format_args!("{hash}  {}", printable(&path)))?;
         }
         failures.finish()

@@ -121,6 +121,7 @@ impl Ls {
         ];
         about.extend((!names.is_empty()).then(|| format!("[{}]", names.join(", "))));
         about.extend(entry.path.iter().map(|path| format!("(in place at {})", path.display())));
+        about.extend(entry.pack.map(|size| format!("(pack: {})", ByteSize(size))));
         about.extend((!entry.held.is_whole()).then(|| "(partial)".to_owned()));
         let text = format!(
             "{hash}  {:>10}  {kept:<6}  {}",
@@ -131,6 +132,7 @@ impl Ls {
             "hash": hash,
             "size": entry.held.len.map(|len| len.get()),
             "held": held,
+            "pack": entry.pack,
             "whole": entry.held.is_whole(),
             "kept": kept,
             "directory": entry.is_directory,

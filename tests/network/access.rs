@@ -43,6 +43,9 @@ fn every_route_refuses_all_but_its_own_credentials() {
         link.replace("expires=", "expires=1"),
     ];
 
+    program.ok(&["store", "add", "tree/a", "--pack", "--store", "s"]);
+    let pack = program.read(format!("s/blobs/{hash}.pack"));
+
     let description = request("GET", &format!("{}/openapi.json", server.origin()))
         .bearer_auth("read-secret")
         .send();
@@ -63,15 +66,16 @@ fn every_route_refuses_all_but_its_own_credentials() {
                     request(&method.to_uppercase(), &format!("{}{path}?{query}", server.origin()));
                 let is_upload = token == Some("write-secret") && method == "put";
                 let request = token.into_iter().fold(request, RequestBuilder::bearer_auth);
+                let content = if route.ends_with(".pack") { pack.clone() } else { data(100_000) };
                 request
-                    .body(if is_upload { data(100_000) } else { vec![] })
+                    .body(if is_upload { content } else { vec![] })
                     .send()
                     .unwrap()
                     .status()
                     .as_u16()
             };
-            let (is_open, is_read) =
-                (matches!(&**route, "/healthz" | "/index.js"), matches!(method, "get" | "head"));
+            let is_open = matches!(&**route, "/healthz" | "/index.js");
+            let is_read = matches!(method, "get" | "head") || route == "/batch/get";
             let takes_links =
                 is_read && (route.starts_with("/blobs/") || route.starts_with("/slices/"));
             let refused = |code| if is_open { 200 } else { code };

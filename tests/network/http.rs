@@ -286,3 +286,25 @@ fn a_web_folder_is_hosted_and_nothing_beside_it() {
     assert_eq!(header(&get("web/a.wasm"), "content-type"), "application/wasm");
     assert_eq!(get("web/..%2fsecret").status(), 404);
 }
+
+#[cfg(unix)]
+#[test]
+fn a_directory_with_links_is_listed_and_served_and_no_link_is_followed() {
+    let program = baostream!();
+    program.write("site/real/a.txt", "content");
+    std::fs::create_dir(program.path("site/empty")).unwrap();
+    for (target, link) in [("real/a.txt", "site/file"), ("real", "site/folder")] {
+        std::os::unix::fs::symlink(target, program.path(link)).unwrap();
+    }
+    for args in [&["site", "--archive"][..], &["site", "--archive", "--store", "s"]] {
+        let server = program.serve(args);
+        assert!(fetch(&server.url).text().unwrap().starts_with("{\"baostream-dir\":2}"));
+        let hash = server.url.split('/').nth(4).unwrap();
+        let member = |path| fetch(&format!("{}/dirs/{hash}/{path}", server.origin()));
+        assert_eq!(member("real/a.txt").text().unwrap(), "content");
+        assert_eq!(["file", "folder/a.txt", "empty"].map(|path| member(path).status()), [404; 3]);
+        assert!(member("file").text().unwrap().contains("symlink"));
+        let command = format!("baostream get -r '{}'", server.url);
+        assert!(fetch(&server.origin()).text().unwrap().contains(&command));
+    }
+}

@@ -19,6 +19,7 @@ mod odd_hosts;
 mod packed_folders;
 mod packs;
 mod repair;
+mod served_packs;
 mod transport;
 #[cfg(unix)]
 mod trees;

@@ -4,7 +4,7 @@ use crate::*;
 use baostream_harness::{Host, Response, hash};
 use std::io::{Read, Write};
 
-fn writable(args: &[&str]) -> (Program, Running) {
+pub fn writable(args: &[&str]) -> (Program, Running) {
     let program = baostream!();
     program.write("token", "w");
     let server = program.serve(&[&["--store", "s", "--write-token-file", "token"], args].concat());

@@ -5,6 +5,7 @@
 
 mod blend;
 mod file;
+mod relay;
 
 pub(crate) use blend::{Parts, blend};
 

@@ -1,0 +1,135 @@
+//! Uploads a file or a folder to a baostream server.
+
+mod members;
+mod request;
+
+use crate::{Blob, Error, Event, Remote};
+use baostream_encoding::Hash;
+use baostream_protocol::UPLOAD_LENGTH;
+use baostream_store::{Files, Filter, Pack, Packer, Skipped, Source, unblock};
+use members::{Members, bytes_of};
+use request::{Outgoing, Server};
+use reqwest::Method;
+use std::collections::HashSet;
+use std::{path::Path, sync::Arc, time::Duration};
+
+/// A push that has succeeded.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Pushed {
+    /// The hash of the file, or of the folder's directory.
+    pub hash: Hash,
+    /// How many blobs were sent.
+    pub sent: usize,
+    /// How many were not, since the server had them.
+    pub present: usize,
+    /// What the folder had that a directory cannot hold.
+    pub skipped: Vec<Skipped>,
+    /// The size of the pack, if one was sent.
+    pub pack: Option<u64>,
+}
+
+/// The options of a push.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct PushOptions {
+    /// Also send the blobs that the server has, which repairs any that have rotted there.
+    pub force: bool,
+    /// What to take of a folder.
+    pub filter: Filter,
+    /// Also make a pack with this, and have the server keep it in place of any other. It reads
+    /// with the push's filter, and works in the system's temporary folder.
+    pub packer: Option<Packer>,
+}
+
+impl Remote {
+    /// Uploads a file, or a folder as a directory, to the first mirror, skipping the
+    /// blobs that it has. When this returns, the server has made them all durable.
+    pub async fn push(&self, path: impl AsRef<Path>) -> Result<Pushed, Error> {
+        self.push_with(path, PushOptions::default()).await
+    }
+
+    /// As [`Remote::push`], but also sends the blobs that the server has, which repairs
+    /// any that have rotted there.
+    pub async fn push_all(&self, path: impl AsRef<Path>) -> Result<Pushed, Error> {
+        self.push_with(path, PushOptions { force: true, ..PushOptions::default() }).await
+    }
+
+    /// As [`Remote::push`], with options.
+    pub async fn push_with(
+        &self,
+        path: impl AsRef<Path>,
+        options: PushOptions,
+    ) -> Result<Pushed, Error> {
+        let (path, PushOptions { force, filter, packer }) = (path.as_ref(), options);
+        let url = self.mirrors.urls.first();
+        let url = url.ok_or_else(|| Error::Options("no server was given".into()))?;
+        let server = Server { mirrors: &self.mirrors, url };
+        self.mirrors.tell(Event::Hashing(path));
+        let (mut files, owned) = (Files::new().with_filter(filter.clone()), path.to_owned());
+        let (added, files) = unblock(move || (files.add(&owned, &|_| {}), files)).await;
+        let added = added?;
+        let pack = match packer {
+            Some(packer) => Some(packer.filter(filter).make(path, added.hash).await?),
+            None => None,
+        };
+        let (top, mut seen) = (files.open(added.hash).await?, HashSet::new());
+        let members = added.directory.iter().flat_map(|directory| directory.members());
+        let members = members.filter(|member| seen.insert(member.hash));
+        let members = Vec::from_iter(members.map(|it| (it.hash, it.size.unverified())));
+        let (count, pack_size) = (members.len() + 1, pack.as_ref().map(Pack::size));
+        let total = bytes_of(&members) + top.verified_len().get() + pack_size.unwrap_or(0);
+        self.mirrors.tell(Event::Total(total));
+
+        let sent = Members { server, files: Arc::new(files), force }.push(members).await?;
+        // A directory goes last, so that one on the server always has its members.
+        let sent = sent + usize::from(server.push_blob(top, force).await?);
+        if let Some(pack) = pack {
+            server.push_pack(added.hash, pack).await?;
+        }
+        let (hash, skipped) = (added.hash, added.skipped);
+        Ok(Pushed { hash, sent, present: count - sent, skipped, pack: pack_size })
+    }
+}
+
+impl Server<'_> {
+    /// Says whether the blob had to be sent.
+    async fn push_blob(&self, blob: Blob, force: bool) -> Result<bool, Error> {
+        let (hash, len) = (blob.hash(), blob.verified_len().get());
+        let url = self.url.base().data_url(hash);
+        // Asking for the blob to be kept, not merely whether it is there, keeps GC off it.
+        // The size lets the server refuse at once what would be over its limit.
+        let keep = || self.request(Method::POST, url.clone()).header(UPLOAD_LENGTH, len);
+        match self.ask(keep, Duration::ZERO).await {
+            Ok(answer) if !force => {
+                answer.expect("hash", hash.to_string())?;
+                self.mirrors.tell(Event::Reused(len));
+                return Ok(false);
+            }
+            Ok(_) | Err(Error::Refused { status: 404, .. }) => {}
+            Err(error) => return Err(error),
+        }
+        let body = || Outgoing { bytes: blob.bytes(0..len), len, counted: len, blobs: 1 };
+        self.send(Method::PUT, url, body).await?.expect("hash", hash.to_string()).map(|()| true)
+    }
+
+    async fn push_pack(&self, hash: Hash, pack: Pack) -> Result<(), Error> {
+        let len = pack.size();
+        let body = || Outgoing { bytes: pack.bytes(0..len), len, counted: len, blobs: 1 };
+        match self.send(Method::PUT, self.url.base().pack_url(hash), body).await {
+            Ok(answer) => answer.expect("hash", hash.to_string()),
+            Err(Error::Refused { status, detail }) => {
+                let detail = match status {
+                    // An older server takes the name for a malformed hash.
+                    400 => {
+                        "the server is too old for packs; upgrade it, or leave out --pack".into()
+                    }
+                    _ => detail,
+                };
+                let detail = format!("blob {hash} is stored, but not its pack: {detail}");
+                Err(Error::Refused { status, detail })
+            }
+            Err(error) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! One request of a push: its body, the wait for its answer, and its retries.
+
+use crate::http::head;
+use crate::mirrors::Mirrors;
+use crate::{Error, Event, Fault, Mirror};
+use baostream_protocol::Problem;
+use baostream_protocol::fetch::Head;
+use bytes::Bytes;
+use futures_util::stream::{BoxStream, TryStreamExt};
+use reqwest::{Body, Method, RequestBuilder, Response, header};
+use serde_json::Value;
+use std::{sync::Arc, time::Duration};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use url::Url;
+
+/// Once all is sent, a server gets a second for each so many bytes to make them durable,
+const SLOWEST_COMMIT: u64 = 1 << 20;
+/// and this much for each blob, which a bucket may need.
+pub(super) const SLOWEST_BLOB: Duration = Duration::from_millis(50);
+/// The longest answer is a list of hashes.
+const MAX_ANSWER: usize = baostream_protocol::batch::MAX_LIST as usize;
+
+/// The server that is pushed to.
+#[derive(Clone, Copy)]
+pub(super) struct Server<'a> {
+    pub mirrors: &'a Mirrors,
+    pub url: &'a Mirror,
+}
+
+/// What a request sends.
+pub(super) struct Outgoing {
+    pub bytes: BoxStream<'static, Result<Bytes, baostream_store::Error>>,
+    pub len: u64,
+    /// How many of those count as progress. Framing does not.
+    pub counted: u64,
+    pub blobs: u32,
+}
+
+/// A response that was a success.
+pub(super) struct Answer {
+    pub head: Head,
+    pub body: Vec<u8>,
+}
+
+impl Server<'_> {
+    pub fn request(&self, method: Method, url: Url) -> RequestBuilder {
+        self.mirrors.client.request(method, url, &self.mirrors.trusted())
+    }
+
+    /// Sends a request that has little or no body. The server gets `extra` time to answer.
+    pub async fn ask(
+        &self,
+        request: impl Fn() -> RequestBuilder,
+        extra: Duration,
+    ) -> Result<Answer, Error> {
+        let client = &self.mirrors.client;
+        let patience = client.policy().timeout.saturating_add(extra);
+        let attempt = || async {
+            Ok(client.send(request().timeout(patience)).await.map_err(Fault::Connection))
+        };
+        self.persist(attempt).await
+    }
+
+    /// Sends a request with the body that `body` makes for each try.
+    pub async fn send(
+        &self,
+        method: Method,
+        url: Url,
+        body: impl Fn() -> Outgoing,
+    ) -> Result<Answer, Error> {
+        self.persist(|| self.upload(self.request(method.clone(), url.clone()), body())).await
+    }
+
+    /// Tries until there is a success or a refusal. An attempt's inner error is worth another.
+    async fn persist<F: Future<Output = Result<Result<Response, Fault>, Error>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Result<Answer, Error> {
+        let mut failures = 0;
+        loop {
+            let (fault, head) = match attempt().await? {
+                Ok(response) => match (head(&response, None), response.status()) {
+                    (head, status) if status.is_success() => match self.read(response).await {
+                        Ok(body) => return Ok(Answer { head, body }),
+                        Err(fault) => (fault, Head::default()),
+                    },
+                    (head, status) if Fault::Status(status.as_u16()).may_pass(&head) => {
+                        (Fault::Status(status.as_u16()), head)
+                    }
+                    _ => return Err(self.refusal(response).await),
+                },
+                Err(fault) => (fault, Head::default()),
+            };
+            failures += 1;
+            self.mirrors.tell(Event::Fault(self.url, &fault));
+            match self.mirrors.client.policy().retry(&fault, &head, failures) {
+                Some(wait) => sleep(wait).await,
+                None => return Err(Error::of_upload(self.url, fault)),
+            }
+        }
+    }
+
+    async fn upload(
+        &self,
+        request: RequestBuilder,
+        Outgoing { bytes, len, counted, blobs }: Outgoing,
+    ) -> Result<Result<Response, Fault>, Error> {
+        let mirrors = self.mirrors.clone();
+        // The bytes taken so far, and when the rate limit lets the last of them go.
+        let (progress, sent) = watch::channel((0, Instant::now()));
+        let local_failure = Arc::new(std::sync::Mutex::new(None));
+        let slot = local_failure.clone();
+        let body = bytes.map_err(move |error| {
+            slot.lock().map(|mut slot| *slot = Some(error)).ok();
+            std::io::Error::other("the file cannot be read")
+        });
+        let body = body.and_then(move |bytes| {
+            let (before, count) = (progress.borrow().0, bytes.len() as u64);
+            mirrors.tell(Event::Transferred(count.min(counted.saturating_sub(before))));
+            let until = mirrors.client.pay(bytes.len());
+            progress.send_replace((before + count, until.unwrap_or_else(Instant::now)));
+            async move {
+                if let Some(until) = until {
+                    sleep_until(until).await;
+                }
+                Ok(bytes)
+            }
+        });
+        let stalled = async {
+            let patience = self.mirrors.client.policy().timeout;
+            let commit = Duration::from_secs(len / SLOWEST_COMMIT) + SLOWEST_BLOB * blobs;
+            let deadline = || {
+                let (count, due) = *sent.borrow();
+                // A server also commits in the middle of a batch.
+                due + patience + if count < len && blobs == 1 { Duration::ZERO } else { commit }
+            };
+            while Instant::now() < deadline() {
+                sleep_until(deadline()).await;
+            }
+            Fault::Stalled
+        };
+        let request = request.header(header::CONTENT_LENGTH, len).body(Body::wrap_stream(body));
+        let response = tokio::select! {
+            response = self.mirrors.client.send(request) => response.map_err(Fault::Connection),
+            fault = stalled => Err(fault),
+        };
+        if !response.as_ref().is_ok_and(|response| response.status().is_success()) {
+            self.mirrors.tell(Event::Discarded(sent.borrow().0.min(counted)));
+        }
+        match local_failure.lock().ok().and_then(|mut slot| slot.take()) {
+            Some(error) => Err(error.into()),
+            None => Ok(response),
+        }
+    }
+
+    async fn refusal(&self, response: Response) -> Error {
+        let status = response.status();
+        let body = self.read(response).await.unwrap_or_default();
+        let reason = status.canonical_reason().unwrap_or_default();
+        let detail = serde_json::from_slice(&body).map_or(reason.into(), |it: Problem| it.detail);
+        Error::Refused { status: status.as_u16(), detail }
+    }
+
+    /// All of a body, or more than any of our server's has.
+    async fn read(&self, mut response: Response) -> Result<Vec<u8>, Fault> {
+        let read = async {
+            let mut body = Vec::new();
+            while body.len() <= MAX_ANSWER
+                && let Some(bytes) = response.chunk().await?
+            {
+                body.extend_from_slice(&bytes);
+            }
+            Ok(body)
+        };
+        let body = timeout(self.mirrors.client.policy().timeout, read).await;
+        body.map_err(|_| Fault::Stalled)?.map_err(|it| Fault::Connection(crate::http::describe(it)))
+    }
+}
+
+impl Answer {
+    /// Refuses all but JSON with this value, since some hosts say yes to anything.
+    pub fn expect(&self, key: &str, value: impl Into<Value>) -> Result<(), Error> {
+        let value = value.into();
+        if serde_json::from_slice(&self.body).is_ok_and(|json: Value| json[key] == value) {
+            return Ok(());
+        }
+        let detail = "this is not the answer of a baostream server".into();
+        Err(Error::Refused { status: self.head.status, detail })
+    }
+}
