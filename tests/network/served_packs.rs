@@ -91,6 +91,13 @@ fn a_folders_pack_is_made_with_its_filter_by_push_and_by_store_add() {
     let name = format!("blobs/{}.pack", added["hash"].as_str().unwrap());
     let served = fetch(&format!("{origin}/{name}")).bytes().unwrap();
     assert!(served.len() < 60_000 && served == program.read(format!("other/{name}")));
+    let edge = program.serve(&["--upstream", &origin]);
+    for (host, out) in [(origin.clone(), "direct"), (edge.origin(), "relayed")] {
+        let url = format!("{host}/{}", name.trim_end_matches(".pack"));
+        let result = json(&program.ok(&["get", "-r", &url, "-o", out, "--json"]));
+        assert!(result["mirrors"][0]["unpacked"].as_u64().unwrap() >= 120_000, "{result}");
+        assert!(program.read(format!("{out}/b/c")) == text(70_000));
+    }
     let listed = json(&program.ok(&["store", "ls", "--store", "other", "--json"]));
     assert_eq!(listed["pack"], served.len());
     assert!(program.fails(2, &["store", "add", "-", "--pack"]).contains("save the input"));
