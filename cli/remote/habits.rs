@@ -100,8 +100,18 @@ impl clap::builder::TypedValueParser for Url {
     }
 }
 
-/// Adds what to use in place of another downloader's flag.
+/// Adds what to use in place of another downloader's flag, and keeps a misplaced URL's password
+/// and signature out of the message.
 pub fn explain(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand]
+    {
+        let text = error.get(kind).map(ToString::to_string).unwrap_or_default();
+        if let Some((scheme, _)) = text.split_once("://") {
+            let shown =
+                text.parse::<Mirror>().map_or(format!("{scheme}://…"), |url| url.to_string());
+            error.insert(kind, ContextValue::String(shown));
+        }
+    }
     let is_get = std::env::args_os().nth(1).is_some_and(|command| command == "get");
     let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
     let tip = match flag.as_str() {

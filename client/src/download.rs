@@ -164,8 +164,9 @@ impl Download {
     async fn stage(&self, path: &Path) -> Result<StagedFile, Error> {
         let resumable = self.range.is_none();
         let owned = path.to_owned();
-        let stage =
-            move || if resumable { StagedFile::resume(&owned) } else { StagedFile::create(&owned) };
+        let stage = move || {
+            if resumable { StagedFile::resume(&owned) } else { StagedFile::create_clearing(&owned) }
+        };
         unblock(stage).await.map_err(Error::at(path))
     }
 
