@@ -186,6 +186,9 @@ pub(crate) fn describe(error: reqwest::Error) -> String {
             "its certificate is not signed by an authority that is trusted here".into()
         }
         _ if cause.contains("InvalidContentType") => "it does not speak TLS; try http://".into(),
+        _ if cause.contains("invalid HTTP version") => {
+            "it does not speak plain HTTP; try https://".into()
+        }
         _ => cause,
     }
 }

@@ -51,6 +51,28 @@ fn no_cache_gets_past_rot_that_the_front_has_cached_and_heals_it() {
 
 #[test]
 #[ignore = "needs nginx"]
+fn a_download_heals_the_rot_that_it_meets_in_the_fronts_cache() {
+    let (program, blob) = (baostream!(), data(100_000));
+    program.write("file", &blob);
+    program.ok(&["store", "add", "file", "--store", "s"]);
+    let (server, hash) = (program.serve(&["--store", "s"]), hash(&blob));
+    let front = front(&server, &server);
+    let get = ["get", &format!("{}/blobs/{hash}", front.origin), "-o", "-"];
+    program.write(format!("s/blobs/{hash}"), flipped(&blob, 50));
+    program.fails(3, &get);
+    program.write(format!("s/blobs/{hash}"), &blob);
+    let mut messages = Vec::new();
+    eventually("it is healed", || {
+        let output = program.run(&get);
+        assert!(output.stdout == blob);
+        messages.push(String::from_utf8(output.stderr).unwrap());
+        !messages[messages.len() - 1].contains("wrong data")
+    });
+    assert!(messages[0].contains("wrong data") && !messages[0].contains("dropped"));
+}
+
+#[test]
+#[ignore = "needs nginx"]
 fn a_cache_that_fetches_in_ranges_serves_the_empty_blob() {
     let (_program, server, _) = served(0, &[]);
     let cache = Nginx::start(|port| {

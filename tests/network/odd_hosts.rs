@@ -119,6 +119,10 @@ const HOSTS: &[(&str, Bend)] = &[
     ("refuses HEAD", |it, honest| {
         if it.method == "HEAD" || it.is_outboard() { Response::new(405, "") } else { honest(it) }
     }),
+    ("never answers HEAD", |it, honest| match it.method == "HEAD" {
+        true => Response { delay: std::time::Duration::from_secs(3600), ..honest(it) },
+        false => for_outboard(Response::new(404, ""), it, honest),
+    }),
     ("labels plain bytes as gzip", |it, honest| honest(it).header("content-encoding", "gzip")),
     ("wants its cookie back", |it, honest| match (it.header("cookie"), it.target.contains('?')) {
         (_, false) => {

@@ -67,7 +67,9 @@ impl Pack {
             let mut file = PackFile::open(mirrors, mirror, hash, 0, (0..FIRST_READ).into());
             let start = file.read(FIRST_READ).await;
             // Some hosts have a page for every path.
-            (!start.is_empty() && !file.head.has_type("text/html")).then_some((mirror, start))
+            let is_page =
+                file.head.has_type("text/") && Index::len_in(&start) == Err(PackError::NotAPack);
+            (!start.is_empty() && !is_page).then_some((mirror, start))
         };
         let mut probes: FuturesUnordered<_> = (0..asked).map(probe).collect();
         let (mut is_ready, mut ready_at) = (std::pin::pin!(is_ready), None);

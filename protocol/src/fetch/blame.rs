@@ -32,6 +32,7 @@ impl Fetch {
         // headers is a failed connection. But so is a host that has yet to come up.
         let is_hidden = job.head.status == 0 && peer.hosts != Hosts::Nobody;
         let is_no = match fault {
+            _ if matches!(job.task, Task::Locate) => true,
             Fault::Status(500) => peer.failures >= 2,
             Fault::Connection(_) => peer.failures >= 2 && is_hidden,
             Fault::Short(_) => true,

@@ -126,7 +126,10 @@ impl Fetch {
     }
 
     fn has_stalled(&self, job: &Job) -> bool {
-        job.line == Line::Awaited && self.now >= job.progressed + self.policy.timeout
+        // Some hosts never answer a HEAD, and little is lost without it.
+        let most = matches!(job.task, Task::Locate).then(|| 10 * self.peers[job.mirror].patience());
+        let timeout = self.policy.timeout.min(most.unwrap_or(Duration::MAX));
+        job.line == Line::Awaited && self.now >= job.progressed + timeout
     }
 
     /// The jobs that do not just wait for the readers.
