@@ -7,6 +7,7 @@
 mod batches;
 mod download;
 mod far;
+mod folders;
 mod load;
 mod measure;
 mod serving;
@@ -25,6 +26,7 @@ fn main() {
         download::SUITES,
         far::SUITES,
         batches::SUITES,
+        folders::SUITES,
         serving::SUITES,
         load::SUITES,
         soak::SUITES,

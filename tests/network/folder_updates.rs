@@ -239,6 +239,47 @@ fn a_small_file_costs_one_plain_request_and_a_liar_is_named_once() {
 }
 
 #[test]
+fn our_server_sends_small_files_in_one_batch() {
+    let (program, tree) = (baostream!(), many_files());
+    tree.write(&program.path("tree"));
+    let server = program.serve(&["tree"]);
+    let output = program.run(&["get", "-r", &server.url, "-o", "out", "-v"]);
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(out(&program), tree);
+    assert_eq!(log.matches("/batch/get -> 200").count(), 1, "{log}");
+    assert!(log.matches(" -> ").count() < 5, "{log}");
+}
+
+#[test]
+fn a_bad_batch_costs_only_plain_requests() {
+    use baostream_protocol::batch::header;
+    let tree = Tree::of("a=1 b=2 c=3");
+    let record = |name: &str, bytes: &[u8]| {
+        [&header(baostream_harness::hash(name.as_bytes()), Some(1))[..], bytes].concat()
+    };
+    let absent = header(baostream_harness::hash(b"2"), None).to_vec();
+    for (status, rest, requests) in [
+        (200, [absent, record("3", b"3")].concat(), [0, 1, 0]),
+        (200, record("2", b"x"), [0, 1, 1]),
+        (200, record("2", b""), [0, 1, 1]),
+        (200, record("3", b"3"), [0, 1, 1]),
+        (404, Vec::new(), [1, 1, 1]),
+    ] {
+        let (listing, body) = (tree.listing(), [record("1", b"1"), rest].concat());
+        let outboard = baostream_encoding::Params::default().outboard(&listing).0;
+        let site = tree.hosted_with(move |request, response| match request.path() {
+            "/batch/get" => Response::new(status, body.clone()),
+            path if path.starts_with("/slices") => Response::slice(request, &listing, &outboard),
+            _ => response,
+        });
+        let program = baostream!();
+        program.ok(&get(&site, ""));
+        assert_eq!(out(&program), tree);
+        assert_eq!(["1", "2", "3"].map(|content| site.requests_for(content)), requests);
+    }
+}
+
+#[test]
 fn an_outage_is_waited_out_and_one_that_lasts_is_not_tried_for_every_member() {
     let (program, tree) = (baostream!(), many_files());
     let down_for = |requests: std::ops::Range<usize>| {

@@ -54,6 +54,12 @@ impl Standing {
         self.fault.as_ref().is_some_and(Fault::is_lie)
     }
 
+    /// Whether it is known to be a static host.
+    #[doc(hidden)]
+    pub fn is_static(&self) -> bool {
+        self.is_static
+    }
+
     /// Notes a fault. A lie is never forgotten.
     #[doc(hidden)]
     pub fn note(&mut self, fault: Fault) {

@@ -1,6 +1,7 @@
 //! The sources of members, cheapest first. Each takes the members that are still wanted,
 //! stages those that it can verify, and returns the rest. Only the last gives up on any.
 
+mod batch;
 mod local;
 mod packed;
 mod plain;
@@ -52,6 +53,7 @@ pub(super) async fn supply(
 async fn fetch(staging: &Arc<Staging>, outages: &proved::Outages, wanted: Vec<Want>) {
     let job = &*staging.job;
     let (small, large): (Vec<_>, _) = wanted.into_iter().partition(|want| is_small(job, *want));
+    let small = receive(staging, |inbox| batch::fetch(staging, small, inbox)).await;
     let mut small = VecDeque::from(small);
     let mut missed = Vec::new();
     while !small.is_empty() && !staging.is_full() {
