@@ -187,6 +187,9 @@ fn members_that_would_be_one_file_are_refused_before_anything_is_written() {
         if collides {
             let message = program.fails(1, &["store", "export", name, &target]);
             assert!(message.contains(members[0]) && message.contains("one file"), "{message}");
+            let server = program.serve(&[name]);
+            let message = program.fails(1, &["get", "-r", &server.url, "-o", &target]);
+            assert!(message.contains(members[0]) && message.contains("one file"), "{message}");
             assert_eq!(fs::read_dir(program.path("disk")).unwrap().count(), 0);
         } else {
             program.ok(&["store", "export", name, &target]);
@@ -196,6 +199,21 @@ fn members_that_would_be_one_file_are_refused_before_anything_is_written() {
             );
         }
     }
+}
+
+#[test]
+#[ignore = "needs ntfs-3g, and to be root"]
+fn a_member_that_is_listed_in_another_case_is_not_deleted_as_a_stray() {
+    let program = baostream!();
+    let _mount = Mount::ignoring_case(&program, "disk");
+    let files = ["README", "Docs/A"];
+    files.iter().for_each(|name| program.write(format!("tree/{name}"), name));
+    for name in ["readme", "docs/a", "docs/stray"] {
+        program.write(format!("disk/out/{name}"), "README");
+    }
+    program.ok(&["get", "-r", &program.serve(&["tree"]).url, "-o", "disk/out", "--delete"]);
+    assert_eq!(files.map(|name| program.read(format!("disk/out/{name}"))), files.map(Vec::from));
+    assert!(!program.path("disk/out/docs/stray").exists());
 }
 
 #[test]

@@ -84,7 +84,7 @@ impl Flags {
             Ok(())
         };
         let printed = printed.and_then(|()| out.flush());
-        self.verdict(&failures)?;
+        self.verdict(&failures, done.is_held_back)?;
         Ok(printed?)
     }
 
@@ -97,7 +97,7 @@ impl Flags {
         ];
         parts.extend((done.linked > 0).then(|| count(done.linked, "linked")));
         parts.extend(self.delete.then(|| count(done.deleted, "deleted")));
-        let label = if self.dry_run { "files, were this no dry run" } else { "files" };
+        let label = if self.dry_run { "files (dry run)" } else { "files" };
         say(format_args!("{label}: {}", parts.join(", ")));
         if done.reused > 0 {
             let [reused, size] = [done.reused, done.size].map(HumanBytes);
@@ -129,6 +129,7 @@ impl Flags {
             "files": { "fetched": done.fetched, "copied": done.copied, "unchanged": done.unchanged },
             "linked": done.linked,
             "deleted": done.deleted,
+            "held_back": done.is_held_back,
             "failed": Vec::from_iter(failed),
             "mirrors": report::mirrors_as_json(remote),
         });
@@ -140,7 +141,7 @@ impl Flags {
         result
     }
 
-    fn verdict(&self, failures: &[Failure]) -> Result<(), Exit> {
+    fn verdict(&self, failures: &[Failure], is_held_back: bool) -> Result<(), Exit> {
         let has = |code: &Code| failures.iter().any(|failure| failure.code == *code);
         let Some(code) = [Code::Verification, Code::NoSource, Code::Other].into_iter().find(has)
         else {
@@ -151,8 +152,8 @@ impl Flags {
         let unnamed = if failures.len() > NAMED { " (--json names them all)" } else { "" };
         let outcome = match (self.dry_run, self.delay_updates, self.delete) {
             (true, ..) => "would fail",
-            (_, true, _) => "failed, so the updates were held back",
-            (.., true) => "failed, so the deletions were held back",
+            (_, true, _) if is_held_back => "failed, so the updates were held back",
+            (.., true) if is_held_back => "failed, so the deletions were held back",
             _ => "failed",
         };
         Err(Exit(code, format!("{count} {paths} {outcome}{unnamed}")))

@@ -138,6 +138,7 @@ fn a_missing_member_is_named_the_others_are_finished_and_nothing_is_deleted() {
     let output = program.run(&get(&site, "--delete --json"));
     assert_eq!(output.status.code(), Some(4));
     assert_eq!(json(&output.stdout)["failed"][1]["path"], "z");
+    assert_eq!(json(&output.stdout)["held_back"], true);
     assert_eq!(out(&program), Tree::of("a=3 c/d=4 stray=1 kind=2"));
 
     let client = Client::builder().proxy("").build().unwrap();

@@ -34,6 +34,7 @@ pub(super) fn finish(staging: &Staging, mut plan: Plan) -> Result<FolderReport, 
         swap_in(job, held, &plan.removals, &mut report)?;
     } else {
         plan.hold_back(job);
+        report.is_held_back = true;
     }
 
     let mut attempt = |path: &str, result: Result<(), Error>| {

@@ -35,6 +35,9 @@ pub struct FolderReport {
     pub changes: Vec<(PathBuf, Change)>,
     /// An [`Error::Member`] for each path that failed, sorted.
     pub failures: Vec<Error>,
+    /// Whether failures came in time to stop the deletions, the changes of kind and the
+    /// delayed updates. Files that waited for those are still counted above.
+    pub is_held_back: bool,
 }
 
 /// What would happen to a path.
@@ -83,6 +86,7 @@ pub(super) fn preview(job: &Job, mut plan: Plan) -> FolderReport {
     links::refuse_unsafe(job, &mut plan, &mut report.failures);
     if !report.failures.is_empty() {
         plan.hold_back(job);
+        report.is_held_back = true;
     }
     let (directory, changes) = (&job.directory, &mut report.changes);
     let mut at_hand = HashSet::from([Mode::PLAIN.hasher().finalize()]);

@@ -284,9 +284,10 @@ impl Shared {
         handler: &dyn Fn(&Request) -> Response,
     ) -> io::Result<()> {
         socket.set_nodelay(true)?;
-        let mut lines = BufReader::new(socket.try_clone()?).lines();
-        while let Some(line) = lines.next().transpose()?.filter(|_| !self.stopped.load(SeqCst)) {
-            let headers = lines.by_ref().map_while(|line| {
+        let mut reader = BufReader::new(socket.try_clone()?);
+        let is_running = |_: &String| !self.stopped.load(SeqCst);
+        while let Some(line) = reader.by_ref().lines().next().transpose()?.filter(is_running) {
+            let headers = reader.by_ref().lines().map_while(|line| {
                 line.ok()?
                     .split_once(": ")
                     .map(|(name, value)| (name.to_lowercase(), value.to_owned()))
@@ -298,6 +299,11 @@ impl Shared {
             let request = Request { method, target, headers, number: requests.len() };
             requests.extend((!request.is_pack()).then(|| request.clone()));
             drop(requests);
+            // A list of hashes would otherwise be read as the next requests.
+            if request.path().ends_with("/batch/get") {
+                let length = request.header("content-length").and_then(|text| text.parse().ok());
+                io::copy(&mut reader.by_ref().take(length.unwrap_or(0)), &mut io::sink())?;
+            }
             if let Some(is_open) = self.gate.get() {
                 crate::eventually("the leader has gone first", is_open);
             }
