@@ -61,7 +61,7 @@ fn hosted(program: &Program, tree: &Path) -> (Nginx, String) {
     (Nginx::serving(&program.path("site"), &files), hash)
 }
 
-fn curl(program: &Program, hash: &str, origin: &str, count: usize) -> f64 {
+fn curl(program: &Program, hash: &str, origin: &str, count: usize, more: &[&str]) -> f64 {
     let mut list = String::new();
     for name in (0..count).map(name) {
         writeln!(list, "url = {origin}/tree/{name}\noutput = {name}").unwrap();
@@ -69,7 +69,7 @@ fn curl(program: &Program, hash: &str, origin: &str, count: usize) -> f64 {
     program.write("curl-list", list);
     filling(program, hash, |out| {
         let flags = ["-sSfZ", "--create-dirs", "--output-dir", out, "-K", "curl-list"];
-        output(&mut program.other("curl", &flags));
+        output(program.other("curl", more).args(flags));
     })
 }
 
@@ -79,7 +79,7 @@ fn from_nginx() {
     let [ours, theirs] = race(
         9,
         [&mut || get(&program, &hash, &nginx.origin), &mut || {
-            curl(&program, &hash, &nginx.origin, 10_000)
+            curl(&program, &hash, &nginx.origin, 10_000, &[])
         }],
     );
     compare("10,000 files from nginx", "s", &ours, "curl -Z", &theirs, Target::AtMost(1.0));
@@ -95,12 +95,19 @@ fn from_afar() {
         [
             &mut || get(&program, &hash, &to_server.origin()),
             &mut || get(&program, &hash, &to_nginx.origin()),
-            &mut || curl(&program, &hash, &to_nginx.origin(), 2000),
+            &mut || curl(&program, &hash, &to_nginx.origin(), 2000, &["--parallel-immediate"]),
         ],
     );
     let trips = batched.median() / ROUND_TRIP.as_secs_f64();
     state("2,000 files from our server at 100 ms", "round trips", trips, Target::AtMost(20.0));
-    compare("The same from nginx", "s", &plain, "curl -Z", &theirs, Target::None);
+    compare(
+        "The same from nginx",
+        "s",
+        &plain,
+        "curl -Z --parallel-immediate",
+        &theirs,
+        Target::None,
+    );
 }
 
 fn rerun() {

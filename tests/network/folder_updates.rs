@@ -248,7 +248,7 @@ fn our_server_sends_small_files_in_one_batch() {
     let log = String::from_utf8(output.stderr).unwrap();
     assert_eq!(out(&program), tree);
     assert_eq!(log.matches("/batch/get -> 200").count(), 1, "{log}");
-    assert!(log.matches(" -> ").count() < 5, "{log}");
+    assert!(tree.contents().all(|it| !log.contains(&baostream_harness::hash(it).to_string())));
 }
 
 #[test]
