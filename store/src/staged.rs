@@ -21,6 +21,8 @@ pub struct StagedFile {
     stage: Stage,
     /// Its own, if it is the only file of its run.
     marker: Marker,
+    /// The caller has found nothing at the target, so there is nothing to take over from.
+    is_new: bool,
 }
 
 #[derive(Debug)]
@@ -50,6 +52,14 @@ impl StagedFile {
     #[doc(hidden)]
     pub fn create_marked(target: &Path, marker: &Marker) -> io::Result<Self> {
         Self::open(target, |target| Stage::temporary(target, marker))
+    }
+
+    /// As [`StagedFile::create_marked`], where the caller has just found nothing at `target`.
+    /// That saves three calls to the system, which counts for small files.
+    #[doc(hidden)]
+    pub fn create_new(target: &Path, marker: &Marker) -> io::Result<Self> {
+        let (file, stage) = Stage::temporary(target, marker)?;
+        Ok(Self { file, target: target.to_owned(), stage, marker: Marker::default(), is_new: true })
     }
 
     /// As [`StagedFile::create`], after clearing what such a call left when it was killed.
@@ -100,6 +110,7 @@ impl StagedFile {
                 target: target.to_owned(),
                 stage: Stage::InPlace,
                 marker: Marker::default(),
+                is_new: false,
             });
         }
         let target = follow_symlinks(target)?;
@@ -116,7 +127,7 @@ impl StagedFile {
                 filesystem::set_permissions(&file, permissions)?;
             }
         }
-        Ok(Self { file, target, stage, marker: Marker::default() })
+        Ok(Self { file, target, stage, marker: Marker::default(), is_new: false })
     }
 
     /// The file to write to.
@@ -173,7 +184,8 @@ impl StagedFile {
 
     /// Takes from the file that it replaces what would have hindered the writing.
     fn inherit(&self) -> io::Result<()> {
-        let Ok(existing) = fs::metadata(&self.target) else { return Ok(()) };
+        let existing = if self.is_new { None } else { fs::metadata(&self.target).ok() };
+        let Some(existing) = existing else { return Ok(()) };
         if existing.permissions().readonly() {
             let mut permissions = self.file.metadata()?.permissions();
             permissions.set_readonly(true);
@@ -213,10 +225,14 @@ impl SyncedGroup {
     /// Renames the files, and syncs their folders up to `top`.
     pub fn commit(self, top: &Path) -> io::Result<()> {
         let (files, targets): (Vec<_>, Vec<_>) = self.0.0.into_iter().unzip();
-        let mut folders = BTreeSet::new();
+        let (mut folders, mut last) = (BTreeSet::new(), None);
         for (file, target) in files.into_iter().zip(&targets) {
             file.rename(target)?;
-            folders.insert(folder_of(target));
+            let folder = folder_of(target);
+            if last.replace(folder.as_os_str()) == Some(folder.as_os_str()) {
+                continue;
+            }
+            folders.insert(folder);
             folders.extend(target.ancestors().skip(1).take_while(|above| above.starts_with(top)));
         }
         folders.remove(Path::new(""));

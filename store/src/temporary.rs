@@ -2,6 +2,7 @@
 //! runs no destructors.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError, RwLock};
@@ -10,8 +11,9 @@ use std::{io, ops::Deref};
 /// What their names start with.
 pub(crate) const PREFIX: &str = ".baostream-";
 
-/// The files to remove. Whoever makes or removes one shares the outer lock meanwhile.
-static LISTED: RwLock<Mutex<BTreeSet<PathBuf>>> = RwLock::new(Mutex::new(BTreeSet::new()));
+/// The files to remove, as strings, which compare far quicker than paths. Whoever makes or
+/// removes one shares the outer lock meanwhile.
+static LISTED: RwLock<Mutex<BTreeSet<OsString>>> = RwLock::new(Mutex::new(BTreeSet::new()));
 
 /// The path of a file that goes when this is dropped, unless it was renamed.
 #[derive(Debug)]
@@ -31,14 +33,14 @@ impl Temporary {
     ) -> io::Result<(T, Self)> {
         let listed = LISTED.read().unwrap_or_else(PoisonError::into_inner);
         let (made, path) = tempfile::Builder::new().prefix(prefix).make_in(folder, make)?.keep()?;
-        listed.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone());
+        listed.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone().into());
         Ok((made, Self(path)))
     }
 
     /// A file that was made in another way.
     pub fn adopt(path: PathBuf) -> Self {
         let listed = LISTED.read().unwrap_or_else(PoisonError::into_inner);
-        listed.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone());
+        listed.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone().into());
         Self(path)
     }
 
@@ -56,7 +58,8 @@ impl Temporary {
     /// Takes it off the list, and if it was there calls `then`.
     fn unlist(&self, then: impl FnOnce()) {
         let listed = LISTED.read().unwrap_or_else(PoisonError::into_inner);
-        let was_listed = listed.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.0);
+        let was_listed =
+            listed.lock().unwrap_or_else(PoisonError::into_inner).remove(self.0.as_os_str());
         was_listed.then(then);
     }
 }

@@ -3,7 +3,7 @@
 use super::job::Job;
 use super::plan::Want;
 use super::report::{FolderReport, failure};
-use super::survey::Spot;
+use super::survey::{Spot, describe};
 use crate::{Error, Event};
 use baostream_store::{Marker, StagedFile, StagedGroup, place_member, set_executable};
 use std::collections::{HashMap, HashSet};
@@ -27,6 +27,8 @@ struct State {
     /// The files that may take their names at any time.
     ready: StagedGroup,
     held: Held,
+    /// The folders that are known to be there, with no link on the way to them.
+    folders: HashSet<String>,
     failed: HashSet<usize>,
     report: FolderReport,
 }
@@ -73,23 +75,32 @@ impl Staging {
     /// has what an earlier run left.
     pub fn begin(&self, want: Want, may_resume: bool) -> Result<(StagedFile, PathBuf), Error> {
         let (job, member) = (&self.job, self.job.member(want.member));
-        let (path, name) = match want.spot {
+        let name = match want.spot {
             // Its own folder cannot be made yet, so it waits in the nearest that is there.
             Spot::Free(nearest) | Spot::Blocked(nearest) if self.holds(want) => {
-                let name = format!("{}.baostream.{}", &member.path[..nearest], member.hash);
-                (place_member(&job.folder, &name)?, name)
+                format!("{}.baostream.{}", &member.path[..nearest], member.hash)
             }
-            _ => (place_member(&job.folder, &member.path)?, member.path.clone()),
+            _ => member.path.clone(),
         };
-        // Found only at the rename, this would fail the files that are committed with it.
-        if let Err(error) = path.symlink_metadata()
-            && error.kind() != ErrorKind::NotFound
-        {
-            return Err(Error::at(&path)(error));
+        let path = job.folder.join(&name);
+        let folder = name.rsplit_once('/').map_or("", |(folder, _)| folder);
+        if !self.state().folders.contains(folder) {
+            place_member(&job.folder, &name)?;
+            self.state().folders.insert(folder.into());
         }
-        let file = match may_resume && self.is_free(&format!("{name}.part")) {
-            true => StagedFile::resume(&path),
-            false => StagedFile::create_marked(&path, &self.marker),
+        let is_new = match path.symlink_metadata() {
+            Ok(found) if found.is_file() => false,
+            Ok(found) => return Err(Error::InTheWay(describe(found.file_type()))),
+            Err(error) if error.kind() == ErrorKind::NotFound => true,
+            // Found only at the rename, this would fail the files that are committed with it.
+            Err(error) => return Err(Error::at(&path)(error)),
+        };
+        let file = if may_resume && self.is_free(&format!("{name}.part")) {
+            StagedFile::resume(&path)
+        } else if is_new {
+            StagedFile::create_new(&path, &self.marker)
+        } else {
+            StagedFile::create_marked(&path, &self.marker)
         };
         Ok((file.map_err(Error::at(&path))?, path))
     }

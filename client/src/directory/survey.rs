@@ -143,7 +143,7 @@ pub(super) fn names_in(folder: &Path) -> io::Result<HashMap<OsString, FileType>>
     fs::read_dir(folder)?.map(|entry| name(entry?)).collect()
 }
 
-fn describe(kind: FileType) -> &'static str {
+pub(super) fn describe(kind: FileType) -> &'static str {
     match (kind.is_file(), kind.is_dir(), kind.is_symlink()) {
         (true, ..) => "file",
         (_, true, _) => "folder",
