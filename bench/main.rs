@@ -10,6 +10,7 @@ mod far;
 mod folders;
 mod load;
 mod measure;
+mod packs;
 mod serving;
 mod soak;
 mod store;
@@ -27,6 +28,7 @@ fn main() {
         far::SUITES,
         batches::SUITES,
         folders::SUITES,
+        packs::SUITES,
         serving::SUITES,
         load::SUITES,
         soak::SUITES,
