@@ -86,6 +86,38 @@ fn links_and_empty_folders_are_kept_only_when_asked_for() {
 }
 
 #[test]
+fn an_export_makes_links_and_empty_folders_but_nothing_outside() {
+    use std::os::unix::fs::symlink;
+    let (program, _) = folder();
+    fs::create_dir_all(program.path("in/deep/empty")).unwrap();
+    fs::create_dir(program.path("in/links")).unwrap();
+    for target in ["../a.txt", "../sub"] {
+        fs::remove_file(program.path("in/links/link")).ok();
+        symlink(target, program.path("in/links/link")).unwrap();
+        let hash = &program.text(&["store", "add", "in", "--archive", "--name", "good"])[..64];
+        program.ok(&["store", "export", hash, "out"]);
+        assert_eq!(program.text(&["hash", "-r", "--archive", "out"])[..64], *hash);
+    }
+
+    program.write("blocked/links/link", "a file");
+    assert!(program.fails(1, &["store", "export", "good", "blocked"]).contains("in the way"));
+    assert_eq!(program.read("blocked/links/link"), b"a file");
+    fs::create_dir(program.path("outside")).unwrap();
+    for name in ["deep", "links", "sub"] {
+        fs::create_dir(program.path(name)).unwrap();
+        symlink("../outside", program.path(name).join(name)).unwrap();
+        program.fails(1, &["store", "export", "good", name]);
+        assert!(!program.path(name).join("a.txt").exists(), "{name}");
+    }
+    assert_eq!(program.path("outside").read_dir().unwrap().count(), 0);
+
+    symlink("../outside", program.path("in/up")).unwrap();
+    let hash = &program.text(&["store", "add", "in", "--archive"])[..64];
+    assert!(program.fails(1, &["store", "export", hash, "new"]).contains("may lead out"));
+    assert!(!program.path("new").exists());
+}
+
+#[test]
 fn what_cannot_be_read_is_named_with_the_flag_that_gets_past_it() {
     for (name, is_folder) in [("lost+found", true), ("sub/it's [private]", false)] {
         let (program, hash) = folder();

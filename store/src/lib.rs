@@ -43,6 +43,8 @@ mod filesystem;
 mod filter;
 mod folder;
 mod in_place;
+#[doc(hidden)]
+pub mod links;
 mod local;
 mod marker;
 mod pack;

@@ -1,14 +1,14 @@
 //! The end of a run: deletions, the files that were held back, modes, folders, and links last.
 
 use super::job::Job;
-use super::links;
+use super::links::refuse_unsafe;
 use super::plan::Plan;
 use super::report::{FolderReport, failure};
 use super::staging::{Held, Staging};
 use super::strays::Removal;
 use super::survey::Spot;
 use crate::Error;
-use baostream_store::{place_member, set_executable};
+use baostream_store::{links, place_member, set_executable};
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -29,7 +29,7 @@ impl Plan {
 pub(super) fn finish(staging: &Staging, mut plan: Plan) -> Result<FolderReport, Error> {
     let job = &*staging.job;
     let (held, mut report) = staging.close();
-    links::refuse_unsafe(job, &mut plan, &mut report.failures);
+    refuse_unsafe(job, &mut plan, &mut report.failures);
     if report.failures.is_empty() {
         swap_in(job, held, &plan.removals, &mut report)?;
     } else {

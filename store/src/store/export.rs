@@ -1,7 +1,9 @@
 //! Writes blobs and directories out as files.
 
 use super::Store;
-use crate::filesystem::create_folder;
+use crate::filesystem::{create_folder, sync_folders};
+use crate::folder::refuse;
+use crate::links::{self, Future};
 use crate::staged::StagedGroup;
 use crate::{
     Blob, Error, Marker, StagedFile, check_members, place_member, set_executable, unblock,
@@ -10,8 +12,9 @@ use baostream_encoding::Hash;
 use baostream_protocol::{Directory, Member};
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
-use std::{io::Write, sync::Arc};
+use std::{fs, io::Write, sync::Arc};
 
 /// How many members are written at once.
 const AT_ONCE: usize = 8;
@@ -21,6 +24,9 @@ impl Store {
     /// `target`. Nothing takes its name until everything has been verified, and
     /// nothing is written outside `target`. It clears the temporary files of an export to
     /// the same target that was killed.
+    ///
+    /// A directory's empty folders and links are made last. If a link may lead out of `target`,
+    /// the export is refused before anything is written.
     pub async fn export(&self, hash: Hash, target: impl AsRef<Path>) -> Result<(), Error> {
         let (blob, target) = (self.blob(hash).await?, target.as_ref().to_owned());
         match blob.directory().await {
@@ -41,6 +47,7 @@ impl Store {
         let folder = target.clone();
         let (directory, marker) = unblock(move || {
             check_members(&folder, &directory)?;
+            check_links(&folder, &directory)?;
             create_folder(&folder).map_err(Error::at(&folder))?;
             Ok::<_, Error>((directory, Arc::new(Marker::for_folder(&folder))))
         })
@@ -63,12 +70,17 @@ impl Store {
             file.join(&mut group).map_err(Error::at(&target))?;
         }
         drop(files);
-        let (folder, marker) = (target.clone(), marker.clone());
-        let commit = move || {
-            let _until_done = marker;
-            group.sync()?.commit(&folder)
-        };
-        unblock(commit).await.map_err(Error::at(&target))
+        unblock(move || {
+            let folders = make_folders(&target, &directory)?;
+            group.sync().and_then(|group| group.commit(&target)).map_err(Error::at(&target))?;
+            for link in directory.symlinks() {
+                let path = target.join(&link.path);
+                links::replace(&path, &link.target, marker.prefix()).map_err(Error::at(&path))?;
+            }
+            sync_folders(&Vec::from_iter(folders.iter().map(|it| &**it)))
+                .map_err(Error::at(&target))
+        })
+        .await
     }
 
     /// Writes a blob to the staged file that `create` gives with its path.
@@ -91,4 +103,37 @@ impl Store {
         }
         Ok(open.0)
     }
+}
+
+/// Refuses a link that may lead out of `top`, or that would replace anything but a link.
+fn check_links(top: &Path, directory: &Directory) -> Result<(), Error> {
+    let links = directory.symlinks().iter().map(|link| (link.path.as_ref(), link.target.as_ref()));
+    let future = Future { top, links: links.collect(), removed: HashSet::new() };
+    for link in directory.symlinks() {
+        let path = top.join(&link.path);
+        if !future.stays_inside(link.path.as_ref()) {
+            let why = format!("the link to {:?} may lead out of the folder", link.target);
+            return Err(refuse(
+                &path,
+                &format!("{why}; to allow that, serve the store and use `get -r --unsafe-links`"),
+            ));
+        }
+        if path.symlink_metadata().is_ok_and(|found| !found.is_symlink()) {
+            return Err(refuse(&path, "this is in the way of a link; remove it first"));
+        }
+    }
+    Ok(())
+}
+
+/// Makes the empty folders and those that hold links, through no link. Returns these and all
+/// above them up to `top`, which are yet to be synced.
+fn make_folders(top: &Path, directory: &Directory) -> Result<BTreeSet<PathBuf>, Error> {
+    let holders = directory.symlinks().iter().filter_map(|it| Some(it.path.rsplit_once('/')?.0));
+    let mut made = BTreeSet::from([top.to_owned()]);
+    for folder in directory.empty_folders().iter().map(String::as_str).chain(holders) {
+        let path = place_member(top, folder)?;
+        fs::create_dir_all(&path).map_err(Error::at(&path))?;
+        made.extend(path.ancestors().take_while(|above| *above != top).map(Path::to_owned));
+    }
+    Ok(made)
 }
