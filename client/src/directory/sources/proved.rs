@@ -117,7 +117,10 @@ fn in_base(job: &Job, want: Want) -> Option<PathBuf> {
 /// The sets of mirrors that keep failing, with how often and how. Without it, each of a
 /// million members would wait through its own retries.
 #[derive(Default)]
-pub(super) struct Outages(Mutex<HashMap<Vec<url::Origin>, (usize, Vec<Fault>)>>);
+pub(super) struct Outages(Mutex<HashMap<Vec<url::Origin>, Outage>>);
+
+/// How many members have failed in a row, and each mirror's fault with the last of them.
+type Outage = (usize, Vec<Fault>);
 
 impl Outages {
     /// The fault of each mirror, if they are all down.
@@ -141,7 +144,7 @@ impl Outages {
         }
     }
 
-    fn known(&self) -> MutexGuard<'_, HashMap<Vec<url::Origin>, (usize, Vec<Fault>)>> {
+    fn known(&self) -> MutexGuard<'_, HashMap<Vec<url::Origin>, Outage>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
