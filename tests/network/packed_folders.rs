@@ -108,7 +108,7 @@ fn an_update_moves_little_even_if_an_old_member_was_changed_or_removed() {
         content.inspect(|content| site.program.write("out/lib/1/50.txt", content));
         let (received, warnings) = site.get("", &tree, &[]);
         assert!(
-            received < from_base + 220_000 && !warnings.contains("bad"),
+            received < from_base + 70_000 && !warnings.contains("bad"),
             "{received} {warnings}"
         );
     }

@@ -52,7 +52,10 @@ impl Runs<'_> {
             let (content, old) = (section.content, old.distinct());
             let old = Old::new(&old, self.progress)?;
             let changed = |span| spans::changed(content, span, |part| old.has(part));
-            let spans = Vec::from_iter(spans::all(content).iter().flat_map(changed));
+            let spans = match section.start < listing.len() {
+                true => spans::short(content),
+                false => Vec::from_iter(spans::all(content).iter().flat_map(changed)),
+            };
             (self.progress)(Self::WEIGHT * (content.len() - spans.iter().map(len).sum::<u64>()));
             self.spool.keep(self.make(section, &spans, Some(&old), plain)?);
         }

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 /// The most in a span. Each frame starts with no history, so shorter ones compress worse.
 pub(super) const SPAN: u64 = MAX_SPAN;
+const LISTING_SPAN: u64 = 32 << 10;
 /// Unchanged members between two changed ones join their frame, if naming them in its prefix
 /// costs less than starting another.
 const BRIDGE_MEMBERS: usize = 3;
@@ -28,6 +29,13 @@ pub(super) fn all(content: &Content) -> Vec<Range<u64>> {
         }
     }
     spans
+}
+
+/// Spans for a listing's update. A part of its prefix is missing wherever one old member has
+/// changed, and that spoils much of the frame, so each is short.
+pub(super) fn short(listing: &Content) -> Vec<Range<u64>> {
+    let starts = (0..listing.len()).step_by(LISTING_SPAN as usize);
+    starts.map(|start| start..listing.len().min(start + LISTING_SPAN)).collect()
 }
 
 /// The runs in `span` of the parts that are not `known`.

@@ -120,9 +120,9 @@ fn a_folders_update_covers_what_changed_and_finds_a_member_that_was_renamed_and_
     let blobs = blobs(&site.path("new"));
     assert_eq!(cover(plain).0, (0..blobs.concat().len() as u64).into());
     let lens = update.iter().map(|frame| (frame.span.end - frame.span.start) as usize);
-    assert_eq!(Vec::from_iter(lens), [blobs[0].len(), 500_004, small.len() + 4]);
-    assert_eq!(update[1].prefix, [(hash(&moved), 0..500_000)]);
-    assert_eq!(update[2].prefix, [(hash(&small), 0..small.len() as u64)]);
+    assert_eq!(Vec::from_iter(lens), [32_768, blobs[0].len() - 32_768, 500_004, small.len() + 4]);
+    assert_eq!(update[2].prefix, [(hash(&moved), 0..500_000)]);
+    assert_eq!(update[3].prefix, [(hash(&small), 0..small.len() as u64)]);
     assert!(len + cover(update).1 < 2000);
 }
 
