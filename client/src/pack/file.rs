@@ -4,6 +4,7 @@ use crate::driver::Driver;
 use crate::mirrors::Mirrors;
 use baostream_encoding::{Hash, Ranges};
 use baostream_protocol::fetch::{Action, Head};
+use baostream_protocol::pack::MAX_SPAN;
 use bytes::Bytes;
 
 /// The ranges, one after the other.
@@ -40,7 +41,7 @@ impl PackFile {
 
     /// The next `count` bytes, or fewer if no more can be had.
     pub async fn read(&mut self, count: u64) -> Vec<u8> {
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(count.min(MAX_SPAN) as usize);
         loop {
             let lacking = count as usize - bytes.len();
             bytes.extend_from_slice(&self.unread.split_to(lacking.min(self.unread.len())));

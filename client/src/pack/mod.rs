@@ -4,6 +4,7 @@
 //! leaves its ranges to the mirrors.
 
 mod blend;
+mod buffers;
 mod file;
 mod relay;
 
@@ -14,6 +15,7 @@ use crate::mirrors::Mirrors;
 use baostream_encoding::{Assembler, Hash, Layout, Params, Piece, Ranges};
 use baostream_protocol::pack::{Frame, Index, MAX_WINDOW_LOG, PackError};
 use baostream_store::unblock;
+use buffers::{Buffers, Use};
 use bytes::Bytes;
 use file::PackFile;
 use futures_util::stream::{self, BoxStream, FuturesUnordered, StreamExt};
@@ -48,6 +50,7 @@ pub(crate) struct Pack {
     /// Where each frame starts.
     offsets: Vec<u64>,
     faults: AtomicUsize,
+    buffers: Buffers,
 }
 
 /// What a frame has yielded, unverified.
@@ -107,7 +110,15 @@ impl Pack {
         let index = unblock(move || Index::parse(&bytes, hash)).await?;
         let start = |end: &mut u64, frame: &Frame| Some(std::mem::replace(end, *end + frame.size));
         let (offsets, layout) = (index.frames.iter().scan(len, start).collect(), index.layout()?);
-        Ok(Self { mirrors: mirrors.clone(), mirror, index, layout, offsets, faults: 0.into() })
+        Ok(Self {
+            mirrors: mirrors.clone(),
+            mirror,
+            index,
+            layout,
+            offsets,
+            faults: 0.into(),
+            buffers: Buffers::default(),
+        })
     }
 
     /// Whether its blob has the verified length `len`. If not, it is of no use.
@@ -233,21 +244,22 @@ impl Pack {
         if zipped.is_empty() {
             return result;
         }
-        let mut prefix = Vec::new();
+        let mut prefix = self.buffers.take(Use::Prefix);
         for (hash, range) in parts {
             let start = prefix.len();
             prefix.resize(start + (range.end - range.start) as usize, 0);
             prefixes.read(*hash, range.start, &mut prefix[start..]);
         }
         // It can write no more than its span, and needs no window beside this buffer.
-        let mut bytes = vec![0; (span.end - span.start) as usize];
+        let mut bytes = self.buffers.take(Use::Span);
+        bytes.resize((span.end - span.start) as usize, 0);
         let mut zstd = DCtx::create();
         let size = (zstd.set_parameter(DParameter::WindowLogMax(MAX_WINDOW_LOG)))
             .and_then(|_| zstd.ref_prefix(&prefix))
             .and_then(|_| zstd.decompress(&mut bytes[..], zipped));
         if size == Ok(bytes.len()) {
             (result.bytes, result.is_due) =
-                (bytes.into(), parts.iter().all(|(hash, _)| prefixes.has(*hash)));
+                (Bytes::from_owner(bytes), parts.iter().all(|(hash, _)| prefixes.has(*hash)));
         } else {
             self.complain("a frame is damaged, or does not yield its span");
         }
