@@ -16,6 +16,7 @@ mod tree;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::process::ExitCode;
 use std::sync::LazyLock;
+use tokio::runtime::Builder;
 
 static VERSION: LazyLock<String> = LazyLock::new(|| {
     let simd = baostream_encoding::SimdLevel::best().name();
@@ -89,7 +90,9 @@ fn run(command: Command) -> anyhow::Result<()> {
 /// Runs async work to its end. Writes that are still queued then get a moment, but
 /// a read that was abandoned cannot keep the process.
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    // The other cores write and hash. More workers would only wake each other for every piece.
+    let workers = std::thread::available_parallelism().map_or(1, usize::from).div_ceil(2);
+    let runtime = Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
     let result = runtime.block_on(work);
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     result
