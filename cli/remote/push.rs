@@ -77,7 +77,7 @@ impl Push {
         })?;
         pushed.skipped.iter().for_each(say);
         if !self.quiet {
-            let pack = pushed.pack.map(|size| format!("; pack: {}", bytesize::ByteSize(size)));
+            let pack = pushed.pack_size.map(|size| format!("; pack: {}", bytesize::ByteSize(size)));
             let (sent, present, pack) = (pushed.sent, pushed.present, pack.unwrap_or_default());
             say(format_args!("blobs sent: {sent}; already there: {present}{pack}"));
         }
@@ -87,7 +87,7 @@ impl Push {
             blob_path(pushed.hash, self.path.file_name().and_then(|name| name.to_str()))
         );
         let line = match self.json {
-            true => serde_json::json!({ "hash": pushed.hash.to_string(), "url": url, "sent": pushed.sent, "present": pushed.present, "pack": pushed.pack }).to_string(),
+            true => serde_json::json!({ "hash": pushed.hash.to_string(), "url": url, "sent": pushed.sent, "present": pushed.present, "pack": pushed.pack_size }).to_string(),
             false => format!("{url}  {}", self.path.display()),
         };
         Ok(writeln!(io::stdout(), "{line}")?)

@@ -124,7 +124,7 @@ impl Ls {
         let uploaders = &entry.uploaders;
         about.extend((!uploaders.is_empty()).then(|| format!("(by {})", uploaders.join(", "))));
         about.extend(entry.path.iter().map(|path| format!("(in place at {})", path.display())));
-        about.extend(entry.pack.map(|size| format!("(pack: {})", ByteSize(size))));
+        about.extend(entry.pack_size.map(|size| format!("(pack: {})", ByteSize(size))));
         about.extend((!entry.held.is_whole()).then(|| "(partial)".to_owned()));
         let text = format!(
             "{hash}  {:>10}  {kept:<6}  {}",
@@ -135,7 +135,7 @@ impl Ls {
             "hash": hash,
             "size": entry.held.len.map(|len| len.get()),
             "held": held,
-            "pack": entry.pack,
+            "pack": entry.pack_size,
             "whole": entry.held.is_whole(),
             "kept": kept,
             "directory": entry.is_directory,

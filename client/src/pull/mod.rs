@@ -38,13 +38,13 @@ pub struct Pull {
 #[non_exhaustive]
 pub struct Pulled {
     /// How many blobs were fetched.
-    pub fetched: u64,
+    pub fetched: usize,
     /// How many were not, since the store had them.
-    pub present: u64,
+    pub present: usize,
     /// How many packs were fetched.
-    pub packs: u64,
+    pub packs: usize,
     /// How many names and feeds are now as the server has them.
-    pub names: u64,
+    pub names: usize,
     /// The names and feeds that were left as they were.
     pub left: Vec<Left>,
     /// What could not be copied, each as an [`Error::Member`] with its hash or name as the path.
@@ -154,7 +154,7 @@ impl Pull {
         let missing = self.missing(&members).await?;
         let present = members.iter().filter(|(hash, _)| !missing.contains(hash));
         self.tell(Event::Reused(present.fold(0, |sum, (_, size)| size.saturating_add(sum))));
-        self.done().present += (members.len() - missing.len()) as u64;
+        self.done().present += members.len() - missing.len();
         self.store_members(missing, &members).await?;
         match self.uploads_on(&terms).keep(hash).await {
             Ok(listing) => {
@@ -204,7 +204,7 @@ impl Pull {
             let (count, bytes) = (blobs.len(), blobs.iter().map(Bytes::len).sum::<usize>());
             self.uploads_on(&member_terms()).receive_many(blobs).await?;
             self.tell(Event::Transferred(bytes as u64));
-            self.done().fetched += count as u64;
+            self.done().fetched += count;
             results.into_iter().try_for_each(|result| result.map(drop))?;
         }
         let store = |hash| async move { self.store(bases.blob(hash).await?, member_terms()).await };

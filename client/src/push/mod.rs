@@ -31,7 +31,7 @@ pub struct Pushed {
     /// What the folder had that a directory cannot hold.
     pub skipped: Vec<Skipped>,
     /// The size of the pack, if one was sent.
-    pub pack: Option<u64>,
+    pub pack_size: Option<u64>,
     /// Whether the server lacked the blob `hash`.
     is_new: bool,
 }
@@ -102,7 +102,7 @@ impl Remote {
             server.push_pack(added.hash, pack).await?;
         }
         let (hash, skipped) = (added.hash, added.skipped);
-        Ok(Pushed { hash, len, sent, present: count - sent, skipped, pack: pack_size, is_new })
+        Ok(Pushed { hash, len, sent, present: count - sent, skipped, pack_size, is_new })
     }
 }
 

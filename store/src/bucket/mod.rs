@@ -122,7 +122,7 @@ impl Record {
 fn entry(
     Listing { hash, len, name, is_directory, uploaders, .. }: Listing,
     kept: Option<Kept>,
-    pack: Option<u64>,
+    pack_size: Option<u64>,
 ) -> Entry {
     Entry {
         hash,
@@ -131,7 +131,7 @@ fn entry(
         is_directory,
         kept,
         path: None,
-        pack,
+        pack_size,
         uploaders,
     }
 }

@@ -174,7 +174,7 @@ impl Record {
         Listing { name: self.label, is_directory: self.is_directory, ..Listing::new(hash, len) }
     }
 
-    pub fn entry(self, db: &Connection, hash: Hash, pack: Option<u64>) -> Result<Entry> {
+    pub fn entry(self, db: &Connection, hash: Hash, pack_size: Option<u64>) -> Result<Entry> {
         let origins = if self.in_place { origins(db, hash)? } else { Vec::new() };
         let path = origins.into_iter().next().map(|origin| origin.path);
         let (held, kept) = (self.held(), self.kept(db, hash)?);
@@ -185,7 +185,7 @@ impl Record {
             is_directory: self.is_directory,
             kept,
             path,
-            pack,
+            pack_size,
             uploaders: super::holds::uploaders(db, hash)?,
         })
     }

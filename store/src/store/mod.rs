@@ -59,7 +59,7 @@ pub struct Entry {
     /// The file that it is read from, if it was added in place.
     pub path: Option<PathBuf>,
     /// The bytes that the store holds of its pack, if any.
-    pub pack: Option<u64>,
+    pub pack_size: Option<u64>,
     /// The names of the uploaders that hold it, sorted.
     pub uploaders: Vec<String>,
 }

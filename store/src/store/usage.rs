@@ -150,5 +150,5 @@ impl Graph {
 
 fn size(entry: &Entry) -> u64 {
     let data = if entry.path.is_some() { 0 } else { entry.held.ranges.bytes() };
-    data + entry.pack.unwrap_or(0)
+    data + entry.pack_size.unwrap_or(0)
 }

@@ -394,8 +394,8 @@ async fn a_pack_is_replaced_whole_or_not_at_all(site: Site) {
     // A reader of the old one gets its bytes or an error, and nothing of the new one.
     let stale = old.bytes(0..1000).try_collect::<Vec<_>>().await;
     assert!(stale.ok().is_none_or(|parts| parts.concat() == first[..1000]));
-    assert_eq!(store.stat(blob_hash).await.unwrap().pack, Some(new.size()));
-    assert_eq!(store.entries(None, 9).await.unwrap()[0].pack, Some(new.size()));
+    assert_eq!(store.stat(blob_hash).await.unwrap().pack_size, Some(new.size()));
+    assert_eq!(store.entries(None, 9).await.unwrap()[0].pack_size, Some(new.size()));
 }
 
 async fn a_pack_goes_with_its_blob(site: Site) {
