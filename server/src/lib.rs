@@ -46,7 +46,6 @@ pub use connections::tls::{Tls, TlsError};
 pub use limits::Limits;
 pub use mount::{Prefix, PrefixError};
 
-use access::tokens::Grant;
 use baostream_protocol::Token;
 use baostream_store::{Cache, Source, Uploads};
 use std::{fmt, path::PathBuf, sync::Arc};
@@ -60,8 +59,8 @@ pub struct Server {
     uploads: Option<Arc<dyn Uploads>>,
     cache: Option<Arc<dyn Cache>>,
     tokens: Tokens,
-    /// The tokens given to `uploads` and `read_token`: at most one for each role.
-    single_tokens: Vec<Grant>,
+    /// Those given to `uploads` and `read_token`, which outlast a replacement of `tokens`.
+    fixed_tokens: Tokens,
     /// Whether reads need a token.
     is_private: bool,
     prefix: Prefix,
@@ -85,7 +84,7 @@ impl Server {
             uploads: None,
             cache: None,
             tokens: Tokens::default(),
-            single_tokens: Vec::new(),
+            fixed_tokens: Tokens::default(),
             is_private: false,
             prefix: Prefix::default(),
             limits: Limits::default(),
@@ -101,18 +100,14 @@ impl Server {
 
     /// Takes uploads and deletions from holders of `token`, who are admins and may also read.
     pub fn uploads(self, uploads: Arc<dyn Uploads>, token: Token) -> Self {
-        self.writes_to(uploads).single_token(Role::Admin, token)
+        let fixed_tokens = self.fixed_tokens.with_unnamed(Role::Admin, token);
+        Self { fixed_tokens, ..self }.writes_to(uploads)
     }
 
     /// Lets only holders of a token read, and those with a link that `token` has signed.
     pub fn read_token(self, token: Token) -> Self {
-        Self { is_private: true, ..self }.single_token(Role::Read, token)
-    }
-
-    fn single_token(mut self, role: Role, token: Token) -> Self {
-        self.single_tokens.retain(|grant| grant.role != role);
-        self.single_tokens.push(Grant { name: None, role, token });
-        self
+        let fixed_tokens = self.fixed_tokens.with_unnamed(Role::Read, token);
+        Self { fixed_tokens, is_private: true, ..self }
     }
 
     /// Lets each of `tokens` do what its role allows. If one has the role [`Role::Read`] now,

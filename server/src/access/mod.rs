@@ -28,8 +28,8 @@ impl Server {
             headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
         let offered: Token =
             scheme.eq_ignore_ascii_case("bearer").then_some(offered)?.parse().ok()?;
-        let tokens = self.tokens.grants();
-        let grants = tokens.iter().chain(&self.single_tokens).filter(|it| it.token == offered);
+        let (tokens, fixed) = (self.tokens.grants(), self.fixed_tokens.grants());
+        let grants = tokens.iter().chain(&*fixed).filter(|it| it.token == offered);
         let Grant { name, role, .. } = grants.max_by_key(|it| (it.role, it.name.is_some()))?;
         Some(Sender { name: name.clone(), role: *role })
     }
@@ -60,8 +60,8 @@ impl Server {
         check: impl Fn(&Token, u64) -> Result<T, LinkError>,
     ) -> Result<T, LinkError> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        let tokens = self.tokens.grants();
-        let signers = tokens.iter().chain(&self.single_tokens).filter(|it| it.role == Role::Read);
+        let (tokens, fixed) = (self.tokens.grants(), self.fixed_tokens.grants());
+        let signers = tokens.iter().chain(&*fixed).filter(|it| it.role == Role::Read);
         let mut results = signers.map(|signer| check(&signer.token, now));
         results.find(|it| !matches!(it, Err(LinkError::Invalid))).unwrap_or(Err(LinkError::Invalid))
     }

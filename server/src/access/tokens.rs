@@ -41,12 +41,14 @@ pub(crate) struct Grant {
 }
 
 impl Tokens {
-    /// These, and a token with no name. Its uploads belong to the admins.
+    /// These, with `token` as the one of its role that has no name. Its uploads belong to the admins.
     #[must_use]
     #[doc(hidden)]
     pub fn with_unnamed(&self, role: Role, token: Token) -> Self {
-        let grant = Grant { name: None, role, token };
-        Self::new(self.grants().iter().cloned().chain([grant]).collect())
+        let mut grants = self.grants().to_vec();
+        grants.retain(|grant| grant.name.is_some() || grant.role != role);
+        grants.push(Grant { name: None, role, token });
+        Self::new(grants)
     }
 
     /// Puts `others` in force in place of these.
