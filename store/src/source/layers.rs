@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use baostream_encoding::Hash;
 use baostream_protocol::{Feed, FeedName, feed::Part};
 use bytes::Bytes;
-use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, stream::BoxStream};
 use std::{ops::Range, sync::Arc};
 
 /// Several sources as one. The first that can open a blob supplies it.
@@ -17,20 +17,36 @@ impl Layers {
     pub fn push(&mut self, source: Arc<dyn Source>) {
         self.0.push(source);
     }
+
+    /// What the first source that has it gives. A failure counts only if none has.
+    async fn first<'a, T, F: Future<Output = Result<Option<T>, Error>>>(
+        &'a self,
+        ask: impl Fn(&'a Arc<dyn Source>) -> F,
+    ) -> Result<Option<T>, Error> {
+        let mut failure = None;
+        for source in &self.0 {
+            match ask(source).await {
+                Ok(None) => {}
+                Err(error) => failure = Some(error),
+                found => return found,
+            }
+        }
+        failure.map_or(Ok(None), Err)
+    }
+}
+
+fn unless_missing<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(Error::NotFound(_)) => Ok(None),
+        result => result.map(Some),
+    }
 }
 
 #[async_trait]
 impl Source for Layers {
     async fn open(&self, hash: Hash) -> Result<Blob, Error> {
-        let mut failure = Error::NotFound(hash);
-        for source in &self.0 {
-            match source.open(hash).await {
-                Ok(blob) => return Ok(blob),
-                Err(Error::NotFound(_)) => {}
-                Err(error) => failure = error,
-            }
-        }
-        Err(failure)
+        let found = self.first(|source| source.open(hash).map(unless_missing)).await?;
+        found.ok_or(Error::NotFound(hash))
     }
 
     async fn list(&self, after: Option<Hash>, limit: usize) -> Result<Vec<Listing>, Error> {
@@ -65,24 +81,11 @@ impl Source for Layers {
     }
 
     async fn pack(&self, hash: Hash) -> Result<Option<Pack>, Error> {
-        let mut result = Ok(None);
-        for source in &self.0 {
-            match source.pack(hash).await {
-                Ok(Some(pack)) => return Ok(Some(pack)),
-                Ok(None) => {}
-                Err(error) => result = Err(error),
-            }
-        }
-        result
+        self.first(|source| source.pack(hash)).await
     }
 
     async fn feed(&self, name: &FeedName) -> Result<Option<Feed>, Error> {
-        for source in &self.0 {
-            if let Some(feed) = source.feed(name).await? {
-                return Ok(Some(feed));
-            }
-        }
-        Ok(None)
+        self.first(|source| source.feed(name)).await
     }
 
     async fn feed_names(&self) -> Result<Vec<FeedName>, Error> {
@@ -99,13 +102,8 @@ impl Source for Layers {
         part: Part,
         range: Range<u64>,
     ) -> Result<BoxStream<'static, Result<Bytes, Error>>, Error> {
-        for source in &self.0 {
-            match source.read_run(feed, part, range.clone()).await {
-                Err(Error::NotFound(_)) => {}
-                result => return result,
-            }
-        }
-        Err(Error::NotFound(feed.hash()))
+        let found = self.first(|it| it.read_run(feed, part, range.clone()).map(unless_missing));
+        found.await?.ok_or(Error::NotFound(feed.hash()))
     }
 
     async fn check(&self) -> Result<(), Error> {
@@ -113,5 +111,36 @@ impl Source for Layers {
             source.check().await?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Files;
+
+    struct Broken;
+
+    #[async_trait]
+    impl Source for Broken {
+        async fn open(&self, _: Hash) -> Result<Blob, Error> {
+            Err(Error::Unsupported("broken"))
+        }
+
+        async fn list(&self, _: Option<Hash>, _: usize) -> Result<Vec<Listing>, Error> {
+            Ok(Vec::new())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_failure_counts_only_if_no_other_source_has_the_blob() {
+        let (mut files, empty) = (Files::new(), tempfile::NamedTempFile::new().unwrap());
+        let (hash, other) = (files.add(empty.path(), &|_| {}).unwrap().hash, Hash::from([0; 32]));
+        let mut layers = Layers::default();
+        assert!(matches!(layers.open(other).await, Err(Error::NotFound(_))));
+        layers.push(Arc::new(Broken));
+        layers.push(Arc::new(files));
+        assert_eq!(layers.open(hash).await.unwrap().hash(), hash);
+        assert!(matches!(layers.open(other).await, Err(Error::Unsupported("broken"))));
     }
 }
