@@ -19,9 +19,7 @@ impl Ledger {
         signer: Signer,
         name: &FeedName,
     ) -> Result<Self, Error> {
-        let chosen = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
-        let usual = chosen.filter(|it| it.is_absolute()).or_else(dirs::state_dir);
-        let usual = usual.or_else(dirs::data_local_dir).map(|folder| folder.join("baostream"));
+        let usual = filesystem::user_folder("XDG_STATE_HOME", dirs::state_dir());
         let state = state.map(Path::to_owned).or(usual).ok_or(Error::Unsupported(
             "there is no folder to remember feeds in; set XDG_STATE_HOME to one",
         ))?;

@@ -10,7 +10,7 @@ pub(crate) mod temporary;
 
 use std::fs::{self, File, Metadata, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Whether the file system says that it has no such call.
 fn is_unsupported(error: &io::Error) -> bool {
@@ -50,6 +50,13 @@ fn forgive(result: io::Result<()>, is_harmless: impl Fn(&io::Error) -> bool) -> 
         tracing::debug!(%error, "going on without a call that the file system refuses");
         Ok(())
     })
+}
+
+/// Our folder in the one that `variable` names, or else in `usual` or the user's folder for data.
+/// `dirs` heeds such variables only on Linux.
+pub(crate) fn user_folder(variable: &str, usual: Option<PathBuf>) -> Option<PathBuf> {
+    let chosen = std::env::var_os(variable).map(PathBuf::from).filter(|it| it.is_absolute());
+    Some(chosen.or(usual).or_else(dirs::data_local_dir)?.join("baostream"))
 }
 
 pub(crate) fn folder_of(path: &Path) -> &Path {

@@ -79,9 +79,7 @@ impl Store {
     /// system's folder for a user's data. `None` if the user has no such folder.
     #[cfg(feature = "disk")]
     pub fn default_location() -> Option<std::path::PathBuf> {
-        let chosen = std::env::var_os("XDG_DATA_HOME").map(std::path::PathBuf::from);
-        let folder = chosen.filter(|folder| folder.is_absolute()).or_else(dirs::data_local_dir)?;
-        Some(folder.join("baostream").join("store"))
+        Some(crate::filesystem::user_folder("XDG_DATA_HOME", None)?.join("store"))
     }
 
     /// Whether `location` names a bucket, which can be no cache and hold no file in place.

@@ -2,9 +2,9 @@
 
 use super::Store;
 use super::batch::Batch;
+use super::put::fill_step;
 use crate::filesystem::temporary::Temporary;
 use crate::local::Place;
-use crate::source::resumable::STEP;
 use crate::{Error, Packer, unblock};
 use baostream_encoding::{Hash, VerifiedLen};
 use baostream_protocol::pack::{HEADER_LEN, Index, PackError};
@@ -53,15 +53,10 @@ impl Store {
         let (len, batch) = (self.blob(hash).await?.verified_len(), self.batch());
         let folder = batch.scratch.folder.clone();
         let mut pack = unblock(move || NewPack::new(batch)).await.map_err(Error::at(&folder))?;
-        let mut has_ended = false;
-        while !has_ended {
+        let mut has_more = true;
+        while has_more {
             let mut bytes = Vec::new();
-            while !has_ended && bytes.len() < STEP {
-                match content.try_next().await.map_err(Error::Input)? {
-                    Some(more) => bytes.extend_from_slice(&more),
-                    None => has_ended = true,
-                }
-            }
+            has_more = fill_step(&mut content, &mut bytes).await?;
             if pack.size == 0 {
                 Index::len_in(&bytes).map_err(refused)?;
             }

@@ -111,12 +111,9 @@ impl Store {
         let mut content = pin!(content);
         let mut spool = Box::new(Spool { file: None, batch: self.batch(), pending: Vec::new() });
         let folder = spool.batch.scratch.folder.clone();
-        while let Some(bytes) = content.next().await {
-            spool.pending.extend_from_slice(&bytes.map_err(Error::Input)?);
-            if spool.pending.len() >= STEP {
-                let flush = move || spool.flush().map(|()| spool);
-                spool = unblock(flush).await.map_err(Error::at(&folder))?;
-            }
+        while fill_step(&mut content, &mut spool.pending).await? {
+            let flush = move || spool.flush().map(|()| spool);
+            spool = unblock(flush).await.map_err(Error::at(&folder))?;
         }
         let finish = move || {
             let (mut batch, item) = spool.finish().map_err(Error::at(&folder))?;
@@ -129,6 +126,18 @@ impl Store {
     pub(super) fn batch(&self) -> Batch {
         Batch::new(self.backend.folder(), self.progress.clone(), (*self.terms).clone())
     }
+}
+
+/// Adds `content` to `step` until that is worth a write. Says whether more may follow.
+pub(super) async fn fill_step(
+    content: &mut (impl Stream<Item = io::Result<Bytes>> + Unpin),
+    step: &mut Vec<u8>,
+) -> Result<bool, Error> {
+    while step.len() < STEP {
+        let Some(bytes) = content.next().await else { return Ok(false) };
+        step.extend_from_slice(&bytes.map_err(Error::Input)?);
+    }
+    Ok(true)
 }
 
 /// Holds a stream until its hash is known. It is hashed once it has ended, so that one that
