@@ -1,6 +1,6 @@
 //! What a mirror can do wrong, the one rule for trying it again, and how a fetch can fail.
 
-use super::Head;
+use super::{GROUP, Head};
 use crate::FeedError;
 use std::time::Duration;
 
@@ -31,6 +31,12 @@ impl Default for Policy {
 }
 
 impl Policy {
+    /// The rule for stalls: whether `count` more bytes after `received` start the timeout anew.
+    #[doc(hidden)]
+    pub fn is_progress(received: u64, count: u64) -> bool {
+        received % GROUP + count >= GROUP
+    }
+
     /// The rule for every request that fails, be it for ranges, a whole file or an upload:
     /// how long to wait before the next try, or `None` to give up. `failures` counts those
     /// since the last progress, this one included, and is 0 if this request made some.

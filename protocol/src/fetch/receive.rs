@@ -5,7 +5,7 @@ use super::job::{Job, Line, Proof, Task};
 use super::outboard::Outboard;
 use super::peer::{Slices, Tree};
 use super::standing::Ranging;
-use super::{Action, Fault, Fetch, GROUP, Goal, Head, Reply, RequestId, front};
+use super::{Action, Fault, Fetch, GROUP, Goal, Head, Policy, Reply, RequestId, front};
 use baostream_encoding::{Layout, Ranges, VerifyError};
 use bytes::Bytes;
 use std::time::Duration;
@@ -31,7 +31,7 @@ impl Fetch {
             Reply::Head(head) => self.take_head(&mut job, head),
             Reply::Body(bytes) => {
                 let count = bytes.len() as u64;
-                if job.received % GROUP + count >= GROUP {
+                if Policy::is_progress(job.received, count) {
                     job.progressed = now;
                 }
                 self.peers[job.mirror].note_bytes(count, now);

@@ -2,13 +2,11 @@
 
 use crate::mirrors::Mirrors;
 use crate::{Event, Fault, http};
-use baostream_protocol::fetch::Reply;
+use baostream_protocol::fetch::{Policy, Reply};
 use bytes::Bytes;
 use std::time::Duration;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-/// A body that brings less than this within the client's timeout has stalled.
-const PROGRESS: usize = 16 << 10;
 /// How long all of a request may take, while there is another mirror to ask.
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -22,13 +20,13 @@ pub(super) struct Body<'a> {
     mirrors: &'a Mirrors,
     mirror: usize,
     deadline: Instant,
-    since_progress: usize,
+    received: u64,
 }
 
 impl<'a> Body<'a> {
     pub fn new(response: reqwest::Response, mirrors: &'a Mirrors, mirror: usize) -> Self {
         let deadline = Instant::now() + mirrors.client.policy().timeout;
-        Self { response, mirrors, mirror, deadline, since_progress: 0 }
+        Self { response, mirrors, mirror, deadline, received: 0 }
     }
 
     pub async fn next(&mut self) -> Result<Option<Bytes>, Fault> {
@@ -38,16 +36,16 @@ impl<'a> Body<'a> {
             Ok(_) => return Ok(None),
             Err(_) => return Err(Fault::Stalled),
         };
-        self.mirrors.standings()[self.mirror].received += bytes.len() as u64;
+        let count = bytes.len() as u64;
+        self.mirrors.standings()[self.mirror].received += count;
         if let Some(until) = self.mirrors.client.pay(bytes.len()) {
             self.deadline += until.saturating_duration_since(Instant::now());
             sleep_until(until).await;
         }
-        self.since_progress += bytes.len();
-        if self.since_progress >= PROGRESS {
+        if Policy::is_progress(self.received, count) {
             self.deadline = Instant::now() + self.mirrors.client.policy().timeout;
-            self.since_progress = 0;
         }
+        self.received += count;
         Ok(Some(bytes))
     }
 }
