@@ -91,7 +91,7 @@ fn code_of_client(error: &baostream_client::Error) -> Option<Code> {
     match error {
         Client::Verification(_) => Some(Code::Verification),
         Client::Unavailable(_) | Client::NoProof(_) | Client::NoMember(_) => Some(Code::NoSource),
-        Client::Options(_) => Some(Code::Usage),
+        Client::Options(_) | Client::IsSha256(_) => Some(Code::Usage),
         Client::Member { source, .. } => code_of_client(source),
         Client::Store(error) => code_of(error),
         _ => None,

@@ -182,9 +182,7 @@ impl Connection {
             "the token or password was not accepted; check that it is the one for this server, and for writing if this is an upload"
         } else if is_refused {
             "it needs a token (--token-file) or a login (-u, --netrc), or a signed link has expired"
-        } else if has(
-            |fault| matches!(fault, Fault::Connection(why) if why.contains("certificate")),
-        ) {
+        } else if cause.report().is_some_and(|report| report.lacks_authority()) {
             "give its certificate or its authority's with --cacert"
         } else if has(|fault| *fault == Fault::Status(404))
             && cause.report().is_some_and(|report| report.is_of_feed())

@@ -84,6 +84,11 @@ pub enum Error {
     /// A link with this target would lead out of the folder, or through one that may.
     #[error("the link to {0:?} may lead out of the folder")]
     UnsafeLink(String),
+    /// The hash that was given turned out to be the file's SHA-256.
+    #[error(
+        "the hash is the file's SHA-256, not its BLAKE3 hash; give it as the checksum sha256:{0}"
+    )]
+    IsSha256(Hash),
 }
 
 /// Where a fetch stopped, and what stopped each mirror.
@@ -113,6 +118,14 @@ impl Report {
     #[doc(hidden)]
     pub fn is_of_feed(&self) -> bool {
         matches!(self.work, Work::Feed)
+    }
+
+    /// Whether trusting one more authority might help, which it does not with a certificate
+    /// that has expired or is for another name.
+    #[doc(hidden)]
+    pub fn lacks_authority(&self) -> bool {
+        let is_untrusted = |why: &str| why.contains(crate::http::UNTRUSTED);
+        self.faults.iter().any(|(_, it)| matches!(it, Fault::Connection(why) if is_untrusted(why)))
     }
 
     fn next_step(&self) -> &'static str {

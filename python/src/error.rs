@@ -71,7 +71,9 @@ fn of_client(error: &Client, text: String) -> PyErr {
             PyFileExistsError::new_err(format!("{text}; delete=True removes it"))
         }
         Client::TooLarge { .. } => PyValueError::new_err(format!("{text}; raise max_size")),
-        Client::Options(_) | Client::Range { .. } => PyValueError::new_err(text),
+        Client::Options(_) | Client::IsSha256(_) | Client::Range { .. } => {
+            PyValueError::new_err(text)
+        }
         Client::Io { path, source } => of_file(path, source),
         Client::Member { source, .. } => of_client(source, text),
         Client::Store(error) => of_store(error, text),

@@ -136,6 +136,23 @@ fn a_servers_own_certificate_is_accepted_as_that_very_one() {
     );
 }
 
+#[test]
+fn a_certificate_for_another_name_gets_no_advice_to_trust_it() {
+    let (program, key) = (baostream!(), rcgen::KeyPair::generate().unwrap());
+    let mut authority = rcgen::CertificateParams::default();
+    authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(rcgen::DnType::CommonName, "authority");
+    program.write("authority.pem", authority.self_signed(&key).unwrap().pem());
+    let certificate = rcgen::CertificateParams::new(["other.example".to_owned()]).unwrap();
+    let certificate = certificate.signed_by(&key, &rcgen::Issuer::new(authority, &key)).unwrap();
+    program.write("cert.pem", certificate.pem());
+    program.write("key.pem", key.serialize_pem());
+    let server = program.serve(&["cert.pem", "--tls-cert", "cert.pem", "--tls-key", "key.pem"]);
+    let get = ["get", &server.url, "-o", "-", "--retries", "0", "--cacert", "authority.pem"];
+    let error = program.fails(4, &get);
+    assert!(error.contains("other.example") && !error.contains("--cacert"), "{error}");
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn plain_http_needs_no_authorities() {

@@ -9,8 +9,8 @@ pub(super) fn advise(error: Error) -> anyhow::Error {
     let cause = if let Error::Member { source, .. } = &error { &**source } else { &error };
     let advice = match cause {
         Error::Exists(_) => "use --force to replace it, or -o to choose another name",
-        Error::Options(why) if why.contains("SHA-256") => {
-            return usage(format!("{why}, with --checksum in place of --hash"));
+        Error::IsSha256(_) => {
+            return usage(format!("{cause}, with --checksum in place of --hash"));
         }
         Error::InTheWay(_) => {
             "--delete removes it, unless --include or --exclude leaves some of it out"

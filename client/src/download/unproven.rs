@@ -272,10 +272,7 @@ impl Whole<'_> {
         };
         let (start, is_sha256) = unblock(look).await.map_err(|error| self.miss(error, 0))?;
         if let (true, Some(hash)) = (is_sha256, hash) {
-            let why = format!(
-                "the hash is the file's SHA-256, not its BLAKE3 hash; give it as the checksum sha256:{hash}"
-            );
-            return Err(Miss::Local(Error::Options(why)));
+            return Err(Miss::Local(Error::IsSha256(hash)));
         }
         let has = |text: &str| start.windows(text.len()).any(|part| part == text.as_bytes());
         Ok(match start.first() {
