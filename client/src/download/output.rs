@@ -29,7 +29,8 @@ impl Output {
         Ok(Self::Derived(folder.join(name.ok_or_else(no_name)?)))
     }
 
-    /// For a directory: `given`, or else as for a file.
+    /// For a directory: `given`, or else as for a file. A feed's directory gets the feed's name,
+    /// which the user has typed and which stays the same from release to release.
     pub fn for_folder(
         given: Option<&Path>,
         url: &Mirror,
@@ -37,6 +38,9 @@ impl Output {
     ) -> Result<Self, Error> {
         if let Some(path) = given {
             return Ok(Self::Given(path.into()));
+        }
+        if let (Some(feed), None) = (url.feed(), url.member()) {
+            return Ok(Self::Derived(feed.as_str().into()));
         }
         // A subtree's URL ends in a slash, after its name.
         let mut bare = url.url().clone();

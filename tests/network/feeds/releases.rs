@@ -48,6 +48,11 @@ fn a_feeds_folder_is_listed_audited_and_fetched_whole_or_in_part() {
     run("get", "", &["-o", "all"]);
     run("get", "/bin/", &["-r", "-o", "part"]);
     assert!(program.read("all/README") == b"read me" && program.read("part/tool") == b"tool");
+    // The publisher's name for the folder must not choose where files are deleted.
+    program.write("app/mine", "mine");
+    assert!(run("get", "", &["-r", "--delete"]).ends_with("  stable\n"));
+    assert!(program.read("stable/README") == b"read me" && program.read("app/mine") == b"mine");
+    assert!(run("get", "/bin/", &["-r"]).ends_with("  bin\n"));
 }
 
 #[test]
