@@ -1,8 +1,11 @@
-//! Ctrl-C and SIGTERM.
+//! What ends a command from outside: Ctrl-C, SIGTERM, a size limit and a closed pipe.
 
 use baostream_store::abandon_temporary_files;
 use signal_hook::consts::SIGINT;
-use std::{ffi::c_int, io};
+use std::{ffi::c_int, io, time::Duration};
+
+/// A signal this soon after the first is the same request: timeout(1) sends each one twice.
+const ECHO: Duration = Duration::from_millis(250);
 
 /// Completes at the first signal from now on, for work that winds down by itself. A
 /// second one ends the process.
@@ -10,7 +13,15 @@ pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     let mut signals = Signals::listen()?;
     Ok(async move {
         signals.next().await;
-        tokio::spawn(async move { die_of(signals.next().await) });
+        tokio::spawn(async move {
+            let echoes = async {
+                loop {
+                    signals.next().await;
+                }
+            };
+            let _: Result<(), _> = tokio::time::timeout(ECHO, echoes).await;
+            die_of(signals.next().await);
+        });
     })
 }
 
@@ -19,6 +30,24 @@ pub fn clean_up_on_signal() -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let mut signals = runtime.block_on(async { Signals::listen() })?;
     std::thread::Builder::new().spawn(move || die_of(runtime.block_on(signals.next()))).map(drop)
+}
+
+/// Completes if standard output is a pipe whose reader has left, which otherwise only the next
+/// write would show.
+pub async fn closed_pipe() -> io::Error {
+    #[cfg(unix)]
+    {
+        use std::os::fd::AsFd;
+        use tokio::{io::Interest, net::unix::pipe::Sender};
+        // Unchecked, since the check would make the pipe's writes non-blocking.
+        if let Ok(output) =
+            io::stdout().as_fd().try_clone_to_owned().and_then(Sender::from_owned_fd_unchecked)
+            && output.ready(Interest::ERROR).await.is_ok()
+        {
+            return io::ErrorKind::BrokenPipe.into();
+        }
+    }
+    std::future::pending().await
 }
 
 /// Makes a write past `ulimit -f` an error, as on a full disk, where it would end the process.

@@ -7,6 +7,7 @@ use crate::input;
 use crate::remote::options::no_hash;
 use crate::remote::report;
 use crate::remote::target::Version;
+use crate::signals::closed_pipe;
 use baostream_client::{Downloaded, Fault, Feed, FeedError, Mirror, Output, Remote, Subscription};
 use baostream_protocol::Directory;
 use indicatif::ProgressBar;
@@ -77,7 +78,10 @@ impl Get {
             tail = tail.max_size(max_size);
         }
         let (done, path) = if self.to_stdout() {
-            (tail.to_writer(io::stdout()).await, None)
+            tokio::select! {
+                done = tail.to_writer(io::stdout()) => (done, None),
+                error = closed_pipe() => return Err(error.into()),
+            }
         } else if self.range.is_some() {
             return Err(usage("--range with --follow writes to standard output; add -o -"));
         } else {

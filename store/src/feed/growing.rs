@@ -160,8 +160,8 @@ impl Watched {
     fn read(&self, overlap: &[u8], start: u64, end: u64) -> Result<Bytes, Error> {
         let stop = |what: &str| {
             let why = format!(
-                "it {what}, and a growing file may only be appended to; publish what \
-                               takes its place under another feed name"
+                "it {what}, and a growing file may only be appended to; for a log that is \
+                 rotated, publish a pipe from `tail -F`"
             );
             refuse(&self.path, &why)
         };

@@ -57,6 +57,30 @@ fn followers_get_each_append_and_end_with_the_final_checkpoint() {
 }
 
 #[test]
+fn two_signals_at_once_still_bring_the_final_checkpoint() {
+    let program = with_keys(baostream!());
+    let mut publisher = Job::start(&program, &PUBLISH.replacen("log", "-", 1));
+    await_signed(&program, 0);
+    let both = format!("kill -INT {0}; kill -TERM {0}", publisher.child.id());
+    assert!(program.other("sh", &["-c", &both]).status().unwrap().success());
+    publisher.ends(0);
+    assert!(await_signed(&program, 0).is_final());
+}
+
+#[cfg(unix)]
+#[test]
+fn a_follower_of_a_quiet_log_ends_when_its_pipe_is_closed() {
+    let program = with_keys(baostream!());
+    program.write("log", "ready");
+    let (host, _publisher) = (host(&program, "site"), Job::start(&program, PUBLISH));
+    let mut command = program.command(&words(&follow(&[&host], "-o -")));
+    let mut follower = command.stdout(Stdio::piped()).spawn().unwrap();
+    std::io::Read::read_exact(&mut follower.stdout.take().unwrap(), &mut [0; 5]).unwrap();
+    eventually("it ends", || follower.try_wait().unwrap().is_some());
+    assert!(follower.wait().unwrap().success());
+}
+
+#[test]
 fn standard_input_is_published_until_it_ends() {
     let program = with_keys(baostream!());
     let host = host(&program, "site");
