@@ -14,8 +14,8 @@ use std::path::PathBuf;
 
 /// Upload a file or a folder to a server, skipping what it has
 ///
-/// Prints the URL to fetch it from, on which DELETE releases it. A file of more than 8 MiB goes on
-/// from where it was cut, also when the command is run again.
+/// Prints the URL to fetch it from, on which DELETE releases it, and then PATH. A file of more than
+/// 8 MiB goes on from where it was cut, also when the command is run again.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

@@ -265,13 +265,15 @@ fn pushes_of_one_file_all_succeed_at_once_and_over_a_rotten_start() {
 #[test]
 #[ignore = "needs nginx"]
 fn a_push_gets_through_a_proxy_that_limits_the_size_of_a_request() {
-    let (team, blob) = (Team::on_disk(), data(9 * MIB));
-    team.program.write("file", &blob);
+    let team = Team::on_disk();
     let server = team.serve(&[]);
     let proxy = Nginx::start(|port| {
         format!("server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass {}; }} }}", server.url)
     });
-    assert!(fetch(&team.push("ann", "file", &proxy.origin)).bytes().unwrap() == blob);
+    for blob in [data(3 * MIB), data(9 * MIB)] {
+        team.program.write("file", &blob);
+        assert!(fetch(&team.push("ann", "file", &proxy.origin)).bytes().unwrap() == blob);
+    }
 }
 
 /// Uploads `file` to an endpoint, or to an upload's URL, and prints that and how it ended.

@@ -179,3 +179,12 @@ fn push_gives_up_on_a_silent_server_but_not_on_its_own_rate_limit() {
             .contains("stalled")
     );
 }
+
+#[test]
+fn push_waits_while_a_slow_link_drains_the_systems_buffers() {
+    let (program, server) = writable(&[]);
+    program.write("file", data(2_000_000));
+    let link = baostream_harness::Relay::new(server.origin(), std::time::Duration::ZERO, 400_000);
+    let flags = ["--token-file", "token", "--timeout", "3", "--retries", "0"];
+    program.ok(&[&["push", "file", &link.origin()][..], &flags].concat());
+}

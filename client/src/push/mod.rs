@@ -128,9 +128,17 @@ impl Server<'_> {
         if len > resumable::MAX_PLAIN && self.send_resumably(&blob, metadata).await? {
             return Ok(true);
         }
-        let answer =
-            self.send(|| request(Method::PUT), || Outgoing::whole(blob.bytes(0..len), len));
-        answer.await?.expect("hash", hash.to_string()).map(|()| true)
+        let body = || Outgoing::whole(blob.bytes(0..len), len);
+        match self.send(|| request(Method::PUT), body).await {
+            Ok(answer) => answer.expect("hash", hash.to_string()).map(|()| true),
+            // The server has agreed to the size, so this limit is a proxy's.
+            Err(Error::Refused { status: 413, .. })
+                if self.send_resumably(&blob, metadata).await? =>
+            {
+                Ok(true)
+            }
+            Err(error) => Err(error),
+        }
     }
 
     async fn push_pack(&self, hash: Hash, pack: Pack) -> Result<(), Error> {

@@ -18,6 +18,10 @@ use url::Url;
 pub(super) const SLOWEST_COMMIT: u64 = 1 << 20;
 /// It also gets this much time for each blob, which a bucket may need.
 pub(super) const SLOWEST_BLOB: Duration = Duration::from_millis(50);
+/// Up to `BUFFERED` bytes that count as sent may still wait in the system, which does not say how
+/// they drain. So the timeout is granted again for each `PER_TIMEOUT` of them.
+const BUFFERED: u64 = 4 << 20;
+const PER_TIMEOUT: u64 = 512 << 10;
 /// The longest answer is a page of names.
 const MAX_ANSWER: usize = 8 << 20;
 
@@ -173,6 +177,8 @@ impl<'a> Server<'a> {
             let commit = Duration::from_secs(committed / SLOWEST_COMMIT) + SLOWEST_BLOB * blobs;
             let deadline = || {
                 let (count, due) = *sent.borrow();
+                let patience =
+                    patience.saturating_mul(1 + (count.min(BUFFERED) / PER_TIMEOUT) as u32);
                 // A server also commits in the middle of a batch.
                 due + patience + if count < len && blobs == 1 { Duration::ZERO } else { commit }
             };
