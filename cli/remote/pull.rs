@@ -27,8 +27,8 @@ pub struct Pull {
     /// Copy all that the server lists, with its packs, names and feeds
     #[arg(long, conflicts_with_all = ["hash", "signer", "follow"])]
     all: bool,
-    /// Also move names that the store has, and replace its feeds
-    #[arg(short, long, requires = "all")]
+    /// Also repair what is damaged in the store, move its names and replace its feeds
+    #[arg(short, long)]
     force: bool,
     /// Show no progress or summary
     #[arg(short, long)]
@@ -64,8 +64,7 @@ impl Pull {
                 self.location.url
             );
             bar.suspend(|| (!self.quiet).then(|| say(warning)));
-            let pull = remote.pull(Arc::new(store.await?));
-            let done = if self.force { pull.force() } else { pull }.all().await?;
+            let done = self.start(&remote, Arc::new(store.await?)).all().await?;
             bar.finish_and_clear();
             return self.print(&remote, None, done);
         }
@@ -76,11 +75,16 @@ impl Pull {
         let store = Arc::new(store.await?);
         let pull = async |version: Version| {
             let (remote, hash) = version.remote.follow(self.location.hash_of(&version)?).await?;
-            let done = remote.pull(store.clone()).blob(hash).await?;
+            let done = self.start(&remote, store.clone()).blob(hash).await?;
             bar.finish_and_clear();
             self.print(&remote, Some(hash), done)
         };
         target.each(pull).await
+    }
+
+    fn start(&self, remote: &Remote, store: Arc<Store>) -> baostream_client::Pull {
+        let pull = remote.pull(store);
+        if self.force { pull.force() } else { pull }
     }
 
     fn print(&self, remote: &Remote, hash: Option<Hash>, done: Pulled) -> anyhow::Result<()> {

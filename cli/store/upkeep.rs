@@ -152,8 +152,10 @@ impl Verify {
         }
         drop(bar);
         if bad > 0 {
-            let message =
-                format!("{bad} of {} failed; add the content again to repair it", blobs(count));
+            let message = format!(
+                "{bad} of {} failed; to repair it, add the content again, or push or pull it with --force",
+                blobs(count)
+            );
             return Err(Exit(Code::Verification, message).into());
         }
         if !self.json {
@@ -178,15 +180,18 @@ impl Verify {
             others = all_entries(store).map_ok(|entry| (entry.hash, entry)).try_collect().await?;
         }
         let mut seen: HashSet<_> = entries.iter().map(|entry| entry.hash).collect();
-        let directories: Vec<_> =
-            entries.iter().filter(|entry| entry.is_directory).map(|entry| entry.hash).collect();
-        let mut missing = Vec::new();
-        for hash in directories {
+        let directories = entries.iter().filter(|entry| entry.is_directory);
+        let directories = Vec::from_iter(directories.map(|it| (it.hash, it.label.clone())));
+        let (mut missing, mut paths) = (Vec::new(), HashMap::new());
+        for (hash, label) in directories {
             // A directory that cannot be read is reported when its turn comes.
             let Ok(blob) = store.blob(hash).await else { continue };
             let Ok(directory) = blob.directory().await else { continue };
-            for member in directory.members().iter().filter(|member| seen.insert(member.hash)) {
+            let folder = label.unwrap_or_else(|| hash.to_string());
+            for member in directory.members() {
+                paths.insert(member.hash, format!("{folder}/{}", member.path));
                 match others.remove(&member.hash) {
+                    _ if !seen.insert(member.hash) => {}
                     Some(entry) => entries.push(entry),
                     // It may have been added while the list was read.
                     None => match store.stat(member.hash).await {
@@ -195,6 +200,10 @@ impl Verify {
                     },
                 }
             }
+        }
+        // The files of a pushed folder have no labels of their own.
+        for entry in entries.iter_mut().filter(|entry| entry.label.is_none()) {
+            entry.label = paths.remove(&entry.hash);
         }
         Ok((entries, missing))
     }

@@ -62,11 +62,41 @@ fn pulls_a_whole_server(copy: &Team) {
     let named = || copy.command(&["store", "cat", "notes"]).output().unwrap().stdout;
     assert!(pull(&[])["left"][0].as_str().unwrap().contains("notes") && named() == b"one");
     assert!(pull(&["--force"])["left"][0].is_null() && named() == b"two");
+
+    // A member that was also pushed by itself must outlast its directory in the copy too.
+    source.push("bob", "tree/twin", &origin);
+    pull(&[]);
+    let kept = |len| {
+        let hash = hash(&data(len)).to_string();
+        copy.store(&["ls", "--all"]).into_iter().find(|it| it["hash"] == hash).unwrap()["kept"]
+            .take()
+    };
+    assert_eq!([kept(200), kept(400)], ["added", "member"]);
 }
 
 #[test]
 fn all_of_a_server_is_pulled_and_then_only_what_is_new() {
     pulls_a_whole_server(&Team::on_disk());
+}
+
+#[test]
+fn a_forced_pull_repairs_the_copy() {
+    let (team, blobs) = (Team::on_disk(), [data(MIB), data(9 * MIB)]);
+    let (program, server) = (&team.program, team.serve(&[]));
+    program.write("tree/member", &blobs[0]);
+    program.write("file", &blobs[1]);
+    let [tree, file] = ["tree", "file"].map(|path| team.push("ann", path, &server.origin()));
+    program.ok(&["store", "pull", &server.origin(), "--all", "--store", "copy"]);
+    for blob in &blobs {
+        program.write(format!("copy/blobs/{}", hash(blob)), flipped(blob, 50_000));
+    }
+    let report = program.command(&["store", "verify", "--store", "copy"]).output().unwrap();
+    assert!(String::from_utf8(report.stdout).unwrap().contains("  tree/member: damaged"));
+    for url in [tree, file] {
+        program.fails(3, &["store", "verify", "--store", "copy"]);
+        program.ok(&["store", "pull", &url, "--force", "--store", "copy"]);
+    }
+    program.ok(&["store", "verify", "--store", "copy"]);
 }
 
 #[test]

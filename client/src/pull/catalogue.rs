@@ -25,6 +25,8 @@ pub struct ListedBlob {
     pub is_directory: bool,
     /// From [`Remote::names`], the name. From [`Remote::blobs`], its label if it has one.
     pub name: Option<String>,
+    /// Whether the server keeps it even if no directory lists it.
+    pub(super) is_added: bool,
 }
 
 impl Remote {
@@ -85,5 +87,6 @@ fn listed(entry: &Value) -> Option<ListedBlob> {
         size: ClaimedLen::new(entry["size"].as_u64()?),
         is_directory: entry["directory"].as_bool()?,
         name: entry["name"].as_str().map(str::to_owned),
+        is_added: entry["added"] == true,
     })
 }

@@ -75,7 +75,8 @@ impl Remote {
 }
 
 impl Pull {
-    /// Lets it move a name that the store has, and replace a feed that is newer or another signer's.
+    /// Has it read what the store has, and fetch again what is damaged there. It may then also move
+    /// a name, and replace a feed that is newer or another signer's.
     pub fn force(self) -> Self {
         Self { forces: true, ..self }
     }
@@ -126,7 +127,7 @@ impl Pull {
             };
             self.note(hash, copy.await);
         };
-        let files = files.into_iter().filter(|file| !members.contains(&file.hash));
+        let files = files.into_iter().filter(|file| file.is_added || !members.contains(&file.hash));
         stream::iter(files).for_each_concurrent(LARGE_AT_ONCE, copy).await;
 
         // Each feed sets the name that keeps its blob.
@@ -151,12 +152,19 @@ impl Pull {
         members: Option<HashMap<Hash, u64>>,
     ) -> Result<(), Error> {
         let (terms, members) = (Terms { label, ..Terms::default() }, members.unwrap_or_default());
-        let missing = self.missing(&members).await?;
+        let mut missing = self.missing(&members).await?;
+        for hash in members.keys() {
+            missing.extend(self.needs_repair(*hash).await.then_some(hash));
+        }
         let present = members.iter().filter(|(hash, _)| !missing.contains(hash));
         self.tell(Event::Reused(present.fold(0, |sum, (_, size)| size.saturating_add(sum))));
         self.done().present += members.len() - missing.len();
         self.store_members(missing, &members).await?;
-        match self.uploads_on(&terms).keep(hash).await {
+        let kept = match self.needs_repair(hash).await {
+            true => Err(StoreError::NotFound(hash)),
+            false => self.uploads_on(&terms).keep(hash).await,
+        };
+        match kept {
             Ok(listing) => {
                 self.tell(Event::Reused(listing.len.get()));
                 self.done().present += 1;
@@ -168,6 +176,15 @@ impl Pull {
         }
         // A gc may have taken members before their directory was stored, so they are checked again.
         self.store_members(self.missing(&members).await?, &members).await
+    }
+
+    /// Whether a pull by force finds that the store cannot give all of a blob.
+    async fn needs_repair(&self, hash: Hash) -> bool {
+        let read = async {
+            let bytes = self.source.open(hash).await?.bytes(0..u64::MAX);
+            bytes.try_for_each(|_| std::future::ready(Ok(()))).await
+        };
+        self.forces && read.await.is_err()
     }
 
     async fn missing(&self, members: &HashMap<Hash, u64>) -> Result<HashSet<Hash>, Error> {
@@ -243,11 +260,11 @@ impl Pull {
         })
     }
 
-    /// The blob from the store, or else from the mirrors.
+    /// The blob from the store, or from the mirrors if that lacks it or is in doubt.
     async fn open(&self, hash: Hash) -> Result<Blob, Error> {
         match self.source.open(hash).await {
-            Ok(blob) => Ok(blob),
-            Err(_) => self.remote.blob(hash).await,
+            Ok(blob) if !self.forces => Ok(blob),
+            _ => self.remote.blob(hash).await,
         }
     }
 

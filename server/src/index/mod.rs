@@ -77,6 +77,7 @@ async fn as_json(app: &App, request: &Parts, after: Option<Hash>, limit: usize) 
             "size": blob.len.get(),
             "name": blob.name,
             "directory": blob.is_directory,
+            "added": blob.is_added,
             "uploaders": blob.uploaders,
             "url": format!("{root}{}", blob_path(blob.hash, blob.name.as_deref())),
         })

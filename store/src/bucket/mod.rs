@@ -108,14 +108,8 @@ impl Bucket {
 
 impl Record {
     fn listing(self, hash: Hash) -> Listing {
-        Listing {
-            hash,
-            len: VerifiedLen::from_record(self.len),
-            name: self.label,
-            is_directory: self.directory,
-            uploaders: Vec::new(),
-            other_names: Vec::new(),
-        }
+        let listing = Listing::new(hash, VerifiedLen::from_record(self.len));
+        Listing { name: self.label, is_directory: self.directory, ..listing }
     }
 }
 
@@ -204,15 +198,9 @@ impl Backend for Bucket {
         let Some(last) = page.last().map(|listing| listing.hash) else {
             return Ok(Vec::new());
         };
-        let added = self.objects.hashes(ADDED, after).map_ok(|(hash, _)| hash);
-        let added: HashSet<Hash> = added
-            .try_take_while(|hash| ready(Ok(hash.as_bytes() <= last.as_bytes())))
-            .try_collect()
-            .await?;
         let (keepers, packs) = (self.keepers().await?, self.pack_sizes(after, last).await?);
         let describe = |listing: Listing| {
-            let is_added = added.contains(&listing.hash) || !listing.uploaders.is_empty();
-            let kept = is_added.then_some(Kept::Added).or(keepers.kept(listing.hash));
+            let kept = listing.is_added.then_some(Kept::Added).or(keepers.kept(listing.hash));
             let pack = packs.get(&listing.hash).copied();
             entry(listing, kept, pack)
         };
@@ -231,7 +219,17 @@ impl Backend for Bucket {
         let listings = objects.hashes(RECORDS, after).map_ok(read).try_buffered(AT_ONCE);
         let listings = listings.try_filter_map(|listing| ready(Ok(listing)));
         let mut page: Vec<_> = listings.take(limit).try_collect().await?;
-        self.name_uploaders(&mut page).await.map(|()| page)
+        self.name_uploaders(&mut page).await?;
+        let Some(last) = page.last().map(|listing| listing.hash) else { return Ok(page) };
+        let added = objects.hashes(ADDED, after).map_ok(|(hash, _)| hash);
+        let added: HashSet<Hash> = added
+            .try_take_while(|hash| ready(Ok(hash.as_bytes() <= last.as_bytes())))
+            .try_collect()
+            .await?;
+        for listing in &mut page {
+            listing.is_added = added.contains(&listing.hash) || !listing.uploaders.is_empty();
+        }
+        Ok(page)
     }
 
     async fn keep(self: Arc<Self>, hash: Hash, by: Keeper) -> Result<Listing, Error> {

@@ -57,6 +57,7 @@ impl Source for Layers {
         all.sort_by_key(|listing| *listing.hash.as_bytes());
         all.dedup_by(|later, first| {
             if later.hash == first.hash {
+                first.is_added |= later.is_added;
                 first.other_names.extend(later.name.iter().chain(&later.other_names).cloned());
             }
             later.hash == first.hash

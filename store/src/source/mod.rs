@@ -92,6 +92,9 @@ pub struct Listing {
     pub other_names: Vec<String>,
     /// Whether it is known to be a directory.
     pub is_directory: bool,
+    /// In a store's list, whether it is kept for its own sake, and not just for a directory, a
+    /// name or a cache.
+    pub is_added: bool,
     /// The names of the uploaders that hold it, sorted.
     pub uploaders: Vec<String>,
 }
@@ -100,6 +103,6 @@ impl Listing {
     /// A blob with no name, that is not a directory.
     pub fn new(hash: Hash, len: VerifiedLen) -> Self {
         let (other_names, uploaders) = Default::default();
-        Self { hash, len, name: None, other_names, is_directory: false, uploaders }
+        Self { hash, len, name: None, other_names, is_directory: false, is_added: false, uploaders }
     }
 }
