@@ -1,7 +1,8 @@
 //! The feed format and its checks.
 
-use baostream_encoding::{ClaimedLen, GrowingTree, Hash};
-use baostream_protocol::feed::{Content, NAMESPACE, RunKey, Statement};
+use baostream_encoding::{ClaimedLen, GrowingTree, Hash, Mode};
+use baostream_protocol::feed::{Content, NAMESPACE, Part, RunKey, Statement};
+use baostream_protocol::fetch::Fault;
 use baostream_protocol::{Feed, FeedError, FeedName, Mirror, ParseFeedError, Signer};
 use ssh_key::private::Ed25519Keypair;
 use ssh_key::{HashAlg, LineEnding, PrivateKey};
@@ -39,15 +40,49 @@ fn feed(statement: &Statement) -> Feed {
 #[test]
 fn every_kind_of_statement_comes_back_as_it_was_signed() {
     let (hash, size) = (Hash::from([3; 32]), ClaimedLen::new(u64::MAX));
-    for (content, is_final) in [
-        (statement(1).content, false),
-        (Content::File(hash, size), true),
-        (Content::Directory { hash, size, is_final: false }, false),
-        (Content::Directory { hash, size, is_final: true }, true),
+    for (content, kind) in [
+        (statement(1).content, [true, false, false]),
+        (Content::File(hash, size), [false, false, true]),
+        (Content::Directory { hash, size, is_final: false }, [false, true, false]),
+        (Content::Directory { hash, size, is_final: true }, [false, true, true]),
     ] {
         let statement = Statement { content, ..statement(1) };
         assert_eq!(Statement::parse(&statement.to_line()).as_ref(), Ok(&statement));
-        assert_eq!(feed(&statement).is_final(), is_final);
+        let feed = feed(&statement);
+        assert_eq!([feed.is_growing(), feed.is_directory(), feed.is_final()], kind);
+        assert_eq!((feed.time(), feed.file_name()), (statement.time, &*statement.file));
+        assert_eq!(feed.content().run().is_some(), feed.is_growing());
+        let digest = Mode::PLAIN.hasher().update(&statement.to_line()).finalize();
+        assert_eq!(feed.etag(), format!("\"{digest}\""));
+    }
+}
+
+#[test]
+fn a_feed_may_have_16_kib_and_no_more() {
+    let mut text = feed(&statement(1)).as_bytes().to_vec();
+    text.resize(16_384, b'\n');
+    assert!(Feed::parse(&text).is_ok());
+    for _ in 0..2 {
+        text.push(b'\n');
+        assert!(matches!(Feed::parse(&text), Err(FeedError::Malformed(_))));
+    }
+}
+
+#[test]
+fn a_forged_feed_is_a_lie_and_an_old_one_is_not() {
+    assert!(Fault::Feed(FeedError::Signature).is_lie());
+    assert!(!Fault::Feed(FeedError::Expired(1)).is_lie());
+}
+
+#[test]
+fn the_files_of_a_run_are_known_by_their_names_and_sizes() {
+    let (key, Statement { name, content, .. }) = (RunKey([1; 16]), statement(1));
+    assert_eq!(RunKey::parse(&key.expose()).map(|key| key.0), Some([1; 16]));
+    for (part, end, size) in [(Part::Data, "data", 50_000), (Part::Tree, "tree", 64)] {
+        let file = format!("log~{}.{end}", key.run());
+        assert_eq!(name.file_of(key.run(), part), file);
+        assert_eq!(FeedName::of_file(&file), Some((name.clone(), key.run(), part)));
+        assert_eq!(content.size_of(part), size);
     }
 }
 
