@@ -58,9 +58,12 @@ pub struct Connection {
     /// Send this name and password, to the first URL's origin only
     #[arg(short, long, value_name = "NAME:PASSWORD", conflicts_with = "token_file")]
     user: Option<String>,
-    /// Log in to the hosts that ~/.netrc names
-    #[arg(short, long, alias = "netrc-optional")]
+    /// Log in to the hosts that ~/.netrc names (also -n)
+    #[arg(long, alias = "netrc-optional")]
     netrc: bool,
+    /// curl's spelling of that, which in rsync is a dry run.
+    #[arg(short = 'n', hide = true)]
+    pub short_netrc: bool,
     /// The same, with this file
     #[arg(long, value_name = "FILE")]
     netrc_file: Option<PathBuf>,
@@ -164,7 +167,8 @@ impl Connection {
                 .map(PathBuf::from)
                 .or(Some(std::env::home_dir()?.join(".netrc")))
         };
-        self.netrc_file.clone().or_else(|| usual().filter(|path| self.netrc && path.exists()))
+        let is_wanted = self.netrc || self.short_netrc;
+        self.netrc_file.clone().or_else(|| usual().filter(|path| is_wanted && path.exists()))
     }
 
     /// Adds what to try, if `error` is one that these flags can mend.
@@ -181,13 +185,15 @@ impl Connection {
         let advice = if is_refused && has_credentials {
             "the token or password was not accepted; check that it is the one for this server, and for writing if this is an upload"
         } else if is_refused {
-            "it needs a token (--token-file) or a login (-u, --netrc), or a signed link has expired"
+            "it needs a token (--token-file) or a login (-u, --netrc), or a signed link has expired, was not made with a read token, or needed `sign -r`"
         } else if cause.report().is_some_and(|report| report.lacks_authority()) {
             "give its certificate or its authority's with --cacert"
         } else if has(|fault| *fault == Fault::Status(404))
             && cause.report().is_some_and(|report| report.is_of_feed())
         {
             "check the feed's name; --follow waits for one that is not there yet"
+        } else if has(|fault| *fault == Fault::Stalled) {
+            "on a very slow link, raise --timeout"
         } else if has(|fault| matches!(fault, Fault::Feed(_))) {
             return error;
         } else if has(|fault| *fault == Fault::Status(404)) {

@@ -27,7 +27,7 @@ pub fn watch(remote: Remote, label: &'static str, quiet: bool) -> (Remote, Progr
         Event::Discarded(size) => bar.dec(size),
         Event::Hashing(_) if bar.length().is_none() => bar.set_message("Checking"),
         Event::Unproven if !quiet => bar.suspend(|| {
-            say("with no good outboard to prove its parts, the whole file is fetched and verified before any of it is released");
+            say("no outboard proves its parts, so the whole file is fetched and verified before any of it is released");
         }),
         Event::Fault(mirror, fault) if fault.is_lie() || matches!(fault, Fault::TooLarge(_) | Fault::Feed(_)) => bar.suspend(|| say(format_args!("{mirror} {fault}"))),
         Event::Waiting(error) => bar.suspend(|| say(format_args!("waiting, since {error}"))),

@@ -130,6 +130,10 @@ impl Report {
 
     fn next_step(&self) -> &'static str {
         let has = |fault| self.faults.iter().any(|(_, other)| *other == fault);
+        // A wrong hash already fails at the root, whose offset is 0.
+        let is_past_the_root = |fault: &Fault| {
+            matches!(fault, Fault::WrongData(1..) | Fault::WrongProof(1..) | Fault::Mismatch(1..))
+        };
         let of_feed = self.faults.iter().find_map(|(_, fault)| match fault {
             Fault::Feed(error) => Some(error),
             _ => None,
@@ -152,6 +156,8 @@ impl Report {
             "use the URL that downloads the file, such as one with /resolve/ or /raw/ on the forge's own host"
         } else if has(Fault::Page) {
             "open the URL in a browser, to see if it wants a login or links to the file"
+        } else if self.faults.iter().any(|(_, fault)| is_past_the_root(fault)) {
+            "that copy is damaged or incomplete; add another mirror"
         } else {
             "check the hash, or add another mirror"
         }

@@ -60,6 +60,7 @@ fn a_login_goes_only_where_it_was_given_for_and_into_no_message() {
     for (args, code, message) in [
         (&[&url, "-u", "me:s3cret"][..], 0, "206 Partial Content"),
         (&[&url, "--netrc"], 0, "GET"),
+        (&[&url, "-n"], 0, "GET"),
         (&[&url, "--netrc-file", "default"], 0, "GET"),
         (&[&in_url], 0, "GET"),
         (&[&url], 4, "-u, --netrc"),

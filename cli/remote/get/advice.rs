@@ -10,7 +10,12 @@ pub(super) fn advise(error: Error) -> anyhow::Error {
     let advice = match cause {
         Error::Exists(_) => "use --force to replace it, or -o to choose another name",
         Error::IsSha256(_) => {
-            return usage(format!("{cause}, with --checksum in place of --hash"));
+            return usage(match &error {
+                Error::Member { path, .. } => format!(
+                    "{path:?}: the list has this file's SHA-256, and needs its BLAKE3 hash, as b3sum prints it"
+                ),
+                _ => format!("{cause}, with --checksum in place of --hash"),
+            });
         }
         Error::InTheWay(_) => {
             "--delete removes it, unless --include or --exclude leaves some of it out"

@@ -144,6 +144,11 @@ impl Get {
             ));
         }
         if is_folder || self.recursive || list.is_some() {
+            if self.connection.short_netrc {
+                return Err(usage(
+                    "-n is a dry run in rsync and a login in curl; write --dry-run or --netrc",
+                ));
+            }
             self.fetch_many(&version, list, bar).await
         } else {
             self.fetch_file(&version, bar).await
