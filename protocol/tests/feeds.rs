@@ -201,3 +201,9 @@ fn a_feeds_url_leads_to_its_blobs() {
         assert_eq!((mirror.member(), mirror.hash()), (member, Some(hash)));
     }
 }
+
+#[test]
+fn a_signers_bytes_are_its_fingerprint() {
+    let fingerprint = key(1).public_key().fingerprint(HashAlg::Sha256);
+    assert_eq!(signer(1).as_bytes(), fingerprint.as_bytes());
+}
