@@ -18,7 +18,7 @@ pub enum Error {
     Unavailable(Report),
     /// No mirror has slices or an outboard, so parts of the blob cannot be verified.
     #[error(
-        "{0}; check the URL and the hash, and that a static host has the .obao file from `baostream publish`"
+        "{0}; check the hash, that the URL exists (a site's ends in /), and that a static host has the .obao file from `baostream publish`"
     )]
     NoProof(Report),
     /// The range starts at or past the end of the blob.
@@ -108,6 +108,8 @@ pub struct Report {
 #[derive(Debug, Clone, Copy)]
 enum Work {
     Download,
+    /// Of one of a source's blobs, which its reader may not know by name.
+    Read(Hash),
     Upload,
     Listing,
     Feed,
@@ -166,6 +168,7 @@ impl Report {
     fn what_failed(&self) -> String {
         match self.work {
             Work::Download => format!("no mirror can supply offset {}", self.offset),
+            Work::Read(hash) => format!("no mirror can supply offset {} of {hash}", self.offset),
             Work::Upload => {
                 "the upload failed, and running it again sends only what is missing".into()
             }
@@ -233,7 +236,10 @@ impl Error {
     }
 
     /// As a source reports it for the blob `hash`, which is not found if no mirror has it.
-    pub(crate) fn of_source(self, hash: Hash) -> baostream_store::Error {
+    pub(crate) fn of_source(mut self, hash: Hash) -> baostream_store::Error {
+        if let Self::Verification(report) | Self::Unavailable(report) = &mut self {
+            report.work = Work::Read(hash);
+        }
         let lacks_it =
             |(_, fault): &(_, _)| matches!(fault, Fault::NoProof | Fault::Status(404 | 410));
         match self.report() {

@@ -132,13 +132,14 @@ async fn a_mended_mirror_is_tried_again_though_reads_keep_failing() {
         response.body[middle] ^= u8::from(response.body.len() > 50_000 && !mended.load(SeqCst));
     });
     let remote = Client::new().unwrap().remote([host.origin().parse().unwrap()]);
-    let read = async || remote.blob(hash(&blob)).await.ok()?.read(0..u64::MAX).await.ok();
-    for _ in 0..2 {
-        assert_eq!(read().await, None);
+    let read = async |start| remote.blob(hash(&blob)).await.ok()?.read(start..u64::MAX).await.ok();
+    // The second read starts with the group that was wrong, which no last resort asks for.
+    for start in [0, 49_152] {
+        assert!(read(start).await.is_none());
         is_mended.store(true, SeqCst);
         tokio::time::pause();
         tokio::time::advance(Duration::from_secs(16)).await;
         tokio::time::resume();
     }
-    assert!(read().await.unwrap() == blob);
+    assert!(read(49_152).await.unwrap() == blob[49_152..]);
 }

@@ -17,11 +17,16 @@ fn a_damaged_group_is_never_served_and_an_honest_mirror_takes_over() {
     let alone = play(&program, &blob, &[&bad.url()]);
     assert!(partial_body(fetch(&alone.url)) == (blob[..98_304].to_vec(), false));
     eventually("the liar is named", || {
-        alone.log().contains(&format!("{} sent wrong data at offset 98304", bad.url()))
+        alone.log().contains(&format!(
+            "{}: {} sent wrong data at offset 98304",
+            hash(&blob),
+            bad.url()
+        ))
     });
     assert_eq!(fetch_range(&alone.url, "100000-").status(), 503);
     let asked = bad.requests().into_iter().filter_map(|request| request.range()?.absolute());
     assert_eq!(asked.filter(|range| range.contains(&100_000)).count(), 1);
+    assert!(fetch_range(&alone.url, "200000-").bytes().unwrap() == blob[200_000..]);
 
     let good = Host::honest(&blob);
     assert!(

@@ -91,12 +91,12 @@ impl Fetch {
         }
     }
 
-    /// As a last resort, lets mirrors that are damaged in different places make up for
-    /// each other, for as long as that gets further. Says whether it called any back.
+    /// As a last resort, asks mirrors that are damaged elsewhere than at `offset`, for as long
+    /// as that gets further. Says whether it called any back.
     pub(super) fn recall_liars(&mut self, offset: u64) -> bool {
         let mut liars: Vec<_> = self.peers.iter_mut().map(|peer| &mut peer.dropped).collect();
         liars.retain(|dropped| matches!(dropped, Some(Fault::WrongData(_))));
-        if liars.len() < 2 || self.recalled_at.replace(offset) == Some(offset) {
+        if self.recalled_at.replace(offset) == Some(offset) {
             return false;
         }
         liars.retain(|dropped| **dropped != Some(Fault::WrongData(offset)));

@@ -146,6 +146,7 @@ impl Fetch {
         self.actions.push_back(Action::Failed(Failure { offset, faults, unproven }));
         self.peers.iter_mut().for_each(|peer| peer.forgive());
         self.queries.clear();
+        self.recalled_at = None;
         (self.demand, self.goal) = (Default::default(), Goal::Nothing);
     }
 
