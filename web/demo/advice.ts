@@ -64,6 +64,11 @@ export function failureOf(error: unknown): Failure | undefined {
   return error instanceof Error ? (error.cause as Failure | undefined) : undefined;
 }
 
+/** The failure of a read for which no cause is known. */
+export function unexplained(message: string): Failure {
+  return { cause: "other", message, tampered: false, offset: 0, mirrors: [] };
+}
+
 export function ofFailure({ cause, message }: Failure): Trouble {
   const isOffline = cause === "unreachable" && !navigator.onLine;
   const [title, advice] = isOffline

@@ -70,16 +70,19 @@ export function showFiles(files: FolderFile[], chosen: string): void {
   write("#folder h2", `In this folder${cut}`);
 }
 
-/** A folder or a feed has mirrors, but no ranges. */
+/**
+ * A folder or a feed has mirrors, but no ranges. A mirror that was `caught` sending wrong bytes
+ * is shown as it was then.
+ */
 export function showProgress(
   handle?: Partial<Pick<VerifiedBlob, "size" | "verified" | "mirrors">>,
+  caught: ReadonlyMap<number, MirrorStatus> = new Map(),
 ): void {
   const { size, verified = [], mirrors = [] } = handle ?? {};
   const isStream = handle !== undefined && !handle.verified;
   element("#map", HTMLElement).hidden = element(".legend", HTMLElement).hidden = isStream;
   if (element("#notice", HTMLElement).hidden && mirrors.some((mirror) => mirror.bytes > 0)) {
-    const lied = mirrors.some(({ state }) => state === "lied");
-    showStatus(lied ? "Forged bytes refused" : "No tampering seen", "good");
+    showStatus(caught.size > 0 ? "Forged bytes refused" : "No tampering seen", "good");
   }
   const between = (from: number, to: number): number =>
     verified.reduce(
@@ -105,16 +108,22 @@ export function showProgress(
     );
   }
   mirrors.forEach((mirror, index) => {
-    showMirror(mirror, element(`li:nth-child(${String(index + 1)})`, HTMLElement, list));
+    const row = element(`li:nth-child(${String(index + 1)})`, HTMLElement, list);
+    showMirror({ ...(caught.get(index) ?? mirror), bytes: mirror.bytes }, row);
   });
 }
 
-function showMirror(
-  { url, state, fault, cause, bytes: count }: MirrorStatus,
-  row: HTMLElement,
-): void {
+function verdict({ state, cause }: MirrorStatus): [label: string, Tone] {
   // If the hash is wrong, the mirror may well be honest.
-  const [label, tone] = cause === "wrong-hash" ? (["No match", "warn"] as const) : STATES[state];
+  if (cause === "wrong-hash") return ["No match", "warn"];
+  // Until the lie is proved, the wrong bytes may have come from a cache.
+  if (cause === "tampered" && state !== "lied") return ["Suspect", "warn"];
+  return STATES[state];
+}
+
+function showMirror(mirror: MirrorStatus, row: HTMLElement): void {
+  const { url, fault, bytes: count } = mirror;
+  const [label, tone] = verdict(mirror);
   const supplied = count > 0 ? `Supplied ${bytes(count)}.` : "";
   const detail = [supplied, fault ? sentence(fault) : ""].join(" ").trim();
   write(".name", url.replace(/^https?:\/\//, ""), row).title = url;

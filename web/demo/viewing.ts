@@ -5,11 +5,20 @@ import type {
   Failure,
   Files,
   FolderFile,
+  MirrorStatus,
   VerifiedBlob,
   VerifiedFeed,
   VerifiedFolder,
 } from "../page/index.js";
-import { badFolder, failureOf, ofError, ofFailure, unplayable, withoutWorker } from "./advice.js";
+import {
+  badFolder,
+  failureOf,
+  ofError,
+  ofFailure,
+  unexplained,
+  unplayable,
+  withoutWorker,
+} from "./advice.js";
 import type { Trouble } from "./advice.js";
 import { element, hideNotice, showFiles, showProgress, showStatus, showTrouble } from "./view.js";
 
@@ -29,6 +38,8 @@ const IN_DIRECTORY = /^([^?#]*?\/dirs\/[^/?#]{50,})\/?([^?#]*)(.*)$/s;
 const IN_FEED = /^([^?#]*?\/feeds\/[\w.-]+)\/?([^?#]*)(.*)$/s;
 const HAS_HASH = /^\s*(blake3:)?\w{50,}\s*$|#blake3=|\/(blobs|dirs)\/\w{50,}/i;
 const LONGEST_WAIT = 15_000;
+/** A body from the worker breaks without a cause. The `failure` event has this long to give it. */
+const REPORT_WAIT = 2000;
 
 const video = element("#video", HTMLVideoElement);
 
@@ -46,6 +57,8 @@ export class Viewing {
   /** How far the video had got when it failed. */
   #time = 0;
   #failures = 0;
+  /** The mirrors that have sent wrong bytes, by position. Each attempt's handles start afresh. */
+  readonly #caught = new Map<number, MirrorStatus>();
   #hls: { destroy(): void } | undefined;
 
   constructor(wish: Wish) {
@@ -113,7 +126,7 @@ export class Viewing {
     const path = IN_DIRECTORY.exec(mirrors[0] ?? "")?.[2];
     if (path === undefined) {
       const blob = this.#follow(await open(mirrors, options), signal);
-      const start = await new Response(blob.stream({ end: DIRECTORY.length })).text();
+      const start = await readRange(blob, 0, DIRECTORY.length);
       if (start !== DIRECTORY) return this.#playBlob(blob, signal);
       blob.close();
     }
@@ -150,8 +163,14 @@ export class Viewing {
     if (signal.aborted) close();
     signal.throwIfAborted();
     signal.addEventListener("abort", close);
+    // By the next `progress`, right bytes may have cleared the fault from `mirrors`.
+    handle.addEventListener("tamper", (event) => {
+      const { detail } = event as CustomEvent<MirrorStatus>;
+      this.#remember(handle.mirrors.map((it) => (it.url === detail.url ? detail : it)));
+    });
     handle.addEventListener("progress", () => {
-      showProgress(handle);
+      this.#remember(handle.mirrors);
+      showProgress(handle, this.#caught);
     });
     handle.addEventListener("failure", (event) => {
       const failure = (event as CustomEvent<Failure>).detail;
@@ -159,6 +178,14 @@ export class Viewing {
       this.#stop(ofFailure(failure));
     });
     return handle;
+  }
+
+  /** Notes which of `mirrors` have sent wrong bytes. A suspicion never replaces a proof. */
+  #remember(mirrors: readonly MirrorStatus[]): void {
+    for (const [index, mirror] of mirrors.entries()) {
+      const isSuspect = mirror.cause === "tampered" && this.#caught.get(index)?.state !== "lied";
+      if (isSuspect || mirror.state === "lied") this.#caught.set(index, mirror);
+    }
   }
 
   /** `path` is a file of `folder`, or a folder in it to choose from. A playlist follows `feed`. */
@@ -170,6 +197,7 @@ export class Viewing {
   ): Promise<void> {
     if (signal.aborted) folder.close();
     signal.throwIfAborted();
+    this.#remember(folder.mirrors);
     const wanted = this.#wish.file || path;
     const choices = folder.files.filter(isPlayable);
     const within = wanted.replace(/([^/])$/, "$1/");
@@ -189,7 +217,7 @@ export class Viewing {
 
   async #playBlob(blob: VerifiedBlob, signal: AbortSignal): Promise<void> {
     const { offset } = this.#gap;
-    await new Response(blob.stream({ start: offset, end: offset + 1 })).arrayBuffer();
+    await readRange(blob, offset, offset + 1);
     signal.throwIfAborted();
     if (this.#noWorker !== undefined) {
       this.#stop(withoutWorker(this.#noWorker));
@@ -201,8 +229,7 @@ export class Viewing {
       await blob.fetch({ method: "HEAD" }).catch(() => undefined);
       const { code, message = "" } = video.error ?? {};
       const isBroken = code === MediaError.MEDIA_ERR_NETWORK;
-      const failure = { cause: "other", message, tampered: false, offset, mirrors: [] } as const;
-      stop(isBroken ? ofFailure(failure) : unplayable(message));
+      stop(isBroken ? ofFailure(unexplained(message)) : unplayable(message));
     };
     video.addEventListener("error", () => void explain(), { signal });
     this.#load(signal, (time) => {
@@ -224,7 +251,7 @@ export class Viewing {
     const files: Files = {
       fetch: (path, init) => source.fetch((this.#gap.path = path), init),
     };
-    const retried = files.fetch(this.#gap.path ?? path).then((response) => response.arrayBuffer());
+    const retried = files.fetch(this.#gap.path ?? path).then(readBody);
     // A live stream may have dropped that segment since.
     await retried.catch((error: unknown) => {
       if (failureOf(error)) throw error;
@@ -236,7 +263,9 @@ export class Viewing {
       const startPosition = isLive || time === 0 ? -1 : time;
       const hls = (this.#hls = playHls(video, files, path, { startPosition }));
       hls.on(Events.ERROR, (_, { fatal, error, response }) => {
-        if (fatal) stop(response?.text ? badFolder(response.text) : unplayable(error.message));
+        if (!fatal) return;
+        if (response?.text) setTimeout(stop, REPORT_WAIT, badFolder(response.text));
+        else stop(unplayable(error.message));
       });
     });
   }
@@ -251,11 +280,25 @@ export class Viewing {
     attach(time);
     video.hidden = false;
     hideNotice();
-    showStatus("Verifying", "good");
+    showStatus(this.#caught.size > 0 ? "Forged bytes refused" : "Verifying", "good");
     video.addEventListener("playing", () => (this.#failures = 0), { signal });
     // Without a click the browser may refuse to start, and then shows its play button.
     if (!isPaused) video.play().catch(() => undefined);
   }
+}
+
+async function readRange(blob: VerifiedBlob, start: number, end: number): Promise<string> {
+  const range = `bytes=${String(start)}-${String(end - 1)}`;
+  return readBody(await blob.fetch({ headers: { range } }));
+}
+
+/** If the body breaks, it rejects with a `Failure`, so that the player tries again. */
+async function readBody(response: Response): Promise<string> {
+  return response.text().catch(async (error: unknown) => {
+    await new Promise((wake) => setTimeout(wake, REPORT_WAIT));
+    const { message } = error as Error;
+    throw new Error(message, { cause: unexplained(message) });
+  });
 }
 
 function isPlayable({ type }: FolderFile): boolean {

@@ -34,6 +34,19 @@ async function submit(page, url, hash, more = "") {
 const plays = (page) => until(page, () => document.querySelector("video").currentTime > 0.2);
 const says = (page, text) => page.getByRole("alert").getByText(text).waitFor();
 
+/** A handle on a list of what `selector` says: now, and after each change. */
+const record = (page, selector) =>
+  page.evaluateHandle((selector) => {
+    const texts = [];
+    const note = () => {
+      const text = Array.from(document.querySelectorAll(selector), (it) => it.textContent);
+      if (text.join(", ") !== texts.at(-1)) texts.push(text.join(", "));
+    };
+    new MutationObserver(note).observe(document.body, { subtree: true, childList: true });
+    note();
+    return texts;
+  }, selector);
+
 testDebugged("it plays what is typed in, and maps the verified ranges", async () => {
   const [page, server] = await demo();
   const second = `${(await mirror()).origin}/movie.mp4`;
@@ -71,6 +84,36 @@ testDebugged("it stops at tampering, and goes on with another mirror", async () 
   await submit(page, `${liar.origin}/movie.mp4`, hash, server.url);
   await plays(page);
   assert.equal(await page.getByRole("alert").isVisible(), false);
+});
+
+testDebugged("it names tampering through each retry, and goes on after a repair", async () => {
+  const liar = await mirror({ flip: 2_000_000 });
+  const [page] = await demo({ url: `${liar.origin}/movie.mp4`, hash });
+  await says(page, "A mirror has tampered with the file");
+  const shown = await record(page, "#notice-title, #mirrors .pill");
+  const statuses = await record(page, "#status");
+  await until(page, (statuses) => statuses.length > 4 || statuses.includes("Stopped"), statuses);
+  assert.deepEqual(await shown.jsonValue(), ["A mirror has tampered with the file, Tampered"]);
+  await page.getByRole("button", { name: "Try again now" }).waitFor();
+
+  liar.flip = undefined;
+  await until(page, () => document.querySelector("video").currentTime > 3);
+  assert.equal(await page.getByRole("alert").isVisible(), false);
+  assert.equal(await page.locator("#mirrors .pill").textContent(), "Tampered");
+  assert.equal(await page.locator("#status").textContent(), "Forged bytes refused");
+  assert.doesNotMatch((await statuses.jsonValue()).join(), /No tampering seen|Verifying/);
+});
+
+testDebugged("wrong data stays on the badge and in the row when right data follows", async () => {
+  const liar = await mirror();
+  // Only the first answer with this byte is wrong, so the mirror is never proved to lie.
+  const hasByte = ({ isData, start, last }) => isData && start <= 600_000 && last >= 600_000;
+  const flip = () => (liar.log.filter(hasByte).length > 1 ? undefined : 600_000);
+  Object.defineProperty(liar, "flip", { get: flip });
+  const [page] = await demo({ url: `${liar.origin}/movie.mp4`, hash });
+  await until(page, () => document.querySelector("video").currentTime > 1);
+  assert.equal(await page.locator("#status").textContent(), "Forged bytes refused");
+  assert.match(await page.locator("#mirrors li").textContent(), /Suspect.*offset 589824/s);
 });
 
 testDebugged("it tells the causes of a failure apart", async () => {
