@@ -276,3 +276,13 @@ fn the_stock_b2sum_prints_and_checks_the_same() {
         &[&checked[..], &[("-z", false), ("-z --tag", false)]].concat(),
     );
 }
+
+#[cfg(unix)]
+#[test]
+fn a_name_of_white_space_alone_is_checked_as_it_was_listed() {
+    let program = baostream!();
+    let names = [" ", "\u{b}", "\u{a0}"];
+    names.iter().for_each(|name| program.write(name, "abc"));
+    program.write("list", program.ok(&[&["hash"][..], &names].concat()));
+    assert_eq!(program.text(&["hash", "--check", "list"]).matches(": OK").count(), 3);
+}

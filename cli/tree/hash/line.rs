@@ -92,12 +92,12 @@ pub fn parse(
     if matches!(line, [] | [b'#', ..]) {
         return Ok(None);
     }
-    if parse_hash(&String::from_utf8_lossy(line)).is_ok() {
-        return Err("it has a hash and no name; add two spaces and the file's name".into());
-    }
     let unmarked = line.strip_prefix(b"\\");
-    let (tag, hash, name) = split(unmarked.unwrap_or(line))
-        .ok_or("it is neither \"HASH  NAME\" nor \"TAG (NAME) = HASH\"")?;
+    let why = || match parse_hash(&String::from_utf8_lossy(line)) {
+        Ok(_) => "it has a hash and no name; add two spaces and the file's name",
+        Err(_) => "it is neither \"HASH  NAME\" nor \"TAG (NAME) = HASH\"",
+    };
+    let (tag, hash, name) = split(unmarked.unwrap_or(line)).ok_or_else(why)?;
     let tag = tag.map(String::from_utf8_lossy);
     let family = tag.as_deref().and_then(|tag| tag.split('-').next());
     if let Some(family) = family.filter(|family| !family.eq_ignore_ascii_case(algorithm.name())) {
