@@ -76,3 +76,49 @@ impl Complete {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::walk::Unit;
+    use crate::{GroupSize, HEADER_LEN};
+
+    /// The verifier would pass without this, node by node, so its own tests cannot tell.
+    #[test]
+    fn a_subtree_is_taken_once_its_last_byte_has_arrived_and_then_matches() {
+        for (group, kib, is_fit) in
+            [(1, 32, false), (1, 64, true), (1, 256, true), (1, 512, false), (4, 256, true)]
+        {
+            let group = GroupSize::from_bytes(group << 10).unwrap();
+            let (params, half) = (Params::default().with_group(group), kib << 10);
+            let blob = Vec::from_iter((0..2 * half).map(|index| (index % 251) as u8));
+            let (combined, outboard) = (params.encode(&blob).0, params.outboard(&blob).0);
+            let mut walk = Walk::new(blob.len() as u64, Some(0..u64::MAX), group, Unit::Group);
+            let all = Input::combined(&combined[HEADER_LEN..]);
+            assert!(Complete::upcoming(&params, &walk, &all).is_none(), "the root has no CV");
+
+            // The right half, whose chunks do not count from 0.
+            walk.next();
+            walk.skip_subtree();
+            let (root, below) = outboard[HEADER_LEN..].split_at(PARENT_LEN);
+            let (tree, data) = (&below[below.len() / 2..], &blob[half..]);
+            let both = &combined[combined.len() - tree.len() - data.len()..];
+            for input in [Input::combined(both), Input::apart(tree, data)] {
+                let subtree = Complete::upcoming(&params, &walk, &input);
+                let matches = subtree.map(|it| it.matches(&params, input, &root.as_chunks().0[1]));
+                assert_eq!(matches, is_fit.then_some(true), "{kib} KiB in groups of {group}");
+            }
+            if let Some(subtree) = Complete::upcoming(&params, &walk, &Input::combined(both)) {
+                let mut nodes = Vec::new();
+                subtree.visit(&mut Input::combined(both), |_, node, _| nodes.push(*node));
+                assert_eq!(nodes, Vec::from_iter(walk.clone()));
+            }
+            let short = [
+                Input::combined(&both[1..]),
+                Input::apart(&tree[1..], data),
+                Input::apart(tree, &data[1..]),
+            ];
+            assert!(short.iter().all(|it| Complete::upcoming(&params, &walk, it).is_none()));
+        }
+    }
+}

@@ -92,3 +92,16 @@ fn an_edge_that_does_not_lead_down_from_the_hash_is_refused() {
     }
     assert!(Checkpoint::new(hash, ClaimedLen::new(7 * 16384), edge).is_err());
 }
+
+#[test]
+fn an_outboard_is_located_from_any_of_its_bytes_on() {
+    let (data, mut tree, mut parents) = (blob(300_000), GrowingTree::default(), Vec::new());
+    tree.append(&data, &mut parents);
+    let (checkpoint, outboard) = (tree.checkpoint(), Params::default().outboard(&data).0);
+    parents.extend(checkpoint.trailer());
+    for start in 0..outboard.len() {
+        let parts = checkpoint.locate(start as u64..u64::MAX);
+        let parts = parts.flat_map(|part| &parents[part.start as usize..part.end as usize]);
+        assert!(parts.eq(&outboard[start..]), "{start}");
+    }
+}

@@ -175,6 +175,21 @@ fn pieces_share_large_fragments_and_hold_nothing_from_a_fault_on() {
 }
 
 #[test]
+fn pieces_of_an_outboard_with_other_groups_are_copies() {
+    let data = bytes::Bytes::from(blob(300_000));
+    for group in [1 << 10, 64 << 10] {
+        let params = Params::default().with_group(GroupSize::from_bytes(group).unwrap());
+        let (outboard, root) = params.outboard(&data);
+        let layout = Encoding::outboard(params, &data[..], &outboard).unwrap().layout();
+        let (mut assembler, mut pieces) =
+            (Assembler::outboard(params, root.hash(), &layout, 0..300_000), Vec::new());
+        assembler.feed_shared(&mut &outboard[8..], &data, &mut pieces).unwrap();
+        assert_eq!(check_pieces(&pieces, &data), Ranges::from(0..300_000));
+        assert!(data.is_unique(), "groups of {group}");
+    }
+}
+
+#[test]
 fn decoding_ends_with_the_failure_of_its_output() {
     let blob = blob(6 << 20);
     let (encoded, root) = Params::bao().encode(&blob);
