@@ -7,21 +7,21 @@ use baostream_harness::Response;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-fn holding(old: &Tree) -> Program {
+pub fn holding(old: &Tree) -> Program {
     let program = baostream!();
     old.write(&program.path("out"));
     program
 }
 
-fn get<'a>(site: &'a Site, flags: &'a str) -> Vec<&'a str> {
+pub fn get<'a>(site: &'a Site, flags: &'a str) -> Vec<&'a str> {
     ["get", "-r", &site.url, "-o", "out"].into_iter().chain(flags.split_whitespace()).collect()
 }
 
-fn out(program: &Program) -> Tree {
+pub fn out(program: &Program) -> Tree {
     Tree::read(&program.path("out"))
 }
 
-fn lacking(tree: &Tree, content: &'static str) -> Site {
+pub fn lacking(tree: &Tree, content: &'static str) -> Site {
     tree.hosted_with(move |request, response| match is_for(request, content) {
         true => Response::new(404, ""),
         false => response,

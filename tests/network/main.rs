@@ -12,6 +12,8 @@ mod feeds;
 #[cfg(unix)]
 mod first_release;
 #[cfg(unix)]
+mod folder_safety;
+#[cfg(unix)]
 mod folder_updates;
 mod gateway;
 mod get;

@@ -173,13 +173,16 @@ fn a_checkpoint_that_does_not_extend_the_last_releases_nothing() {
     assert!(program.other("cp", &["-r", "site", "fork"]).status().unwrap().success());
     let mut alone = Job::start(&program, &follow(&[&other], "-o alone"));
     let mut both = Job::start(&program, &follow(&[&other, &host], "-o both"));
+    let mut piped = Job::start(&program, &follow(&[&other], "-o -"));
     await_same(&program, "alone", "log");
     await_same(&program, "both", "log");
+    eventually("the pipe has it too", || piped.stdout() == first);
 
     program.write("forked", [&flipped(&first, 10)[..], b"more"].concat());
     let _fork =
         Job::start(&program, "publish forked --out fork --feed log --identity key --follow");
     assert!(alone.ends(3).contains("does not start with the 50000 bytes"));
+    assert!(piped.ends(3).contains("does not start with") && piped.stdout() == first);
     eventually("the fork is named", || both.stderr().contains("does not start with"));
     append(&program, "log", b"true");
     publisher.stop();
@@ -187,9 +190,11 @@ fn a_checkpoint_that_does_not_extend_the_last_releases_nothing() {
     assert!(program.read("alone") == first && program.read("both") == program.read("log"));
 
     // So too after a restart.
-    program.write("alone", "another file");
-    assert!(program.fails(3, &words(&follow(&[&host], "-o alone"))).contains("--force"));
-    assert_eq!(program.read("alone"), b"another file");
+    for mine in [b"another file".to_vec(), [program.read("log"), data(50_000)].concat()] {
+        program.write("alone", &mine);
+        assert!(program.fails(3, &words(&follow(&[&host], "-o alone"))).contains("--force"));
+        assert!(program.read("alone") == mine);
+    }
     program.ok(&words(&follow(&[&host], "-o alone --force")));
     assert!(program.read("alone") == program.read("log"));
 }
@@ -281,4 +286,10 @@ fn a_live_folder_is_followed_and_played_to_its_last_state() {
     eventually("the playlist moves on", || fetch(&url).bytes().unwrap() == "1.ts");
     assert!(header(&fetch(&url), "cache-control").contains("no-cache"));
     assert!(fetch(&url.replace("index.m3u8", "1.ts")).bytes().unwrap() == data(200_000));
+}
+
+#[test]
+fn a_follower_does_not_wait_for_a_host_that_it_has_never_reached() {
+    let get = format!("get {DOWN}/feeds/log --signer key.pub --follow -o - --retries 0");
+    Job::start(&with_keys(baostream!()), &get).ends(4);
 }

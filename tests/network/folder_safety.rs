@@ -1,0 +1,82 @@
+//! What `get -r` must leave alone, and what it must say, when a folder is not as planned.
+
+use crate::folder_updates::{get, holding, lacking, out};
+use crate::trees::{Node, Tree, is_for};
+use crate::*;
+use std::fs;
+
+#[test]
+fn a_failure_holds_back_modes_links_and_folders_as_it_does_files() {
+    let old = Tree::of("tool=1 to_folder=2 to_link=3");
+    let mut new = Tree::of("gone=lost empty/ link>tool to_folder/ to_link>tool");
+    new.0.insert("tool".into(), Node::Program(b"1".into()));
+    let (program, site) = (holding(&old), lacking(&new, "lost"));
+    program.fails(4, &get(&site, "--delete --delay-updates"));
+    assert_eq!(out(&program), old);
+
+    let report = json(&program.run(&get(&site, "--delete --json")).stdout);
+    assert_eq!(report["failed"].as_array().unwrap().len(), 1, "{report}");
+    assert_eq!(report["linked"], 1);
+    let mut partly = Tree::of("empty/ link>tool to_folder=2 to_link=3");
+    partly.0.insert("tool".into(), Node::Program(b"1".into()));
+    assert_eq!(out(&program), partly);
+}
+
+#[test]
+fn a_stray_that_goes_meanwhile_is_no_failure_and_a_file_that_comes_is_not_deleted() {
+    let program = holding(&Tree::of("goes=1 stray/old=2"));
+    let folder = program.path("out");
+    let site = Tree::of("a=3").hosted_with(move |request, response| {
+        if is_for(request, "3") {
+            fs::remove_file(folder.join("goes")).unwrap();
+            fs::write(folder.join("stray/new"), "4").unwrap();
+        }
+        response
+    });
+    let report = json(&program.run(&get(&site, "--delete --json")).stdout);
+    assert_eq!(report["failed"].as_array().unwrap().len(), 1, "{report}");
+    assert_eq!((&report["failed"][0]["path"], &report["deleted"]), (&"stray".into(), &1.into()));
+    assert_eq!(out(&program), Tree::of("a=3 stray/new=4"));
+}
+
+#[test]
+fn a_link_that_comes_meanwhile_is_neither_followed_nor_replaced() {
+    let program = holding(&Tree::of("mine=1"));
+    let link = program.path("out/a");
+    let site = Tree::of("a=2").hosted_with(move |request, response| {
+        if is_for(request, "2") {
+            std::os::unix::fs::symlink("mine", &link).unwrap();
+        }
+        response
+    });
+    assert!(program.fails(1, &get(&site, "")).contains("symlink"));
+    assert_eq!(out(&program), Tree::of("a>mine mine=1"));
+}
+
+#[test]
+fn a_right_file_gains_or_loses_its_executable_bit() {
+    let tree = |executable: &str| {
+        let mut tree = Tree::of("a=1 b=1");
+        tree.0.insert(executable.into(), Node::Program(b"1".into()));
+        tree
+    };
+    let program = holding(&tree("a"));
+    program.ok(&get(&tree("b").hosted(), ""));
+    assert_eq!(out(&program), tree("b"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wrong_size_in_the_directory_does_not_make_a_right_file_a_conflict() {
+    use baostream_protocol::{Directory, Member};
+    let member =
+        Member::new("a", blake3::hash(b"1"), baostream_encoding::ClaimedLen::new(2), false);
+    let listing = Directory::archive(vec![member], vec![], vec![]).unwrap().to_bytes();
+    let program = holding(&Tree::of("a=1"));
+    program.write("listing", &listing);
+    let server = program.serve(&["listing"]);
+    let client = baostream_client::Client::builder().proxy("").build().unwrap();
+    let download =
+        client.remote([server.url.parse().unwrap()]).download_folder(blake3::hash(&listing));
+    let report = download.keep_existing().run(program.path("out")).await.unwrap();
+    assert_eq!(report.into_result().unwrap().unchanged, 1);
+}
