@@ -187,3 +187,20 @@ fn where_no_write_finds_room_reads_work_and_an_add_says_why_it_fails() {
     }
     assert_eq!(program.text(&words("store verify")), "verified 2 blobs, 1.0 MiB\n");
 }
+
+#[test]
+#[ignore = "needs to be root, to mount"]
+fn a_folder_that_does_not_fit_is_given_up_early_and_finished_once_there_is_room() {
+    let program = baostream!();
+    let _mount = Mount::small(&program, "disk", 64 * MIB);
+    (1..=40).for_each(|index| program.write(format!("tree/{index}"), data(MIB + index)));
+    let server = program.serve(&["tree"]);
+    let get = ["get", "-r", &server.url, "-o", "disk/out", "--json"];
+    fill(&program);
+    let report: serde_json::Value = serde_json::from_slice(&program.run(&get).stdout).unwrap();
+    let failed = report["failed"].as_array().unwrap().len();
+    assert!((1..=16).contains(&failed), "{failed} files were begun");
+    fs::remove_file(program.path("disk/filler")).unwrap();
+    program.ok(&get);
+    assert!((1..=40).all(|index| program.read(format!("disk/out/{index}")) == data(MIB + index)));
+}

@@ -3,7 +3,8 @@
 use crate::folder_updates::{get, holding, lacking, out};
 use crate::trees::{Node, Tree, is_for};
 use crate::*;
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 
 #[test]
 fn a_failure_holds_back_modes_links_and_folders_as_it_does_files() {
@@ -43,14 +44,14 @@ fn a_stray_that_goes_meanwhile_is_no_failure_and_a_file_that_comes_is_not_delete
 fn a_link_that_comes_meanwhile_is_neither_followed_nor_replaced() {
     let program = holding(&Tree::of("mine=1"));
     let link = program.path("out/a");
-    let site = Tree::of("a=2").hosted_with(move |request, response| {
+    let site = Tree::of("a=2 copy=1").hosted_with(move |request, response| {
         if is_for(request, "2") {
             std::os::unix::fs::symlink("mine", &link).unwrap();
         }
         response
     });
     assert!(program.fails(1, &get(&site, "")).contains("symlink"));
-    assert_eq!(out(&program), Tree::of("a>mine mine=1"));
+    assert_eq!(out(&program), Tree::of("a>mine copy=1 mine=1"));
 }
 
 #[test]
@@ -79,4 +80,57 @@ async fn a_wrong_size_in_the_directory_does_not_make_a_right_file_a_conflict() {
         client.remote([server.url.parse().unwrap()]).download_folder(blake3::hash(&listing));
     let report = download.keep_existing().run(program.path("out")).await.unwrap();
     assert_eq!(report.into_result().unwrap().unchanged, 1);
+}
+
+#[test]
+fn a_partial_file_takes_no_name_that_is_spoken_for() {
+    let new = Tree::of("a.part=1 b.part/x=2");
+    let new =
+        ["a", "b", "c"].iter().zip(MIB..).fold(new, |it, (name, len)| it.with(name, data(len)));
+    let program = holding(&Tree::of("c.part>mine mine=3"));
+    program.ok(&get(&new.hosted(), ""));
+    let mut both = Tree::of("c.part>mine mine=3");
+    both.0.extend(new.0);
+    assert_eq!(out(&program), both);
+}
+
+#[test]
+fn an_empty_folder_is_deleted_unless_a_filter_leaves_it_out() {
+    let (program, site) = (holding(&Tree::of("a.json=1 empty/")), Tree::of("a.json=1").hosted());
+    program.ok(&get(&site, "--delete --include *.json"));
+    assert_eq!(out(&program), Tree::of("a.json=1 empty/"));
+    program.ok(&get(&site, "--delete"));
+    assert_eq!(out(&program), Tree::of("a.json=1"));
+}
+
+#[test]
+fn the_search_for_moved_files_ends_unless_there_is_to_be_deleting() {
+    let (program, site) = (holding(&Tree::of("home/deep/old=1")), Tree::of("new=1").hosted());
+    (0..10_100).for_each(|index| program.write(format!("out/home/{index}"), ""));
+    assert_eq!(program.text(&get(&site, "--dry-run")), "fetch  new\n");
+    assert!(program.text(&get(&site, "--dry-run --delete")).ends_with("copy   new\n"));
+}
+
+#[test]
+fn a_folder_that_cannot_be_listed_is_a_failure_only_where_that_matters() {
+    let site = Tree::of("a=1 empty/ sub/b=2").hosted();
+    for (folder, mode, flags, failed) in [
+        ("stray", 0o311, "", None),
+        ("stray", 0o311, "--delete", Some("stray")),
+        ("empty", 0o311, "", None),
+        ("empty", 0o311, "--delete", Some("empty")),
+        ("sub", 0o311, "", None),
+        ("sub", 0o311, "--delete", Some("sub")),
+        ("sub", 0o000, "--dry-run", Some("sub/b")),
+    ] {
+        let program = holding(&Tree::of("a=1 empty/ stray/c=3 sub/b=2"));
+        let path = program.path("out").join(folder);
+        fs::set_permissions(&path, Permissions::from_mode(mode)).unwrap();
+        let output = users::unprivileged(&program, &get(&site, flags)).output().unwrap();
+        fs::set_permissions(&path, Permissions::from_mode(0o755)).unwrap();
+        assert_eq!(output.status.success(), failed.is_none(), "{folder} {flags}: {output:?}");
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(failed.is_none_or(|it| message.contains(&format!("{it:?}: "))), "{message}");
+        assert_eq!(program.read("out/stray/c"), b"3");
+    }
 }

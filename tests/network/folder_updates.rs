@@ -319,9 +319,9 @@ fn a_name_that_cannot_be_written_is_refused_before_anything_is() {
     program.ok(&get(&site, "--exclude b*"));
 
     // One that only this file system refuses fails alone.
-    let site = Tree::of(&format!("d/{}=3 d/e=4", "n".repeat(300))).hosted();
+    let site = Tree::of(&format!("d/a=1 d/{}=3 d/o=4", "n".repeat(300))).hosted();
     program.fails(1, &get(&site, ""));
-    assert_eq!(out(&program), Tree::of("a=1 d/e=4"));
+    assert_eq!(out(&program), Tree::of("a=1 d/a=1 d/o=4"));
 }
 
 #[test]

@@ -38,6 +38,9 @@ mod transport;
 mod trees;
 mod unproven;
 mod uploads;
+#[cfg(unix)]
+#[path = "../users/mod.rs"]
+mod users;
 mod video;
 
 #[cfg(unix)]

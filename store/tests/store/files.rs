@@ -58,6 +58,7 @@ fn a_staged_file_appears_only_when_committed() {
     let target = site.write("out/file", "old");
     for (commit, expected) in [(false, "old"), (true, "new")] {
         let mut file = StagedFile::create(&target).unwrap();
+        assert!(!file.is_special());
         file.file().write_all(b"new").unwrap();
         assert_eq!(fs::read(&target).unwrap(), b"old");
         if commit {
