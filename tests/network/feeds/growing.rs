@@ -199,6 +199,24 @@ fn a_checkpoint_that_does_not_extend_the_last_releases_nothing() {
     assert!(program.read("alone") == program.read("log"));
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_subscription_refuses_a_growing_file_that_starts_anew() {
+    let program = with_keys(baostream!());
+    program.write("log", "first");
+    let (host, publisher) = (host(&program, "site"), Job::start(&program, PUBLISH));
+    let signer = await_signed(&program, 5).signer();
+    let client = baostream_client::Client::builder().proxy("").build().unwrap();
+    let remote = client.remote([format!("{}/feeds/log", host.origin()).parse().unwrap()]);
+    let mut subscription = remote.subscribe(signer).unwrap().state_folder(program.path("state"));
+    assert_eq!(subscription.next().await.unwrap().unwrap().hash(), hash(b"first"));
+
+    drop(publisher);
+    program.write("other-log", "another");
+    program.ok(&words("publish other-log --out site --feed log --identity key"));
+    let error = subscription.next().await.unwrap_err().to_string();
+    assert!(error.contains("does not start with the 5 bytes"), "{error}");
+}
+
 #[test]
 fn a_changed_byte_of_a_run_is_never_released() {
     let (program, all) = (with_keys(baostream!()), data(MIB + 1));

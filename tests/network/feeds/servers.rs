@@ -188,6 +188,9 @@ fn publisher_and_follower_ride_out_a_server_that_is_killed() {
     program.write("log", data(100_000));
     let mut publisher =
         Job::start(program, &(push("log", &server.origin()) + " --follow --retries 1"));
+    eventually("it has the feed", || {
+        fetch(&format!("{}/feeds/log", server.origin())).status() == 200
+    });
     let mut follower = Job::start(program, &follow(&server.origin(), "copy --retries 1"));
     await_same(program, "copy", "log");
     drop(server);
