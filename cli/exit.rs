@@ -46,12 +46,12 @@ pub fn say(message: impl fmt::Display) {
     let _ = writeln!(io::stderr(), "baostream: {message}");
 }
 
-/// Prints `error` and gives its code. A closed pipe is no failure.
+/// Prints `error` and gives its code. A closed pipe is no failure if it has left nothing undone.
 pub fn report(error: anyhow::Error) -> ExitCode {
-    let is_closed_pipe = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
     let code = error.chain().find_map(code_of);
-    if code.is_none() && error.chain().filter_map(|cause| cause.downcast_ref()).any(is_closed_pipe)
-    {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    let is_closed_pipe = causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe);
+    if code.is_none() && is_closed_pipe && crate::output::is_whole_job() {
         return ExitCode::SUCCESS;
     }
     let message = format!("{error:#}");

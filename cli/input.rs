@@ -3,7 +3,12 @@
 use crate::exit::usage;
 use anyhow::{Context, bail, ensure};
 use baostream_protocol::Token;
-use std::{num::NonZeroU64, path::Path, time::Duration};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::{num::NonZeroU64, time::Duration};
 
 /// A number of bytes. `10k` and `10KiB` are 10,240, as in curl; `10kB` is 10,000.
 pub fn size(text: &str) -> Result<u64, String> {
@@ -56,14 +61,72 @@ pub fn not_a_url(path: &Path, advice: &str) -> anyhow::Result<()> {
     }
 }
 
-pub fn file(path: &Path) -> anyhow::Result<Vec<u8>> {
-    std::fs::read(path).with_context(|| format!("cannot read {path:?}"))
+/// The most that a file of keys, tokens, logins or certificates may hold.
+const MAX_FILE: u64 = 4 << 20;
+
+/// The files that this command has read as its arguments.
+static HANDED: Mutex<BTreeMap<PathBuf, Content>> = Mutex::new(BTreeMap::new());
+
+#[derive(Clone, Copy, PartialEq)]
+enum Content {
+    Public,
+    Secret,
 }
 
-pub fn token(path: &Path) -> anyhow::Result<Token> {
-    String::from_utf8_lossy(&file(path)?)
+/// Reads a small file that holds no secret.
+pub fn file(path: &Path) -> anyhow::Result<Vec<u8>> {
+    read(path, Content::Public)
+}
+
+/// Reads a small file with a secret, which `flag` has named.
+pub fn secret(flag: &str, path: &Path) -> anyhow::Result<Vec<u8>> {
+    secret_exists(flag, path)?;
+    read(path, Content::Secret)
+}
+
+/// What names no file may be the secret itself, so the message does not repeat it.
+pub fn secret_exists(flag: &str, path: &Path) -> anyhow::Result<()> {
+    match path.metadata() {
+        Ok(_) => Ok(()),
+        Err(error) => bail!(
+            "cannot read the file of {flag}: {error}; give a file's path, not the secret itself"
+        ),
+    }
+}
+
+pub fn token(flag: &str, path: &Path) -> anyhow::Result<Token> {
+    String::from_utf8_lossy(&secret(flag, path)?)
         .parse()
         .map_err(|error| usage(format!("{path:?}: {error}")))
+}
+
+fn read(path: &Path, content: Content) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {path:?}"))?;
+    if bytes.len() as u64 > MAX_FILE {
+        return Err(usage(format!(
+            "{path:?} has more than 4 MiB; check that it is the right file"
+        )));
+    }
+    let mut handed = HANDED.lock().unwrap_or_else(PoisonError::into_inner);
+    if handed.get(path) != Some(&Content::Secret) {
+        handed.insert(path.to_owned(), content);
+    }
+    Ok(bytes)
+}
+
+/// The files that have been read as arguments so far. No command may delete or replace them.
+pub fn handed() -> Vec<PathBuf> {
+    HANDED.lock().unwrap_or_else(PoisonError::into_inner).keys().cloned().collect()
+}
+
+/// Those of them that hold secrets. No command may share them.
+pub fn handed_secrets() -> Vec<PathBuf> {
+    let handed = HANDED.lock().unwrap_or_else(PoisonError::into_inner);
+    let secrets = handed.iter().filter(|(_, content)| **content == Content::Secret);
+    secrets.map(|(path, _)| path.clone()).collect()
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ mod exclude;
 mod exit;
 mod input;
 mod manual;
+mod output;
 mod pack;
 mod progress;
 mod remote;

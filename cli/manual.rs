@@ -1,7 +1,8 @@
 //! Shell completions and man pages, made from the commands' own help.
 
+use crate::output;
 use anyhow::Context;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
@@ -39,6 +40,6 @@ impl Command {
                 .and_then(|()| clap_mangen::generate_to(command, &folder))
                 .with_context(|| format!("cannot write to {folder:?}"))?,
         }
-        Ok(io::stdout().write_all(&text)?)
+        Ok(output::data().write_all(&text)?)
     }
 }

@@ -3,8 +3,9 @@
 use super::options::{Connection, Location};
 use super::report;
 use super::target::Version;
+use crate::output;
 use baostream_client::{Error, FolderAudit, Hash, Remote};
-use std::io::{self, Write};
+use std::io::Write;
 
 /// The loss that the stated confidence is about.
 const SHARE: f64 = 0.01;
@@ -71,7 +72,7 @@ impl Audit {
                 "ok: {samples} of {groups} groups verified; {percent}% confidence that the host holds more than 99% of the {what}"
             )
         };
-        Ok(writeln!(io::stdout(), "{line}")?)
+        Ok(writeln!(output::report(), "{line}")?)
     }
 
     async fn audit(&self, remote: &Remote, hash: Hash, recursive: bool) -> Result<Findings, Error> {

@@ -3,11 +3,12 @@
 use super::options::{Connection, Location};
 use super::report;
 use super::target::Version;
+use crate::output;
 use baostream_client::Mirror;
 use baostream_protocol::{Directory, Entry};
 use serde_json::{Value, json};
 use std::borrow::Cow;
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 
 /// List the files of a directory, without fetching them
 ///
@@ -44,7 +45,7 @@ impl Ls {
             match listed.replace(hash) {
                 Some(last) if last == hash => return Ok(()),
                 // An empty line parts the states of a feed.
-                Some(_) => writeln!(io::stdout())?,
+                Some(_) => writeln!(output::data())?,
                 None => {}
             }
             self.print(&directory)
@@ -55,7 +56,7 @@ impl Ls {
     fn print(&self, directory: &Directory) -> anyhow::Result<()> {
         let widths = directory.members().iter().map(|it| it.size.unverified().checked_ilog10());
         let width = widths.flatten().max().unwrap_or(0) as usize + 1;
-        let mut out = BufWriter::new(io::stdout().lock());
+        let mut out = BufWriter::new(output::data().lock());
         for entry in directory.entries() {
             let path = shown(entry.path());
             match entry {

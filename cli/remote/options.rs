@@ -113,7 +113,7 @@ impl Connection {
             builder = builder.header(name.trim(), value.trim());
         }
         if let Some(path) = &self.token_file {
-            builder = builder.token(&input::token(path)?);
+            builder = builder.token(&input::token("--token-file", path)?);
         }
         if let Some(login) = &self.user {
             let no_password =
@@ -122,7 +122,7 @@ impl Connection {
             builder = builder.login(user, password);
         }
         if let Some(path) = self.netrc_path() {
-            builder = builder.netrc(input::file(&path)?);
+            builder = builder.netrc(input::secret("--netrc-file", &path)?);
         }
         if let Some(name) = &self.user_agent {
             builder = builder.user_agent(name);

@@ -4,6 +4,7 @@ use super::options::{Connection, Location};
 use super::target::{Target, Version};
 use crate::exit::{Code, Exit, say, usage};
 use crate::input;
+use crate::output;
 use crate::serve::{listen, logs};
 use crate::signals::stop_signal;
 use anyhow::Context;
@@ -11,7 +12,7 @@ use baostream_client::{Feed, Live, MemoryCache, Mirror, Subscription};
 use baostream_protocol::{Directory, DirectoryError, blob_path, feed_path, member_path};
 use baostream_server::{Limits, Server};
 use baostream_store::{Error, Source};
-use std::io::{self, Write};
+use std::io::Write;
 use std::{sync::Arc, time::Duration};
 
 /// Watch a video from untrusted mirrors in any player
@@ -65,7 +66,7 @@ impl Play {
         let stop = stop_signal()?;
         let (listener, address) = listen(&self.listen).await?;
         let url = format!("http://{address}/{path}");
-        writeln!(io::stdout(), "{url}")?;
+        writeln!(output::report(), "{url}")?;
 
         let mut limits = Limits::default();
         limits.drain = Duration::ZERO;

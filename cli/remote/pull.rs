@@ -4,9 +4,10 @@ use super::options::{Connection, Location};
 use super::report;
 use super::target::{Target, Version};
 use crate::exit::{self, Code, Exit, say, usage};
+use crate::output;
 use baostream_client::{Hash, Left, Mirror, Pulled, Remote};
 use baostream_store::Store;
-use std::io::{self, Write};
+use std::io::Write;
 use std::sync::Arc;
 
 /// Copy a blob, a directory or a whole server into the store, verifying it and skipping what is there
@@ -109,9 +110,9 @@ impl Pull {
                 (hash.map(|hash| hash.to_string()), report::mirrors_as_json(remote));
             let left = Vec::from_iter(left.iter().map(Left::to_string));
             let result = serde_json::json!({ "hash": hash, "fetched": fetched, "present": present, "packs": packs, "names": names, "left": left, "failed": failed, "mirrors": mirrors });
-            writeln!(io::stdout(), "{result}")?;
+            writeln!(output::report(), "{result}")?;
         } else if let Some(hash) = hash {
-            writeln!(io::stdout(), "{hash}")?;
+            writeln!(output::report(), "{hash}")?;
         }
         let codes = Vec::from_iter(failures.iter().map(exit::code));
         match Code::gravest(&codes) {

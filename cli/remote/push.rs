@@ -4,12 +4,13 @@ use super::options::Connection;
 use super::report;
 use crate::exclude::{self, Exclude};
 use crate::exit::{say, usage};
+use crate::output;
 use crate::signing::{self, Signing};
 use crate::{input, pack};
 use baostream_client::{Error, Feed, Mirror, PushOptions, Remote};
 use baostream_protocol::blob_path;
 use indicatif::ProgressBar;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 /// Upload a file or a folder to a server, skipping what it has
@@ -90,7 +91,7 @@ impl Push {
             true => serde_json::json!({ "hash": pushed.hash.to_string(), "url": url, "sent": pushed.sent, "present": pushed.present, "pack": pushed.pack_size }).to_string(),
             false => format!("{url}  {}", self.path.display()),
         };
-        Ok(writeln!(io::stdout(), "{line}")?)
+        Ok(writeln!(output::report(), "{line}")?)
     }
 
     /// Prints the feed's URL as soon as there is a feed at it.
@@ -107,9 +108,9 @@ impl Push {
                 (format!("{server}{}", signing::path_of(feed)), signing::as_json(feed));
             if is_json {
                 json["url"] = url.into();
-                _ = writeln!(io::stdout(), "{json}");
+                _ = writeln!(output::report(), "{json}");
             } else if is_first {
-                _ = writeln!(io::stdout(), "{url}  {}", path.display());
+                _ = writeln!(output::report(), "{url}  {}", path.display());
             }
         };
         self.signing.run(remote.outlet(options), &self.path, tell).await.map(drop)

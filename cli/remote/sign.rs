@@ -2,8 +2,9 @@
 
 use crate::exit::usage;
 use crate::input;
+use crate::output;
 use baostream_protocol::{DirectoryLink, Mirror};
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -40,7 +41,7 @@ impl Sign {
             usage("a link's URL has the form SERVER/blobs/HASH or SERVER/dirs/HASH/PATH")
         })?;
         let expires = (SystemTime::UNIX_EPOCH.elapsed()? + self.expires).as_secs_f64().ceil();
-        let (token, expires) = (input::token(&self.token_file)?, expires as u64);
+        let (token, expires) = (input::token("--token-file", &self.token_file)?, expires as u64);
         let (prefix, route) = self.url.url().path().split_at(base.url().path().len());
         // An earlier link gives way to the new one.
         let earlier = prefix.find(&format!("/{}", DirectoryLink::MARK));
@@ -51,6 +52,6 @@ impl Sign {
             url.set_path(&format!("{prefix}{route}"));
             token.sign(&mut url, hash, expires);
         }
-        Ok(writeln!(io::stdout(), "{url}")?)
+        Ok(writeln!(output::data(), "{url}")?)
     }
 }

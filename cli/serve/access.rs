@@ -81,15 +81,17 @@ impl Access {
     fn tokens(&self) -> anyhow::Result<Option<Tokens>> {
         let mut tokens = None::<Tokens>;
         if let Some(path) = &self.tokens {
-            let text = String::from_utf8(input::file(path)?)
+            let text = String::from_utf8(input::secret("--tokens", path)?)
                 .map_err(|_| usage(format!("{path:?} is not UTF-8; save it as that")))?;
             tokens = Some(text.parse().map_err(|error| usage(format!("{path:?}: {error}")))?);
         }
-        for (role, path) in
-            [(Role::Admin, &self.write_token_file), (Role::Read, &self.read_token_file)]
-        {
+        for (role, flag, path) in [
+            (Role::Admin, "--write-token-file", &self.write_token_file),
+            (Role::Read, "--read-token-file", &self.read_token_file),
+        ] {
             if let Some(path) = path {
-                tokens = Some(tokens.unwrap_or_default().with_unnamed(role, input::token(path)?));
+                tokens =
+                    Some(tokens.unwrap_or_default().with_unnamed(role, input::token(flag, path)?));
             }
         }
         Ok(tokens)
@@ -99,7 +101,7 @@ impl Access {
         let Some((certificates, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) else {
             return Ok(None);
         };
-        let tls = Tls::from_pem(&input::file(certificates)?, &input::file(key)?);
+        let tls = Tls::from_pem(&input::file(certificates)?, &input::secret("--tls-key", key)?);
         Ok(Some(tls.with_context(|| format!("{certificates:?} and {key:?}"))?))
     }
 }

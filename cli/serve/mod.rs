@@ -6,6 +6,7 @@ pub mod logs;
 
 use crate::exclude::{self, Exclude};
 use crate::exit::{say, usage};
+use crate::output;
 use crate::signals::stop_signal;
 use crate::{input, progress};
 use access::{Access, Secrets};
@@ -121,7 +122,7 @@ impl Serve {
         let lines: String = self.paths.iter().zip(hashes).map(line).collect();
         let lines = if lines.is_empty() { format!("{origin}/\n") } else { lines };
         // Nobody may be reading, and the server should run all the same.
-        std::thread::spawn(move || io::stdout().write_all(lines.as_bytes()));
+        std::thread::spawn(move || output::report().write_all(lines.as_bytes()));
         tracing::info!("listening on {origin}/");
         Ok(server.run(listener, stop).await?)
     }
@@ -240,7 +241,7 @@ impl Edge {
         // A viewer is waiting, and will ask again. Packs are for the edge's own clients to use.
         let mut builder = Client::builder().stay_on_origin().retries(2).without_packs();
         if let Some(path) = &self.upstream_token_file {
-            builder = builder.token(&input::token(path)?);
+            builder = builder.token(&input::token("--upstream-token-file", path)?);
         }
         Ok(Some(builder.build()?.remote(self.upstream.clone())))
     }

@@ -8,6 +8,7 @@ mod usage;
 pub use add::add_path;
 
 use crate::exit::{self, Code, Exit};
+use crate::output;
 use anyhow::Context;
 use baostream_encoding::Hash;
 use baostream_protocol::DirectoryError;
@@ -171,7 +172,16 @@ fn size_of_members(directory: &baostream_protocol::Directory) -> u64 {
 
 /// Writes one result: as a line of JSON, or as a line of text.
 fn print(as_json: bool, json: serde_json::Value, text: impl std::fmt::Display) -> io::Result<()> {
-    if as_json { writeln!(io::stdout(), "{json}") } else { writeln!(io::stdout(), "{text}") }
+    print_to(output::report(), as_json, json, text)
+}
+
+fn print_to(
+    mut out: impl Write,
+    as_json: bool,
+    json: serde_json::Value,
+    text: impl std::fmt::Display,
+) -> io::Result<()> {
+    if as_json { writeln!(out, "{json}") } else { writeln!(out, "{text}") }
 }
 
 /// Users' text, made safe for one line of a terminal.

@@ -1,6 +1,7 @@
 //! `store cat`, `store ls` and `store export`.
 
-use super::{all_entries, print, printable, resolve, showing, size_of_members};
+use super::{all_entries, print_to, printable, resolve, showing, size_of_members};
+use crate::output;
 use crate::{exit, input, progress};
 use anyhow::{Context, ensure};
 use baostream_encoding::Hash;
@@ -54,10 +55,10 @@ impl Cat {
             .then(|| progress::bar("reading", Some(range.end - range.start)));
         let mut content = blob.bytes(range);
         while let Some(bytes) = content.try_next().await? {
-            io::stdout().write_all(&bytes)?;
+            output::data().write_all(&bytes)?;
             bar.iter().for_each(|bar| bar.inc(bytes.len() as u64));
         }
-        Ok(io::stdout().flush()?)
+        Ok(output::data().flush()?)
     }
 }
 
@@ -109,7 +110,7 @@ impl Ls {
             let (hash, size) = (member.hash.to_string(), member.size.unverified());
             let text = format!("{hash}  {:>10}  {}", ByteSize(size), printable(&member.path));
             let json = json!({ "hash": hash, "path": member.path, "size": size, "executable": member.executable });
-            print(self.json, json, text)?;
+            print_to(output::data(), self.json, json, text)?;
         }
         Ok(())
     }
@@ -144,7 +145,7 @@ impl Ls {
             "uploaders": uploaders,
             "path": entry.path.as_ref().map(|path| path.to_string_lossy()),
         });
-        print(self.json, json, text.trim_end())
+        print_to(output::data(), self.json, json, text.trim_end())
     }
 }
 
@@ -200,7 +201,7 @@ impl Export {
         let json = json!({ "hash": blob.hash().to_string(), "path": path, "size": bar.position() });
         drop(bar);
         if self.json {
-            writeln!(io::stdout(), "{json}")?;
+            writeln!(output::report(), "{json}")?;
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use super::{Failures, all_entries, print, printable, read::reason, resolve, showing};
 use crate::exit::{self, Code, Exit};
+use crate::output;
 use crate::progress;
 use baostream_protocol::ByteRange;
 use baostream_store::{Entry, Error, Kept, Store};
@@ -59,7 +60,7 @@ impl Rm {
         if self.json {
             let kept = kept.map(|kept| reason(Some(kept)));
             let json = json!({ "hash": hash.to_string(), "deleted": kept.is_none(), "kept": kept });
-            writeln!(io::stdout(), "{json}")?;
+            writeln!(output::report(), "{json}")?;
         }
         Ok(())
     }
@@ -159,7 +160,7 @@ impl Verify {
             return Err(Exit(Code::Verification, message).into());
         }
         if !self.json {
-            writeln!(io::stdout(), "verified {}, {}", blobs(count), ByteSize(total))?;
+            writeln!(output::report(), "verified {}, {}", blobs(count), ByteSize(total))?;
         }
         Ok(())
     }

@@ -1,11 +1,12 @@
 //! `store du`.
 
 use super::{print, printable};
+use crate::output;
 use baostream_store::{Holder, Store, Usage};
 use bytesize::ByteSize;
 use clap::Args;
 use serde_json::json;
-use std::io::{self, Write};
+use std::io::Write;
 
 /// Show what each name and upload holds, and what removing it would free
 #[derive(Args)]
@@ -34,7 +35,7 @@ impl Du {
             ..
         } = store.usage().await?;
         if !self.json {
-            writeln!(io::stdout(), "{:>10}  {:>10}  NAME OR HASH", "HOLDS", "FREES")?;
+            writeln!(output::report(), "{:>10}  {:>10}  NAME OR HASH", "HOLDS", "FREES")?;
         }
         for Holder { name, entry, held_bytes: holds, freeable_bytes: frees, .. } in holders {
             let hash = entry.hash.to_string();

@@ -3,6 +3,7 @@
 use super::files::{Input, Output, is_standard};
 use super::key::Key;
 use crate::exit::usage;
+use crate::output;
 use anyhow::{Context, Result};
 use baostream_encoding::{Encoder, Format, GroupSize, Params, Root};
 use std::io::{self, BufReader, Write};
@@ -55,7 +56,7 @@ impl Encode {
         let root = root.with_context(|| format!("cannot encode {input} to {output}"))?;
         output.commit()?;
         if self.print_hash {
-            writeln!(io::stdout(), "{}", root.hash())?;
+            writeln!(output::report(), "{}", root.hash())?;
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Inputs and outputs: files, pipes and devices, with `-` for the standard streams.
 
 use crate::exit::usage;
-use crate::{input, progress};
+use crate::{input, output, progress};
 use anyhow::{Context, Result, ensure};
 use baostream_encoding::{Format, Params, ReadAt, Root};
 use baostream_store::{Counted, StagedFile};
@@ -177,7 +177,7 @@ impl Output {
         Self::check_distinct(path, inputs)?;
         let name = Self::name_of(path);
         let sink = match is_standard(path) {
-            true => Handle::stdout().and_then(|it| it.as_file().try_clone()).map(Sink::Standard),
+            true => standard_output().map(Sink::Standard),
             false => StagedFile::create_clearing(path).map(Sink::Staged),
         };
         Ok(Self { sink: sink.with_context(|| format!("cannot write {name}"))?, name })
@@ -239,6 +239,12 @@ impl Output {
             }
         }
     }
+}
+
+/// Standard output as a file, which has no buffer that looks for the ends of lines.
+fn standard_output() -> io::Result<File> {
+    output::data().flush()?;
+    Handle::stdout()?.as_file().try_clone()
 }
 
 struct Watched<'a> {

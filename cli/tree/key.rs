@@ -1,7 +1,8 @@
 //! The flags that choose a keyed tree.
 
-use super::files::{Input, Output};
+use super::files::{Input, Output, is_standard};
 use crate::exit::usage;
+use crate::input;
 use anyhow::{Context, Result};
 use baostream_encoding::{GroupSize, Mode, Params};
 use data_encoding::HEXLOWER_PERMISSIVE;
@@ -44,6 +45,9 @@ impl Key {
 /// The bytes of a key file, which must not be the command's `output`.
 pub fn read(path: &Path, output: &Path) -> Result<Vec<u8>> {
     const LIMIT: usize = 1024;
+    if !is_standard(path) {
+        input::secret_exists("--key-file", path)?;
+    }
     let input = Input::open(path)?;
     Output::check_distinct(output, [&input])?;
     let mut bytes = Vec::new();

@@ -5,6 +5,7 @@ use super::hash::line::escape;
 use crate::exclude::{self, Exclude};
 use crate::exit::{Code, Exit, say, usage};
 use crate::input;
+use crate::output;
 use crate::pack::{self, Pack};
 use crate::signing::{self, Signing};
 use anyhow::{Context, Result};
@@ -72,22 +73,21 @@ impl Publish {
             |extension| self.paths.iter().map(move |path| path.with_added_extension(extension));
         let ours: HashSet<PathBuf> =
             beside("obao").chain(beside("pack").filter(|path| Packer::is_pack(path))).collect();
-        let (mut failed, mut printed) = (false, Ok(()));
+        let mut failed = false;
         for path in &self.paths {
             // `publish *`, run a second time, names these too.
             if self.out.is_none() && ours.contains(path) {
                 continue;
             }
             match publish(publisher.clone(), path, bucket) {
-                // A closed pipe ends the printing, and must not leave files unpublished.
-                Ok(published) => printed = printed.and_then(|()| self.print(path, &published)),
+                Ok(published) => self.print(path, &published)?,
                 Err(error) => {
                     say(format_args!("{error:#}"));
                     failed = true;
                 }
             }
         }
-        if failed { Err(Exit(Code::Other, String::new()).into()) } else { Ok(printed?) }
+        if failed { Err(Exit(Code::Other, String::new()).into()) } else { Ok(()) }
     }
 
     fn sign(&self, publisher: Publisher, bucket: Option<&Path>) -> Result<()> {
@@ -99,7 +99,7 @@ impl Publish {
         }
         let is_json = self.json;
         let tell = move |feed: &Feed, is_first: bool| match (is_json, is_first) {
-            (true, _) => _ = writeln!(io::stdout(), "{}", signing::as_json(feed)),
+            (true, _) => _ = writeln!(output::report(), "{}", signing::as_json(feed)),
             (false, true) => {
                 say(format_args!("readers need the site's URL and then {}", signing::path_of(feed)))
             }
@@ -128,14 +128,14 @@ impl Publish {
         if let Some(pack) = &published.pack {
             line["pack"] = pack.to_string_lossy().into();
         }
-        writeln!(io::stdout(), "{line}")
+        writeln!(output::report(), "{line}")
     }
 }
 
 fn print_line(hash: Hash, path: &Path) -> io::Result<()> {
     let name = path.to_string_lossy();
     let (mark, name) = escape(name.as_bytes());
-    writeln!(io::stdout(), "{mark}{hash}  {}", String::from_utf8_lossy(&name))
+    writeln!(output::report(), "{mark}{hash}  {}", String::from_utf8_lossy(&name))
 }
 
 fn check(publisher: &Publisher, path: &Path, bucket: Option<&Path>) -> Result<()> {

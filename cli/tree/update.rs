@@ -3,6 +3,7 @@
 use super::files::{Input, Output};
 use super::key::Key;
 use crate::exit::{Code, Exit, say};
+use crate::output;
 use anyhow::{Context, Result, ensure};
 use baostream_encoding::{GroupSize, Ranges, VerifyError};
 use baostream_protocol::ByteRange;
@@ -74,8 +75,10 @@ impl Update {
         drop(old);
         output.commit()?;
         match self.json {
-            true => writeln!(io::stdout(), "{}", serde_json::json!({"hash": hash, "size": size}))?,
-            false => writeln!(io::stdout(), "{hash}")?,
+            true => {
+                writeln!(output::report(), "{}", serde_json::json!({"hash": hash, "size": size}))?
+            }
+            false => writeln!(output::report(), "{hash}")?,
         }
         Ok(())
     }

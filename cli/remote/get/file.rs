@@ -4,6 +4,7 @@ use super::Get;
 use super::advice::advise;
 use crate::exit::{Code, Exit, say, usage};
 use crate::input;
+use crate::output;
 use crate::remote::options::no_hash;
 use crate::remote::report;
 use crate::remote::target::Version;
@@ -11,7 +12,7 @@ use crate::signals::closed_pipe;
 use baostream_client::{Downloaded, Fault, Feed, FeedError, Mirror, Output, Remote, Subscription};
 use baostream_protocol::Directory;
 use indicatif::ProgressBar;
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 impl Get {
@@ -50,7 +51,7 @@ impl Get {
             download = download.max_size(max_size);
         }
         if self.to_stdout() {
-            return Ok((download.to_writer(io::stdout()).await?, None));
+            return Ok((download.to_writer(output::data()).await?, None));
         }
         let output =
             Output::for_file(self.output.as_deref(), &self.url(version.feed.as_ref())?, hash)?;
@@ -79,7 +80,7 @@ impl Get {
         }
         let (done, path) = if self.to_stdout() {
             tokio::select! {
-                done = tail.to_writer(io::stdout()) => (done, None),
+                done = tail.to_writer(output::data()) => (done, None),
                 error = closed_pipe() => return Err(error.into()),
             }
         } else if self.range.is_some() {
@@ -130,11 +131,11 @@ impl Get {
             let (hash, path, mirrors) =
                 (done.hash.to_string(), path.to_string_lossy(), report::mirrors_as_json(remote));
             let result = serde_json::json!({ "hash": hash, "path": path, "size": done.size, "reused": done.reused, "mirrors": mirrors });
-            return Ok(writeln!(io::stdout(), "{result}")?);
+            return Ok(writeln!(output::report(), "{result}")?);
         }
         // With a range the file is only a part of the blob, so this would not be its hash.
         if self.range.is_none() {
-            writeln!(io::stdout(), "{}  {}", done.hash, path.display())?;
+            writeln!(output::report(), "{}  {}", done.hash, path.display())?;
         }
         Ok(())
     }

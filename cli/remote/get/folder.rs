@@ -2,12 +2,13 @@
 
 use super::advice::advise;
 use crate::exit::{self, Code, Exit, say};
+use crate::output;
 use crate::remote::ls::shown;
 use crate::remote::report;
 use baostream_client::{Change, Error, Filter, FolderDownload, FolderReport, Pattern, Remote};
 use indicatif::{HumanBytes, HumanCount};
 use serde_json::json;
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::Path;
 
 /// More failures than this are only counted. `--json` has them all.
@@ -77,7 +78,7 @@ impl Flags {
         if !manner.quiet {
             self.summarise(remote, &done, failures.is_empty());
         }
-        let mut out = BufWriter::new(io::stdout().lock());
+        let mut out = BufWriter::new(output::report());
         let printed = if manner.json {
             writeln!(out, "{}", self.as_json(remote, &done, folder, &failures))
         } else if self.dry_run {

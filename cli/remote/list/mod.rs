@@ -5,6 +5,7 @@ mod parse;
 use crate::exit::usage;
 use crate::input;
 use crate::tree::hash::line;
+use anyhow::Context;
 use baostream_client::ListedFile;
 use std::io::Read;
 use std::path::Path;
@@ -16,7 +17,7 @@ pub fn read(path: &Path, has_bases: bool) -> anyhow::Result<Vec<ListedFile>> {
         std::io::stdin().read_to_end(&mut bytes)?;
     } else {
         input::not_a_url(path, input::DOWNLOAD_FIRST)?;
-        bytes = input::file(path)?;
+        bytes = std::fs::read(path).with_context(|| format!("cannot read {path:?}"))?;
     }
     parse::parse(&bytes, has_bases).map_err(|why| usage(format!("{path:?}{why}")))
 }

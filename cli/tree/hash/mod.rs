@@ -9,6 +9,7 @@ pub mod line;
 use super::files::{Input, is_standard};
 use crate::exclude::Exclude;
 use crate::exit::{Code, Exit, say, usage};
+use crate::output;
 use anyhow::Result;
 use data_encoding::HEXLOWER;
 use function::Function;
@@ -99,16 +100,20 @@ impl Hash {
     /// Goes on past files that cannot be read, and says whether there were none.
     fn print_all(&self, function: &Function) -> io::Result<bool> {
         let mut all_good = true;
-        let mut output = BufWriter::new(io::stdout().lock());
+        let mut output = BufWriter::new(output::data().lock());
         for path in &self.paths {
-            match self.digest(function, path) {
-                Ok(digest) => self.print(function, path, digest, &mut output)?,
+            let printed = match self.digest(function, path) {
+                Ok(digest) => self.print(function, path, digest, &mut output),
                 Err(error) => {
                     say(format_args!("{error:#}"));
                     all_good = false;
+                    continue;
                 }
+            };
+            match printed.and_then(|()| output.flush()) {
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
+                result => result?,
             }
-            output.flush()?;
         }
         Ok(all_good)
     }
