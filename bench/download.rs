@@ -156,7 +156,7 @@ fn repair() {
             bytes / 1024.0,
             Target::AtMost(256.0),
         );
-        let bytes = moved("out.part", &|file| file.set_len(GIB / 2).unwrap());
+        let bytes = moved("out.baostream.part", &|file| file.set_len(GIB / 2).unwrap());
         state(
             &format!("Moved to resume 1 GiB at half way, from {source}"),
             "%",

@@ -40,7 +40,7 @@ def test_a_download_that_is_stopped_resumes(blob, nginx):
 
     with pytest.raises(InterruptedError):
         baostream.download(blob.url, hash=blob.hash, progress=stop_half_way, limit_rate=2 * MIB)
-    assert os.listdir() == ["blob.bin.part"]
+    assert os.listdir() == ["blob.bin.baostream.part"]
     # What has come need not be right on the mirror any more.
     flip(blob.path, 100_000)
     assert baostream.download(blob.url, hash=blob.hash).read_bytes() == blob.data

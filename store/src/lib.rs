@@ -63,6 +63,7 @@ pub use bucket::BucketSite;
 pub use error::Error;
 pub use feed::{FeedEvent, FeedWriter, Identity, Outlet};
 pub use filesystem::staged::StagedFile;
+pub use filesystem::{check_room, create_folder, make_durable, sync_file};
 pub use folder::collisions::check_members;
 pub use folder::filter::{Filter, Pattern, PatternError};
 pub use folder::place_member;

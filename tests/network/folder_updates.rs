@@ -200,12 +200,12 @@ fn after_a_kill_each_file_is_whole_and_a_rerun_finishes() {
         let mut child = program.command(&get(&site, flags)).spawn().unwrap();
         let is_delayed = flags.contains("delay");
         eventually("the large file is under way", || {
-            program.path("out/large.part").metadata().is_ok_and(|it| it.len() > 0)
+            program.path("out/large.baostream.part").metadata().is_ok_and(|it| it.len() > 0)
                 && (is_delayed || program.path("out/b/c").exists())
         });
         child.kill().and_then(|()| child.wait()).unwrap();
         let mut left = out(&program);
-        left.0.retain(|path, _| !path.starts_with(".baostream") && path != "large.part");
+        left.0.retain(|path, _| !path.starts_with(".baostream") && path != "large.baostream.part");
         let partly = Tree::of("a=new b/c=2 stray=1").with("large", data(9));
         assert_eq!(&left, if is_delayed { &old } else { &partly });
 

@@ -9,7 +9,9 @@ fn a_served_file_arrives_whole_or_in_part() {
     for len in [0, 1, 16_384, 5 * MIB + 1] {
         let (program, server, blob) = served(len, &[]);
         assert_eq!(program.text(&["get", &server.url]), format!("{}  file.bin\n", hash(&blob)));
-        assert!(program.read("file.bin") == blob && !program.path("file.bin.part").exists());
+        assert!(
+            program.read("file.bin") == blob && !program.path("file.bin.baostream.part").exists()
+        );
         assert!(program.ok(&["get", &server.url, "-o", "-"]) == blob);
         assert!(
             program.ok(&[
@@ -111,7 +113,7 @@ fn wrong_bytes_end_with_the_offset_and_leave_the_output_alone() {
             program.fails(3, &["get", &url, "--hash", &hash, "-o", "out", "--retries", "1"]);
         assert!(error.contains(message) && error.contains(&host.origin()), "{message}: {error}");
         assert_eq!(program.read("out"), b"old");
-        std::fs::remove_file(program.path("out.part")).ok();
+        std::fs::remove_file(program.path("out.baostream.part")).ok();
         let piped = program.run(&["get", &url, "--hash", &hash, "-o", "-", "--retries", "0"]);
         assert!(piped.status.code() == Some(3) && blob.starts_with(&piped.stdout));
     }
@@ -125,7 +127,7 @@ fn what_no_source_has_is_exit_code_4() {
     assert!(
         program.fails(4, &["get", DOWN, "--hash", &hash, "--retries", "1"]).contains("refused")
     );
-    assert!(!program.path(format!("{hash}.part")).exists());
+    assert!(!program.path(format!("{hash}.baostream.part")).exists());
 }
 
 #[test]

@@ -143,7 +143,7 @@ fn a_likely_mistake_gets_its_cause_and_the_next_step() {
         (&["push", &server.origin(), "served"], 2, "local path"),
     ] {
         let error = program.fails(code, args);
-        std::fs::remove_file(program.path("file.bin.part")).ok();
+        std::fs::remove_file(program.path("file.bin.baostream.part")).ok();
         assert!(error.contains(advice) && !error.contains("stale"), "{args:?}: {error}");
     }
 }

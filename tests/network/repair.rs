@@ -11,7 +11,7 @@ fn moved(program: &Program, url: &str, blob: &[u8], more: &[&str]) -> usize {
     let result = json(&program.ok(
         &[&["get", url, "--hash", &hash(blob).to_hex(), "-o", "out", "--json"], more].concat(),
     ));
-    assert!(program.read("out") == blob && !program.path("out.part").exists());
+    assert!(program.read("out") == blob && !program.path("out.baostream.part").exists());
     result["mirrors"][0]["received"].as_u64().unwrap() as usize
 }
 
@@ -79,7 +79,7 @@ fn an_interrupted_run_keeps_its_data_and_shuts_a_second_one_out() {
             .spawn()
             .unwrap();
         eventually("the start is written", || {
-            std::fs::read(program.path("out.part"))
+            std::fs::read(program.path("out.baostream.part"))
                 .is_ok_and(|part| part.starts_with(&blob[..245_760]))
         });
         assert!(

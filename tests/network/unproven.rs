@@ -34,7 +34,7 @@ fn without_an_outboard_nothing_is_released_until_all_is_verified() {
     assert_eq!(output.stdout, blob[5..10]);
 
     // A wrong partial file is not held against the mirror.
-    program.write("out.part", [0; 1000]);
+    program.write("out.baostream.part", [0; 1000]);
     program.ok(&["get", &good.url(), "--hash", &hash, "-o", "out"]);
     assert!(program.read("out") == blob);
 }
@@ -83,9 +83,9 @@ fn a_host_that_answers_everything_with_a_page_costs_no_verified_bytes() {
     let (program, blob) = (baostream!(), data(MIB));
     for page in [data(20), data(2 * MIB)] {
         let portal = Host::start(move |_| Response::new(200, page.clone()));
-        program.write("out.part", &blob[..MIB / 2]);
+        program.write("out.baostream.part", &blob[..MIB / 2]);
         program.fails(3, &["get", &portal.url(), "--hash", &hash(&blob).to_hex(), "-o", "out"]);
-        assert!(program.read("out.part") == blob[..MIB / 2]);
+        assert!(program.read("out.baostream.part") == blob[..MIB / 2]);
     }
 }
 
@@ -184,7 +184,7 @@ fn a_body_that_fills_the_disk_is_discarded_and_the_next_mirror_finishes() {
     for flood in floods() {
         let (code, messages) = get(&[&flood.url()]);
         assert!(code == Some(1) && messages.contains("File too large"), "{messages}");
-        assert!(!program.path("out.part").exists());
+        assert!(!program.path("out.baostream.part").exists());
         let (code, messages) = get(&[&flood.url(), &good.url()]);
         assert!(
             code == Some(0) && messages.contains(&format!("{} sent a file of more", flood.url())),
@@ -193,6 +193,6 @@ fn a_body_that_fills_the_disk_is_discarded_and_the_next_mirror_finishes() {
         assert!(program.read("out") == blob);
         std::fs::remove_file(program.path("out")).unwrap();
     }
-    program.write("out.part", data(4 * MIB));
+    program.write("out.baostream.part", data(4 * MIB));
     assert_eq!(get(&[&good.url()]).0, Some(0));
 }

@@ -7,7 +7,7 @@ use super::strays::{self, Removal};
 use super::survey::{Spot, Survey};
 use crate::{Error, Event};
 use baostream_encoding::{Hash, Params};
-use baostream_store::Marker;
+use baostream_store::{Marker, StagedFile};
 use rayon::prelude::*;
 use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
@@ -79,7 +79,8 @@ impl Plan {
             }
         }
         // A partial file is resumed where it lies.
-        let is_partial = |path: &std::path::Path| path.extension().is_some_and(|it| it == "part");
+        let is_partial =
+            |path: &std::path::Path| path.to_string_lossy().ends_with(StagedFile::PARTIAL_ENDING);
         holdings.add_unhashed(strays.files.into_iter().filter(|path| !is_partial(path)));
         if let Some(base) = &job.options.base {
             fs::read_dir(base).map_err(Error::at(base))?;

@@ -95,7 +95,7 @@ impl Staging {
             // Found only at the rename, this would fail the files that are committed with it.
             Err(error) => return Err(Error::at(&path)(error)),
         };
-        let file = if may_resume && self.is_free(&format!("{name}.part")) {
+        let file = if may_resume && self.is_free(&format!("{name}{}", StagedFile::PARTIAL_ENDING)) {
             StagedFile::resume(&path)
         } else if is_new {
             StagedFile::create_new(&path, &self.marker)

@@ -13,6 +13,7 @@ use crate::download::sink::Sink;
 use crate::download::unproven::Expected;
 use crate::{ByteRange, Checksum, Error, Event, Remote};
 use baostream_encoding::Hash;
+use baostream_protocol::fetch::Pace;
 use baostream_store::{StagedFile, unblock};
 use std::fs::File;
 use std::io::Write;
@@ -124,9 +125,10 @@ impl Download {
 
     /// Writes the blob to `path`, which is replaced only on success.
     ///
-    /// Until then the verified bytes collect in `PATH.part`. What is right in that
-    /// file, in `path` itself or in the base is not fetched again. A device or FIFO
-    /// is written to in order.
+    /// Until then the verified bytes collect in `PATH.baostream.part`. What is right in that
+    /// file, in `PATH.part`, in `path` itself or in the base is not fetched again. The result is
+    /// no more readable than the file that it replaces, or than the base. A device or FIFO is
+    /// written to in order, and a device that is too small is refused first.
     pub async fn to_file(self, path: impl AsRef<Path>) -> Result<Downloaded, Error> {
         let path = path.as_ref();
         let (downloaded, staged) = self.to_staged(path).await?;
@@ -151,9 +153,8 @@ impl Download {
             }
         }
         let mut staged = self.stage(path).await?;
-        let file = staged.file().try_clone().map_err(Error::at(path))?;
-        let is_stream = staged.is_special() || self.range.is_some();
-        let sink = if is_stream { Sink::stream(file, Some(path)) } else { Sink::file(file, path) };
+        let pace = if self.range.is_some() { Pace::InOrder } else { Pace::AnyOrder };
+        let sink = Sink::staged(&mut staged, path, pace)?;
         let downloaded = Pipeline::new(self, sink).run(existing).await?;
         let (owned, keeps_existing) = (path.to_owned(), self.keeps_existing);
         unblock(move || {
@@ -180,8 +181,14 @@ impl Download {
     async fn stage(&self, path: &Path) -> Result<StagedFile, Error> {
         let resumable = self.range.is_none();
         let owned = path.to_owned();
+        let base = self.base.clone();
         let stage = move || {
-            if resumable { StagedFile::resume(&owned) } else { StagedFile::create_clearing(&owned) }
+            let sources = Vec::from_iter(base.as_deref());
+            if resumable {
+                StagedFile::resume_derived(&owned, &sources)
+            } else {
+                StagedFile::create_derived(&owned, &sources)
+            }
         };
         unblock(stage).await.map_err(Error::at(path))
     }

@@ -76,11 +76,15 @@ impl<'a> Pipeline<'a> {
         let remote = Shared::start(mirrors.clone(), hash);
         // The first bytes can come along with the length, if it is known which they are.
         let known = download.range.map_or(Some(0..u64::MAX), ByteRange::absolute);
-        let first = known.clone().filter(|_| existing.is_none() && download.base.is_none());
-        let first = first
-            .filter(|_| self.sink.is_empty())
-            .map(|it| it.start..it.end.min(it.start.saturating_add(SMALL)));
-        let mut early = first.map(|first| remote.read(first.into(), Pace::InOrder));
+        let has_other_files =
+            existing.is_some() || download.base.is_some() || self.sink.foreign_partial.is_some();
+        let mut early = match &known {
+            Some(range) if !has_other_files && self.sink.is_empty() => {
+                let end = range.end.min(range.start.saturating_add(SMALL));
+                Some(remote.read((range.start..end).into(), Pace::InOrder))
+            }
+            _ => None,
+        };
         let is_small = known.is_some_and(|range| range.end - range.start <= SMALL);
         let find_pack = async {
             if is_small || download.member.is_some() || mirrors.has_cached(hash).await {
@@ -139,7 +143,9 @@ impl<'a> Pipeline<'a> {
             None | Some(ByteRange::From(0)) => 0..len.get(),
             Some(range) => range.resolve(len.get()).ok_or(Error::Range { len: len.get() })?,
         };
-        self.download.check_size(range.end - range.start).map(|()| range)
+        self.download.check_size(range.end - range.start)?;
+        self.sink.check_room(range.end - range.start)?;
+        Ok(range)
     }
 
     /// The local files that may have some of the blob, hashed.
@@ -149,6 +155,12 @@ impl<'a> Pipeline<'a> {
             (self.sink.as_file()?, &self.sink.path, self.sink.is_empty())
         {
             sources.push((self.download.hash_local(partial, path).await?, true));
+        }
+        if let Some(path) = &self.sink.foreign_partial
+            && let Ok(file) = File::open(path)
+            && let Ok(local) = self.download.hash_local(file, path).await
+        {
+            sources.push((local, false));
         }
         sources.extend(existing.map(|existing| (existing, false)));
         if let Some(base) = &self.download.base {

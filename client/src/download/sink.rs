@@ -3,6 +3,7 @@
 use crate::Error;
 use baostream_encoding::{ReadAt, WriteAt};
 use baostream_protocol::fetch::Pace;
+use baostream_store::{StagedFile, check_room};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -15,6 +16,10 @@ pub(crate) struct Sink {
     pub pace: Pace,
     /// For errors. The caller's own writer has none.
     pub path: Option<PathBuf>,
+    /// A file of somebody else's that may hold some of the blob, and is only to be read.
+    pub foreign_partial: Option<PathBuf>,
+    /// The device or FIFO that it writes to.
+    special: Option<Arc<File>>,
 }
 
 enum Output {
@@ -25,14 +30,43 @@ enum Output {
 }
 
 impl Sink {
-    pub fn file(file: File, path: &Path) -> Self {
-        let output = Arc::new(Mutex::new(Output::File(file)));
-        Self { output, pace: Pace::AnyOrder, path: Some(path.into()) }
+    /// Writes to `staged`, which stands for `path`: at any offset, unless that is a special file
+    /// or `pace` says otherwise.
+    pub fn staged(staged: &mut StagedFile, path: &Path, pace: Pace) -> Result<Self, Error> {
+        let file = staged.file().try_clone().map_err(Error::at(path))?;
+        if staged.is_special() {
+            let special = Arc::new(file);
+            return Ok(Self {
+                special: Some(special.clone()),
+                ..Self::stream(special, Some(path))
+            });
+        }
+        if pace == Pace::InOrder {
+            return Ok(Self::stream(file, Some(path)));
+        }
+        Ok(Self {
+            output: Arc::new(Mutex::new(Output::File(file))),
+            pace,
+            path: Some(path.into()),
+            foreign_partial: staged.foreign_partial(),
+            special: None,
+        })
     }
 
     pub fn stream(writer: impl Write + Send + 'static, path: Option<&Path>) -> Self {
-        let output = Arc::new(Mutex::new(Output::Stream(Box::new(writer))));
-        Self { output, pace: Pace::InOrder, path: path.map(Into::into) }
+        Self {
+            output: Arc::new(Mutex::new(Output::Stream(Box::new(writer)))),
+            pace: Pace::InOrder,
+            path: path.map(Into::into),
+            foreign_partial: None,
+            special: None,
+        }
+    }
+
+    /// Fails if it is a device that is too small for `size` bytes.
+    pub fn check_room(&self, size: u64) -> Result<(), Error> {
+        let Some(device) = &self.special else { return Ok(()) };
+        check_room(device, size).map_err(|error| self.error(error))
     }
 
     /// Its file, if it takes bytes at their offsets.

@@ -61,6 +61,8 @@ struct Whole<'a> {
     /// The hosts behind redirects whose file was wrong.
     shunned: Vec<(Url, Fault)>,
     has_told: bool,
+    /// The sink's, until it has been found wrong.
+    foreign_partial: Option<PathBuf>,
 }
 
 impl Pipeline<'_> {
@@ -80,8 +82,15 @@ impl Pipeline<'_> {
             download.max_size,
         ];
         let limit = sizes.into_iter().flatten().min();
-        let mut whole =
-            Whole { pipeline: self, path, folder, limit, shunned: vec![], has_told: false };
+        let mut whole = Whole {
+            pipeline: self,
+            path,
+            folder,
+            limit,
+            shunned: vec![],
+            has_told: false,
+            foreign_partial: self.sink.foreign_partial.clone(),
+        };
 
         let (mirrors, report) =
             (&download.remote.mirrors, failure.as_ref().and_then(Error::report));
@@ -144,6 +153,11 @@ impl Whole<'_> {
     /// mirror has proved to have something better.
     async fn replace(&mut self, mirror: usize, file: &File) -> Result<Arc<Local>, Miss> {
         let inherited = file.size().map_err(|error| self.miss(error, 0))?;
+        if inherited == 0
+            && let Some(result) = self.complete_foreign(mirror, file).await
+        {
+            return result;
+        }
         match self.complete(mirror, file, inherited).await {
             Err(Miss::Wrong(..)) if inherited > 0 => {}
             result => return result,
@@ -159,6 +173,37 @@ impl Whole<'_> {
                 self.complete(mirror, file, 0).await
             }
             Err(miss) => Err(miss),
+        }
+    }
+
+    /// Goes on from a copy of the foreign partial file in the empty `file`. If there is none, or
+    /// it does not help, `file` is empty again.
+    async fn complete_foreign(
+        &mut self,
+        mirror: usize,
+        file: &File,
+    ) -> Option<Result<Arc<Local>, Miss>> {
+        let path = self.foreign_partial.take()?;
+        let foreign = File::open(&path).ok()?;
+        let size = foreign.size().ok()?;
+        if self.limit.is_some_and(|limit| size > limit) {
+            return None;
+        }
+        let mut failure = None;
+        if self.overwrite(file, foreign).await.is_ok() {
+            match self.complete(mirror, file, size).await {
+                Err(Miss::Wrong(..) | Miss::NoRoom(..)) => {}
+                // This mirror brought nothing, and the next may.
+                Err(miss) if file.size().is_ok_and(|now| now == size) => {
+                    self.foreign_partial = Some(path);
+                    failure = Some(Err(miss));
+                }
+                result => return Some(result),
+            }
+        }
+        match file.set_len(0) {
+            Ok(()) => failure,
+            Err(error) => Some(Err(self.miss(error, 0))),
         }
     }
 

@@ -4,8 +4,9 @@
 //! temporary files `.baostream-TAG-*`; the tag is a digest of the target's path. A marker
 //! that is found unlocked was left by a dead run, and only then is anything searched.
 
-use crate::filesystem::temporary::{PREFIX, Temporary};
+use crate::filesystem::temporary::{PREFIX, Temporary, UNMARKED};
 use crate::filesystem::{Lock, folder_of, try_lock};
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
@@ -39,7 +40,24 @@ impl Marker {
 
     /// What the names of the run's temporary files start with.
     pub fn prefix(&self) -> &str {
-        self.0.as_ref().map_or(PREFIX, |held| &held.prefix)
+        self.0.as_ref().map_or(UNMARKED, |held| &held.prefix)
+    }
+
+    /// Whether a file of this name is a marker or a temporary file, of any run. A user's own
+    /// name may start as theirs do.
+    pub fn is_temporary(name: &OsStr) -> bool {
+        let name = name.to_str().unwrap_or_default();
+        let tag = name.strip_prefix(PREFIX).and_then(|rest| rest.split('-').next());
+        let is_tag = |tag: &str| tag.len() == 16 && tag.bytes().all(|it| it.is_ascii_hexdigit());
+        name.starts_with(UNMARKED) || tag.is_some_and(is_tag)
+    }
+
+    /// Whether a file of this name may belong to a run that is alive.
+    pub fn is_in_use(&self, name: &OsStr) -> bool {
+        match &self.0 {
+            Some(held) => format!("{}-", name.display()).starts_with(&held.prefix),
+            None => Self::is_temporary(name),
+        }
     }
 }
 

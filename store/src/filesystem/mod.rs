@@ -4,11 +4,15 @@
 //! choice. Such a refusal is no failure here. An error that means lost data, such as
 //! `EIO` or `ENOSPC`, always is.
 
+#[cfg_attr(not(unix), path = "access_elsewhere.rs")]
+mod access;
+pub(crate) mod attribute;
 pub(crate) mod marker;
+mod partial;
 pub(crate) mod staged;
 pub(crate) mod temporary;
 
-use std::fs::{self, File, Metadata, Permissions, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -63,8 +67,28 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
 }
 
-/// Makes a file durable.
-pub(crate) fn sync_file(file: &File) -> io::Result<()> {
+/// Fails if `file` is a block device that is too small for `size` bytes. Call it before the
+/// first write, which such a device shows at once.
+pub fn check_room(file: &File, size: u64) -> io::Result<()> {
+    #[cfg(unix)]
+    if std::os::unix::fs::FileTypeExt::is_block_device(&file.metadata()?.file_type()) {
+        use std::io::{Seek, SeekFrom};
+        let mut device = file;
+        let position = device.stream_position()?;
+        let capacity = device.seek(SeekFrom::End(0))?;
+        device.seek(SeekFrom::Start(position))?;
+        if capacity < size {
+            let why = format!("the device holds {capacity} bytes, which is too small for {size}");
+            return Err(io::Error::new(ErrorKind::FileTooLarge, why));
+        }
+    }
+    #[cfg(not(unix))]
+    let _ = (file, size);
+    Ok(())
+}
+
+/// Makes a file durable, where the file system can.
+pub fn sync_file(file: &File) -> io::Result<()> {
     sync_with(file, File::sync_all)
 }
 
@@ -103,7 +127,7 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
 }
 
 /// Makes `folder` and any above it, durably.
-pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
+pub fn create_folder(folder: &Path) -> io::Result<()> {
     let is_new = |above: &&Path| !above.as_os_str().is_empty() && !above.exists();
     let new = Vec::from_iter(folder.ancestors().take_while(is_new));
     fs::create_dir_all(folder)?;
@@ -113,6 +137,13 @@ pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
 /// As [`sync_file`] for files that are closed.
 pub(crate) fn sync_files(paths: &[&Path]) -> io::Result<()> {
     sync_many(paths, |path| sync_file(&File::options().read(true).write(!cfg!(unix)).open(path)?))
+}
+
+/// Makes files and folders durable that were not written as staged files.
+pub fn make_durable(files: &[&Path], folders: &[&Path]) -> io::Result<()> {
+    // Other systems sync a file only for those who may write to it.
+    forgive(sync_files(files), |error| !cfg!(unix) && is_refused(error))?;
+    sync_folders(folders)
 }
 
 pub(crate) fn sync_folders(paths: &[&Path]) -> io::Result<()> {
@@ -126,7 +157,12 @@ fn sync_many(paths: &[&Path], sync: impl Fn(&Path) -> io::Result<()>) -> io::Res
         let mut devices = std::collections::BTreeSet::new();
         let synced: io::Result<()> = paths.iter().try_for_each(|path| {
             if devices.insert(std::os::unix::fs::MetadataExt::dev(&path.metadata()?)) {
-                rustix::fs::syncfs(File::open(path)?)?;
+                let file = File::open(path)?;
+                // FUSE reports success, and does not pass the call on.
+                if rustix::fs::fstatfs(&file)?.f_type == /* FUSE_SUPER_MAGIC */ 0x6573_5546 {
+                    return Err(ErrorKind::Unsupported.into());
+                }
+                rustix::fs::syncfs(file)?;
             }
             Ok(())
         });
@@ -203,24 +239,6 @@ pub(crate) fn lock_is_needed(error: io::Error) -> io::Error {
 /// Sets a file's mode, where the file system keeps modes and lets this user.
 pub(crate) fn set_permissions(file: &File, permissions: Permissions) -> io::Result<()> {
     forgive(file.set_permissions(permissions), is_refused)
-}
-
-/// Gives `file` the owner and group of `model`, or as much of that as this user may.
-pub(crate) fn copy_owner(file: &File, model: &Metadata) -> io::Result<()> {
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::{MetadataExt, fchown};
-        let now = file.metadata()?;
-        if now.gid() != model.gid() {
-            forgive(fchown(file, None, Some(model.gid())), is_refused)?;
-        }
-        if now.uid() != model.uid() {
-            forgive(fchown(file, Some(model.uid()), None), is_refused)?;
-        }
-    }
-    #[cfg(not(unix))]
-    let _ = (file, model);
-    Ok(())
 }
 
 /// Gives what root has just made in a store to the owner of its folder, so that an

@@ -1,8 +1,10 @@
 //! The one way to write a file safely: under another name until it is whole.
 
+use crate::filesystem::access::Access;
 use crate::filesystem::marker::Marker;
-use crate::filesystem::temporary::Temporary;
-use crate::filesystem::{self, Lock, folder_of};
+use crate::filesystem::partial::{self, Partial};
+use crate::filesystem::temporary::{self, Temporary};
+use crate::filesystem::{self, folder_of};
 use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
@@ -12,8 +14,9 @@ use std::path::{Path, PathBuf};
 /// has that name stays as it is.
 ///
 /// A symlink is followed, and its target replaced. A device or FIFO cannot be
-/// replaced, so it is written to directly. A file that is replaced passes on its mode
-/// and owner, as far as the file system and the user's rights allow.
+/// replaced, so it is written to directly. A file that is replaced passes on its mode, ACL,
+/// group and owner, as far as the file system and the user's rights allow. At no moment can
+/// anybody read the new file who could not read the old.
 #[derive(Debug)]
 pub struct StagedFile {
     file: File,
@@ -21,8 +24,9 @@ pub struct StagedFile {
     stage: Stage,
     /// A marker of its own, if it is written alone and not as one of a folder's files.
     marker: Marker,
-    /// The caller has found nothing at the target, so there is nothing to take over from.
-    is_new: bool,
+    replaced: Replaced,
+    /// What it was given in place of the usual for a new file.
+    access: Option<Access>,
 }
 
 #[derive(Debug)]
@@ -30,104 +34,149 @@ enum Stage {
     /// Removed on drop.
     Temporary(Temporary),
     /// Kept on drop, unless it is empty.
-    Partial(PathBuf),
+    Partial(Partial),
     /// A special file, or one that has been committed.
     InPlace,
 }
 
+/// What had the target's name at the start.
+#[derive(Debug)]
+enum Replaced {
+    File(Access),
+    Nothing,
+    /// Nothing, says the caller, who will see to it that no file comes meanwhile.
+    Unwatched,
+}
+
 impl Stage {
-    fn temporary(target: &Path, marker: &Marker) -> io::Result<(File, Self)> {
-        let (file, path) = Temporary::create_in(folder_of(target), marker.prefix())?;
+    fn temporary(target: &Path, marker: &Marker, is_private: bool) -> io::Result<(File, Self)> {
+        let create = |path: &Path| temporary::options(is_private).create_new(true).open(path);
+        let (file, path) = Temporary::make_in(folder_of(target), marker.prefix(), create)?;
         Ok((file, Self::Temporary(path)))
     }
 }
 
 impl StagedFile {
+    /// What the name of a file from [`StagedFile::resume`] ends with.
+    pub const PARTIAL_ENDING: &str = partial::ENDING;
+
     /// Starts an empty file for `target`. Dropping it leaves nothing behind.
     pub fn create(target: &Path) -> io::Result<Self> {
         Self::create_marked(target, &Marker::default())
     }
 
+    /// As [`StagedFile::create`], for what is made from the files at `sources`. From its creation
+    /// on, nobody can read it who cannot read all of them. A pipe or a device sets no limit.
+    ///
+    /// It first clears what such a call left when it was killed.
+    pub fn create_derived(target: &Path, sources: &[&Path]) -> io::Result<Self> {
+        let mut marker = Marker::default();
+        let mut staged = Self::open(target, sources, |target, is_private| {
+            marker = Marker::for_file(target);
+            Stage::temporary(target, &marker, is_private)
+        })?;
+        staged.marker = marker;
+        Ok(staged)
+    }
+
+    /// As [`StagedFile::create`], after clearing what such a call left when it was killed.
+    #[doc(hidden)]
+    pub fn create_clearing(target: &Path) -> io::Result<Self> {
+        Self::create_derived(target, &[])
+    }
+
     /// As [`StagedFile::create`], for one of the files of the run that holds `marker`.
     #[doc(hidden)]
     pub fn create_marked(target: &Path, marker: &Marker) -> io::Result<Self> {
-        Self::open(target, |target| Stage::temporary(target, marker))
+        Self::derive_marked(target, &[], marker)
+    }
+
+    /// As [`StagedFile::create_derived`], for one of the files of the run that holds `marker`.
+    #[doc(hidden)]
+    pub fn derive_marked(target: &Path, sources: &[&Path], marker: &Marker) -> io::Result<Self> {
+        Self::open(target, sources, |target, is_private| {
+            Stage::temporary(target, marker, is_private)
+        })
     }
 
     /// As [`StagedFile::create_marked`], where the caller has just found nothing at `target`.
     /// That saves three calls to the system, which counts for small files.
     #[doc(hidden)]
     pub fn create_new(target: &Path, marker: &Marker) -> io::Result<Self> {
-        let (file, stage) = Stage::temporary(target, marker)?;
-        Ok(Self { file, target: target.to_owned(), stage, marker: Marker::default(), is_new: true })
+        let (file, stage) = Stage::temporary(target, marker, false)?;
+        Ok(Self::new(file, target.to_owned(), stage, Replaced::Unwatched))
     }
 
-    /// As [`StagedFile::create`], after clearing what such a call left when it was killed.
-    #[doc(hidden)]
-    pub fn create_clearing(target: &Path) -> io::Result<Self> {
-        let mut marker = Marker::default();
-        let mut staged = Self::open(target, |target| {
-            marker = Marker::for_file(target);
-            Stage::temporary(target, &marker)
-        })?;
-        staged.marker = marker;
-        Ok(staged)
-    }
-
-    /// Opens `TARGET.part`, with whatever an earlier run left in it, and keeps it
+    /// Opens `TARGET.baostream.part`, with whatever an earlier run left in it, and keeps it
     /// if dropped. While another process has it open this fails with
-    /// [`ErrorKind::WouldBlock`], unless the file system has no locks.
+    /// [`ErrorKind::WouldBlock`]. Where the file system has no locks, each gets a file of its own.
     pub fn resume(target: &Path) -> io::Result<Self> {
-        Self::open(target, |target| {
-            let path = partial_path(target);
-            if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-                return Err(io::Error::other(format!("{path:?} is in the way, and is not a file")));
+        Self::resume_derived(target, &[])
+    }
+
+    /// As [`StagedFile::resume`], with the limit of [`StagedFile::create_derived`].
+    pub fn resume_derived(target: &Path, sources: &[&Path]) -> io::Result<Self> {
+        Self::open(target, sources, |target, is_private| {
+            let (file, partial) = Partial::open(target, is_private)?;
+            if is_private {
+                // An earlier run may have had no such limit.
+                Access::revoke(&file)?;
             }
-            let file =
-                File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
-            match filesystem::try_lock(&file, &path)? {
-                Lock::Held | Lock::Unsupported => Ok((file, Stage::Partial(path))),
-                Lock::Busy => {
-                    Err(io::Error::new(ErrorKind::WouldBlock, "another process is writing it"))
-                }
-            }
+            Ok((file, Stage::Partial(partial)))
         })
     }
 
+    fn new(file: File, target: PathBuf, stage: Stage, replaced: Replaced) -> Self {
+        Self { file, target, stage, marker: Marker::default(), replaced, access: None }
+    }
+
+    /// `stage` is told whether to make the file for its owner alone.
     fn open(
         target: &Path,
-        stage: impl FnOnce(&Path) -> io::Result<(File, Stage)>,
+        sources: &[&Path],
+        stage: impl FnOnce(&Path, bool) -> io::Result<(File, Stage)>,
     ) -> io::Result<Self> {
-        let existing = fs::metadata(target).ok();
         // These name an open descriptor, whose file must not be swapped under it.
         let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
             .iter()
             .any(|p| target.starts_with(p));
+        let existing = metadata_if_any(target)?;
         if is_descriptor || existing.as_ref().is_some_and(|found| !found.is_file()) {
             let file = OpenOptions::new().write(true).append(is_descriptor).open(target)?;
-            return Ok(Self {
-                file,
-                target: target.to_owned(),
-                stage: Stage::InPlace,
-                marker: Marker::default(),
-                is_new: false,
-            });
+            return Ok(Self::new(file, target.to_owned(), Stage::InPlace, Replaced::Unwatched));
         }
         let target = follow_symlinks(target)?;
-        let (file, stage) = stage(&target)?;
-        if let Some(existing) = existing {
-            let permissions = existing.permissions();
-            // As private as the file that it replaces, but writable until the commit.
-            #[cfg(unix)]
-            let permissions = {
-                use std::os::unix::fs::PermissionsExt;
-                fs::Permissions::from_mode(permissions.mode() & 0o777 | 0o600)
-            };
-            if !permissions.readonly() {
-                filesystem::set_permissions(&file, permissions)?;
+        let existing = existing.map(|found| Access::of(&target, &found)).transpose()?;
+        let mut access = existing.clone();
+        for source in sources {
+            match (&mut access, access_of(source)?) {
+                (Some(access), Some(limit)) => access.narrow(&limit),
+                (None, Some(limit)) if !limit.is_public() => {
+                    access = Some(limit.for_derived(folder_of(&target)));
+                }
+                _ => {}
             }
         }
-        Ok(Self { file, target, stage, marker: Marker::default(), is_new: false })
+        let (file, stage) = stage(&target, access.is_some())?;
+        let replaced = existing.map_or(Replaced::Nothing, Replaced::File);
+        let mut staged = Self::new(file, target, stage, replaced);
+        if let Some(access) = &access {
+            access.grant(&staged.file)?;
+        }
+        staged.access = access;
+        Ok(staged)
+    }
+
+    /// `TARGET.part`, if that may have some of a resumed file's bytes: other programs and earlier
+    /// releases leave such files. It may as well be the user's own, so it is only to be read, and
+    /// is not offered if it is more private than this file.
+    pub fn foreign_partial(&self) -> Option<PathBuf> {
+        let Stage::Partial(own) = &self.stage else { return None };
+        let path = partial::with_ending(&self.target, ".part");
+        let found = path.symlink_metadata().ok().filter(|it| it.is_file() && it.len() > 0)?;
+        File::open(&path).ok()?;
+        let limit = Access::of(&path, &found).ok()?;
+        access_of(&own.path).ok()??.is_within(&limit).then_some(path)
     }
 
     /// The file to write to.
@@ -140,7 +189,7 @@ impl StagedFile {
     pub fn path(&self) -> Option<&Path> {
         match &self.stage {
             Stage::Temporary(path) => Some(path),
-            Stage::Partial(path) => Some(path),
+            Stage::Partial(partial) => Some(&partial.path),
             Stage::InPlace => None,
         }
     }
@@ -152,11 +201,11 @@ impl StagedFile {
     }
 
     /// Gives the file its name, durably: it syncs the file, renames it, and syncs
-    /// the folder. A sync that the file system does not have is left out.
+    /// the folder. A sync that the file system does not have is left out. A device is only synced.
     pub fn commit(mut self) -> io::Result<()> {
-        let Some(path) = self.take_path() else { return Ok(()) };
-        self.inherit()?;
+        self.seal()?;
         filesystem::sync_file(&self.file)?;
+        let Some(path) = self.take_path() else { return Ok(()) };
         SyncedGroup(StagedGroup(vec![(path, self.target.clone())])).commit(folder_of(&self.target))
     }
 
@@ -168,31 +217,42 @@ impl StagedFile {
     /// Leaves it to `group` to give it the name `target`, on the same file system.
     #[doc(hidden)]
     pub fn join_as(&mut self, group: &mut StagedGroup, target: &Path) -> io::Result<()> {
-        let Some(path) = self.take_path() else { return Ok(()) };
-        group.push(path, target.to_owned());
-        self.inherit()
+        self.seal()?;
+        match self.take_path() {
+            Some(path) => group.push(path, target.to_owned()),
+            None => filesystem::sync_file(&self.file)?,
+        }
+        Ok(())
     }
 
     /// The path to rename, which a special file does not have.
     fn take_path(&mut self) -> Option<Temporary> {
         match std::mem::replace(&mut self.stage, Stage::InPlace) {
             Stage::Temporary(path) => Some(path),
-            Stage::Partial(path) => Some(Temporary::lasting(path)),
+            Stage::Partial(partial) => Some(Temporary::lasting(partial.path)),
             Stage::InPlace => None,
         }
     }
 
-    /// Copies the read-only flag and the owner of the file that it replaces. Done earlier, that
-    /// could have blocked the writing.
-    fn inherit(&self) -> io::Result<()> {
-        let existing = if self.is_new { None } else { fs::metadata(&self.target).ok() };
-        let Some(existing) = existing else { return Ok(()) };
-        if existing.permissions().readonly() {
-            let mut permissions = self.file.metadata()?.permissions();
-            permissions.set_readonly(true);
-            filesystem::set_permissions(&self.file, permissions)?;
+    /// Gives it the rest of its access. The target may have come, or been made more private,
+    /// while it was written.
+    fn seal(&mut self) -> io::Result<()> {
+        let now = match self.replaced {
+            Replaced::Unwatched => None,
+            _ => access_of(&self.target)?,
+        };
+        if let Some(now) = now
+            && !matches!(&self.replaced, Replaced::File(then) if *then == now)
+            && let Some(mut access) = self.path().map(access_of).transpose()?.flatten()
+        {
+            access.narrow(&now);
+            Access::revoke(&self.file)?;
+            access.grant(&self.file)?;
         }
-        filesystem::copy_owner(&self.file, &existing)
+        match &self.access {
+            Some(access) => access.seal(&self.file),
+            None => Ok(()),
+        }
     }
 }
 
@@ -243,23 +303,25 @@ impl SyncedGroup {
 
 impl Drop for StagedFile {
     fn drop(&mut self) {
-        if let Stage::Partial(path) = &self.stage
-            && self.file.metadata().is_ok_and(|file| file.len() == 0)
-        {
-            // An empty partial file is only clutter, and failing to remove it no worse.
-            let _ = fs::remove_file(path);
+        if let Stage::Partial(partial) = &self.stage {
+            partial.leave(&self.file);
         }
     }
 }
 
-/// `TARGET.part`, or a digest of the name where that would be too long for a name.
-fn partial_path(target: &Path) -> PathBuf {
-    let name = target.file_name().unwrap_or_default().as_encoded_bytes();
-    if name.len() <= 250 {
-        return target.with_added_extension("part");
+fn metadata_if_any(path: &Path) -> io::Result<Option<fs::Metadata>> {
+    match path.metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
     }
-    let digest = baostream_encoding::Mode::PLAIN.hasher().update(name).finalize();
-    target.with_file_name(format!("{digest}.part"))
+}
+
+/// That of the regular file at `path`, if there is one.
+fn access_of(path: &Path) -> io::Result<Option<Access>> {
+    match metadata_if_any(path)? {
+        Some(found) if found.is_file() => Access::of(path, &found).map(Some),
+        _ => Ok(None),
+    }
 }
 
 /// Unlike `canonicalize`, this also follows a link whose target is yet to be made.

@@ -3,13 +3,29 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::{self, File, OpenOptions};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError, RwLock};
 use std::{io, ops::Deref};
 
 /// What their names start with.
 pub(crate) const PREFIX: &str = ".baostream-";
+
+/// The same, for a run that has no [marker](super::marker).
+pub(crate) const UNMARKED: &str = ".baostream-tmp-";
+
+/// How to open a file to read and write it. One that `is_private` is made for its owner alone.
+pub(super) fn options(is_private: bool) -> OpenOptions {
+    let mut options = File::options();
+    options.read(true).write(true);
+    #[cfg(unix)]
+    if is_private {
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    }
+    #[cfg(not(unix))]
+    let _ = is_private;
+    options
+}
 
 /// The files to remove, as strings, which compare far quicker than paths. Whoever makes or
 /// removes one shares the outer lock meanwhile.
@@ -47,6 +63,12 @@ impl Temporary {
     /// A file that stays where it is if it is not renamed.
     pub fn lasting(path: PathBuf) -> Self {
         Self(path)
+    }
+
+    /// Lets the file stay, and gives its path.
+    pub fn keep(self) -> PathBuf {
+        self.unlist(|| {});
+        self.0.clone()
     }
 
     pub fn rename(self, target: &Path) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use super::Store;
 use crate::filesystem::staged::StagedGroup;
-use crate::filesystem::{create_folder, sync_folders};
+use crate::filesystem::{check_room, create_folder, sync_folders};
 use crate::folder::links::{self, PlannedFolder};
 use crate::folder::refuse;
 use crate::{
@@ -33,8 +33,11 @@ impl Store {
             Ok(directory) => self.export_directory(directory, target).await,
             Err(Error::Directory(_)) => {
                 let path = target.clone();
+                let size = blob.verified_len().get();
                 let create = move || {
-                    Ok((StagedFile::create_clearing(&path).map_err(Error::at(&path))?, path))
+                    let mut file = StagedFile::create_clearing(&path).map_err(Error::at(&path))?;
+                    check_room(file.file(), size).map_err(Error::at(&path))?;
+                    Ok((file, path))
                 };
                 let file = self.stage(blob, create).await?;
                 unblock(move || file.commit().map_err(Error::at(&target))).await

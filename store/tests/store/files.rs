@@ -131,7 +131,7 @@ fn symlinks_devices_and_permissions_survive_staging() {
     null.commit().unwrap();
     assert!(fs::metadata("/dev/null").unwrap().file_type().is_char_device());
 
-    symlink("real", site.path("trap.part")).unwrap();
+    symlink("real", site.path("trap.baostream.part")).unwrap();
     assert!(StagedFile::resume(&site.path("trap")).is_err());
     symlink("loop", site.path("loop")).unwrap();
     assert!(StagedFile::create(&site.path("loop")).is_err());

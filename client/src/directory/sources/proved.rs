@@ -13,7 +13,7 @@ use crate::download::sink::Sink;
 use crate::mirrors::Mirrors;
 use crate::{Download, Error, Fault, Remote};
 use baostream_encoding::Ranges;
-use baostream_protocol::fetch::{Failure, Head};
+use baostream_protocol::fetch::{Failure, Head, Pace};
 use baostream_store::{StagedFile, unblock};
 use futures_util::stream::{self, StreamExt};
 use std::collections::HashMap;
@@ -92,7 +92,7 @@ async fn open(staging: &Arc<Staging>, want: Want, uses_old: bool) -> Result<Open
     let (shared, target) = (staging.clone(), job.target(want.member));
     let open = move || {
         let (mut staged, path) = shared.begin(want, size.is_none_or(|size| size > SMALL))?;
-        let sink = Sink::file(staged.file().try_clone().map_err(Error::at(&path))?, &path);
+        let sink = Sink::staged(&mut staged, &path, Pace::AnyOrder)?;
         let old = (uses_old && want.spot == Spot::Taken).then(|| File::open(path).ok()).flatten();
         Ok::<_, Error>((staged, sink, old, in_base(&job, want).filter(|_| uses_old)))
     };
