@@ -39,8 +39,7 @@ pub struct Audit {
 impl Audit {
     pub async fn run(self) -> anyhow::Result<()> {
         let (mirrors, hash) = self.location.with(&[])?;
-        let (remote, _) =
-            report::watch(self.connection.client()?.remote(mirrors.clone()), "", true);
+        let (remote, _) = report::watch(self.connection.remote(&mirrors)?, "", true);
         let target = self.location.target(remote, &mirrors, hash).await?;
         target.each(async |version| self.check(version).await).await
     }

@@ -36,8 +36,7 @@ pub struct Ls {
 impl Ls {
     pub async fn run(self) -> anyhow::Result<()> {
         let (mirrors, hash) = self.location.with(&self.mirrors)?;
-        let (remote, _) =
-            report::watch(self.connection.client()?.remote(mirrors.clone()), "", true);
+        let (remote, _) = report::watch(self.connection.remote(&mirrors)?, "", true);
         let (target, mut listed) = (self.location.target(remote, &mirrors, hash).await?, None);
         let list = async |version: Version| {
             let (hash, directory) =

@@ -3,9 +3,11 @@
 use super::habits::Url;
 use crate::exit::{self, Exit, usage};
 use crate::input;
-use baostream_client::{Client, Error, Fault, Hash, Mirror};
+use baostream_client::{Client, Error, Fault, Hash, Mirror, Remote};
 use baostream_protocol::{ParseHashError, parse_hash};
 use std::{num::NonZeroU64, path::PathBuf, time::Duration};
+
+const USE_HTTPS: &str = "use https://, or on a network that you trust add --allow-http";
 
 #[derive(clap::Args)]
 pub struct Location {
@@ -70,6 +72,9 @@ pub struct Connection {
     /// Send this header, to the first URL's origin only
     #[arg(short = 'H', long, value_name = "NAME: VALUE")]
     header: Vec<String>,
+    /// Send a token or password to an http:// URL beyond this machine, where others can read it
+    #[arg(long)]
+    allow_http: bool,
     /// Send this User-Agent
     #[arg(short = 'A', long, value_name = "NAME")]
     user_agent: Option<String>,
@@ -103,7 +108,14 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn client(&self) -> anyhow::Result<Client> {
+    /// The mirrors, unless reaching one would expose credentials.
+    pub fn remote(&self, mirrors: &[Mirror]) -> anyhow::Result<Remote> {
+        let remote = self.client()?.remote(mirrors.to_vec());
+        remote.check_credentials().map_err(|error| usage(format!("{error}; {USE_HTTPS}")))?;
+        Ok(remote)
+    }
+
+    fn client(&self) -> anyhow::Result<Client> {
         let mut builder = Client::builder().timeout(self.timeout).retries(self.retries);
         for header in &self.header {
             // The header may be a secret, so the message does not repeat it.
@@ -137,6 +149,9 @@ impl Connection {
                 ));
             }
             builder = builder.proxy(url);
+        }
+        if self.allow_http {
+            builder = builder.allow_http();
         }
         if self.no_pack {
             builder = builder.without_packs();
@@ -182,7 +197,11 @@ impl Connection {
             || has(|fault| matches!(fault, Fault::Status(401 | 403)));
         let has_credentials =
             self.token_file.is_some() || self.user.is_some() || self.netrc_path().is_some();
-        let advice = if is_refused && has_credentials {
+        let is_exposed = matches!(cause, Error::Cleartext(_))
+            || has(|fault| matches!(fault, Fault::Cleartext(_)));
+        let advice = if is_exposed {
+            USE_HTTPS
+        } else if is_refused && has_credentials {
             "the token or password was not accepted; check that it is the one for this server, and for writing if this is an upload"
         } else if is_refused {
             "it needs a token (--token-file) or a login (-u, --netrc), or a signed link has expired, was not made with a read token, or needed `sign -r`"

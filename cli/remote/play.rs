@@ -50,11 +50,8 @@ impl Play {
         let (mirrors, hash) = self.location.with(&self.mirrors)?;
         let player = self.player.as_deref().map(player_command).transpose()?;
         let _logs = (!self.connection.verbose).then(|| logs::start(logs::Format::Text, false));
-        let remote = self
-            .connection
-            .client()?
-            .remote(mirrors.clone())
-            .with_cache(Arc::new(MemoryCache::new(self.cache)));
+        let remote =
+            self.connection.remote(&mirrors)?.with_cache(Arc::new(MemoryCache::new(self.cache)));
         let (live, mut followed) = (Arc::new(Live::default()), None);
         let (source, path) = match self.location.target(remote, &mirrors, hash).await? {
             Target::Fixed(version) => self.open(&version).await?,

@@ -52,7 +52,7 @@ impl Pull {
 
     async fn pull(&self, store: impl Future<Output = anyhow::Result<Store>>) -> anyhow::Result<()> {
         let (mirrors, hash) = self.location.with(&self.mirrors)?;
-        let remote = self.connection.client()?.remote(mirrors.clone());
+        let remote = self.connection.remote(&mirrors)?;
         let (remote, bar) = report::watch(remote, "Pulling", self.quiet);
         if self.all {
             if mirrors.iter().any(|mirror| *mirror != mirror.base()) {

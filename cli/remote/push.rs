@@ -57,7 +57,7 @@ impl Push {
         }
         let packer = self.pack.packer()?;
         let (remote, bar) = report::watch(
-            self.connection.client()?.remote([self.server.clone()]),
+            self.connection.remote(std::slice::from_ref(&self.server))?,
             "Uploading",
             self.quiet || self.signing.follow,
         );

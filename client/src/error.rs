@@ -89,6 +89,18 @@ pub enum Error {
         "the hash is the file's SHA-256, not its BLAKE3 hash; give it as the checksum sha256:{0}"
     )]
     IsSha256(Hash),
+    /// Credentials were not sent to this origin, since others could have read them. See
+    /// [`ClientBuilder::allow_http`](crate::ClientBuilder::allow_http).
+    #[error("a token, password or cookie would go to {0} unencrypted")]
+    Cleartext(String),
+    /// A playlist names a URL outside its directory, which a player would fetch unverified.
+    #[error(
+        "the playlist names {0:?}, which lies outside the verified folder; its publisher must use relative paths"
+    )]
+    PlaylistLeadsOut(String),
+    /// A playlist cannot be checked for such URLs, for this reason.
+    #[error("the playlist cannot be checked for URLs outside the verified folder: {0}")]
+    BadPlaylist(String),
 }
 
 /// Where a fetch stopped, and what stopped each mirror.

@@ -54,7 +54,7 @@ fn a_login_goes_only_where_it_was_given_for_and_into_no_message() {
     let url = format!("{}?key=s3cret#blake3={}", front.url(), hash(&blob));
     program.write(".netrc", "\u{feff}machine 127.0.0.1\r\n  login me\r\n  password s3cret\r\n");
     program.write("default", "default login me password s3cret");
-    program.write("bad", "machine a login me s3cret");
+    program.write("bad", "machine a login me password \"s3cret");
     let in_url = url.replace("//", "//me:s3cret@");
     let malformed = in_url.replace("127.0.0.1", "[");
     for (args, code, message) in [

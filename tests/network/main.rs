@@ -5,6 +5,7 @@ mod access;
 mod batches;
 #[cfg(unix)]
 mod copies;
+mod credentials;
 mod deployment;
 mod directories;
 #[cfg(unix)]

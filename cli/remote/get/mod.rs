@@ -100,7 +100,7 @@ impl Get {
         mirrors.dedup();
         let list = self.input_file.as_ref().map(|path| list::read(path, !mirrors.is_empty()));
         let mut list = list.transpose()?;
-        let mut remote = self.connection.client()?.remote(mirrors.clone());
+        let mut remote = self.connection.remote(&mirrors)?;
         if let Some(folder) = &self.store {
             if Store::is_bucket(folder) {
                 return Err(usage("a bucket cannot be a cache; give --store a folder"));

@@ -68,8 +68,7 @@ pub(super) async fn ask(
     let mut request = Request::plain(mirror, mirrors.urls[mirror].feed_url(name, after));
     request.fresh = true;
     let exchange = async {
-        let fetched = mirrors.client.fetch(request, &mirrors.trusted()).await;
-        let (head, mut response) = fetched.map_err(Fault::Connection)?;
+        let (head, mut response) = mirrors.client.fetch(request, &mirrors.trusted()).await?;
         let etag = response.headers().get(header::ETAG).and_then(|it| it.to_str().ok());
         let (etag, mut text) = (etag.unwrap_or_default().to_owned(), Vec::new());
         while text.len() <= Feed::MAX_LEN {

@@ -1,11 +1,13 @@
 //! HTTP as this client speaks it: who gets credentials, redirects, proxies and the rate limit.
 
+mod credentials;
+mod netrc;
 pub(crate) mod options;
+mod proxies;
 #[cfg(feature = "tls")]
 mod tls;
 
-use baostream_protocol::fetch::{Head, Policy, Reply, Request};
-use hyper_util::client::proxy::matcher::Matcher;
+use baostream_protocol::fetch::{Fault, Head, Policy, Reply, Request};
 use reqwest::header::{self, HeaderMap};
 use reqwest::{Method, RequestBuilder, Response};
 use std::error::Error;
@@ -22,7 +24,7 @@ pub(crate) const UNTRUSTED: &str =
 
 /// Connections, cookies and options, shared by its clones.
 ///
-/// It obeys `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`.
+/// It obeys `http_proxy`, `https_proxy`, `all_proxy` and `no_proxy`, or else those in upper case.
 #[derive(Clone)]
 pub struct Client(pub(crate) Arc<Inner>);
 
@@ -30,8 +32,8 @@ pub(crate) struct Inner {
     pub http: reqwest::Client,
     pub credentials: HeaderMap,
     pub netrc: netrc::Netrc,
-    /// The same rules as `http` has, to tell when a proxy is to be named.
-    pub proxies: Matcher,
+    pub proxies: proxies::Proxies,
+    pub allows_http: bool,
     pub policy: Policy,
     pub stays_on_origin: bool,
     pub uses_packs: bool,
@@ -47,25 +49,20 @@ impl Client {
     /// A request, with the credentials that were given for where it goes. Those given for
     /// no host in particular are for `trusted`.
     pub(crate) fn request(&self, method: Method, url: Url, trusted: &Origin) -> RequestBuilder {
-        let (logins, is_trusted) = (&self.0.netrc.hosts, url.origin() == *trusted);
-        let leaves_tls =
-            url.scheme() == "http" && matches!(trusted, Origin::Tuple(it, ..) if it == "https");
-        let named = url.host_str().filter(|host| *host != "default" && !leaves_tls);
-        let login =
-            named.and_then(|host| logins.iter().find(|(it, _)| it.eq_ignore_ascii_case(host)));
-        let login = login.map(|(_, login)| login).or(logins.get("default").filter(|_| is_trusted));
-        let login = login.filter(|_| url.username().is_empty());
-        let mut request =
-            self.0.http.request(method, url).header(header::ACCEPT_ENCODING, "identity");
-        if let Some(login) = login {
-            request = request.basic_auth(&login.login, Some(&login.password));
-        }
-        if is_trusted { request.headers(self.0.credentials.clone()) } else { request }
+        let credentials = self.credentials_for(&url, trusted);
+        let request = self.0.http.request(method, url);
+        request.header(header::ACCEPT_ENCODING, "identity").headers(credentials)
     }
 
-    /// Sends a request. A failure is in words that follow the mirror's name.
-    pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Response, String> {
-        let request = request.build().map_err(describe)?;
+    /// Sends a request, unless that would expose credentials.
+    pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Response, Fault> {
+        let request = request.build().map_err(|error| Fault::Connection(describe(error)))?;
+        self.check_privacy(&request)?;
+        self.execute(request).await.map_err(Fault::Connection)
+    }
+
+    /// A failure is in words that follow the mirror's name.
+    async fn execute(&self, request: reqwest::Request) -> Result<Response, String> {
         let (method, url) = (request.method().clone(), request.url().clone());
         if cfg!(not(feature = "tls")) && url.scheme() == "https" {
             return Err("https needs the feature `tls` of baostream-client".into());
@@ -87,11 +84,7 @@ impl Client {
                 && url.scheme() == "http"
                 && !response.headers().contains_key(header::RETRY_AFTER)
         };
-        let proxy = || {
-            let proxy =
-                self.0.proxies.intercept(&url.origin().ascii_serialization().parse().ok()?)?;
-            Some(format!("{}://{}", proxy.uri().scheme_str()?, proxy.uri().authority()?))
-        };
+        let proxy = || self.0.proxies.for_url(&url);
         let advice = "check the proxy, or pass it by with NO_PROXY";
         match result {
             Ok(response) if !is_from_proxy(&response) => Ok(response),
@@ -116,7 +109,8 @@ impl Client {
         &self,
         asked: Request,
         trusted: &Origin,
-    ) -> Result<(Head, Response), String> {
+    ) -> Result<(Head, Response), Fault> {
+        let bad_redirect = |how: &str| Fault::Connection(format!("it redirects {how}"));
         let (first, mut url) = (asked.url.origin(), asked.url.clone());
         let method = if asked.method == Method::HEAD { Method::HEAD } else { Method::GET };
         for hops in 0..=MAX_REDIRECTS {
@@ -135,12 +129,13 @@ impl Client {
             // Bytes outside ASCII are passed on as they are, whatever their encoding.
             let location =
                 percent_encoding::percent_encode(location.as_bytes(), percent_encoding::CONTROLS);
-            url = url.join(&location.to_string()).map_err(|_| "it redirects to a malformed URL")?;
+            url =
+                url.join(&location.to_string()).map_err(|_| bad_redirect("to a malformed URL"))?;
             if self.0.stays_on_origin && url.origin() != first {
-                return Err("it redirects to another origin".into());
+                return Err(bad_redirect("to another origin"));
             }
         }
-        Err("it redirects in a loop".into())
+        Err(bad_redirect("in a loop"))
     }
 
     /// Counts `bytes` against the rate limit, and says until when to wait.

@@ -1,12 +1,10 @@
 //! A client's options, and making it from them.
 
-use crate::http::{Client, Inner, describe};
+use crate::http::{Client, Inner, describe, netrc::Netrc, proxies::Proxies};
 use crate::{Error, Token};
 use baostream_protocol::fetch::Policy;
 use data_encoding::BASE64;
-use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use reqwest::{NoProxy, Proxy};
 use std::sync::{Arc, Mutex};
 use std::{num::NonZeroU64, time::Duration};
 use tokio::time::Instant;
@@ -34,6 +32,7 @@ pub struct ClientBuilder {
     #[cfg(feature = "tls")]
     trust: crate::http::tls::Trust,
     policy: Policy,
+    allows_http: bool,
     stays_on_origin: bool,
     ignores_packs: bool,
     limit: Option<NonZeroU64>,
@@ -62,6 +61,16 @@ impl ClientBuilder {
     /// leaves HTTPS. Its `default` entry goes only to the origin of the first mirror.
     pub fn netrc(mut self, text: impl Into<Vec<u8>>) -> Self {
         self.netrc = Some(text.into());
+        self
+    }
+
+    /// Sends credentials to `http://` URLs beyond this machine too, where anyone on the way
+    /// can read them. Without it, such a request fails unsent.
+    ///
+    /// Credentials are a token, a login from anywhere, and any header whose name suggests
+    /// one, such as `Cookie` or `X-Api-Key`.
+    pub fn allow_http(mut self) -> Self {
+        self.allows_http = true;
         self
     }
 
@@ -143,15 +152,12 @@ impl ClientBuilder {
             value.set_sensitive(true);
             credentials.append(name, value);
         }
-        let netrc = String::from_utf8_lossy(self.netrc.as_deref().unwrap_or_default());
-        let netrc = netrc.trim_start_matches('\u{feff}').parse().map_err(|_| {
-            invalid("the netrc file is malformed; write each entry as `machine HOST login NAME password WORD`")
-        })?;
+        let netrc = Netrc::parse(self.netrc.as_deref().unwrap_or_default())?;
         let agent = concat!("baostream/", env!("CARGO_PKG_VERSION"));
         let builder = reqwest::Client::builder();
         #[cfg(feature = "tls")]
         let builder = builder.tls_backend_preconfigured(crate::http::tls::config(&self.trust)?);
-        let mut builder = builder
+        let builder = builder
             .user_agent(self.user_agent.as_deref().unwrap_or(agent))
             .redirect(reqwest::redirect::Policy::none())
             .cookie_store(true)
@@ -169,25 +175,13 @@ impl ClientBuilder {
             .no_brotli()
             .no_zstd()
             .no_deflate();
-        let proxies = match self.proxy.as_deref() {
-            None => Matcher::from_system(),
-            Some("") => {
-                builder = builder.no_proxy();
-                Matcher::builder().build()
-            }
-            Some(url) => {
-                let proxy = Proxy::all(url)
-                    .map_err(|_| invalid("a proxy is http://HOST:PORT or socks5h://HOST:PORT"))?;
-                builder = builder.proxy(proxy.no_proxy(NoProxy::from_env()));
-                let spared = std::env::var("NO_PROXY").or(std::env::var("no_proxy"));
-                Matcher::builder().all(url).no(spared.unwrap_or_default()).build()
-            }
-        };
+        let (proxies, builder) = Proxies::apply(self.proxy.as_deref(), builder)?;
         Ok(Client(Arc::new(Inner {
             http: builder.build().map_err(|error| Error::Options(describe(error)))?,
             credentials,
             netrc,
             proxies,
+            allows_http: self.allows_http,
             policy: self.policy,
             stays_on_origin: self.stays_on_origin,
             uses_packs: cfg!(feature = "zstd") && !self.ignores_packs,

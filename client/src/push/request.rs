@@ -85,9 +85,7 @@ impl<'a> Server<'a> {
     ) -> Result<Answer, Error> {
         let client = &self.mirrors.client;
         let patience = client.policy().timeout.saturating_add(extra);
-        let attempt = || async {
-            Ok(client.send(request().timeout(patience)).await.map_err(Fault::Connection))
-        };
+        let attempt = || async { Ok(client.send(request().timeout(patience)).await) };
         self.with_retries(attempt).await
     }
 
@@ -123,6 +121,7 @@ impl<'a> Server<'a> {
     ) -> Result<Result<Answer, (Fault, Head)>, Error> {
         let response = match response {
             Ok(response) => response,
+            Err(Fault::Cleartext(origin)) => return Err(Error::Cleartext(origin)),
             Err(fault) => return Ok(Err((fault, Head::default()))),
         };
         let (head, fault) = (head(&response, None), Fault::Status(response.status().as_u16()));
@@ -189,7 +188,7 @@ impl<'a> Server<'a> {
         };
         let request = request.header(header::CONTENT_LENGTH, len).body(Body::wrap_stream(body));
         let response = tokio::select! {
-            response = self.mirrors.client.send(request) => response.map_err(Fault::Connection),
+            response = self.mirrors.client.send(request) => response,
             fault = stalled => Err(fault),
         };
         if !response.as_ref().is_ok_and(|response| response.status().is_success()) {

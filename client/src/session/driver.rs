@@ -134,7 +134,7 @@ impl Driver {
         self.wait_for(id, async move {
             match client.fetch(request, &trusted).await {
                 Ok((head, response)) => (id, Reply::Head(head), Some(response)),
-                Err(why) => (id, Reply::Failed(why), None),
+                Err(fault) => (id, Reply::Unanswered(fault), None),
             }
         });
     }

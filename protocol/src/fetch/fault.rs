@@ -110,6 +110,9 @@ pub enum Fault {
     /// It has less of a growing file than a checkpoint names.
     #[error("does not yet have all that the feed names")]
     Behind,
+    /// A request to this origin was not sent, since others could have read its credentials.
+    #[error("was not asked, since credentials would go to {0} unencrypted")]
+    Cleartext(String),
 }
 
 impl Fault {

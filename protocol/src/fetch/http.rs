@@ -52,6 +52,8 @@ pub enum Reply {
     End,
     /// The connection failed, for this reason.
     Failed(String),
+    /// The request got no response, because of this.
+    Unanswered(super::Fault),
 }
 
 /// A response's status and headers. The default stands for no response.

@@ -41,6 +41,7 @@ impl Fetch {
             Reply::End if is_sparing(&job) => return self.ask_for_rest(job),
             Reply::End => self.take_bytes(&mut job, None),
             Reply::Failed(why) => Err(Fault::Connection(why)),
+            Reply::Unanswered(fault) => Err(fault),
         };
         match flow {
             Ok(Flow::More) => self.read_on(job),
