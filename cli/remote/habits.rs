@@ -56,9 +56,8 @@ impl Habits {
         }
         let makes_folder = self.create_dirs || self.output_dir.is_some();
         match output.as_deref().and_then(Path::parent).filter(|_| makes_folder) {
-            Some(folder) => {
-                std::fs::create_dir_all(folder).with_context(|| format!("cannot make {folder:?}"))
-            }
+            Some(folder) => baostream_store::create_folder(folder)
+                .with_context(|| format!("cannot make {folder:?}")),
             None => Ok(()),
         }
     }

@@ -84,6 +84,26 @@ pub enum Error {
     /// A link with this target would lead out of the folder, or through one that may.
     #[error("the link to {0:?} may lead out of the folder")]
     UnsafeLink(String),
+    /// [Deleting](crate::FolderDownload::delete) would remove most of a folder that downloads
+    /// did not fill, and [that](crate::FolderDownload::allow_mass_delete) was not allowed.
+    #[error(
+        "this would delete {unknown} of the {files} files in {folder:?}, and no earlier download put those there"
+    )]
+    MassDelete {
+        /// The folder.
+        folder: PathBuf,
+        /// How many of the files to delete no download wrote or verified there.
+        unknown: u64,
+        /// How many files the folder has.
+        files: u64,
+    },
+    /// The download would write to this path, which it was told to
+    /// [protect](crate::FolderDownload::protect), or which is in its base or its state folder.
+    #[error("the download would write to {0:?}, which it depends on itself")]
+    Protected(PathBuf),
+    /// The blob is a directory, and [a file was wanted](crate::Download::refuse_directory).
+    #[error("the blob is a folder, not a file")]
+    IsDirectory,
     /// The hash that was given turned out to be the file's SHA-256.
     #[error(
         "the hash is the file's SHA-256, not its BLAKE3 hash; give it as the checksum sha256:{0}"

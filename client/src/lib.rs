@@ -53,8 +53,8 @@ pub use baostream_store::{Blob, BlobReader, Filter, Pattern};
 pub use cache::MemoryCache;
 pub use directory::{Change, FolderDownload, FolderReport, ListedFile};
 pub use download::checksum::{Checksum, ParseChecksumError};
-#[doc(hidden)]
 pub use download::output::Output;
+pub use download::written::Written;
 pub use download::{Download, Downloaded};
 pub use error::{Error, Report};
 #[doc(hidden)]

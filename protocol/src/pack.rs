@@ -15,6 +15,11 @@ const MAGIC: &[u8; 8] = b"baopack1";
 pub const HEADER_LEN: usize = 12;
 /// The longest index, with its header.
 pub const MAX_INDEX: u64 = 64 << 20;
+/// The most frames that it lists.
+pub const MAX_FRAMES: usize = 1 << 20;
+/// The most ranges that their prefixes have together. A range takes as few as three bytes of the
+/// index, and 48 of memory.
+pub const MAX_RANGES: usize = 1 << 21;
 /// The most that a frame yields.
 pub const MAX_SPAN: u64 = 8 << 20;
 /// The most that it names as its prefix.
@@ -47,7 +52,7 @@ pub struct Frame {
 }
 
 /// The index as it is written, with each other blob's hash once.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct Written<'a> {
     hash: [u8; 32],
     outboard: &'a [u8],
@@ -57,6 +62,44 @@ struct Written<'a> {
 
 /// Its span's start and length, its size, and for each prefix range a blob, start and length.
 type WrittenFrame = (u64, u64, u64, Vec<(usize, u64, u64)>);
+
+/// What is left of an index that is being read. Each count is checked before its items are read.
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn take<T: Deserialize<'a>>(&mut self) -> Result<T, PackError> {
+        let (value, rest) = postcard::take_from_bytes(self.0).map_err(|_| PackError::Malformed)?;
+        self.0 = rest;
+        Ok(value)
+    }
+
+    fn count(&mut self, limit: usize) -> Result<usize, PackError> {
+        let count = self.take()?;
+        if count > limit { Err(PackError::TooMany) } else { Ok(count) }
+    }
+
+    fn range(&mut self) -> Result<Range<u64>, PackError> {
+        let (start, len): (u64, u64) = self.take()?;
+        Ok(start..start.checked_add(len).ok_or(PackError::Malformed)?)
+    }
+
+    fn frames(&mut self, blobs: &[[u8; 32]]) -> Result<Vec<Frame>, PackError> {
+        let mut frames = Vec::new();
+        let mut ranges_left = MAX_RANGES;
+        for _ in 0..self.count(MAX_FRAMES)? {
+            let mut frame = Frame { span: self.range()?, size: self.take()?, prefix: Vec::new() };
+            let count = self.count(ranges_left)?;
+            ranges_left -= count;
+            frame.prefix.reserve_exact(count.min(self.0.len()));
+            for _ in 0..count {
+                let blob = blobs.get(self.take::<usize>()?).ok_or(PackError::Malformed)?;
+                frame.prefix.push((Hash::from(*blob), self.range()?));
+            }
+            frames.push(frame);
+        }
+        Ok(frames)
+    }
+}
 
 impl Index {
     /// How many bytes the index has, header included, in a pack that starts with `start`.
@@ -73,20 +116,13 @@ impl Index {
     pub fn parse(pack: &[u8], hash: Hash) -> Result<Self, PackError> {
         let bytes =
             pack.get(HEADER_LEN..Self::len_in(pack)? as usize).ok_or(PackError::Malformed)?;
-        let written: Written = postcard::from_bytes(bytes).map_err(|_| PackError::Malformed)?;
-        if written.hash != *hash.as_bytes() {
+        let mut reader = Reader(bytes);
+        if reader.take::<[u8; 32]>()? != *hash.as_bytes() {
             return Err(PackError::OtherBlob);
         }
-        let range = |start: u64, len| Some(start..start.checked_add(len)?);
-        let part = |(blob, start, len): (usize, _, _)| {
-            Some((Hash::from(*written.blobs.get(blob)?), range(start, len)?))
-        };
-        let frames = written.frames.iter().map(|(start, len, size, prefix)| {
-            let prefix = prefix.iter().copied().map(part).collect::<Option<_>>()?;
-            Some(Frame { span: range(*start, *len)?, size: *size, prefix })
-        });
-        let frames = frames.collect::<Option<_>>().ok_or(PackError::Malformed)?;
-        let index = Self { hash, outboard: Bytes::copy_from_slice(written.outboard), frames };
+        let outboard = Bytes::copy_from_slice(reader.take()?);
+        let blobs: Vec<[u8; 32]> = reader.take()?;
+        let index = Self { hash, outboard, frames: reader.frames(&blobs)? };
         index.layout().map(|_| index)
     }
 
@@ -117,6 +153,10 @@ impl Index {
 
     /// The layout of its outboard, if that and all frames are within the format's limits.
     pub fn layout(&self) -> Result<Layout, PackError> {
+        let ranges: usize = self.frames.iter().map(|frame| frame.prefix.len()).sum();
+        if self.frames.len() > MAX_FRAMES || ranges > MAX_RANGES {
+            return Err(PackError::TooMany);
+        }
         let size = self.outboard.len() as u64;
         let layout = Layout::infer(size, &self.outboard, 0).ok();
         let layout =
@@ -178,6 +218,9 @@ pub enum PackError {
     /// The index is longer than 64 MiB.
     #[error("its index is over the limit of 64 MiB")]
     TooLarge,
+    /// The index has more than [`MAX_FRAMES`] or [`MAX_RANGES`].
+    #[error("its index is over the limit of 1,048,576 frames or 2,097,152 prefix ranges")]
+    TooMany,
     /// The index is cut short or damaged, or a frame is past a limit.
     #[error("its index is damaged")]
     Malformed,
@@ -226,6 +269,27 @@ mod tests {
             change(&mut index.frames[0]);
             assert_eq!(index.layout(), Err(PackError::Malformed));
         }
+    }
+
+    #[test]
+    fn too_many_frames_or_ranges_are_refused_by_their_count_alone() {
+        let index = index();
+        let parse = |counts: &[usize]| {
+            let head = (index.hash.as_bytes(), &index.outboard[..], vec![[1u8; 32]]);
+            let mut body = postcard::to_allocvec(&head).unwrap();
+            body.extend(counts.iter().flat_map(|count| postcard::to_allocvec(count).unwrap()));
+            let len = (HEADER_LEN + body.len()) as u32;
+            Index::parse(&[MAGIC, &len.to_le_bytes()[..], &body].concat(), index.hash)
+        };
+        assert_eq!(parse(&[MAX_FRAMES + 1]), Err(PackError::TooMany));
+        assert_eq!(parse(&[1, 40_000, 9, 9, 20_000_000]), Err(PackError::TooMany));
+        // The limit is on the ranges of all frames together.
+        let first = [2, 40_000, 9, 9, 1, 0, 0, 1];
+        assert_eq!(
+            parse(&[&first[..], &[40_009, 9, 9, MAX_RANGES]].concat()),
+            Err(PackError::TooMany)
+        );
+        assert!(parse(&[&first[..], &[40_009, 9, 9, 0]].concat()).is_ok());
     }
 
     #[test]

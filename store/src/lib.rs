@@ -63,7 +63,7 @@ pub use bucket::BucketSite;
 pub use error::Error;
 pub use feed::{FeedEvent, FeedWriter, Identity, Outlet};
 pub use filesystem::staged::StagedFile;
-pub use filesystem::{check_room, create_folder, make_durable, sync_file};
+pub use filesystem::{check_room, create_folder, make_durable, state_folder, sync_file};
 pub use folder::collisions::check_members;
 pub use folder::filter::{Filter, Pattern, PatternError};
 pub use folder::place_member;
@@ -81,6 +81,7 @@ pub use store::{Builder, Entry, Garbage, Holder, Kept, Store, Usage};
 pub use {
     feed::{Append, Ledger, Stored},
     filesystem::marker::Marker,
+    filesystem::record::Record,
     filesystem::staged::{StagedGroup, SyncedGroup},
     filesystem::temporary::{abandon_temporary_files, pause_temporary_files},
     folder::scan::{Scan, ScannedFile, hash_file},

@@ -17,8 +17,14 @@ pub(super) fn advise(error: Error) -> anyhow::Error {
                 _ => format!("{cause}, with --checksum in place of --hash"),
             });
         }
+        Error::MassDelete { .. } => {
+            "check that it is the right folder; --dry-run lists them, and --allow-mass-delete deletes them"
+        }
+        Error::Protected(_) => {
+            "choose another place with -o, or leave that path of a folder out with --exclude"
+        }
         Error::InTheWay(_) => {
-            "--delete removes it, unless --include or --exclude leaves some of it out"
+            "--delete removes it, unless it is a mount, this command depends on it, or --include or --exclude leaves some of it out"
         }
         Error::UnsafeLink(_) => "--unsafe-links makes it all the same, and --exclude leaves it out",
         Error::TooLarge { .. } => "raise --max-size to allow it",

@@ -9,10 +9,11 @@ use crate::remote::options::no_hash;
 use crate::remote::report;
 use crate::remote::target::Version;
 use crate::signals::closed_pipe;
-use baostream_client::{Downloaded, Fault, Feed, FeedError, Mirror, Output, Remote, Subscription};
-use baostream_protocol::Directory;
+use baostream_client::{
+    Downloaded, Error, Fault, Feed, FeedError, Mirror, Output, Remote, Subscription,
+};
 use indicatif::ProgressBar;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 impl Get {
@@ -22,7 +23,10 @@ impl Get {
         version: &Version,
         bar: &ProgressBar,
     ) -> anyhow::Result<()> {
-        let (done, path) = self.download(version).await?;
+        let Some((done, path)) = self.download(version).await? else {
+            bar.reset();
+            return self.fetch_many(version, None, bar).await;
+        };
         bar.finish_and_clear();
         if version.feed.as_ref().is_some_and(Feed::is_growing) && !self.quiet {
             say("this file still grows; --follow also gives the bytes that are yet to come");
@@ -30,10 +34,20 @@ impl Get {
         self.print(&version.remote, &done, path.as_deref())
     }
 
-    async fn download(&self, version: &Version) -> anyhow::Result<(Downloaded, Option<PathBuf>)> {
+    /// Gives none if the URL turns out to be a folder's.
+    async fn download(
+        &self,
+        version: &Version,
+    ) -> anyhow::Result<Option<(Downloaded, Option<PathBuf>)>> {
+        let may_be_folder = !self.to_stdout() && self.range.is_none() && self.checksum.is_none();
         let remote = version.remote.clone();
         let (remote, hash) = match version.hash {
-            Some(hash) => remote.follow(hash).await.map(|(remote, hash)| (remote, Some(hash)))?,
+            Some(hash) => match remote.follow(hash).await {
+                Ok((remote, hash)) => (remote, Some(hash)),
+                // It may be a subtree.
+                Err(Error::NoMember(_)) if may_be_folder => return Ok(None),
+                Err(error) => return Err(error.into()),
+            },
             None => (remote, None),
         };
         let Some(mut download) = remote.download_by(hash, self.checksum.clone()) else {
@@ -51,16 +65,33 @@ impl Get {
             download = download.max_size(max_size);
         }
         if self.to_stdout() {
-            return Ok((download.to_writer(output::data()).await?, None));
+            return Ok(Some((download.to_writer(output::data()).await?, None)));
         }
         let output =
             Output::for_file(self.output.as_deref(), &self.url(version.feed.as_ref())?, hash)?;
-        if matches!(output, Output::Derived(_)) && !self.force && !self.follows() {
-            download = download.keep_existing();
+        let output = output.protect(self.inputs()).map_err(advise)?;
+        if matches!(output, Output::Derived(_)) && !self.force {
+            download = download.keep_existing_except(&self.written);
         }
         let path = output.path().to_owned();
-        input::output_file(&path)?;
-        Ok((download.to_file(&path).await.map_err(advise)?, Some(path)))
+        // A folder's member is a file, whatever it holds, and so is what a feed calls one.
+        let may_be_folder = may_be_folder && hash == version.hash && version.feed.is_none();
+        if may_be_folder {
+            download = download.refuse_directory();
+        }
+        if !(may_be_folder && path.is_dir()) {
+            input::output_file(&path)?;
+        }
+        match download.to_file(&path).await {
+            Ok(done) => Ok(Some((done, Some(path)))),
+            Err(Error::IsDirectory) => Ok(None),
+            Err(error) => {
+                if path.is_dir() && error.report().is_none() {
+                    input::output_file(&path)?;
+                }
+                Err(advise(error))
+            }
+        }
     }
 
     /// Downloads a file as it grows.
@@ -91,6 +122,7 @@ impl Get {
                 &self.url(Some(first))?,
                 Some(first.hash()),
             )?;
+            let output = output.protect(self.inputs()).map_err(advise)?;
             input::output_file(output.path())?;
             if self.force {
                 tail = tail.force();
@@ -111,11 +143,6 @@ impl Get {
 
     fn print(&self, remote: &Remote, done: &Downloaded, path: Option<&Path>) -> anyhow::Result<()> {
         if !self.quiet {
-            if path.is_some_and(is_directory_blob) {
-                say(
-                    "this blob is a directory's list of files; remove it and add -r to fetch the files",
-                );
-            }
             report::say_reused(done.reused, done.size);
             if done.reused < done.size {
                 report::summarise(remote);
@@ -139,10 +166,4 @@ impl Get {
         }
         Ok(())
     }
-}
-
-fn is_directory_blob(path: &Path) -> bool {
-    let mut head = [0; Directory::HEADER.len()];
-    let mut read = || std::fs::File::open(path)?.read_exact(&mut head);
-    path.is_file() && read().is_ok() && Directory::is_header(&head)
 }

@@ -27,6 +27,9 @@ pub struct Flags {
     /// Remove what the directory lacks, once all else has verified; what is left out stays
     #[arg(long)]
     pub delete: bool,
+    /// Let --delete remove most of a folder that no earlier get has filled
+    #[arg(long, requires = "delete")]
+    allow_mass_delete: bool,
     /// Put all files in place together at the end, and none if any fails
     #[arg(long)]
     delay_updates: bool,
@@ -52,6 +55,9 @@ impl Flags {
         if self.delete {
             download = download.delete();
         }
+        if self.allow_mass_delete {
+            download = download.allow_mass_delete();
+        }
         if self.delay_updates {
             download = download.delay_updates();
         }
@@ -72,6 +78,10 @@ impl Flags {
         folder: &Path,
         manner: Manner,
     ) -> anyhow::Result<()> {
+        let refusal = match done.failures.first() {
+            Some(Error::MassDelete { .. }) => Some(done.failures.remove(0)),
+            _ => None,
+        };
         let failures =
             Vec::from_iter(std::mem::take(&mut done.failures).into_iter().map(Failure::new));
         failures.iter().take(NAMED).for_each(|failure| say(&failure.message));
@@ -85,12 +95,17 @@ impl Flags {
             done.changes.iter().try_for_each(|(path, change)| {
                 writeln!(out, "{:<6} {}", word(*change), shown(&path.to_string_lossy()))
             })
-        } else if let Some(hash) = done.hash.filter(|_| failures.is_empty()) {
+        } else if let Some(hash) = done.hash
+            && done.is_exact
+        {
             writeln!(out, "{hash}  {}", folder.display())
         } else {
             Ok(())
         };
         let printed = printed.and_then(|()| out.flush());
+        if let Some(error) = refusal {
+            return Err(advise(error));
+        }
         self.verdict(&failures, done.is_held_back)?;
         Ok(printed?)
     }
@@ -106,6 +121,16 @@ impl Flags {
         parts.extend(self.delete.then(|| count(done.deleted, "deleted")));
         let label = if self.dry_run { "files (dry run)" } else { "files" };
         say(format_args!("{label}: {}", parts.join(", ")));
+        if done.left > 0 {
+            let more = if done.may_have_more_left { " or more" } else { "" };
+            say(format_args!(
+                "left {}{more} that the source does not have; --delete removes them",
+                count(done.left, if done.left == 1 { "file" } else { "files" })
+            ));
+        }
+        if done.hash.is_some() && !done.is_exact && is_complete && !self.dry_run {
+            say("no hash is printed, since the folder holds more or less than the source");
+        }
         report::say_reused(done.reused, done.size);
         if done.fetched > 0 && !self.dry_run {
             report::summarise(remote);
@@ -133,6 +158,8 @@ impl Flags {
             "files": { "fetched": done.fetched, "copied": done.copied, "unchanged": done.unchanged },
             "linked": done.linked,
             "deleted": done.deleted,
+            "left": done.left,
+            "exact": done.is_exact,
             "held_back": done.is_held_back,
             "failed": Vec::from_iter(failed),
             "mirrors": report::mirrors_as_json(remote),

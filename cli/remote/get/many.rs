@@ -18,6 +18,11 @@ impl Get {
         list: Option<Vec<ListedFile>>,
         bar: &ProgressBar,
     ) -> anyhow::Result<()> {
+        if self.connection.short_netrc {
+            return Err(usage(
+                "-n is a dry run in rsync and a login in curl; write --dry-run or --netrc",
+            ));
+        }
         let (remote, feed) = (&version.remote, version.feed.as_ref());
         let (mut done, path) = self.download_many(version, list).await?;
         bar.finish_and_clear();
@@ -48,13 +53,14 @@ impl Get {
                 (download, Output::for_folder(path.as_deref(), &self.url(feed.as_ref())?, *hash)?)
             }
         };
-        if matches!(output, Output::Derived(_))
-            && !self.force
-            && !self.folder.delete
-            && !self.follows()
-        {
-            download = download.keep_existing();
+        if matches!(output, Output::Derived(_)) && !self.force && !self.folder.delete {
+            download = if self.follows() {
+                download.keep_existing_except(&self.written)
+            } else {
+                download.keep_existing()
+            };
         }
+        download = download.protect(self.inputs());
         if let Some(base) = &self.base {
             download = download.base(base);
         }

@@ -12,16 +12,17 @@ use super::{list, report};
 use crate::exit::{Code, Exit, usage};
 use crate::input;
 use crate::signals::stop_signal;
-use baostream_client::{ByteRange, Checksum, Feed, ListedFile, Mirror};
+use baostream_client::{ByteRange, Checksum, Feed, ListedFile, Mirror, Written};
 use baostream_store::Store;
 use indicatif::ProgressBar;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-/// Download a blob or a directory, verifying each part as it arrives
+/// Download a file or a folder, verifying each part as it arrives
 ///
 /// Run it again to resume, or to repair or update the output: only the parts that differ are
-/// fetched. The output gets its name only when it is whole; until then it is FILE.part.
+/// fetched. The output gets its name only when it is whole; until then it is
+/// FILE.baostream.part.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -47,7 +48,7 @@ pub struct Get {
     /// Write here, replacing what is there on success; - is standard output [default: the name in the URL]
     #[arg(short, long, aliases = ["out", "output-document"], value_name = "FILE")]
     output: Option<PathBuf>,
-    /// The blob is a directory: fetch its files
+    /// Expect a folder, and allow the flags for one; its URL is fetched as one without this too
     #[arg(short, long)]
     recursive: bool,
     /// Show no progress or summary
@@ -83,6 +84,9 @@ pub struct Get {
     habits: Habits,
     #[command(flatten)]
     pub connection: Connection,
+    /// What a follower may replace, where the name is from the URL.
+    #[arg(skip)]
+    written: Written,
 }
 
 impl Get {
@@ -125,6 +129,19 @@ impl Get {
         self.until_signal(work, bar.clone()).await
     }
 
+    /// The files and folders that this command depends on.
+    fn inputs(&self) -> Vec<PathBuf> {
+        let mut inputs = input::handed();
+        inputs.extend(self.store.clone());
+        match &self.input_file {
+            // The shell may have opened a file.
+            Some(path) if path == "-" => inputs.push("/dev/stdin".into()),
+            Some(path) => inputs.push(path.clone()),
+            None => {}
+        }
+        inputs
+    }
+
     fn follows(&self) -> bool {
         self.location.as_ref().is_some_and(|location| location.follow)
     }
@@ -144,11 +161,6 @@ impl Get {
             ));
         }
         if is_folder || self.recursive || list.is_some() {
-            if self.connection.short_netrc {
-                return Err(usage(
-                    "-n is a dry run in rsync and a login in curl; write --dry-run or --netrc",
-                ));
-            }
             self.fetch_many(&version, list, bar).await
         } else {
             self.fetch_file(&version, bar).await

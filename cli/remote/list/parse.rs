@@ -46,6 +46,9 @@ pub fn parse(bytes: &[u8], has_bases: bool) -> Result<Vec<ListedFile>, String> {
 }
 
 fn parse_line(bytes: &[u8]) -> Result<Option<Line>, String> {
+    if bytes.len() > super::MAX_LINE {
+        return Err("it is over the limit of 64 KiB for a line; check that this is a list".into());
+    }
     let lossy = String::from_utf8_lossy(bytes);
     let words = Vec::from_iter(lossy.trim_start_matches('\u{feff}').split_whitespace());
     let is_comment = words.first().is_some_and(|first| first.starts_with('#'));

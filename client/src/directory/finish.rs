@@ -8,10 +8,11 @@ use super::staging::{Held, Staging};
 use super::strays::Removal;
 use super::survey::Spot;
 use crate::Error;
-use baostream_store::{links, place_member, set_executable};
+use baostream_store::{links, make_durable, place_member, set_executable, sync_file};
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 
 impl Plan {
     /// Leaves out what a run with a failure must not do.
@@ -40,17 +41,20 @@ pub(super) fn finish(staging: &Staging, mut plan: Plan) -> Result<FolderReport, 
     let mut attempt = |path: &str, result: Result<(), Error>| {
         result.map_err(|error| report.failures.push(failure(path, error))).is_ok()
     };
-    for index in plan.modes {
+    for &index in &plan.modes {
         let (member, path) = (job.member(index), job.target(index));
-        let set = File::open(&path).and_then(|file| set_executable(&file, member.executable));
+        let set = File::open(&path).and_then(|file| {
+            set_executable(&file, member.executable)?;
+            sync_file(&file)
+        });
         attempt(&member.path, set.map_err(Error::at(&path)));
     }
     let place = |path| place_member(&job.folder, path).map_err(Error::from);
-    for (index, _) in plan.folders {
+    for &(index, _) in &plan.folders {
         let path = &job.directory.empty_folders()[index];
         attempt(path, place(path).and_then(|at| fs::create_dir_all(&at).map_err(Error::at(&at))));
     }
-    for (index, spot) in plan.links {
+    for &(index, spot) in &plan.links {
         let link = &job.directory.symlinks()[index];
         let made = if spot == Spot::Taken {
             let at = job.folder.join(&link.path);
@@ -60,7 +64,28 @@ pub(super) fn finish(staging: &Staging, mut plan: Plan) -> Result<FolderReport, 
         };
         report.linked += u64::from(attempt(&link.path, made));
     }
+    sync(job, &plan).map_err(Error::at(&job.folder))?;
+    plan.note_remains(job, &mut report);
     Ok(report.sorted())
+}
+
+/// Makes the names durable in every folder that has an entry or has lost one. An
+/// earlier run may have ended before it did so for the entries that this one found right.
+fn sync(job: &Job, plan: &Plan) -> io::Result<()> {
+    let entries = job.directory.entries().map(|entry| Path::new(entry.path()));
+    let removed = plan.removals.iter().map(|removal| removal.path.as_path());
+    let mut relative = HashSet::from([Path::new("")]);
+    for path in entries.chain(removed) {
+        for above in path.ancestors().skip(1) {
+            if !relative.insert(above) {
+                break;
+            }
+        }
+    }
+    relative.extend(job.directory.empty_folders().iter().map(Path::new));
+    let mut folders = Vec::from_iter(relative.into_iter().map(|path| job.folder.join(path)));
+    folders.retain(|folder| folder.is_dir());
+    make_durable(&[], &Vec::from_iter(folders.iter().map(PathBuf::as_path)))
 }
 
 /// Deletes, and gives the held files their names. They are durable before anything goes.

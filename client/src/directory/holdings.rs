@@ -50,12 +50,12 @@ impl Holdings {
         self.known.contains_key(&hash)
     }
 
-    /// Opens the local file that had this hash. An old version of a member is there only
+    /// The local file that had this hash. An old version of a member is there only
     /// until the new one is committed.
-    pub fn open(&self, job: &Job, hash: Hash) -> Option<File> {
+    pub fn path(&self, job: &Job, hash: Hash) -> Option<PathBuf> {
         match self.known.get(&hash)? {
-            Place::Member(member) => File::open(job.target(*member)).ok(),
-            Place::Path(path) => File::open(path).ok(),
+            Place::Member(member) => Some(job.target(*member)),
+            Place::Path(path) => Some(path.clone()),
         }
     }
 }

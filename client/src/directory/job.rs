@@ -2,7 +2,7 @@
 
 use super::list::Origins;
 use crate::mirrors::Mirrors;
-use crate::{Error, Event, Hash, Remote};
+use crate::{Error, Event, Hash, Remote, Written};
 use baostream_protocol::{Directory, Entry, Member};
 use baostream_store::{Filter, check_members};
 use std::borrow::Cow;
@@ -14,7 +14,11 @@ pub(super) struct Options {
     pub base: Option<PathBuf>,
     pub max_size: Option<u64>,
     pub keeps_existing: bool,
+    /// What it may replace all the same.
+    pub written: Option<Written>,
+    pub protected: Vec<PathBuf>,
     pub deletes: bool,
+    pub allows_mass_delete: bool,
     pub delays: bool,
     pub is_dry: bool,
     pub allows_any_link: bool,
@@ -74,6 +78,22 @@ impl Job {
 
     pub fn target(&self, member: usize) -> PathBuf {
         self.folder.join(&self.member(member).path)
+    }
+
+    /// The file with a member's path in the base, if there is one.
+    pub fn in_base(&self, member: usize) -> Option<PathBuf> {
+        let path = self.options.base.as_ref()?.join(&self.member(member).path);
+        path.is_file().then_some(path)
+    }
+
+    /// Whether the entry at `path` may come to have the content `new`. It has the content
+    /// `present`, if it exists.
+    pub fn claim(&self, path: &str, present: Option<Hash>, new: Hash) -> bool {
+        match &self.options.written {
+            _ if !self.options.keeps_existing => true,
+            Some(written) => written.claim(&self.folder.join(path), present, new),
+            None => present.is_none_or(|present| present == new),
+        }
     }
 
     /// The mirrors to ask for a member.

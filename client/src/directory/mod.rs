@@ -2,15 +2,18 @@
 //!
 //! The `plan` says what each entry needs, and `holdings` what the disk has, by hash. The
 //! `sources`, cheapest first, each take the members that are still wanted, and hand those
-//! that verify to `staging`. What cannot be undone waits for `finish`.
+//! that verify to `staging`. What cannot be undone waits for `finish`. Before any of that,
+//! `protected` and `history` may refuse the plan.
 
 mod finish;
+mod history;
 mod holdings;
 mod job;
 mod links;
 mod list;
 mod listing;
 mod plan;
+mod protected;
 mod report;
 mod sources;
 mod staging;
@@ -20,13 +23,15 @@ mod survey;
 pub use list::ListedFile;
 pub use report::{Change, FolderReport};
 
-use crate::{Download, Downloaded, Error, Event, Hash, Mirror, Remote};
+use crate::{Download, Downloaded, Error, Event, Hash, Mirror, Remote, Written};
 use baostream_encoding::Mode;
 use baostream_protocol::Directory;
-use baostream_store::{Filter, Marker, unblock};
-use job::{Job, Options};
+use baostream_store::{Filter, Marker, create_folder, unblock};
+use history::History;
+use job::{Item, Job, Options};
 use listing::Packed;
 use plan::Plan;
+use protected::Protected;
 use staging::Staging;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -116,8 +121,8 @@ impl Download {
         if self.range.is_some() {
             return Err(Error::Options("a range cannot be taken of a directory's files".into()));
         }
-        let Self { remote, base, max_size, keeps_existing, .. } = self;
-        let options = Options { base, max_size, keeps_existing, ..Options::default() };
+        let Self { remote, base, max_size, keeps_existing, written, .. } = self;
+        let options = Options { base, max_size, keeps_existing, written, ..Options::default() };
         let download = FolderDownload { remote, content: Content::Blob(hash), options };
         let report = download.run(folder).await?.into_result()?;
         Ok(Downloaded { hash, size: report.size, reused: report.reused })
@@ -137,8 +142,27 @@ impl FolderDownload {
 
     /// Removes what the directory does not have, once all that it has is verified. Only
     /// then can a file become a folder or a link, or the reverse.
+    ///
+    /// It spares what is [protected](Self::protect), and other file systems that are mounted in
+    /// the folder. It fails with [`Error::MassDelete`], before it writes anything, if it would
+    /// delete more than ten files that no earlier download wrote or verified there, and those are
+    /// more than half of the folder.
     pub fn delete(mut self) -> Self {
         self.options.deletes = true;
+        self
+    }
+
+    /// Lets [deleting](Self::delete) remove any number of files that no download put there.
+    pub fn allow_mass_delete(mut self) -> Self {
+        self.options.allows_mass_delete = true;
+        self
+    }
+
+    /// Never deletes these files and folders, or the links that lead to them, and fails with
+    /// [`Error::Protected`] rather than write to one. Give it what the download depends on, such
+    /// as its key, its token and its cache. The base and the user's state folder need no mention.
+    pub fn protect(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.options.protected.extend(paths.into_iter().map(Into::into));
         self
     }
 
@@ -180,6 +204,13 @@ impl FolderDownload {
         self
     }
 
+    /// As [`FolderDownload::keep_existing`], but replaces what an earlier download with the same
+    /// `written` has left.
+    pub fn keep_existing_except(mut self, written: &Written) -> Self {
+        self.options.written = Some(written.clone());
+        self.keep_existing()
+    }
+
     /// Writes the entries under `folder`, which is made if need be. Nothing is written or
     /// deleted outside it, and each file is at all times the old one or the new one.
     ///
@@ -204,33 +235,61 @@ impl FolderDownload {
         };
         let job = Arc::new(job);
         let shared = job.clone();
-        let (mut plan, marker) = unblock(move || prepare(&shared)).await?;
         if job.options.is_dry {
-            return Ok(unblock(move || report::preview(&job, plan)).await);
+            return unblock(move || preview(&job)).await;
         }
+        let (mut plan, marker, history) = unblock(move || prepare(&shared)).await?;
         let report = std::mem::take(&mut plan.report);
         let staging = Arc::new(Staging::new(job, marker, report));
         let (wanted, holdings) = (std::mem::take(&mut plan.wanted), plan.holdings.clone());
         let (job, cached) = (&staging.job, wanted.iter().filter(|_| mirrors.cache.is_some()));
         let files = cached.map(|it| (job.member(it.member).hash, job.target(it.member))).collect();
         sources::supply(&staging, &holdings, packed, wanted).await?;
-        let report = unblock(move || finish::finish(&staging, plan)).await?;
+        let finish = move || {
+            let report = finish::finish(&staging, plan)?;
+            history.end(report.failures.is_empty());
+            Ok::<_, Error>(report)
+        };
+        let report = unblock(finish).await?;
         mirrors.fill_cache(files).await;
         Ok(report)
     }
 }
 
-/// Refuses what cannot be written, then makes the folder and looks at what it has.
-fn prepare(job: &Job) -> Result<(Plan, Marker), Error> {
+/// The entries to write, unless they cannot be written or are too large.
+fn select(job: &Job) -> Result<Vec<(&str, Item)>, Error> {
     let entries = job.select()?;
     if let Some(size) = job.claimed_size(&entries) {
         Error::check_size(size, job.options.max_size)?;
         job.tell(Event::Total(size));
     }
-    let mut marker = Marker::default();
-    if !job.options.is_dry {
-        std::fs::create_dir_all(&job.folder).map_err(Error::at(&job.folder))?;
-        marker = Marker::for_folder(&job.folder);
+    Ok(entries)
+}
+
+/// Makes the folder, looks at what it has, and refuses a plan that would do harm.
+fn prepare(job: &Job) -> Result<(Plan, Marker, History), Error> {
+    let entries = select(job)?;
+    let protected = Protected::new(job)?;
+    create_folder(&job.folder).map_err(Error::at(&job.folder))?;
+    let marker = Marker::for_folder(&job.folder);
+    let plan = Plan::new(job, &entries, &marker, &protected)?;
+    protected.check(job, &plan)?;
+    let mut history = History::open(job);
+    history.check(job, &plan, &protected)?;
+    history.begin(job, &entries, &plan)?;
+    Ok((plan, marker, history))
+}
+
+/// The dry run. It shows the deletions that would be refused, so that the user can judge them.
+fn preview(job: &Job) -> Result<FolderReport, Error> {
+    let entries = select(job)?;
+    let protected = Protected::new(job)?;
+    let plan = Plan::new(job, &entries, &Marker::default(), &protected)?;
+    protected.check(job, &plan)?;
+    let refusal = History::open(job).check(job, &plan, &protected);
+    let mut report = report::preview(job, plan);
+    if let Err(error) = refusal {
+        report.failures.insert(0, error);
     }
-    Ok((Plan::new(job, &entries, &marker)?, marker))
+    Ok(report)
 }

@@ -2,12 +2,14 @@
 
 use super::holdings::{Holdings, Place};
 use super::job::{Item, Job, Listing};
+use super::protected::Protected;
 use super::report::{FolderReport, failure};
-use super::strays::{self, Removal};
+use super::strays::{self, Remains, Removal};
 use super::survey::{Spot, Survey};
 use crate::{Error, Event};
 use baostream_encoding::{Hash, Params};
-use baostream_store::{Marker, StagedFile};
+use baostream_protocol::Member;
+use baostream_store::{Marker, Record, StagedFile};
 use rayon::prelude::*;
 use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
@@ -18,12 +20,17 @@ pub(super) struct Plan {
     /// The members whose content is to come, in the directory's order.
     pub wanted: Vec<Want>,
     pub holdings: Arc<Holdings>,
+    /// The members whose content is right.
+    pub right: Vec<usize>,
     /// The members whose content is right, but whose executable bit is not.
     pub modes: Vec<usize>,
     /// The links and empty folders to make, by index.
     pub links: Vec<(usize, Spot)>,
     pub folders: Vec<(usize, Spot)>,
     pub removals: Vec<Removal>,
+    pub remains: Remains,
+    /// Whether the filter leaves out any entry.
+    pub is_partial: bool,
     /// What is right already, and what cannot be done.
     pub report: FolderReport,
 }
@@ -42,9 +49,16 @@ enum Content {
 
 impl Plan {
     /// Compares the folder with `entries`. This blocks, and changes nothing.
-    pub fn new(job: &Job, entries: &[(&str, Item)], marker: &Marker) -> Result<Self, Error> {
-        let Survey { found, strays, failures, .. } = Survey::new(job, entries, marker)?;
-        let mut plan = Self { removals: strays.removals, ..Self::default() };
+    pub fn new(
+        job: &Job,
+        entries: &[(&str, Item)],
+        marker: &Marker,
+        protected: &Protected,
+    ) -> Result<Self, Error> {
+        let Survey { found, strays, failures, .. } = Survey::new(job, entries, marker, protected)?;
+        let mut plan =
+            Self { removals: strays.removals, remains: strays.remains, ..Self::default() };
+        plan.is_partial = entries.len() < job.directory.entries().count();
         plan.report.failures = failures;
         plan.report.failures.extend(strays.failures);
         if let Listing::Blob(hash) = job.listing {
@@ -54,7 +68,10 @@ impl Plan {
         for (item, spot) in found {
             match (item, spot) {
                 (Item::File(member), Spot::Taken) => taken.push(member),
-                (Item::File(member), _) => plan.wanted.push(Want { member, spot }),
+                (Item::File(member), _) => {
+                    job.claim(&job.member(member).path, None, job.member(member).hash);
+                    plan.wanted.push(Want { member, spot });
+                }
                 (Item::Link(link), _) => plan.add_link(job, link, spot),
                 (Item::EmptyFolder(folder), _) => plan.folders.push((folder, spot)),
             }
@@ -93,16 +110,25 @@ impl Plan {
     }
 
     fn add_existing(&mut self, job: &Job, member: usize, content: &Content) {
+        let Member { path, hash, .. } = job.member(member);
+        let may_replace = match *content {
+            Content::Right { .. } => job.claim(path, Some(*hash), *hash),
+            Content::Other(Some(present)) => job.claim(path, Some(present), *hash),
+            Content::Other(None) => !job.options.keeps_existing,
+        };
         match *content {
             Content::Right { size, has_mode } => {
-                self.modes.extend((!has_mode).then_some(member));
+                self.right.push(member);
+                if !has_mode {
+                    self.modes.push(member);
+                }
                 self.report.unchanged += 1;
                 self.report.size += size;
                 self.report.reused += size;
             }
-            Content::Other(_) if job.options.keeps_existing => {
+            Content::Other(_) if !may_replace => {
                 let error = Error::Exists(job.target(member));
-                self.report.failures.push(failure(&job.member(member).path, error));
+                self.report.failures.push(failure(path, error));
             }
             Content::Other(_) => self.wanted.push(Want { member, spot: Spot::Taken }),
         }
@@ -111,14 +137,16 @@ impl Plan {
     fn add_link(&mut self, job: &Job, index: usize, spot: Spot) {
         let link = &job.directory.symlinks()[index];
         let path = job.folder.join(&link.path);
-        if spot == Spot::Taken {
-            if fs::read_link(&path).is_ok_and(|target| target.as_os_str() == &*link.target) {
-                return;
-            } else if job.options.keeps_existing {
-                return self.report.failures.push(failure(&link.path, Error::Exists(path)));
-            }
+        let present = match spot {
+            Spot::Taken => Some(Record::hash_of_link(fs::read_link(&path).unwrap_or_default())),
+            _ => None,
+        };
+        let new = Record::hash_of_link(&link.target);
+        if !job.claim(&link.path, present, new) {
+            self.report.failures.push(failure(&link.path, Error::Exists(path)));
+        } else if present != Some(new) {
+            self.links.push((index, spot));
         }
-        self.links.push((index, spot));
     }
 }
 

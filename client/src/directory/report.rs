@@ -6,6 +6,7 @@ use super::plan::Plan;
 use super::survey::Spot;
 use crate::{Error, Hash};
 use baostream_encoding::Mode;
+use baostream_store::StagedFile;
 use std::collections::HashSet;
 use std::path::PathBuf;
 
@@ -14,7 +15,8 @@ use std::path::PathBuf;
 #[non_exhaustive]
 #[must_use = "some entries may have failed"]
 pub struct FolderReport {
-    /// The hash of the directory. A list has none.
+    /// The hash of the directory. A list has none. It is that of the folder too only if the
+    /// folder [`is_exact`](Self::is_exact).
     pub hash: Option<Hash>,
     /// The bytes of the files that were verified.
     pub size: u64,
@@ -30,10 +32,18 @@ pub struct FolderReport {
     pub linked: u64,
     /// How many files, links and folders were removed.
     pub deleted: u64,
+    /// How many files, links and empty folders the directory lacks, and
+    /// [deleting](crate::FolderDownload::delete) would have removed. Those of a list are not counted.
+    pub left: u64,
+    /// Whether more may be left, since not all of the folder was searched.
+    pub may_have_more_left: bool,
+    /// Whether the folder now holds all of the directory, and nothing else.
+    pub is_exact: bool,
     /// After a dry run, each path that would change, relative to the folder and sorted.
     /// The figures above then rest on the sizes that are claimed, and foresee no repairs.
     pub changes: Vec<(PathBuf, Change)>,
-    /// An [`Error::Member`] for each path that failed, sorted.
+    /// An [`Error::Member`] for each path that failed, sorted. A dry run puts an
+    /// [`Error::MassDelete`] first, where a real run would fail with that.
     pub failures: Vec<Error>,
     /// Whether failures came in time to stop the deletions, the changes of kind and the
     /// delayed updates. Files that waited for those are still counted above.
@@ -76,6 +86,25 @@ impl FolderReport {
     }
 }
 
+impl Plan {
+    /// Notes in `report` what the folder has besides the directory.
+    pub fn note_remains(&self, job: &Job, report: &mut FolderReport) {
+        if job.is_list() {
+            return;
+        }
+        // A partial file may have become a member meanwhile.
+        let is_there = |path: &&PathBuf| {
+            !path.to_string_lossy().ends_with(StagedFile::PARTIAL_ENDING)
+                || job.folder.join(path).symlink_metadata().is_ok()
+        };
+        report.left = self.remains.left.iter().filter(is_there).count() as u64;
+        report.may_have_more_left = self.remains.is_cut_short;
+        let has_others = report.left > 0 || self.remains.has_spared || self.remains.is_cut_short;
+        report.is_exact =
+            !has_others && !self.is_partial && report.failures.is_empty() && !job.options.is_dry;
+    }
+}
+
 pub(super) fn failure(path: &str, error: Error) -> Error {
     error.of_member(path.trim_end_matches('/'))
 }
@@ -88,6 +117,7 @@ pub(super) fn preview(job: &Job, mut plan: Plan) -> FolderReport {
         plan.hold_back(job);
         report.is_held_back = true;
     }
+    plan.note_remains(job, &mut report);
     let (directory, changes) = (&job.directory, &mut report.changes);
     let mut at_hand = HashSet::from([Mode::PLAIN.hasher().finalize()]);
     for want in &plan.wanted {

@@ -5,7 +5,7 @@ use super::plan::Want;
 use super::report::{FolderReport, failure};
 use super::survey::{Spot, describe};
 use crate::{Error, Event};
-use baostream_store::{Marker, StagedFile, StagedGroup, place_member, set_executable};
+use baostream_store::{Marker, Record, StagedFile, StagedGroup, place_member, set_executable};
 use std::collections::{HashMap, HashSet};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -60,7 +60,7 @@ impl Staging {
     /// Takes the verified bytes of a member.
     pub fn put(&self, want: Want, bytes: &[u8], origin: Origin) {
         let size = bytes.len() as u64;
-        let result = self.begin(want, false).and_then(|(mut file, path)| {
+        let result = self.begin(want, false, None).and_then(|(mut file, path)| {
             file.file().write_all(bytes).map_err(Error::at(&path))?;
             self.accept(want, file, size, origin)
         });
@@ -72,8 +72,14 @@ impl Staging {
     }
 
     /// A file to write a member to, and the path that it stands for. One that `may_resume`
-    /// has what an earlier run left.
-    pub fn begin(&self, want: Want, may_resume: bool) -> Result<(StagedFile, PathBuf), Error> {
+    /// has what an earlier run left. It is no more readable than `source`, or than the file that
+    /// has its path in the base.
+    pub fn begin(
+        &self,
+        want: Want,
+        may_resume: bool,
+        source: Option<&Path>,
+    ) -> Result<(StagedFile, PathBuf), Error> {
         let (job, member) = (&self.job, self.job.member(want.member));
         let name = match want.spot {
             // Its own folder cannot be made yet, so it waits in the nearest that is there.
@@ -95,12 +101,14 @@ impl Staging {
             // Found only at the rename, this would fail the files that are committed with it.
             Err(error) => return Err(Error::at(&path)(error)),
         };
+        let in_base = job.in_base(want.member);
+        let sources = Vec::from_iter([source, in_base.as_deref()].into_iter().flatten());
         let file = if may_resume && self.is_free(&format!("{name}{}", StagedFile::PARTIAL_ENDING)) {
-            StagedFile::resume(&path)
-        } else if is_new {
+            StagedFile::resume_derived(&path, &sources)
+        } else if is_new && sources.is_empty() {
             StagedFile::create_new(&path, &self.marker)
         } else {
-            StagedFile::create_marked(&path, &self.marker)
+            StagedFile::derive_marked(&path, &sources, &self.marker)
         };
         Ok((file.map_err(Error::at(&path))?, path))
     }
@@ -130,6 +138,8 @@ impl Staging {
         if let Some(executable) = self.job.executable(want.member) {
             set_executable(file.file(), executable).map_err(Error::at(&target))?;
         }
+        let member = self.job.member(want.member);
+        Record::stamp(file.file(), &member.path, member.hash);
         let held_at = file.path().filter(|_| self.holds(want)).map(Path::to_owned);
         file.join_as(&mut closed, &target).map_err(Error::at(&target))?;
         drop(file);

@@ -1,6 +1,7 @@
 //! What a folder has and its directory lacks: files that may have moved, and what to delete.
 
 use super::job::Job;
+use super::protected::Protected;
 use super::report::failure;
 use super::survey::names_in;
 use crate::Error;
@@ -13,6 +14,7 @@ const SEARCH: usize = 10_000;
 
 pub(super) struct Strays<'a> {
     job: &'a Job,
+    protected: &'a Protected,
     /// How many more names to look at, if that is limited.
     budget: usize,
     /// Their full paths.
@@ -20,6 +22,18 @@ pub(super) struct Strays<'a> {
     /// Each comes before the folder that it is in.
     pub removals: Vec<Removal>,
     pub failures: Vec<Error>,
+    pub remains: Remains,
+}
+
+/// The strays that a run leaves.
+#[derive(Default)]
+pub(super) struct Remains {
+    /// The files, links and empty folders that deleting would remove, relative to the target.
+    pub left: Vec<PathBuf>,
+    /// Whether there is any that deleting would not remove.
+    pub has_spared: bool,
+    /// Whether the search ended early.
+    pub is_cut_short: bool,
 }
 
 pub(super) struct Removal {
@@ -33,28 +47,39 @@ struct Node {
     kind: FileType,
     parent: usize,
     stays: bool,
+    is_leaf: bool,
 }
 
 impl<'a> Strays<'a> {
-    pub fn new(job: &'a Job, entries: usize) -> Self {
+    pub fn new(job: &'a Job, protected: &'a Protected, entries: usize) -> Self {
         let budget = match (job.options.deletes, job.is_list()) {
             (true, _) => usize::MAX,
             // Without sizes, there is no telling which files are worth hashing.
             (false, true) => 0,
             (false, false) => SEARCH + 10 * entries,
         };
-        Self { job, budget, files: Vec::new(), removals: Vec::new(), failures: Vec::new() }
+        Self {
+            job,
+            protected,
+            budget,
+            files: Vec::new(),
+            removals: Vec::new(),
+            failures: Vec::new(),
+            remains: Remains::default(),
+        }
     }
 
     /// Notes what is at `path` and all in it, and says whether all of that will be removed.
     pub fn add(&mut self, path: PathBuf, kind: FileType) -> bool {
         let (top, options) = (&self.job.folder, &self.job.options);
-        let mut nodes = vec![Node { path, kind, parent: 0, stays: false }];
+        let mut nodes = vec![Node { path, kind, parent: 0, stays: false, is_leaf: true }];
         let mut next = 0;
         while next < nodes.len() && self.budget > 0 {
             let (path, kind) = (nodes[next].path.clone(), nodes[next].kind);
             let full = top.join(&path);
-            nodes[next].stays = if !kind.is_dir() {
+            nodes[next].stays = if self.protected.covers(&path) {
+                true
+            } else if !kind.is_dir() {
                 self.files.extend(kind.is_file().then_some(full));
                 !options.filter.allows(&path)
             } else if options.filter.excludes_folder(&path) {
@@ -68,10 +93,15 @@ impl<'a> Strays<'a> {
                             kind,
                             parent: next,
                             stays: false,
+                            is_leaf: true,
                         }));
-                        false
+                        nodes[next].is_leaf = false;
+                        self.protected.is_above_input(&path)
                     }
-                    Ok(_) => !options.filter.allows(path.join("")),
+                    Ok(_) => {
+                        self.protected.is_above_input(&path)
+                            || !options.filter.allows(path.join(""))
+                    }
                     Err(_) if !options.deletes => true,
                     Err(error) => {
                         let name = path.to_string_lossy();
@@ -82,12 +112,19 @@ impl<'a> Strays<'a> {
             };
             (next, self.budget) = (next + 1, self.budget - 1);
         }
-        options.deletes && self.remove(nodes)
+        self.remains.has_spared |= nodes.iter().any(|node| node.stays);
+        if options.deletes {
+            return self.remove(nodes);
+        }
+        self.remains.is_cut_short |= next < nodes.len();
+        let left = nodes.into_iter().take(next).filter(|node| node.is_leaf && !node.stays);
+        self.remains.left.extend(left.map(|node| node.path));
+        false
     }
 
     fn remove(&mut self, mut nodes: Vec<Node>) -> bool {
         let mut is_gone = false;
-        while let Some(Node { path, kind, parent, stays }) = nodes.pop() {
+        while let Some(Node { path, kind, parent, stays, .. }) = nodes.pop() {
             is_gone = !stays;
             if is_gone {
                 self.removals.push(Removal { path, is_folder: kind.is_dir() });

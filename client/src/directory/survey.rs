@@ -2,6 +2,7 @@
 //! and follows no link.
 
 use super::job::{Item, Job};
+use super::protected::Protected;
 use super::report::failure;
 use super::strays::Strays;
 use crate::Error;
@@ -35,8 +36,14 @@ pub(super) struct Survey<'a> {
 type Entries<'a> = &'a [(&'a str, Item)];
 
 impl<'a> Survey<'a> {
-    pub fn new(job: &'a Job, entries: Entries<'a>, marker: &'a Marker) -> Result<Self, Error> {
-        let (found, strays) = (Vec::with_capacity(entries.len()), Strays::new(job, entries.len()));
+    pub fn new(
+        job: &'a Job,
+        entries: Entries<'a>,
+        marker: &'a Marker,
+        protected: &'a Protected,
+    ) -> Result<Self, Error> {
+        let found = Vec::with_capacity(entries.len());
+        let strays = Strays::new(job, protected, entries.len());
         let mut survey = Self { job, marker, found, strays, failures: Vec::new() };
         let mut folders = vec![("", entries)];
         while let Some((folder, entries)) = folders.pop() {
@@ -44,7 +51,9 @@ impl<'a> Survey<'a> {
             let names = match names_in(&path) {
                 Ok(names) => names,
                 // Without the names, each entry is looked up by itself.
-                Err(error) if !job.options.deletes || error.kind() == ErrorKind::NotFound => {
+                Err(error) if error.kind() == ErrorKind::NotFound => HashMap::new(),
+                Err(_) if !job.options.deletes => {
+                    survey.strays.remains.is_cut_short = true;
                     HashMap::new()
                 }
                 Err(error) if folder.is_empty() => return Err(Error::at(&job.folder)(error)),
@@ -106,9 +115,7 @@ impl<'a> Survey<'a> {
         }
         for (name, kind) in names {
             let path = Path::new(folder).join(&name);
-            // The marker and its files belong to a run that is alive.
-            let is_in_use = format!("{}-", name.display()).starts_with(self.marker.prefix());
-            if !is_in_use && !self.may_be_one_of(&path, &respelled) {
+            if !self.marker.is_in_use(&name) && !self.may_be_one_of(&path, &respelled) {
                 self.strays.add(path, kind);
             }
         }
@@ -123,7 +130,7 @@ impl<'a> Survey<'a> {
         let full = self.job.folder.join(path);
         match names_in(&full) {
             Ok(names) => self.visit(&format!("{path}/"), &[], names, &mut Vec::new()),
-            Err(_) if !self.job.options.deletes => {}
+            Err(_) if !self.job.options.deletes => self.strays.remains.is_cut_short = true,
             Err(error) => self.failures.push(failure(path, Error::at(&full)(error))),
         }
     }

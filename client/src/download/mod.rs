@@ -2,19 +2,22 @@
 
 pub(crate) mod checksum;
 pub(crate) mod compare;
+pub(crate) mod inputs;
 pub(crate) mod output;
 pub(crate) mod pipeline;
 pub(crate) mod sink;
 pub(crate) mod unproven;
+pub(crate) mod written;
 
 use crate::download::compare::Local;
 use crate::download::pipeline::Pipeline;
 use crate::download::sink::Sink;
 use crate::download::unproven::Expected;
-use crate::{ByteRange, Checksum, Error, Event, Remote};
-use baostream_encoding::Hash;
+use crate::{ByteRange, Checksum, Error, Event, Remote, Written};
+use baostream_encoding::{Hash, Params, ReadAt};
+use baostream_protocol::Directory;
 use baostream_protocol::fetch::Pace;
-use baostream_store::{StagedFile, unblock};
+use baostream_store::{StagedFile, make_durable, unblock};
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -30,6 +33,9 @@ pub struct Download {
     pub(crate) max_size: Option<u64>,
     pub(crate) base: Option<PathBuf>,
     pub(crate) keeps_existing: bool,
+    /// What it may replace all the same.
+    pub(crate) written: Option<Written>,
+    refuses_directory: bool,
     /// Set for the members of a directory.
     pub(crate) member: Option<MemberOptions>,
 }
@@ -81,6 +87,8 @@ impl Remote {
             max_size: None,
             base: None,
             keeps_existing: false,
+            written: None,
+            refuses_directory: false,
             member: None,
         }
     }
@@ -117,6 +125,19 @@ impl Download {
         Self { keeps_existing: true, ..self }
     }
 
+    /// As [`Download::keep_existing`], but replaces what an earlier download with the same
+    /// `written` has left.
+    pub fn keep_existing_except(self, written: &Written) -> Self {
+        Self { keeps_existing: true, written: Some(written.clone()), ..self }
+    }
+
+    /// Makes [`Download::to_file`] fail with [`Error::IsDirectory`] rather than save a directory's
+    /// listing as a file. [`Remote::download_folder`] then fetches its files. This costs a file no
+    /// request. A range, a checksum or a device still takes the listing's bytes.
+    pub fn refuse_directory(self) -> Self {
+        Self { refuses_directory: true, ..self }
+    }
+
     /// Writes the verified bytes to `output`, in order and in bounded memory. The
     /// writes happen on a thread where they may block.
     pub async fn to_writer(self, output: impl Write + Send + 'static) -> Result<Downloaded, Error> {
@@ -132,7 +153,13 @@ impl Download {
     pub async fn to_file(self, path: impl AsRef<Path>) -> Result<Downloaded, Error> {
         let path = path.as_ref();
         let (downloaded, staged) = self.to_staged(path).await?;
-        unblock(|| staged.map_or(Ok(()), StagedFile::commit)).await.map_err(Error::at(path))?;
+        let owned = path.to_owned();
+        let commit = move || match staged {
+            Some(staged) => staged.commit(),
+            // Whatever put it there may not have waited for the disk.
+            None => make_durable(&[&owned], &[&owned.with_file_name(".")]),
+        };
+        unblock(commit).await.map_err(Error::at(path))?;
         if self.range.is_none() {
             self.remote.mirrors.fill_cache(vec![(downloaded.hash, path.to_owned())]).await;
         }
@@ -141,29 +168,94 @@ impl Download {
 
     /// All of `to_file` but the commit. There is none to make if `path` is right.
     async fn to_staged(&self, path: &Path) -> Result<(Downloaded, Option<StagedFile>), Error> {
+        self.refuse_directory_early(path).await?;
         let existing = match open_regular(path).await {
             Some(file) if self.range.is_none() => Some(self.hash_local(file, path).await?),
             _ => None,
         };
         if let Some(existing) = &existing {
+            let present = existing.root.hash();
             if self.expected.is_met_by(existing).await? {
+                if self.wants_file() && is_listing(&existing.file) {
+                    return Err(Error::IsDirectory);
+                }
+                self.check_replaceable(path, Some(present), present)?;
                 return Ok((self.already_there(existing), None));
-            } else if self.keeps_existing {
-                return Err(Error::Exists(path.to_owned()));
+            }
+            match self.expected.provable() {
+                Some(hash) => self.check_replaceable(path, Some(present), hash)?,
+                None if self.keeps_existing => return Err(Error::Exists(path.to_owned())),
+                None => {}
             }
         }
         let mut staged = self.stage(path).await?;
         let pace = if self.range.is_some() { Pace::InOrder } else { Pace::AnyOrder };
         let sink = Sink::staged(&mut staged, path, pace)?;
         let downloaded = Pipeline::new(self, sink).run(existing).await?;
-        let (owned, keeps_existing) = (path.to_owned(), self.keeps_existing);
+        let download = self.clone();
+        let path = path.to_owned();
         unblock(move || {
-            if keeps_existing && !staged.is_special() && differs(&owned, staged.file()) {
-                return Err(Error::Exists(owned));
+            if !staged.is_special() {
+                download.check_staged(&path, staged.file(), downloaded.hash)?;
             }
             Ok((downloaded, Some(staged)))
         })
         .await
+    }
+
+    fn wants_file(&self) -> bool {
+        self.refuses_directory && self.range.is_none() && self.expected.checksum.is_none()
+    }
+
+    /// A folder at `path` or as the base would stop the download before it has seen the blob.
+    async fn refuse_directory_early(&self, path: &Path) -> Result<(), Error> {
+        let has_folder = path.is_dir() || self.base.as_deref().is_some_and(Path::is_dir);
+        if let Some(hash) = self.expected.hash
+            && self.wants_file()
+            && has_folder
+        {
+            let blob = self.remote.blob(hash).await?;
+            if Directory::is_header(&blob.read(0..Directory::HEADER.len() as u64).await?) {
+                return Err(Error::IsDirectory);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the whole `file`, from the blob `hash`, may take the name `path`. This blocks.
+    fn check_staged(&self, path: &Path, file: &File, hash: Hash) -> Result<(), Error> {
+        if self.wants_file() && is_listing(file) {
+            // An empty partial file is not kept.
+            file.set_len(0).map_err(Error::at(path))?;
+            return Err(Error::IsDirectory);
+        }
+        if !self.keeps_existing {
+            return Ok(());
+        }
+        // A file may have come meanwhile.
+        if !path.exists() {
+            return self.check_replaceable(path, None, hash);
+        }
+        let hash_of = |file: &File| Params::default().hash_file(file).map(|root| root.hash());
+        let new = hash_of(file).map_err(Error::at(path))?;
+        match File::open(path).and_then(|present| hash_of(&present)) {
+            Ok(present) => self.check_replaceable(path, Some(present), new),
+            Err(_) => Err(Error::Exists(path.to_owned())),
+        }
+    }
+
+    fn check_replaceable(
+        &self,
+        path: &Path,
+        present: Option<Hash>,
+        new: Hash,
+    ) -> Result<(), Error> {
+        if self.keeps_existing
+            && !self.written.clone().unwrap_or_default().claim(path, present, new)
+        {
+            return Err(Error::Exists(path.to_owned()));
+        }
+        Ok(())
     }
 
     pub(crate) async fn hash_local(&self, file: File, path: &Path) -> Result<Arc<Local>, Error> {
@@ -210,10 +302,7 @@ async fn open_regular(path: &Path) -> Option<File> {
     unblock(move || path.is_file().then(|| File::open(path).ok()).flatten()).await
 }
 
-/// Whether there is a file at `path`, with other content than `file`.
-fn differs(path: &Path, file: &File) -> bool {
-    let hash = |file: &File| {
-        baostream_encoding::Params::default().hash_file(file).ok().map(|root| root.hash())
-    };
-    path.exists() && File::open(path).ok().and_then(|existing| hash(&existing)) != hash(file)
+fn is_listing(file: &File) -> bool {
+    let mut header = [0; Directory::HEADER.len()];
+    file.read_exact_at(0, &mut header).is_ok() && Directory::is_header(&header)
 }

@@ -1,5 +1,6 @@
 //! Chooses where a download goes, as `curl -o` and `curl -O` do.
 
+use super::inputs::resolve;
 use crate::{Error, Hash, Mirror};
 use std::path::{Path, PathBuf};
 
@@ -19,7 +20,7 @@ impl Output {
     pub fn for_file(given: Option<&Path>, url: &Mirror, hash: Option<Hash>) -> Result<Self, Error> {
         let folder = given.unwrap_or("".as_ref());
         if folder.to_string_lossy().ends_with(std::path::is_separator) {
-            std::fs::create_dir_all(folder).map_err(Error::at(folder))?;
+            baostream_store::create_folder(folder).map_err(Error::at(folder))?;
         }
         if given.is_some() && !folder.is_dir() {
             return Ok(Self::Given(folder.into()));
@@ -47,6 +48,19 @@ impl Output {
         bare.set_path(url.url().path().trim_end_matches('/'));
         let subtree = url.member().and_then(|_| bare.as_str().parse().ok());
         Self::for_file(None, subtree.as_ref().unwrap_or(url), hash)
+    }
+
+    /// Fails with [`Error::Protected`] if it is a file that is one of `paths`, or lies in one of
+    /// them, under whatever name. Give it the files that the download depends on, such as its token.
+    pub fn protect(self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self, Error> {
+        if !self.path().is_file() {
+            return Ok(self);
+        }
+        let real = resolve(self.path(), &mut Vec::new());
+        if paths.into_iter().any(|path| real.starts_with(resolve(path.as_ref(), &mut Vec::new()))) {
+            return Err(Error::Protected(self.path().to_owned()));
+        }
+        Ok(self)
     }
 
     /// The path.

@@ -6,8 +6,8 @@ use crate::download::pipeline::Pipeline;
 use crate::download::sink::Sink;
 use crate::{ByteRange, Downloaded, Error, Event, Feed};
 use baostream_encoding::Params;
-use baostream_store::unblock;
-use std::fs::{File, TryLockError};
+use baostream_store::{make_durable, sync_file, unblock};
+use std::fs::{File, Metadata, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::sync::Arc;
@@ -21,6 +21,13 @@ pub struct Tail {
     range: ByteRange,
     max_size: Option<u64>,
     replaces: bool,
+}
+
+/// A regular file that is appended to, and the length that it should have. Where there are no
+/// locks, or another program heeds none, the length shows that somebody else has written to it.
+struct Appending {
+    file: File,
+    len: u64,
 }
 
 /// A writer, and how many bytes it has taken.
@@ -85,16 +92,14 @@ impl Tail {
         };
         let output = file.try_clone().map_err(Error::at(path))?;
         self.subscription.mirrors().tell(Event::Reused(held.1));
-        let done = self.run(first, output, Some(path), held.1).await?;
-        match unblock(move || file.sync_data()).await {
-            // A FIFO or a device has nothing to make durable.
-            Err(error)
-                if !matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) =>
-            {
-                Err(Error::at(path)(error))
-            }
-            _ => Ok(done),
-        }
+        let done = if path.is_file() {
+            self.run(first, Appending { file: output, len: held.1 }, Some(path), held.1).await?
+        } else {
+            self.run(first, output, Some(path), held.1).await?
+        };
+        let owned = path.to_owned();
+        unblock(move || finish(&file, &owned, done.size)).await.map_err(Error::at(path))?;
+        Ok(done)
     }
 
     async fn replace_with_present(&mut self, path: &Path) -> Result<(), Error> {
@@ -184,6 +189,39 @@ async fn open(path: &Path) -> Result<File, Error> {
         }
     };
     unblock(open).await.map_err(Error::at(path))
+}
+
+impl Write for Appending {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        check_len(self.file.metadata()?, self.len)?;
+        let count = self.file.write(bytes)?;
+        self.len += count as u64;
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn check_len(found: Metadata, len: u64) -> io::Result<()> {
+    if found.len() != len {
+        return Err(io::Error::other("another process has changed it meanwhile"));
+    }
+    Ok(())
+}
+
+/// Makes the output at `path` durable. A regular file must have `len` bytes.
+fn finish(file: &File, path: &Path, len: u64) -> io::Result<()> {
+    sync_file(file)?;
+    if !file.metadata()?.is_file() {
+        return Ok(());
+    }
+    check_len(file.metadata()?, len)?;
+    // It may have been moved away, as logs are.
+    let real = path.canonicalize()?;
+    check_len(real.metadata()?, len)?;
+    make_durable(&[], &[&real.with_file_name(".")])
 }
 
 impl<W: Write> Write for Counting<W> {

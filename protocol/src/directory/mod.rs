@@ -35,6 +35,8 @@ impl Directory {
     /// The most bytes that a directory's blob may have: room for about 1.5 million
     /// files. It is held in memory, so a reader refuses a longer one unread.
     pub const MAX_LEN: u64 = 256 << 20;
+    /// The most bytes that a path may have. Linux opens no longer one.
+    pub const MAX_PATH: usize = 4096;
 
     /// The directory of these members, in any order.
     pub fn new(members: Vec<Member>) -> Result<Self, DirectoryError> {
@@ -214,6 +216,9 @@ impl Directory {
     fn checked(self) -> Result<Self, DirectoryError> {
         let mut last = None;
         for path in self.entries().map(Entry::path) {
+            if path.len() > Self::MAX_PATH {
+                return Err(DirectoryError::LongPath(path.chars().take(40).collect()));
+            }
             if path.split('/').any(|segment| matches!(segment, "" | "." | "..")) {
                 return Err(DirectoryError::Path(path.into()));
             }
@@ -251,6 +256,9 @@ pub enum DirectoryError {
     /// It is longer than [`Directory::MAX_LEN`].
     #[error("the directory's list of files is over the limit of 256 MiB")]
     TooLarge,
+    /// A path that starts so is longer than [`Directory::MAX_PATH`].
+    #[error("the path that starts with {0:?} is over the limit of 4,096 bytes")]
+    LongPath(String),
     /// The link at this path has a target that no file system could hold.
     #[error("the target of the directory's link {0:?} is empty or has a NUL")]
     Target(String),
@@ -314,8 +322,13 @@ mod tests {
         let twice = Err(DirectoryError::Duplicate("a".into()));
         assert_eq!(parse(&[line("a"), line("a")]), twice);
         assert_eq!(parse(&[line("a"), line("a.b"), line("a/b")]), twice);
-        // This would take minutes if each of its folders were looked up.
-        assert!(parse(&[line(&("a/".repeat(1 << 20) + "a"))]).is_ok());
+    }
+
+    #[test]
+    fn a_path_has_at_most_4096_bytes() {
+        let path = "a/".repeat(2047) + "aa";
+        assert!(parse(&[line(&path)]).is_ok());
+        assert_eq!(parse(&[line(&(path + "a"))]), Err(DirectoryError::LongPath("a/".repeat(20))));
     }
 
     const LINK: &str = "{\"link\":\"../b\",\"path\":\"a/l\"}\n";

@@ -9,6 +9,7 @@ mod access;
 pub(crate) mod attribute;
 pub(crate) mod marker;
 mod partial;
+pub(crate) mod record;
 pub(crate) mod staged;
 pub(crate) mod temporary;
 
@@ -61,6 +62,11 @@ fn forgive(result: io::Result<()>, is_harmless: impl Fn(&io::Error) -> bool) -> 
 pub(crate) fn user_folder(variable: &str, usual: Option<PathBuf>) -> Option<PathBuf> {
     let chosen = std::env::var_os(variable).map(PathBuf::from).filter(|it| it.is_absolute());
     Some(chosen.or(usual).or_else(dirs::data_local_dir)?.join("baostream"))
+}
+
+/// Where this user's runs keep what they remember, if there is such a place.
+pub fn state_folder() -> Option<PathBuf> {
+    user_folder("XDG_STATE_HOME", dirs::state_dir())
 }
 
 pub(crate) fn folder_of(path: &Path) -> &Path {

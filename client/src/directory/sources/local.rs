@@ -7,7 +7,7 @@ use crate::directory::staging::{Origin, Staging};
 use baostream_encoding::{Mode, Params};
 use baostream_store::unblock;
 use futures_util::stream::{self, StreamExt};
-use std::{fs::File, io, sync::Arc};
+use std::{fs::File, io, path::Path, sync::Arc};
 
 const AT_ONCE: usize = 4;
 /// How many members one blocking task copies.
@@ -31,7 +31,8 @@ pub(super) async fn from_holdings(
             staging.put(want, &[], Origin::Local);
             return None;
         }
-        copy(staging, want, holdings.open(&staging.job, hash))
+        let Some(path) = holdings.path(&staging.job, hash) else { return Some(want) };
+        copy(staging, want, &path, Some(&path))
     };
     rest.extend(each(staging, at_hand, supply).await);
     rest
@@ -40,7 +41,9 @@ pub(super) async fn from_holdings(
 /// Copies each member from another with the same hash, which came earlier in this run.
 pub(super) async fn from_twins(staging: &Arc<Staging>, repeats: Vec<(Want, usize)>) -> Vec<Want> {
     each(staging, repeats, |staging, (want, twin)| {
-        copy(staging, want, staging.path_of(twin).and_then(|path| File::open(path).ok()))
+        let Some(path) = staging.path_of(twin) else { return Some(want) };
+        // Its bytes came from the mirrors, so whom the twin is private to does not matter.
+        copy(staging, want, &path, None)
     })
     .await
 }
@@ -61,11 +64,12 @@ async fn each<T: Copy + Send + 'static>(
     stream::iter(items).chunks(TOGETHER).map(work).buffer_unordered(AT_ONCE).concat().await
 }
 
-/// Stages a copy of `source`, or gives the member back if that is not its content.
-fn copy(staging: &Staging, want: Want, source: Option<File>) -> Option<Want> {
-    let Some(mut source) = source else { return Some(want) };
+/// Stages a copy of `source`, or gives the member back if that is not its content. The copy
+/// is no more readable than the file at `limit`.
+fn copy(staging: &Staging, want: Want, source: &Path, limit: Option<&Path>) -> Option<Want> {
+    let Ok(mut source) = File::open(source) else { return Some(want) };
     let mut stage = || {
-        let (mut file, _) = staging.begin(want, false).ok()?;
+        let (mut file, _) = staging.begin(want, false, limit).ok()?;
         // The copy is hashed, as the source may have changed. It shares the source's blocks
         // where the file system can.
         io::copy(&mut source, file.file()).ok()?;

@@ -124,7 +124,7 @@ impl Target {
                 Some(Ok(State::Staged))
             }
             State::Partial => {
-                let (mut file, _) = staging.begin(want, true).ok()?;
+                let (mut file, _) = staging.begin(want, true, None).ok()?;
                 write(file.file()).ok()?;
                 self.unpacked += count;
                 staging.job.tell(Event::Transferred(count));

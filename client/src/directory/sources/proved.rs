@@ -18,7 +18,6 @@ use baostream_store::{StagedFile, unblock};
 use futures_util::stream::{self, StreamExt};
 use std::collections::HashMap;
 use std::fs::File;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
@@ -91,10 +90,10 @@ async fn open(staging: &Arc<Staging>, want: Want, uses_old: bool) -> Result<Open
 
     let (shared, target) = (staging.clone(), job.target(want.member));
     let open = move || {
-        let (mut staged, path) = shared.begin(want, size.is_none_or(|size| size > SMALL))?;
+        let (mut staged, path) = shared.begin(want, size.is_none_or(|size| size > SMALL), None)?;
         let sink = Sink::staged(&mut staged, &path, Pace::AnyOrder)?;
         let old = (uses_old && want.spot == Spot::Taken).then(|| File::open(path).ok()).flatten();
-        Ok::<_, Error>((staged, sink, old, in_base(&job, want).filter(|_| uses_old)))
+        Ok::<_, Error>((staged, sink, old, job.in_base(want.member).filter(|_| uses_old)))
     };
     let (staged, sink, old);
     (staged, sink, old, download.base) = unblock(open).await?;
@@ -106,12 +105,7 @@ async fn open(staging: &Arc<Staging>, want: Want, uses_old: bool) -> Result<Open
 }
 
 pub(super) fn has_old_version(job: &Job, want: Want) -> bool {
-    want.spot == Spot::Taken || in_base(job, want).is_some()
-}
-
-fn in_base(job: &Job, want: Want) -> Option<PathBuf> {
-    let path = job.options.base.as_ref()?.join(&job.member(want.member).path);
-    path.is_file().then_some(path)
+    want.spot == Spot::Taken || job.in_base(want.member).is_some()
 }
 
 /// The sets of mirrors that keep failing, with how often and how. Without it, each of a
