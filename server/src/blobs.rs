@@ -32,7 +32,7 @@ pub(crate) async fn blob(app: State, segment: Segments<String>, Head(request): H
         takes_ranges: true,
         read: move |range| blob.outboard(range),
     };
-    content.respond(&app, &request).await
+    content.respond(&app, &request).await.map_err(|refusal| app.of_open_blob(refusal))
 }
 
 /// `/blobs/{hash}/{name}`
@@ -50,7 +50,7 @@ pub(crate) async fn slice(app: State, hash: Segments<String>, Head(request): Hea
     let hash = app.allow(&request, &hash?).await?;
     let query =
         SliceQuery::parse(request.uri.query().unwrap_or_default(), app.options.limits.ranges)?;
-    let blob = app.blob(hash).await?;
+    let blob = app.blob(hash).await.map_err(|error| app.refusal(error))?;
     let (ranges, group) = (query.ranges(blob.verified_len()), query.group());
     let content = Content {
         etag: query.etag(hash),
@@ -61,13 +61,13 @@ pub(crate) async fn slice(app: State, hash: Segments<String>, Head(request): Hea
         takes_ranges: false,
         read: move |_| blob.slice(&ranges, group),
     };
-    content.respond(&app, &request).await
+    content.respond(&app, &request).await.map_err(|refusal| app.of_open_blob(refusal))
 }
 
 /// `/.well-known/rasl/{cid}`, which is untyped bytes whatever the blob's name.
 pub(crate) async fn rasl(app: State, cid: Segments<String>, Head(request): Head) -> Answer {
     app.options.check_read(&request, None)?;
-    let blob = app.blob(parse_hash(&cid?)?).await?;
+    let blob = app.blob(parse_hash(&cid?)?).await.map_err(|error| app.refusal(error))?;
     bytes(&app, &request, blob, Some("")).await
 }
 
@@ -87,7 +87,42 @@ pub(crate) async fn member(
             return index::folder(&app, &request, hash, &path).await;
         }
     }
-    bytes(&app, &request, app.open_member(hash, &path).await?, Some(&path)).await
+    member_for(Life::Immutable, &app, &request, hash, &path).await
+}
+
+/// The file at `path` in the directory `hash`, at a URL that has it for `life`.
+pub(crate) async fn member_for(
+    life: Life,
+    app: &App,
+    request: &Parts,
+    hash: Hash,
+    path: &str,
+) -> Answer {
+    let directory = &app.directory(hash).await?.directory;
+    let Some(member) = directory.get(path) else {
+        let detail = match directory.entry(path) {
+            Some(Entry::Symlink(_)) => "this is a symlink, which the server does not follow",
+            _ => "the directory has no file at this path",
+        };
+        return Err(Refusal::new(StatusCode::NOT_FOUND, detail));
+    };
+    known_for(life, app, request, member.hash, path).await
+}
+
+/// A file that a directory lists or a feed names, and which is therefore never "not found".
+pub(crate) async fn known_for(
+    life: Life,
+    app: &App,
+    request: &Parts,
+    hash: Hash,
+    name: &str,
+) -> Answer {
+    let answer = match app.blob(hash).await {
+        Ok(blob) => bytes_for(life, app, request, blob, Some(name)).await,
+        Err(error) => Err(app.refusal(error)),
+    };
+    let is_edge = app.options.cache.is_some();
+    answer.map_err(|refusal| if is_edge { refusal.of_relay() } else { refusal }.of_known_file())
 }
 
 async fn bytes(app: &App, request: &Parts, blob: Blob, name: Option<&str>) -> Answer {
@@ -95,7 +130,7 @@ async fn bytes(app: &App, request: &Parts, blob: Blob, name: Option<&str>) -> An
 }
 
 /// A blob's plain bytes, at a URL that has them for `life`.
-pub(crate) async fn bytes_for(
+async fn bytes_for(
     life: Life,
     app: &App,
     request: &Parts,
@@ -112,7 +147,7 @@ pub(crate) async fn bytes_for(
         takes_ranges: true,
         read: move |range| blob.bytes(range),
     };
-    content.respond(app, request).await
+    content.respond(app, request).await.map_err(|refusal| app.of_open_blob(refusal))
 }
 
 impl App {
@@ -125,7 +160,18 @@ impl App {
     }
 
     async fn open(&self, request: &Parts, hash: &str) -> Result<Blob, Refusal> {
-        Ok(self.blob(self.allow(request, hash).await?).await?)
+        self.blob(self.allow(request, hash).await?).await.map_err(|error| self.refusal(error))
+    }
+
+    /// The answer to a failure of the source.
+    fn refusal(&self, error: Error) -> Refusal {
+        let refusal = Refusal::from(error);
+        if self.options.for_player { refusal.of_relay() } else { refusal }
+    }
+
+    /// The answer to a failure after the blob was found.
+    fn of_open_blob(&self, refusal: Refusal) -> Refusal {
+        if self.options.for_player { refusal.of_relay().of_known_file() } else { refusal }
     }
 
     /// Opens a blob to send some of it.
@@ -136,25 +182,12 @@ impl App {
         }
     }
 
-    /// The file at `path` in the directory `hash`.
-    pub(crate) async fn open_member(&self, hash: Hash, path: &str) -> Result<Blob, Refusal> {
-        let directory = &self.directory(hash).await?.directory;
-        let missing = || {
-            let detail = match directory.entry(path) {
-                Some(Entry::Symlink(_)) => "this is a symlink, which the server does not follow",
-                _ => "the directory has no file at this path",
-            };
-            Refusal::new(StatusCode::NOT_FOUND, detail)
-        };
-        Ok(self.blob(directory.get(path).ok_or_else(missing)?.hash).await?)
-    }
-
     /// A directory that the source has now.
     pub(crate) async fn directory(&self, hash: Hash) -> Result<Arc<Parsed>, Refusal> {
-        let blob = self.options.source.open(hash).await?;
+        let blob = self.options.source.open(hash).await.map_err(|error| self.refusal(error))?;
         let parsed = |directory| Arc::new(Parsed { directory, members: OnceLock::new() });
         let read = async { blob.directory().await.map(parsed) };
-        Ok(self.directories.get_or_insert_async(&hash, read).await?)
+        self.directories.get_or_insert_async(&hash, read).await.map_err(|error| self.refusal(error))
     }
 }
 

@@ -25,6 +25,25 @@ impl Refusal {
     pub fn with_header(self, name: HeaderName, value: impl Display) -> Self {
         Self { header: Some((name, text(value))), ..self }
     }
+
+    /// This refusal, for a file that is known to exist. Programs take a 404 to mean that there
+    /// is no such file, and go on without it.
+    pub fn of_known_file(self) -> Self {
+        if self.status != StatusCode::NOT_FOUND {
+            return self;
+        }
+        let detail = format!("this file exists, but cannot be supplied: {}", self.detail);
+        Self::new(StatusCode::BAD_GATEWAY, detail)
+    }
+
+    /// This refusal, from a server whose source is other hosts.
+    pub fn of_relay(self) -> Self {
+        // With `Retry-After`, it is this server that is busy.
+        if self.status != StatusCode::SERVICE_UNAVAILABLE || self.header.is_some() {
+            return self;
+        }
+        Self { status: StatusCode::BAD_GATEWAY, ..self }
+    }
 }
 
 /// A header's value from text that we wrote, or have escaped.

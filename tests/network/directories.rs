@@ -145,3 +145,28 @@ fn two_members_are_not_mirrors_of_one_blob() {
         assert!(error.contains("mirrors of the first"), "{error}");
     }
 }
+
+#[test]
+fn a_listed_member_that_cannot_be_supplied_is_a_502() {
+    let program = baostream!();
+    program.write("tree/here", "here");
+    program.write("tree/gone", "gone");
+    let origin = program.serve(&["tree"]);
+    let directory = origin.url.split('/').nth(4).unwrap();
+    program.write("listing", fetch(&origin.url).bytes().unwrap());
+    program.ok(&["store", "add", "listing", "tree/here", "--store", "s"]);
+    std::fs::remove_file(program.path("tree/gone")).unwrap();
+    let store = program.serve(&["--store", "s"]);
+    let edge = program.serve(&["--upstream", &store.url]);
+    let member = format!("{}dirs/{directory}/here", store.url);
+    let gateway = Running::start(&mut program.command(&["play", &member]));
+    for server in [&origin, &store, &edge, &gateway] {
+        for method in ["GET", "HEAD"] {
+            let statuses = ["here", "gone", "unlisted"].map(|path| {
+                let url = format!("{}/dirs/{directory}/{path}", server.origin());
+                request(method, &url).send().unwrap().status()
+            });
+            assert_eq!(statuses, [200, 502, 404], "{method} {}", server.url);
+        }
+    }
+}

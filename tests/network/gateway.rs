@@ -23,7 +23,7 @@ fn a_damaged_group_is_never_served_and_an_honest_mirror_takes_over() {
             bad.url()
         ))
     });
-    assert_eq!(fetch_range(&alone.url, "100000-").status(), 503);
+    assert_eq!(fetch_range(&alone.url, "100000-").status(), 502);
     let asked = bad.requests().into_iter().filter_map(|request| request.range()?.absolute());
     assert_eq!(asked.filter(|range| range.contains(&100_000)).count(), 1);
     assert!(fetch_range(&alone.url, "200000-").bytes().unwrap() == blob[200_000..]);

@@ -27,11 +27,11 @@ pub(crate) async fn member(
     if feed.is_growing() {
         return growing(app.0, &request, feed, &path).await;
     }
-    let blob = match feed.is_directory() {
-        true => app.open_member(feed.hash(), &path).await?,
-        false => app.options.source.open(feed.hash()).await?,
-    };
-    blobs::bytes_for(Life::Replaceable, &app, &request, blob, Some(&path)).await
+    if feed.is_directory() {
+        app.directory(feed.hash()).await.map_err(Refusal::of_known_file)?;
+        return blobs::member_for(Life::Replaceable, &app, &request, feed.hash(), &path).await;
+    }
+    blobs::known_for(Life::Replaceable, &app, &request, feed.hash(), &path).await
 }
 
 /// All of the file in one response, which ends with the final checkpoint.
