@@ -1,33 +1,120 @@
-//! `--exclude` and `--archive`, for the commands that read a folder.
+//! The flags that say what to take of a folder, and advice in terms of them.
 
-use baostream_store::{Error, Filter, Pattern};
+use crate::exit::{Code, Exit, usage};
+use crate::input;
+use baostream_store::{Error, Filter, Obstacle, Pattern, Refusal};
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args, Clone)]
 pub struct Exclude {
-    /// Leave out what matches in a folder: a name at any depth, or with a slash a path from its top
+    /// Leave out what matches in a folder: a name at any depth, or with a slash a path
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<Pattern>,
-    /// Also keep a folder's symlinks and empty folders
+    /// Also keep the symlinks that lead out of a folder, as links
     #[arg(long)]
     archive: bool,
+    /// Follow a folder's symlinks, and take what they lead to
+    #[arg(long, conflicts_with = "archive")]
+    dereference: bool,
+    /// Leave out all symlinks and empty folders
+    #[arg(long, conflicts_with_all = ["archive", "dereference"])]
+    files_only: bool,
+    /// Share even .env, .git, private keys and the like
+    #[arg(long)]
+    allow_secrets: bool,
 }
 
 impl Exclude {
+    /// The filter for a command that shares nothing.
     pub fn filter(&self) -> Filter {
-        Filter::default().exclude(self.exclude.iter().cloned()).archive(self.archive)
+        Filter::default()
+            .exclude(self.exclude.iter().cloned())
+            .archive(self.archive)
+            .dereference(self.dereference)
+            .files_only(self.files_only)
+            .allow_secrets(self.allow_secrets)
+    }
+
+    /// The filter for a command that shares. It withholds the secrets that have been read so far.
+    pub fn sharing(&self) -> Filter {
+        self.filter().for_sharing().withhold(input::handed_secrets())
+    }
+
+    /// Adds the patterns of an environment variable. A flag does not replace them, since that
+    /// would share what they leave out.
+    pub fn add_variable(&mut self, name: &str) -> anyhow::Result<()> {
+        let text = std::env::var_os(name).unwrap_or_default();
+        let patterns = Pattern::parse_list(&text.to_string_lossy());
+        self.exclude.extend(patterns.map_err(|error| usage(format!("{name}: {error}")))?);
+        Ok(())
+    }
+
+    /// A shell turns `--exclude *.log` into `--exclude a.log b.log`, which would take `b.log`.
+    pub fn check_unexpanded(&self, paths: &[PathBuf]) -> anyhow::Result<()> {
+        let is_a_path = |pattern: &Pattern| Path::new(&pattern.to_string()).exists();
+        if !self.exclude.iter().any(is_a_path) {
+            return Ok(());
+        }
+        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let folders: std::collections::HashSet<PathBuf> =
+            paths.iter().filter(|path| path.is_dir()).map(|path| real(path)).collect();
+        for path in paths {
+            if real(path).ancestors().skip(1).any(|above| folders.contains(above)) {
+                return Err(usage(format!(
+                    "{path:?} is named beside the folder that it lies in; if it was meant for \
+                     --exclude, put that pattern in quotes, or repeat the flag for each"
+                )));
+            }
+        }
+        Ok(())
     }
 }
 
-/// Suggests `--exclude` for an error from reading `folder`, if that would get past it.
+/// Adds the flags that would get past an error from reading `folder`.
 pub fn advise(error: Error, folder: &Path) -> anyhow::Error {
+    if let Error::Refused(refusal) = &error {
+        return advise_refusal(refusal);
+    }
     let Some(pattern) = obstacle(&error, folder) else { return error.into() };
-    anyhow::anyhow!(
-        "{:#}; to go on without it, add --exclude {}",
-        anyhow::Error::from(error),
-        shell_words::quote(&pattern.to_string())
-    )
+    anyhow::anyhow!("{:#}; to go on without it, add {}", anyhow::Error::from(error), flag(&pattern))
+}
+
+fn advise_refusal(refusal: &Refusal) -> anyhow::Error {
+    let (code, advice) = match refusal {
+        Refusal::Withheld(secret) => (Code::Other, leave_out(std::slice::from_ref(secret))),
+        Refusal::Secrets(secrets) => {
+            (Code::Other, format!("{}, or to share it add --allow-secrets", leave_out(secrets)))
+        }
+        Refusal::LinkLeadsOut { link, .. } => {
+            let keep = "--dereference takes what links lead to, and --archive keeps them as links";
+            (Code::Other, format!("{keep}; or {}", leave_out(std::slice::from_ref(link))))
+        }
+        Refusal::Empty(_) => (Code::Other, "if that is meant, add --allow-empty".into()),
+        Refusal::Damaged { .. } => (
+            Code::Verification,
+            "restore it from a good copy, or take it as it is with --accept-changes".into(),
+        ),
+        Refusal::OtherChanges { .. } => {
+            (Code::Verification, "if that is meant, list those too, or leave out --changed".into())
+        }
+        _ => return usage(refusal.to_string()),
+    };
+    Exit(code, format!("{refusal}; {advice}")).into()
+}
+
+fn leave_out(obstacles: &[Obstacle]) -> String {
+    let patterns = obstacles.iter().filter_map(|obstacle| obstacle.exclude.as_ref());
+    let flags = Vec::from_iter(patterns.take(32).map(flag));
+    if flags.is_empty() {
+        return "take it off the command line".into();
+    }
+    format!("to leave it out add {}", flags.join(" "))
+}
+
+fn flag(pattern: &Pattern) -> String {
+    let text = pattern.to_string().replace(crate::exit::steers_terminal, "?");
+    format!("--exclude {}", shell_words::quote(&text))
 }
 
 fn obstacle(error: &Error, folder: &Path) -> Option<Pattern> {

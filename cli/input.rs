@@ -4,6 +4,7 @@ use crate::exit::usage;
 use anyhow::{Context, bail, ensure};
 use baostream_protocol::Token;
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -59,6 +60,21 @@ pub fn not_a_url(path: &Path, advice: &str) -> anyhow::Result<()> {
         Some((scheme, _)) => Err(usage(format!("{scheme}://… is a URL, not a path: {advice}"))),
         None => Ok(()),
     }
+}
+
+/// Refuses a private key among the arguments, before any message can repeat it. A shell may have
+/// split it into words.
+pub fn no_keys(arguments: impl Iterator<Item = OsString>) -> anyhow::Result<()> {
+    for argument in arguments {
+        let text = argument.to_string_lossy();
+        if text.contains("PRIVATE KEY-----") || text.ends_with("-----BEGIN") {
+            return Err(usage(
+                "an argument is the text of a private key, which other users can see there; give \
+                 its file's path, or for --identity put the text in BAOSTREAM_IDENTITY",
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// The most that a file of keys, tokens, logins or certificates may hold.

@@ -45,8 +45,13 @@ fn command() -> clap::Command {
     Arguments::command().mut_subcommands(|command| {
         let order = EVERYDAY.iter().position(|name| *name == command.get_name());
         let order = order.unwrap_or(EVERYDAY.len() + command.get_display_order());
-        command.display_order(order)
+        // A variable may have been given a secret in place of its file's path.
+        command.display_order(order).mut_args(hide_value)
     })
+}
+
+fn hide_value(argument: clap::Arg) -> clap::Arg {
+    if argument.get_env().is_some() { argument.hide_env_values(true) } else { argument }
 }
 
 #[derive(Subcommand)]
@@ -63,6 +68,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if let Err(error) = input::no_keys(std::env::args_os()) {
+        return exit::report(error);
+    }
     let arguments =
         command().try_get_matches().and_then(|matches| Arguments::from_arg_matches(&matches));
     let arguments = arguments.unwrap_or_else(|error| remote::habits::explain(error).exit());

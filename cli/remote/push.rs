@@ -62,7 +62,8 @@ impl Push {
             self.quiet || self.signing.follow,
         );
         let mut options = PushOptions::default();
-        (options.force, options.filter) = (self.force, self.exclude.filter());
+        options.force = self.force;
+        options.filter = self.exclude.sharing();
         options.packer = if self.quiet { packer } else { packer.map(pack::with_bar) };
         if self.signing.feed.is_some() {
             return self.sign(&remote, options, bar).await;
@@ -102,17 +103,16 @@ impl Push {
         bar: ProgressBar,
     ) -> anyhow::Result<()> {
         let (server, path, is_json) = (self.server.clone(), self.path.clone(), self.json);
-        let tell = move |feed: &Feed, is_first: bool| {
+        let line = move |feed: &Feed, is_first: bool| {
             bar.finish_and_clear();
             let (url, mut json) =
                 (format!("{server}{}", signing::path_of(feed)), signing::as_json(feed));
             if is_json {
                 json["url"] = url.into();
-                _ = writeln!(output::report(), "{json}");
-            } else if is_first {
-                _ = writeln!(output::report(), "{url}  {}", path.display());
+                return Some(json.to_string());
             }
+            is_first.then(|| format!("{url}  {}", path.display()))
         };
-        self.signing.run(remote.outlet(options), &self.path, tell).await.map(drop)
+        self.signing.run(remote.outlet(options), &self.path, line).await.map(drop)
     }
 }

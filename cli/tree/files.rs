@@ -9,7 +9,7 @@ use indicatif::ProgressBar;
 use same_file::Handle;
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fmt, time::SystemTime};
 
@@ -27,6 +27,7 @@ pub fn is_standard(path: &Path) -> bool {
 pub struct Input {
     pub file: File,
     name: String,
+    path: PathBuf,
     /// The size and time of a regular file, when it was opened.
     stamp: Option<(u64, Option<SystemTime>)>,
 }
@@ -58,7 +59,9 @@ impl Input {
         };
         let (file, stamp) =
             file.and_then(inspect).with_context(|| format!("cannot read {name}"))?;
-        Ok(Self { file, name, stamp })
+        // This names the file that a shell has opened for `<`, whose mode counts too.
+        let path = if is_standard(path) { "/dev/stdin".into() } else { path.to_owned() };
+        Ok(Self { file, name, path, stamp })
     }
 
     /// Opens a regular file. It looks first, because opening a FIFO would wait.
@@ -171,14 +174,18 @@ enum Sink {
 }
 
 impl Output {
-    /// Refuses a file that is one of `inputs`, under whatever name.
+    /// Refuses a file that is one of `inputs`, under whatever name. A file is no more readable
+    /// than they are.
     pub fn create<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a Input>) -> Result<Self> {
         input::output_file(path)?;
-        Self::check_distinct(path, inputs)?;
+        let inputs = Vec::from_iter(inputs);
+        Self::check_distinct(path, inputs.iter().copied())?;
+        let mut sources = Vec::from_iter(inputs.iter().map(|input| input.path.as_path()));
+        sources.retain(|source| source.exists());
         let name = Self::name_of(path);
         let sink = match is_standard(path) {
             true => standard_output().map(Sink::Standard),
-            false => StagedFile::create_clearing(path).map(Sink::Staged),
+            false => StagedFile::create_derived(path, &sources).map(Sink::Staged),
         };
         Ok(Self { sink: sink.with_context(|| format!("cannot write {name}"))?, name })
     }

@@ -3,7 +3,7 @@
 use super::files::{self, is_standard};
 use super::hash::line::escape;
 use crate::exclude::{self, Exclude};
-use crate::exit::{Code, Exit, say, usage};
+use crate::exit::{self, Code, Exit, say, usage};
 use crate::input;
 use crate::output;
 use crate::pack::{self, Pack};
@@ -47,6 +47,9 @@ pub struct Publish {
     /// The outboards' group size, from 1k (Bao's format) to 1m
     #[arg(long, value_name = "SIZE", default_value_t = GroupSize::DEFAULT)]
     group: GroupSize,
+    /// Replace FILE.obao even if FILE differs from it without having been edited
+    #[arg(long, conflicts_with = "out")]
+    accept_changes: bool,
     /// Print a JSON object on a line for each FILE
     #[arg(long)]
     json: bool,
@@ -56,7 +59,11 @@ pub struct Publish {
 
 impl Publish {
     pub fn run(self) -> Result<()> {
-        let mut publisher = Publisher::new().group(self.group).filter(self.exclude.filter());
+        self.exclude.check_unexpanded(&self.paths)?;
+        let mut publisher = Publisher::new()
+            .group(self.group)
+            .filter(self.exclude.sharing())
+            .accept_changes(self.accept_changes);
         let bucket = self.out.as_deref().filter(|out| Store::is_bucket(out));
         if let Some(out) = self.out.as_ref().filter(|_| bucket.is_none()) {
             input::not_a_url(out, input::UPLOAD_AFTERWARDS)?;
@@ -73,7 +80,7 @@ impl Publish {
             |extension| self.paths.iter().map(move |path| path.with_added_extension(extension));
         let ours: HashSet<PathBuf> =
             beside("obao").chain(beside("pack").filter(|path| Packer::is_pack(path))).collect();
-        let mut failed = false;
+        let mut codes = Vec::new();
         for path in &self.paths {
             // `publish *`, run a second time, names these too.
             if self.out.is_none() && ours.contains(path) {
@@ -83,11 +90,14 @@ impl Publish {
                 Ok(published) => self.print(path, &published)?,
                 Err(error) => {
                     say(format_args!("{error:#}"));
-                    failed = true;
+                    codes.push(exit::code(&error));
                 }
             }
         }
-        if failed { Err(Exit(Code::Other, String::new()).into()) } else { Ok(()) }
+        match Code::gravest(&codes) {
+            Some(code) => Err(Exit(code, String::new()).into()),
+            None => Ok(()),
+        }
     }
 
     fn sign(&self, publisher: Publisher, bucket: Option<&Path>) -> Result<()> {
@@ -98,17 +108,19 @@ impl Publish {
             check(&publisher, path, bucket)?;
         }
         let is_json = self.json;
-        let tell = move |feed: &Feed, is_first: bool| match (is_json, is_first) {
-            (true, _) => _ = writeln!(output::report(), "{}", signing::as_json(feed)),
-            (false, true) => {
-                say(format_args!("readers need the site's URL and then {}", signing::path_of(feed)))
+        let line = move |feed: &Feed, is_first: bool| {
+            if is_first && !is_json {
+                say(format_args!(
+                    "readers need the site's URL and then {}",
+                    signing::path_of(feed)
+                ));
             }
-            (false, false) => {}
+            is_json.then(|| signing::as_json(feed).to_string())
         };
         let feed = crate::block_on(async {
             match bucket {
-                Some(url) => self.signing.run(in_bucket(publisher, url).await?, path, tell).await,
-                None => self.signing.run(publisher, path, tell).await,
+                Some(url) => self.signing.run(in_bucket(publisher, url).await?, path, line).await,
+                None => self.signing.run(publisher, path, line).await,
             }
         })?;
         if is_json { Ok(()) } else { Ok(print_line(feed.hash(), path)?) }
@@ -149,7 +161,7 @@ fn check(publisher: &Publisher, path: &Path, bucket: Option<&Path>) -> Result<()
     publisher.check(path).map_err(|error| match error {
         Error::NeedsMirror(_) => usage(format!("{error}; add --out OUT")),
         Error::MirrorInside(_) => usage(format!("{error}; choose another --out, or --exclude it")),
-        error => error.into(),
+        error => exclude::advise(error, path),
     })
 }
 

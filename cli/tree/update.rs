@@ -1,37 +1,40 @@
 //! `update`: brings an outboard up to date with an edited file.
 
-use super::files::{Input, Output};
+use super::files::{self, Input};
 use super::key::Key;
 use crate::exit::{Code, Exit, say};
-use crate::output;
-use anyhow::{Context, Result, ensure};
+use crate::{exclude, output};
+use anyhow::{Result, ensure};
 use baostream_encoding::{GroupSize, Ranges, VerifyError};
 use baostream_protocol::ByteRange;
-use std::io::{self, Write};
+use baostream_store::{Changes, Error, Outboard};
+use std::io::Write;
 use std::path::PathBuf;
 
-/// Update an edited file's outboard by hashing only what changed, and print the new hash
+/// Update an edited file's outboard, and print the new hash
 ///
-/// The outboard is replaced atomically. Appends and truncation show in the file's size, and need
-/// not be listed.
+/// The outboard keeps its group size, and is replaced atomically. Appends and truncation show in
+/// the file's size, and need not be listed with --changed.
 #[derive(clap::Args)]
-#[command(
-    after_help = "The hash is right only if --changed lists every change: each byte that was \
-overwritten, or cut off and written again. If in doubt, use publish.
-
-Examples:
-  baostream update disk.img --outboard disk.img.obao --changed 4096-8191 --changed 1048576-1052671
-  baostream update server.log    # after an append"
-)]
+#[command(after_help = "Examples:
+  baostream update server.log
+  baostream update disk.img --outboard disk.img.obao --changed 4096-8191,1048576-1052671
+  baostream update disk.img --changed 4096-8191 --trust-changed    # reads only that part")]
 pub struct Update {
     /// The file, as it is now
     file: PathBuf,
     /// Its outboard from before the edit [default: FILE.obao]
     #[arg(long, value_name = "FILE")]
     outboard: Option<PathBuf>,
-    /// Bytes that were overwritten: A-B (both ends included), A- or -N (the last N)
+    /// Refuse changes other than to these bytes: A-B (both ends included), A- or -N (the last N)
     #[arg(long, value_name = "A-B", value_delimiter = ',', allow_hyphen_values = true)]
     changed: Vec<ByteRange>,
+    /// Read only what --changed lists and what was appended; you vouch that the rest is as it was
+    #[arg(long)]
+    trust_changed: bool,
+    /// Go on even if the file differs from its outboard without having been edited
+    #[arg(long, conflicts_with_all = ["changed", "trust_changed"])]
+    accept_changes: bool,
     /// The group size, if the outboard is of a single group and so does not show it
     #[arg(long, value_name = "SIZE", default_value_t = GroupSize::DEFAULT)]
     group: GroupSize,
@@ -51,29 +54,36 @@ impl Update {
             !matches!(path.try_exists(), Ok(false)),
             "there is no outboard at {path:?}; name it with --outboard, or make one with publish"
         );
-        let old = Input::open_regular(&path)?;
         let size = input.size().unwrap_or(0);
         for range in self.changed.iter().filter(|range| range.resolve(size).is_none()) {
             say(format_args!("--changed {range} lies outside {input}, which has {size} bytes"));
         }
         let changed: Ranges = self.changed.iter().filter_map(|range| range.resolve(size)).collect();
-
-        let mut output = Output::create(&path, [&input])?;
-        io::copy(&mut &old.file, output.file()).with_context(|| format!("cannot copy {old}"))?;
-        let updated = params.update(&input.file, output.file(), &changed);
-        input.check_unchanged()?;
-        if let Some(fault) = updated.as_ref().err().and_then(VerifyError::from_io) {
-            let message = format!(
-                "{old} does not fit the unchanged part of {input}, at offset {}; list every change \
-                 with --changed, or make a new outboard with publish",
-                fault.offset()
-            );
-            return Err(Exit(Code::Verification, message).into());
-        }
-        let hash = updated.with_context(|| format!("cannot update {old}"))?.hash().to_string();
-        // Some of Windows' file systems cannot replace a file that is open.
-        drop(old);
-        output.commit()?;
+        let changes = if self.trust_changed {
+            Changes::Trusted(changed)
+        } else if !self.changed.is_empty() {
+            Changes::Listed(changed)
+        } else if self.accept_changes {
+            Changes::Any
+        } else {
+            Changes::Edits
+        };
+        let bar = files::bar(&input.to_string(), Some(size));
+        let outboard = Outboard { params, file: &self.file, path: &path, changes };
+        let root = outboard.update(&|count| bar.inc(count)).map_err(|error| match &error {
+            Error::Io { source, .. } if let Some(fault) = VerifyError::from_io(source) => {
+                let message = format!(
+                    "{path:?} does not fit the unchanged part of {input}, at offset {}; list every \
+                     change with --changed, or leave out --trust-changed",
+                    fault.offset()
+                );
+                Exit(Code::Verification, message).into()
+            }
+            _ => exclude::advise(error, &self.file),
+        })?;
+        drop(bar);
+        let hash = root.hash().to_string();
+        let size = root.verified_len().get();
         match self.json {
             true => {
                 writeln!(output::report(), "{}", serde_json::json!({"hash": hash, "size": size}))?

@@ -102,6 +102,9 @@ pub enum Error {
     /// The mirror of this folder was to be built inside it.
     #[error("the mirror would lie in {0:?} and hold itself")]
     MirrorInside(PathBuf),
+    /// A guard has stopped the work before it did harm.
+    #[error(transparent)]
+    Refused(Box<crate::Refusal>),
     /// A feed cannot take the place of the present one, for this reason.
     #[error("{0}")]
     FeedRefused(String),

@@ -20,7 +20,7 @@
 //! | Prepare files for a static host | [`Publisher`] |
 //! | Sign which hash is current, or a file as it grows | [`FeedWriter`] |
 //! | Make downloads and updates small | [`Packer`] |
-//! | Take only some of a folder, or its links too | [`Filter`] |
+//! | Take only some of a folder, and keep secrets out of it | [`Filter`], [`Refusal`] |
 //! | Put something else behind a server | [`Source`], [`Uploads`], [`Cache`] |
 //! | Write a file safely | [`StagedFile`], [`place_member`], [`check_members`] |
 //!
@@ -51,6 +51,7 @@ mod local;
 mod pack;
 mod packer;
 mod publish;
+mod refusal;
 mod source;
 #[cfg(any(feature = "disk", feature = "bucket"))]
 mod store;
@@ -65,13 +66,15 @@ pub use feed::{FeedEvent, FeedWriter, Identity, Outlet};
 pub use filesystem::staged::StagedFile;
 pub use filesystem::{check_room, create_folder, make_durable, state_folder, sync_file};
 pub use folder::collisions::check_members;
-pub use folder::filter::{Filter, Pattern, PatternError};
+pub use folder::filter::Filter;
+pub use folder::pattern::{Pattern, PatternError};
 pub use folder::place_member;
 pub use folder::scan::Skipped;
 pub use local::files::{Added, Files};
 pub use pack::Pack;
 pub use packer::{Packed, Packer};
-pub use publish::{Published, Publisher};
+pub use publish::{Changes, Outboard, Published, Publisher};
+pub use refusal::{Obstacle, Refusal};
 pub use source::{Cache, CacheStats, Held, Layers, Listing, Source, Uploads};
 #[cfg(any(feature = "disk", feature = "bucket"))]
 pub use store::{Builder, Entry, Garbage, Holder, Kept, Store, Usage};

@@ -91,6 +91,10 @@ impl Outlet for Pushing {
         &self.options.filter
     }
 
+    fn set_filter(&mut self, filter: Filter) {
+        self.options.filter = filter;
+    }
+
     fn makes_packs(&self) -> bool {
         self.options.packer.is_some()
     }

@@ -3,6 +3,7 @@
 #[cfg(feature = "tokio")]
 mod async_decoder;
 mod at;
+mod changes;
 mod decoder;
 mod drive;
 mod encoder;

@@ -137,6 +137,10 @@ impl Outlet for BucketSite {
         &self.publisher.filter
     }
 
+    fn set_filter(&mut self, filter: Filter) {
+        self.publisher.filter = filter;
+    }
+
     fn makes_packs(&self) -> bool {
         self.publisher.packer.is_some()
     }

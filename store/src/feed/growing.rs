@@ -1,9 +1,9 @@
 //! Follows a file or a pipe: for each checkpoint the data, then the tree, then the feed.
 
-use super::{Append, FeedWriter};
+use super::{Append, FeedEvent, FeedWriter};
 use crate::folder::refuse;
-use crate::{Error, unblock};
-use baostream_encoding::{GrowingTree, ReadAt};
+use crate::{Error, Scan, unblock};
+use baostream_encoding::{GrowingTree, Hash, Params, ReadAt};
 use baostream_protocol::Feed;
 use baostream_protocol::feed::{Content, MAX_APPEND, Part, RunKey};
 use bytes::Bytes;
@@ -37,6 +37,7 @@ struct Watched {
 
 impl FeedWriter {
     pub(super) async fn follow_file(&mut self, path: &Path) -> Result<Feed, Error> {
+        Scan::check_file(path, self.outlet.filter())?;
         let handle = File::open(path).and_then(same_file::Handle::from_file);
         let file =
             Arc::new(Watched { path: path.into(), handle: handle.map_err(Error::at(path))? });
@@ -54,11 +55,26 @@ impl FeedWriter {
                     break;
                 }
             }
-            if let Some(last) = self.checkpoint(&run, is_last).await? {
-                return Ok(last);
+            let signed = self.checkpoint(&run).await?;
+            if is_last {
+                return self.finish_file(file, &signed).await;
             }
             sleep_until(next).await;
         }
+    }
+
+    /// A writer may have gone back over bytes that were signed, as ffmpeg does to the header of an
+    /// MP4. The final feed must name what is on the disk.
+    async fn finish_file(&mut self, file: Arc<Watched>, signed: &Feed) -> Result<Feed, Error> {
+        let path = file.path.clone();
+        let len = signed.size().unverified();
+        let hash = unblock(move || file.hash_of_first(len)).await.map_err(Error::at(&path))?;
+        if hash == signed.hash() {
+            return self.sign(Content::File(hash, signed.size())).await;
+        }
+        (self.listener)(FeedEvent::Rewritten);
+        let stored = self.outlet.add(&path, false).await?;
+        self.sign(Content::File(stored.hash, stored.len.into())).await
     }
 
     pub(super) async fn follow_pipe(
@@ -99,8 +115,9 @@ impl FeedWriter {
                 }
             }
             self.extend(&mut run, bytes.into()).await?;
-            if let Some(last) = self.checkpoint(&run, is_last).await? {
-                return Ok(last);
+            let signed = self.checkpoint(&run).await?;
+            if is_last {
+                return self.sign(Content::File(signed.hash(), signed.size())).await;
             }
         }
     }
@@ -143,19 +160,39 @@ impl FeedWriter {
         self.retry(|| self.outlet.append(append.clone())).await
     }
 
-    /// Signs what has been written, if that is news. Gives the final feed if it `is_last`.
-    async fn checkpoint(&mut self, run: &Run, is_last: bool) -> Result<Option<Feed>, Error> {
-        if self.last.as_ref().is_none_or(|last| last.size().unverified() < run.data_size) {
-            self.sign(Content::Growing(run.key.run(), run.tree.checkpoint())).await?;
-        }
-        match self.last.as_ref().filter(|_| is_last) {
-            Some(last) => self.sign(Content::File(last.hash(), last.size())).await.map(Some),
-            None => self.renew().await.map(|()| None),
+    /// Signs what has been written, if that is news, and gives the feed that names it.
+    async fn checkpoint(&mut self, run: &Run) -> Result<Feed, Error> {
+        match self.last.clone() {
+            Some(last) if last.size().unverified() == run.data_size => {
+                self.renew().await?;
+                Ok(last)
+            }
+            _ => self.sign(Content::Growing(run.key.run(), run.tree.checkpoint())).await,
         }
     }
 }
 
+/// The first bytes of a file, which may go on growing while they are read.
+struct Start<'a> {
+    file: &'a File,
+    len: u64,
+}
+
+impl ReadAt for Start<'_> {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.len)
+    }
+
+    fn read_exact_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(offset, buffer)
+    }
+}
+
 impl Watched {
+    fn hash_of_first(&self, len: u64) -> io::Result<Hash> {
+        Ok(Params::default().hash_file(Start { file: self.handle.as_file(), len })?.hash())
+    }
+
     /// Reads `start..end`, with `overlap` before it, which must still be there.
     fn read(&self, overlap: &[u8], start: u64, end: u64) -> Result<Bytes, Error> {
         let stop = |what: &str| {

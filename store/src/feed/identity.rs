@@ -1,18 +1,26 @@
 //! The private key that signs feeds: in this process, or in an ssh-agent.
 
 use crate::Error;
+use crate::folder::secrets::Withheld;
 use baostream_protocol::feed::{NAMESPACE, Statement};
 use baostream_protocol::{Feed, Signer};
 use ssh_key::{HashAlg, LineEnding, PrivateKey, PublicKey};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{fmt, sync::Arc};
+
+/// Far more than any key's file needs.
+const MAX_FILE: u64 = 64 << 10;
 
 /// An OpenSSH Ed25519 key to sign with. Clones share it.
 #[derive(Clone)]
 pub struct Identity {
     signer: Signer,
     key: Arc<Key>,
+    /// The private key as a file would hold it, by which a folder that has one is known.
+    pub(super) secret: Option<Withheld>,
 }
 
 enum Key {
@@ -21,6 +29,23 @@ enum Key {
 }
 
 impl Identity {
+    /// As [`Identity::from_openssh`] for `key`, which is the path of a key's file, or else the
+    /// key's own text, as a CI job's variable holds it. No error repeats it.
+    pub fn load(
+        key: impl AsRef<Path>,
+        passphrase: impl FnOnce() -> io::Result<String>,
+    ) -> Result<Self, Error> {
+        let key = key.as_ref();
+        if let Some(text) = key.to_str().filter(|text| text.contains("PRIVATE KEY-----")) {
+            return Self::from_openssh(text, passphrase);
+        }
+        let mut text = Vec::new();
+        File::open(key).and_then(|file| file.take(MAX_FILE).read_to_end(&mut text)).map_err(
+            |error| unusable(format_args!("cannot read the key's file: {error}; check its path")),
+        )?;
+        Self::from_openssh(&String::from_utf8_lossy(&text), passphrase)
+    }
+
     /// Reads the text of a key file. This blocks.
     ///
     /// A key with a passphrase is used through ssh-agent if that holds it, and otherwise
@@ -29,12 +54,20 @@ impl Identity {
         text: &str,
         passphrase: impl FnOnce() -> io::Result<String>,
     ) -> Result<Self, Error> {
+        let secret = Some(Withheld::Text(text.as_bytes().into()));
         let lines = text.trim_start_matches('\u{feff}').trim().lines().map(str::trim);
         let text = &Vec::from_iter(lines).join("\n");
         if let Ok(public) = PublicKey::from_openssh(text) {
             let identity = Self::new(Key::InAgent(public))?;
             return identity.armour(b"").map(|_| identity);
         }
+        Ok(Self { secret, ..Self::from_private(text, passphrase)? })
+    }
+
+    fn from_private(
+        text: &str,
+        passphrase: impl FnOnce() -> io::Result<String>,
+    ) -> Result<Self, Error> {
         let key = PrivateKey::from_openssh(text).map_err(|_| {
             unusable("this is no OpenSSH private key; make one with `ssh-keygen -t ed25519`")
         })?;
@@ -73,7 +106,7 @@ impl Identity {
             Key::Here(key) => key.public_key(),
             Key::InAgent(public) => public,
         };
-        Ok(Self { signer: Signer::of(public).map_err(unusable)?, key: key.into() })
+        Ok(Self { signer: Signer::of(public).map_err(unusable)?, key: key.into(), secret: None })
     }
 
     fn armour(&self, message: &[u8]) -> Result<Vec<u8>, Error> {

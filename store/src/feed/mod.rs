@@ -50,6 +50,10 @@ pub trait Outlet: Send + Sync {
     #[doc(hidden)]
     fn filter(&self) -> &Filter;
 
+    /// Replaces that.
+    #[doc(hidden)]
+    fn set_filter(&mut self, filter: Filter);
+
     /// Whether `add` makes a pack.
     #[doc(hidden)]
     fn makes_packs(&self) -> bool;

@@ -52,6 +52,10 @@ impl Outlet for Publisher {
         &self.filter
     }
 
+    fn set_filter(&mut self, filter: Filter) {
+        self.filter = filter;
+    }
+
     fn makes_packs(&self) -> bool {
         self.packer.is_some()
     }

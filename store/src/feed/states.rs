@@ -2,7 +2,7 @@
 
 use super::{FeedEvent, FeedWriter};
 use crate::local::in_place::{Stamp, changed};
-use crate::{Error, Filter, Scan, ScannedFile, unblock};
+use crate::{Error, Filter, Refusal, Scan, ScannedFile, unblock};
 use baostream_encoding::{ClaimedLen, Hash, Mode};
 use baostream_protocol::feed::Content;
 use baostream_protocol::{Feed, Member};
@@ -15,6 +15,8 @@ use tokio::time::{Instant, sleep};
 const TICK: Duration = Duration::from_millis(100);
 /// A folder that does not hold still for this long is taken with each file as it was read.
 const RESTLESS: Duration = Duration::from_secs(1);
+/// A folder that cannot be published for this long after the stop gets no final state.
+const LAST_TRIES: Duration = Duration::from_secs(10);
 /// With more changed files than this, it is quicker to publish the folder as one.
 const FEW: usize = 16;
 
@@ -29,30 +31,60 @@ type Known = HashMap<PathBuf, (Stamp, Member)>;
 
 impl FeedWriter {
     pub(super) async fn follow_folder(&mut self, folder: &Path) -> Result<Feed, Error> {
-        let (mut known, mut steady_at, mut has_warned) = (Known::new(), Instant::now(), false);
+        let mut known = Known::new();
+        let mut steady_at = Instant::now();
+        let mut stopped_at = None;
+        let mut has_warned = false;
         loop {
-            let (started, is_last) = (Instant::now(), self.is_stopping());
-            let is_patient = steady_at.elapsed() < RESTLESS;
+            let started = Instant::now();
+            if self.is_stopping() {
+                stopped_at.get_or_insert(started);
+                // A write through `mmap` may leave a file's times as they were.
+                known.clear();
+            }
             let snapshot = self.snapshot(folder).await?;
             let scanning = started.elapsed();
-            match self.publish_state(folder, &snapshot, &mut known, is_patient).await {
-                Ok(()) => (steady_at, has_warned) = (Instant::now(), false),
-                Err(error) if self.snapshot(folder).await?.is_same_as(&snapshot) => {
-                    return Err(error);
+            let is_empty = snapshot.scan.size() == 0 && !self.allows_empty;
+            let has_read_all = known.is_empty();
+            let is_patient = steady_at.elapsed() < RESTLESS;
+            let result = match is_empty {
+                true => Err(Refusal::Empty(folder.to_owned()).into()),
+                false => self.publish_state(folder, &snapshot, &mut known, is_patient).await,
+            };
+            match result {
+                Ok(()) if stopped_at.is_some() => return self.sign_final(folder).await,
+                Ok(()) => {
+                    steady_at = Instant::now();
+                    has_warned = false;
                 }
-                Err(error) if !is_patient && !std::mem::replace(&mut has_warned, true) => {
-                    (self.listener)(FeedEvent::Waiting(&error));
+                // Its readers keep the last state that had files, and stop waiting for more.
+                Err(_) if is_empty && stopped_at.is_some() && self.last.is_some() => {
+                    return self.sign_final(folder).await;
                 }
-                Err(_) => {}
-            }
-            if is_last && (steady_at > started || !is_patient) {
-                let last = self.last.as_ref().ok_or_else(|| Error::at(folder)(changed()))?;
-                let (hash, size) = (last.hash(), last.size());
-                return self.sign(Content::Directory { hash, size, is_final: true }).await;
+                Err(error) => {
+                    let is_lasting = match stopped_at {
+                        Some(at) if is_empty || at.elapsed() > LAST_TRIES => true,
+                        _ if is_empty || (known.is_empty() && !has_read_all) => false,
+                        _ => self.snapshot(folder).await?.is_same_as(&snapshot),
+                    };
+                    if is_lasting {
+                        return Err(error);
+                    }
+                    if !is_patient && !has_warned {
+                        (self.listener)(FeedEvent::Waiting(&error));
+                        has_warned = true;
+                    }
+                }
             }
             self.renew().await?;
             sleep(TICK.max(4 * scanning)).await;
         }
+    }
+
+    /// Declares the last state that was signed final.
+    async fn sign_final(&mut self, folder: &Path) -> Result<Feed, Error> {
+        let last = self.last.as_ref().ok_or_else(|| Error::at(folder)(changed()))?;
+        self.sign(Content::Directory { hash: last.hash(), size: last.size(), is_final: true }).await
     }
 
     /// Looks again if a file goes while it looks.
@@ -100,7 +132,9 @@ impl FeedWriter {
                 snapshot.scan.skipped.iter().for_each(|it| (self.listener)(FeedEvent::Skipped(it)));
             }
             if self.last.is_none() || fresh.len() > FEW || self.outlet.makes_packs() {
-                self.add_as(folder, hash).await?;
+                let added = self.add_as(folder, hash).await;
+                // What it was known to hold may be out of date, with no change in its stamps.
+                added.inspect_err(|_| known.clear())?;
             } else {
                 for (member, read) in &fresh {
                     self.add_as(&read.path, member.hash).await?;

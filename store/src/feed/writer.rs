@@ -35,6 +35,7 @@ pub struct FeedWriter {
     identity: Identity,
     expires: Option<Duration>,
     state: Option<PathBuf>,
+    pub(super) allows_empty: bool,
     pub(super) listener: Box<dyn Fn(FeedEvent<'_>) + Send + Sync>,
     /// The highest sequence that the outlet is known to have.
     known: u64,
@@ -54,11 +55,17 @@ pub enum FeedEvent<'a> {
     Skipped(&'a Skipped),
     /// It is held up by this, and keeps trying.
     Waiting(&'a Error),
+    /// Bytes of a growing file were overwritten after they had been signed. The final feed names
+    /// the file as it is, and those who have followed it fail.
+    Rewritten,
 }
 
 impl FeedWriter {
-    /// One that writes the feed `name` to `outlet`.
-    pub fn new(outlet: impl Outlet + 'static, name: FeedName, identity: Identity) -> Self {
+    /// One that writes the feed `name` to `outlet`. It never publishes the key that it signs with.
+    pub fn new(mut outlet: impl Outlet + 'static, name: FeedName, identity: Identity) -> Self {
+        let mut filter = outlet.filter().clone().for_sharing();
+        filter.withheld.extend(identity.secret.clone());
+        outlet.set_filter(filter);
         Self {
             outlet: Box::new(outlet),
             file_name: name.to_string(),
@@ -66,6 +73,7 @@ impl FeedWriter {
             identity,
             expires: None,
             state: None,
+            allows_empty: false,
             listener: Box::new(|_| {}),
             known: 0,
             last: None,
@@ -84,6 +92,13 @@ impl FeedWriter {
         Self { state: Some(folder.into()), ..self }
     }
 
+    /// Whether to sign a file or a folder that has no bytes. A failed build or a missing mount
+    /// looks like that, so it is otherwise [refused](crate::Refusal::Empty), or by
+    /// [`FeedWriter::follow`] waited out.
+    pub fn allow_empty(self, allows_empty: bool) -> Self {
+        Self { allows_empty, ..self }
+    }
+
     /// Calls `listener` with every event.
     pub fn on_event(self, listener: impl Fn(FeedEvent<'_>) + Send + Sync + 'static) -> Self {
         Self { listener: Box::new(listener), ..self }
@@ -93,6 +108,9 @@ impl FeedWriter {
     pub async fn publish(mut self, path: impl AsRef<Path>) -> Result<Feed, Error> {
         let path = path.as_ref();
         self.begin(Some(path)).await?;
+        let mut filter = self.outlet.filter().clone();
+        filter.needs_content = !self.allows_empty;
+        self.outlet.set_filter(filter);
         let stored = self.outlet.add(path, false).await?;
         stored.skipped.iter().for_each(|it| (self.listener)(FeedEvent::Skipped(it)));
         let (hash, size) = (stored.hash, stored.len.into());
@@ -104,7 +122,8 @@ impl FeedWriter {
     }
 
     /// Signs each new length of a file or state of a folder, until `stop` completes. It then
-    /// signs the final one, and returns that. A file that shrinks or is replaced is an error.
+    /// hashes all of it anew, and signs and returns the final one.
+    /// A file that shrinks or is replaced is an error.
     /// A server that goes down is waited for.
     pub async fn follow(
         mut self,

@@ -1,10 +1,15 @@
 //! Chooses among the files of a folder, or the members of a directory, by their paths.
 
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
-use std::{fmt, path::Path, str::FromStr};
+use crate::folder::secrets::Withheld;
+use crate::{Error, Pattern};
+use baostream_protocol::Directory;
+use std::path::{Path, PathBuf};
 
-/// Which paths to take. With any pattern to include, it takes only paths that match one.
-/// A pattern to exclude wins, and order does not matter. The default takes all files.
+/// What to take of a folder. With any pattern to include, it takes only paths that match one.
+/// A pattern to exclude wins, and order does not matter.
+///
+/// The default takes all files, empty folders, and the symlinks that stay inside the folder.
+/// Another link is [refused](crate::Refusal), and so are secrets if the folder is to be shared.
 ///
 /// ```
 /// let filter = baostream_store::Filter::default()
@@ -18,7 +23,26 @@ use std::{fmt, path::Path, str::FromStr};
 pub struct Filter {
     include: Vec<Pattern>,
     exclude: Vec<Pattern>,
-    pub(crate) archive: bool,
+    pub(crate) links: Links,
+    pub(crate) is_shared: bool,
+    pub(crate) allows_secrets: bool,
+    pub(crate) withheld: Vec<Withheld>,
+    /// Whether it is an error if there is not a byte to take.
+    pub(crate) needs_content: bool,
+}
+
+/// What becomes of a folder's symlinks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Links {
+    /// They are kept, and must stay inside the folder.
+    #[default]
+    Inside,
+    /// They are kept wherever they lead.
+    All,
+    /// What they lead to takes their place.
+    Followed,
+    /// They are left out, and so are empty folders.
+    Skipped,
 }
 
 impl Filter {
@@ -34,102 +58,89 @@ impl Filter {
         self
     }
 
-    /// Whether a folder that is read with it gives its symlinks and empty folders too. One that
-    /// has neither has the same hash both ways. Links are never followed.
+    /// Whether to keep even the symlinks that lead out of the folder, as their targets' text.
+    /// Of this and the next two, the last that is switched on counts.
     pub fn archive(self, archive: bool) -> Self {
-        Self { archive, ..self }
+        self.switch(Links::All, archive)
+    }
+
+    /// Whether to follow every symlink, and take the file or folder that it leads to.
+    pub fn dereference(self, dereference: bool) -> Self {
+        self.switch(Links::Followed, dereference)
+    }
+
+    /// Whether to leave out all symlinks and empty folders.
+    pub fn files_only(self, files_only: bool) -> Self {
+        self.switch(Links::Skipped, files_only)
+    }
+
+    fn switch(mut self, links: Links, is_on: bool) -> Self {
+        if is_on {
+            self.links = links;
+        } else if self.links == links {
+            self.links = Links::default();
+        }
+        self
+    }
+
+    /// Says that others will read what it takes, so that secrets are refused. A
+    /// [`Publisher`](crate::Publisher), [`Files`](crate::Files) and a push say so themselves.
+    pub fn for_sharing(self) -> Self {
+        Self { is_shared: true, ..self }
+    }
+
+    /// Whether to share even what is usually secret, such as `.env`, `.git` or a private key.
+    pub fn allow_secrets(self, allows_secrets: bool) -> Self {
+        Self { allows_secrets, ..self }
+    }
+
+    /// Adds secret files and private folders that the caller uses, such as a token's file or a
+    /// store. Sharing one, or a copy of such a file, is refused whatever else is allowed.
+    pub fn withhold(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        for path in paths {
+            self.withheld.push(Withheld::Path(path.into()));
+        }
+        self
+    }
+
+    /// The same for a folder that is only read to compare with, of which nothing is refused.
+    pub(crate) fn for_comparing(&self) -> Self {
+        let links = if self.links == Links::Inside { Links::All } else { self.links };
+        Self { links, is_shared: false, needs_content: false, ..self.clone() }
+    }
+
+    /// The filter as it is meant for `folder`. A pattern that was typed as a path, such as
+    /// `app/notes.txt` or `/srv/app/notes.txt` for the folder `app`, then matches what it names.
+    pub fn for_folder(&self, folder: &Path) -> Result<Self, Error> {
+        self.for_download(folder, &Directory::default())
+    }
+
+    /// As [`Filter::for_folder`], for a folder that is yet to get the entries of `directory`.
+    pub fn for_download(&self, folder: &Path, directory: &Directory) -> Result<Self, Error> {
+        let exists = |path: &str| {
+            let is_listed = directory.entry(path).is_some() || directory.has_folder(path);
+            is_listed || folder.join(path).symlink_metadata().is_ok()
+        };
+        let mut filter = self.clone();
+        for pattern in filter.include.iter_mut().chain(&mut filter.exclude) {
+            *pattern = pattern.as_meant(folder, exists)?;
+        }
+        Ok(filter)
     }
 
     /// Whether it takes the file at `path`, which is relative to the top folder.
     pub fn allows(&self, path: impl AsRef<Path>) -> bool {
-        let matches = |pattern: &Pattern| pattern.globs.is_match(&path);
+        let matches = |pattern: &Pattern| pattern.matches(path.as_ref());
         (self.include.is_empty() || self.include.iter().any(matches))
             && !self.exclude.iter().any(matches)
     }
 
     /// Whether the folder at `path` is excluded with all that is in it.
-    #[doc(hidden)]
     pub fn excludes_folder(&self, path: impl AsRef<Path>) -> bool {
         // Joining nothing puts a slash at the end.
-        self.exclude.iter().any(|pattern| pattern.globs.is_match(path.as_ref().join("")))
+        self.exclude.iter().any(|pattern| pattern.matches(&path.as_ref().join("")))
     }
 }
-
-/// A glob for a [`Filter`]. What matches a folder matches all that is in it.
-///
-/// | Pattern | Matches |
-/// |---|---|
-/// | `*.log` | Without a slash, a name at any depth |
-/// | `docs/*.md`, `/README` | With one, a path from the top folder |
-/// | `build/` | With one at its end, only a folder |
-///
-/// `*`, `?` and `[a-z]` stay within a name, `**` crosses folders, `{a,b}` is either, and
-/// a backslash makes the next character plain.
-#[derive(Clone)]
-pub struct Pattern {
-    text: String,
-    globs: GlobSet,
-}
-
-impl Pattern {
-    /// The pattern for just this path, which is relative to the top folder. Bytes that
-    /// are not UTF-8 become `*`.
-    #[doc(hidden)]
-    pub fn for_path(path: &Path) -> Result<Self, PatternError> {
-        let plain = |name: &std::ffi::OsStr| {
-            let name = globset::escape(&name.to_string_lossy()).replace('\\', r"\\");
-            format!("/{}", name.replace(char::REPLACEMENT_CHARACTER, "*"))
-        };
-        path.iter().map(plain).collect::<String>().parse()
-    }
-}
-
-impl FromStr for Pattern {
-    type Err = PatternError;
-
-    fn from_str(text: &str) -> Result<Self, PatternError> {
-        let path = text.trim_end_matches('/');
-        let depth = if path.contains('/') { "" } else { "**/" };
-        let names = Vec::from_iter(path.split('/').filter(|name| !matches!(*name, "" | ".")));
-        if names.is_empty() || names.contains(&"..") {
-            return Err(PatternError("it must name something inside the folder".into()));
-        }
-        let invalid = |error: globset::Error| PatternError(error.kind().to_string());
-        let glob = |ending: &str| {
-            let mut glob = format!("{depth}{}", names.join("/"));
-            if !glob.ends_with(ending) {
-                glob += ending;
-            }
-            let mut builder = GlobBuilder::new(&glob);
-            builder.literal_separator(true).backslash_escape(true).empty_alternates(true);
-            builder.build().map_err(invalid)
-        };
-        let (itself, inside) = (glob("")?, glob("/**")?);
-        let mut globs = GlobSetBuilder::new();
-        globs.add(inside);
-        if !text.ends_with('/') {
-            globs.add(itself);
-        }
-        Ok(Self { text: text.to_owned(), globs: globs.build().map_err(invalid)? })
-    }
-}
-
-impl fmt::Display for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
-}
-
-impl fmt::Debug for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Pattern").field(&self.text).finish()
-    }
-}
-
-/// Why text is not a [`Pattern`].
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}; a pattern is such as *.log, build/ or docs/*.md")]
-pub struct PatternError(String);
 
 #[cfg(test)]
 mod tests {
@@ -152,6 +163,9 @@ mod tests {
             ("docs/**", "docs/a docs/x/a", "docs x/docs/a"),
             ("**", "a a/b", ""),
             ("*.{jpg,png}", "a.jpg x/b.png", "a.JPG a.gif"),
+            ("[id].js", "[id].js x/[id].js i.js", "id.js"),
+            (" b\r", "b x/b", "ab"),
+            (r"*\,v", "a,v", "a v"),
             (r"\*[0-9]?", "*1x", "a1x *1/x"),
         ] {
             let filter = excluding(pattern);
@@ -177,14 +191,14 @@ mod tests {
 
     #[test]
     fn the_pattern_for_a_path_matches_that_alone() {
-        let filter = Filter::default().exclude([Pattern::for_path("{a}/[b]*".as_ref()).unwrap()]);
-        assert!(!filter.allows("{a}/[b]*"));
-        assert!(["a/b", "{a}/[b]x", "x/{a}/[b]*"].iter().all(|path| filter.allows(path)));
+        let filter = Filter::default().exclude([Pattern::for_path("{a}/[b]*,".as_ref()).unwrap()]);
+        assert!(!filter.allows("{a}/[b]*,"));
+        assert!(["a/b,", "{a}/[b]x,", "x/{a}/[b]*,"].iter().all(|path| filter.allows(path)));
     }
 
     #[test]
     fn text_that_can_match_nothing_is_refused() {
-        for text in ["", "/", ".", "../a", "[a", "{a,b", "a\\"] {
+        for text in ["", "/", ".", "../a", "[a", "{a,b", "a,b", "a\\"] {
             assert!(text.parse::<Pattern>().is_err(), "{text}");
         }
     }

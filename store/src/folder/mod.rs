@@ -3,9 +3,12 @@
 pub(crate) mod collisions;
 pub(crate) mod filter;
 pub mod links;
+pub(crate) mod pattern;
 pub(crate) mod scan;
+pub(crate) mod secrets;
 
 use crate::{Error, filesystem};
+use filter::Links;
 use std::fs::{self, Metadata};
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -16,6 +19,14 @@ pub(crate) fn locate(path: &Path) -> Result<(PathBuf, String), Error> {
     let name = path.file_name().or(absolute.file_name()).unwrap_or_default();
     let name = name.to_string_lossy().into_owned();
     Ok((absolute, name))
+}
+
+/// As `canonicalize`, for a path whose end is yet to be made.
+pub(crate) fn real_path(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    let resolve =
+        |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
+    path.ancestors().find_map(resolve).ok_or_else(|| io::ErrorKind::NotFound.into())
 }
 
 /// Where the member at `member` goes under `folder`, after making the folders on

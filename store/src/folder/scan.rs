@@ -1,13 +1,14 @@
 //! Reads a folder as a directory.
 
-use crate::folder::{is_executable, refuse};
+use crate::folder::links::PlannedFolder;
+use crate::folder::{Links, is_executable, refuse, secrets};
 use crate::local::in_place::{InPlace, read_steady};
-use crate::{Counted, Error, Filter};
+use crate::{Counted, Error, Filter, Obstacle, Refusal};
 use baostream_encoding::{Params, Root};
 use baostream_protocol::{Directory, Member, Symlink};
 use rayon::prelude::*;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs, io};
+use std::{fmt, fs};
 use walkdir::{DirEntry, WalkDir};
 
 /// What lies under a folder.
@@ -34,9 +35,11 @@ pub struct ScannedFile {
     pub size: u64,
     /// Whether its owner may run it.
     pub executable: bool,
+    /// Whether other users are kept from reading it.
+    pub(super) is_private: bool,
 }
 
-/// A special file, or what only [`Filter::archive`] takes. It displays as a warning.
+/// A special file, or what [`Filter::files_only`] leaves out. It displays as a warning.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Skipped {
@@ -53,9 +56,9 @@ impl fmt::Display for Skipped {
         let kind = match (self.is_symlink, self.is_empty_folder) {
             (true, _) => "symlink",
             (_, true) => "empty folder",
-            _ => return write!(f, "skipped the special file {:?}", self.path),
+            _ => "special file",
         };
-        write!(f, "skipped the {kind} {:?}; --archive keeps it", self.path)
+        write!(f, "skipped the {kind} {:?}", self.path)
     }
 }
 
@@ -70,29 +73,74 @@ impl Scan {
         Self::without_store(None, folder, filter)
     }
 
-    /// As [`Scan::filtered`], but leaves out the folder of a `store` that lies inside.
+    /// As [`Scan::filtered`], for the `store` that takes the folder. If it lies inside, it is left
+    /// out, or withheld if the folder is to be shared.
     pub(crate) fn without_store(
         store: Option<&Path>,
         folder: &Path,
         filter: &Filter,
     ) -> Result<Self, Error> {
+        let filter = filter.for_folder(folder)?.withhold(store);
+        let scan = Self::walk(folder, &filter, if filter.is_shared { None } else { store })?;
+        if filter.is_shared {
+            secrets::check_folder(folder, &scan.files, &filter)?;
+        }
+        if filter.links == Links::Inside {
+            scan.check_links(folder)?;
+        }
+        if filter.needs_content && scan.size() == 0 {
+            return Err(Refusal::Empty(folder.to_owned()).into());
+        }
+        Ok(scan)
+    }
+
+    /// Refuses of one file what a scan would of a folder, and gives its size.
+    pub(crate) fn check_file(path: &Path, filter: &Filter) -> Result<u64, Error> {
+        let metadata = path.metadata().map_err(Error::at(path))?;
+        if filter.is_shared {
+            secrets::check_file(path, &metadata, filter)?;
+        }
+        if filter.needs_content && metadata.is_file() && metadata.len() == 0 {
+            return Err(Refusal::Empty(path.to_owned()).into());
+        }
+        Ok(metadata.len())
+    }
+
+    fn walk(folder: &Path, filter: &Filter, left_out: Option<&Path>) -> Result<Self, Error> {
         let is_taken = |entry: &DirEntry| match entry.file_type().is_dir() {
-            true => Some(entry.path()) != store && !filter.excludes_folder(inside(entry)),
+            true => Some(entry.path()) != left_out && !filter.excludes_folder(inside(entry)),
             false => filter.allows(inside(entry)),
         };
         let failed = |error: walkdir::Error| {
             let path = error.path().unwrap_or(folder).to_owned();
-            let source = error.into_io_error().unwrap_or_else(|| io::ErrorKind::Other.into());
-            Error::Io { path, source }
+            match error.into_io_error() {
+                Some(_) if filter.links == Links::Followed && is_dangling(&path) => {
+                    refuse(&path, "this symlink leads nowhere")
+                }
+                Some(source) => Error::Io { path, source },
+                None => refuse(&path, "this symlink leads to a folder that it lies in"),
+            }
         };
+        // A link that cannot be followed fails before the filter has seen it.
+        let is_left_out = |error: &walkdir::Error| {
+            let inside = error.path().and_then(|path| path.strip_prefix(folder).ok());
+            error.path().is_some_and(Path::is_symlink)
+                && inside.is_some_and(|it| !filter.allows(it) || filter.excludes_folder(it))
+        };
+        let mut scan = Self::default();
         // The last folder that was entered, for as long as nothing in it has been listed.
-        let (mut scan, mut bare) = (Self::default(), None::<DirEntry>);
+        let mut bare = None::<DirEntry>;
         let entries = WalkDir::new(folder).min_depth(1).sort_by_file_name();
+        let entries = entries.follow_links(filter.links == Links::Followed);
         for entry in entries.into_iter().filter_entry(is_taken) {
-            let entry = entry.map_err(failed)?;
-            let (kind, path) = (entry.file_type(), entry.path().to_owned());
-            let is_listed = kind.is_file() || kind.is_dir() || kind.is_symlink() && filter.archive;
-            if !is_listed {
+            let entry = match entry {
+                Err(error) if error.depth() > 0 && is_left_out(&error) => continue,
+                entry => entry.map_err(failed)?,
+            };
+            let kind = entry.file_type();
+            let path = entry.path().to_owned();
+            let is_kept_link = kind.is_symlink() && filter.links != Links::Skipped;
+            if !kind.is_file() && !kind.is_dir() && !is_kept_link {
                 let is_symlink = kind.is_symlink();
                 scan.skipped.push(Skipped { path, is_symlink, is_empty_folder: false });
                 continue;
@@ -101,9 +149,14 @@ impl Scan {
                 scan.add_bare(&bare, filter)?;
             }
             if kind.is_file() {
-                let (metadata, member) = (entry.metadata().map_err(failed)?, member(&entry)?);
-                let (size, executable) = (metadata.len(), is_executable(&metadata));
-                scan.files.push(ScannedFile { path, member, size, executable });
+                let metadata = entry.metadata().map_err(failed)?;
+                scan.files.push(ScannedFile {
+                    member: member(&entry)?,
+                    size: metadata.len(),
+                    executable: is_executable(&metadata),
+                    is_private: secrets::is_private(&path, &metadata),
+                    path,
+                });
             } else if kind.is_dir() {
                 bare = Some(entry);
             } else {
@@ -116,12 +169,26 @@ impl Scan {
         Ok(scan)
     }
 
+    /// Refuses the links that a download would refuse to make.
+    fn check_links(&self, folder: &Path) -> Result<(), Error> {
+        let on_disk =
+            PlannedFolder { top: folder, links: Default::default(), removed: Default::default() };
+        for link in &self.symlinks {
+            if !on_disk.stays_inside(link.path.as_ref()) {
+                let target = link.target.clone().into();
+                let link = Obstacle::inside(folder, link.path.as_ref());
+                return Err(Refusal::LinkLeadsOut { link, target }.into());
+            }
+        }
+        Ok(())
+    }
+
     /// Takes a folder of which nothing is listed, though it may hold what was left out.
     fn add_bare(&mut self, folder: &DirEntry, filter: &Filter) -> Result<(), Error> {
         if !filter.allows(inside(folder).join("")) {
             return Ok(());
         }
-        if filter.archive {
+        if filter.links != Links::Skipped {
             self.empty_folders.push(member(folder)?);
         } else if fs::read_dir(folder.path()).is_ok_and(|mut names| names.next().is_none()) {
             let path = folder.path().to_owned();
@@ -173,6 +240,10 @@ pub fn hash_file(path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Root, E
 fn hash_steady(path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<(Root, InPlace), Error> {
     let hash = |file: &fs::File| Params::default().hash_file(Counted(file, progress));
     read_steady(path, hash).map_err(Error::at(path))
+}
+
+fn is_dangling(path: &Path) -> bool {
+    path.is_symlink() && !path.exists()
 }
 
 /// Its path from the top folder.

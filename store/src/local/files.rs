@@ -69,14 +69,14 @@ impl Files {
             entries: BTreeMap::new(),
             other_names: HashMap::new(),
             outboards: Scratch::new(std::env::temp_dir()),
-            filter: Filter::default(),
+            filter: Filter::default().for_sharing(),
             open,
         }
     }
 
     /// From now on it takes only those files of a folder that `filter` allows.
     pub fn with_filter(self, filter: Filter) -> Self {
-        Self { filter, ..self }
+        Self { filter: filter.for_sharing(), ..self }
     }
 
     /// Hashes a file, or a folder and all in it, and offers it from then on. This
@@ -84,6 +84,7 @@ impl Files {
     pub fn add(&mut self, path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Added, Error> {
         let (absolute, name) = locate(path)?;
         if !absolute.is_dir() {
+            Scan::check_file(path, &self.filter)?;
             let (hash, _) = self.add_file(&absolute, &name, progress).map_err(Error::at(path))?;
             return Ok(Added { hash, directory: None, skipped: Vec::new() });
         }

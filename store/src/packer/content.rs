@@ -61,6 +61,12 @@ impl<'a> Input<'a> {
         Ok(Self { path, scan, size })
     }
 
+    /// Its own path, and those of its files.
+    pub fn paths(&self) -> Vec<&Path> {
+        let files = self.scan.iter().flat_map(|scan| &scan.files);
+        std::iter::once(self.path).chain(files.map(|file| file.path.as_path())).collect()
+    }
+
     pub fn read(&self, progress: &(dyn Fn(u64) + Sync)) -> Result<Version, Error> {
         let mut files = Content::default();
         let Some(scan) = &self.scan else {

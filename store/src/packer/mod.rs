@@ -55,6 +55,14 @@ pub struct Packed {
     pub size: u64,
 }
 
+/// Where a pack's file goes, which decides who may read it.
+#[derive(Clone, Copy)]
+pub(crate) enum Place {
+    /// A site, which is meant to be read.
+    Site,
+    Anywhere,
+}
+
 impl Packer {
     /// The levels of compression, which are zstd's.
     pub const LEVELS: RangeInclusive<u8> = 1..=19;
@@ -100,18 +108,21 @@ impl Packer {
     /// Writes the pack of the file or folder at `path` to `output`. This blocks. The index comes
     /// first, so until that is known the frames wait in the system's temporary folder.
     pub fn write(&self, path: impl AsRef<Path>, mut output: impl Write) -> Result<Packed, Error> {
-        let (path, folder) = (path.as_ref(), std::env::temp_dir());
-        self.spool(path, &folder)?.write(&mut output).map_err(Error::at("the pack".as_ref()))
+        let input = Input::find(path.as_ref(), &self.filter)?;
+        self.spool(&input, &std::env::temp_dir())?
+            .write(&mut output)
+            .map_err(Error::at("the pack".as_ref()))
     }
 
     /// As [`Packer::write`] to the file `target`, beside which the frames wait. It is durable
-    /// when this returns. A file that is there is replaced only if it is a pack.
+    /// when this returns. A file that is there is replaced only if it is a pack. It is no
+    /// more readable than what it is made from.
     pub fn write_file(
         &self,
         path: impl AsRef<Path>,
         target: impl AsRef<Path>,
     ) -> Result<Packed, Error> {
-        self.write_checked(path.as_ref(), None, target.as_ref())
+        self.write_checked(path.as_ref(), None, target.as_ref(), Place::Anywhere)
     }
 
     /// As [`Packer::write_file`], if `path` still has the hash that is `expected`.
@@ -120,9 +131,11 @@ impl Packer {
         path: &Path,
         expected: Option<Hash>,
         target: &Path,
+        place: Place,
     ) -> Result<Packed, Error> {
         Self::check_target(target)?;
-        let spool = self.spool(path, folder_of(target))?;
+        let input = Input::find(path, &self.filter)?;
+        let spool = self.spool(&input, folder_of(target))?;
         if expected.is_some_and(|hash| hash != spool.hash) {
             return Err(Error::at(path)(changed()));
         }
@@ -130,7 +143,11 @@ impl Packer {
             let packed = spool.write(file.file())?;
             file.commit().map(|()| packed)
         };
-        StagedFile::create_clearing(target).and_then(write).map_err(Error::at(target))
+        let file = match place {
+            Place::Site => StagedFile::create_clearing(target),
+            Place::Anywhere => StagedFile::create_derived(target, &input.paths()),
+        };
+        file.and_then(write).map_err(Error::at(target))
     }
 
     /// Refuses to write over a file of another kind, of which many are named `.pack`.
@@ -162,10 +179,10 @@ impl Packer {
     }
 
     /// Makes all frames, in a temporary file in `folder`.
-    fn spool(&self, path: &Path, folder: &Path) -> Result<Spool, Error> {
+    fn spool(&self, new: &Input, folder: &Path) -> Result<Spool, Error> {
         self.check()?;
-        let new = Input::find(path, &self.filter)?;
-        let olds = self.olds.iter().map(|old| Input::find(old, &self.filter));
+        let old_filter = self.filter.for_comparing();
+        let olds = self.olds.iter().map(|old| Input::find(old, &old_filter));
         let olds = olds.collect::<Result<Vec<_>, _>>()?;
         let work = |old: &Input| 2 * old.size + Runs::WEIGHT * new.size;
         let total = (1 + Runs::WEIGHT) * new.size + olds.iter().map(work).sum::<u64>();

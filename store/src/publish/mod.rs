@@ -1,17 +1,21 @@
 //! Prepares files for a static host, which knows nothing of baostream.
 
 mod mirror;
+mod outboard;
 
-use crate::folder::refuse;
-use crate::local::in_place::read_steady;
-use crate::{Counted, Error, Filter, Packer, Scan, Skipped, StagedFile};
-use baostream_encoding::{Format, GroupSize, Hash, Params, Root, VerifiedLen};
+pub use outboard::{Changes, Outboard};
+
+use crate::folder::secrets::CATALOGUE;
+use crate::folder::{real_path, refuse};
+use crate::packer::Place;
+use crate::{Error, Filter, Packer, Scan, Skipped};
+use baostream_encoding::{GroupSize, Hash, Params, Root, VerifiedLen};
 use baostream_protocol::Directory;
 use mirror::Mirror;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::{fmt, io};
 
 /// Writes the outboards that make any static host a mirror: beside each file, or with
 /// copies of the files in a [folder of their own](Publisher::out).
@@ -30,6 +34,7 @@ pub struct Publisher {
     pub(crate) out: Option<PathBuf>,
     pub(crate) filter: Filter,
     pub(crate) packer: Option<Packer>,
+    changes: Changes,
     pub(crate) progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
 }
 
@@ -58,8 +63,9 @@ impl Publisher {
         Self {
             params: Params::default(),
             out: None,
-            filter: Filter::default(),
+            filter: Filter::default().for_sharing(),
             packer: None,
+            changes: Changes::Edits,
             progress,
         }
     }
@@ -77,13 +83,19 @@ impl Publisher {
 
     /// Which of a folder's files to take.
     pub fn filter(self, filter: Filter) -> Self {
-        Self { filter, ..self }
+        Self { filter: filter.for_sharing(), ..self }
     }
 
     /// Also writes a pack, as `FILE.pack` or `blobs/HASH.pack`. The packer takes this
     /// publisher's filter, and reports its own progress.
     pub fn pack(self, packer: Packer) -> Self {
         Self { packer: Some(packer), ..self }
+    }
+
+    /// Whether to replace `FILE.obao` even if the file differs from it without having been
+    /// edited, which is otherwise taken for [damage](crate::Refusal::Damaged).
+    pub fn accept_changes(self, accept: bool) -> Self {
+        Self { changes: if accept { Changes::Any } else { Changes::Edits }, ..self }
     }
 
     /// Calls `progress`, from any thread, with a path's bytes done and its bytes in all.
@@ -98,6 +110,9 @@ impl Publisher {
         if let Some(packer) = &self.packer {
             packer.check()?;
         }
+        if let Some(out) = self.out.as_ref().filter(|out| out.join(CATALOGUE).exists()) {
+            return Err(refuse(out, "this is a store, not a site; choose another folder"));
+        }
         if !path.is_dir() {
             let is_beside = self.packer.is_some() && self.out.is_none();
             return if is_beside { Packer::check_target(&pack_of(path)) } else { Ok(()) };
@@ -106,7 +121,7 @@ impl Publisher {
         let folder = path.canonicalize().map_err(Error::at(path))?;
         let blobs = real_path(&out.join(mirror::BLOBS)).map_err(Error::at(out))?;
         match blobs.strip_prefix(folder) {
-            Ok(inside) if !self.filter.excludes_folder(inside) => {
+            Ok(inside) if !self.filter.for_folder(path)?.excludes_folder(inside) => {
                 Err(Error::MirrorInside(path.to_owned()))
             }
             _ => Ok(()),
@@ -122,7 +137,7 @@ impl Publisher {
         let scan = path.is_dir().then(|| Scan::filtered(path, &self.filter)).transpose()?;
         let total = match &scan {
             Some(scan) => scan.size(),
-            None => path.metadata().map_err(Error::at(path))?.len(),
+            None => Scan::check_file(path, &self.filter)?,
         };
         let done = AtomicU64::new(0);
         let progress =
@@ -148,24 +163,16 @@ impl Publisher {
         let mut published = Published::new(root, data);
         if let Some(packer) = &self.packer {
             let (packer, pack) = (packer.clone().filter(self.filter.clone()), pack_of(data));
-            packer.write_checked(path, Some(root.hash()), published.pack.insert(pack))?;
+            let place = if self.out.is_some() { Place::Site } else { Place::Anywhere };
+            packer.write_checked(path, Some(root.hash()), published.pack.insert(pack), place)?;
         }
         Ok(published)
     }
 
     fn beside(&self, path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Root, Error> {
-        let target = outboard_of(path);
-        // Comparing opens both, which would wait on a FIFO.
-        let is_same = || same_file::is_same_file(path, &target).unwrap_or(false);
-        if path.is_file() && target.is_file() && is_same() {
-            return Err(refuse(&target, "this is a link to the file itself; remove it first"));
-        }
-        let mut outboard = StagedFile::create_clearing(&target).map_err(Error::at(&target))?;
-        let (root, _) = read_steady(path, |file| {
-            self.params.encode_file(Format::Outboard, Counted(file, progress), outboard.file())
-        })
-        .map_err(Error::between(path, &target))?;
-        outboard.commit().map_err(Error::at(&target)).map(|()| root)
+        let changes = self.changes.clone();
+        Outboard { params: self.params, file: path, path: &outboard_of(path), changes }
+            .write(progress)
     }
 }
 
@@ -195,12 +202,4 @@ fn outboard_of(path: &Path) -> PathBuf {
 
 fn pack_of(path: &Path) -> PathBuf {
     path.with_added_extension("pack")
-}
-
-/// As `canonicalize`, for a path whose end is yet to be made.
-fn real_path(path: &Path) -> io::Result<PathBuf> {
-    let path = std::path::absolute(path)?;
-    let resolve =
-        |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
-    path.ancestors().find_map(resolve).ok_or_else(|| io::ErrorKind::NotFound.into())
 }

@@ -95,6 +95,7 @@ impl Store {
             top.origin = (how != Take::Copy && absolute.to_str().is_some()).then_some(origin);
             (top, Some(directory), scan.skipped)
         } else {
+            Scan::check_file(path, &self.filter)?;
             (self.backend.take(&mut batch, &absolute, how)?, None, Vec::new())
         };
         top.listing.name = Some(name);
