@@ -12,6 +12,7 @@ pub const SUITES: &[crate::Suite] = &[
     ("folder-far", from_afar),
     ("folder-rerun", rerun),
     ("folder-scale", scale),
+    ("folder-guards", guards),
 ];
 
 fn name(index: usize) -> String {
@@ -152,5 +153,26 @@ fn scale() {
             let [ours, tenth] = [many, few].map(|figures| Samples(vec![figures[run][figure]]));
             compare(work, unit, &ours, "100,000", &tenth, Target::AtMost(12.0));
         }
+    }
+}
+
+/// What it costs to look for secrets and for links that lead out. Files that only their owner may
+/// read are the worst case, since each is opened once more to see whether it is a key.
+fn guards() {
+    let program = baostream!();
+    let tree = tree(100_000, 8192);
+    let hash = hash_of(&program, tree.path());
+    let publish = |flags: &[&str]| {
+        let site = in_memory();
+        let arguments =
+            [&["publish", text(tree.path()), "--out", text(site.path())], flags].concat();
+        timed(|| program.text(&arguments), |line| assert!(line.starts_with(&hash)))
+    };
+    for (mode, files) in [("go+r", "100,000 files"), ("go-r", "100,000 private files")] {
+        output(&mut program.other("chmod", &["-R", mode, text(tree.path())]));
+        let [guarded, unguarded] =
+            race(9, [&mut || publish(&[]), &mut || publish(&["--allow-secrets", "--archive"])]);
+        let work = format!("publish of {files}");
+        compare(&work, "s", &guarded, "no guards", &unguarded, Target::AtMost(1.05));
     }
 }

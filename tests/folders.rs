@@ -52,7 +52,7 @@ fn what_is_excluded_is_no_part_of_the_hash() {
 }
 
 #[test]
-fn links_and_empty_folders_are_kept_only_when_asked_for() {
+fn links_and_empty_folders_are_kept_unless_only_files_are_asked_for() {
     let (program, plain) = folder();
     assert_eq!(program.text(&["hash", "-r", "in", "--archive"]), format!("{plain}  in\n"));
     std::os::unix::fs::symlink("../a.txt", program.path("in/sub/link")).unwrap();
@@ -74,14 +74,45 @@ fn links_and_empty_folders_are_kept_only_when_asked_for() {
     let archive = baostream_harness::hash(listing.join("\n").as_bytes()).to_string();
     for line in READERS {
         let line = format!("{line} --exclude '*.log'");
-        assert!(first_word(&program, &line).contains(&plain), "{line}");
+        assert!(first_word(&program, &line).contains(&archive), "{line}");
+        assert!(first_word(&program, &format!("{line} --files-only")).contains(&plain), "{line}");
         assert!(first_word(&program, &format!("{line} --archive")).contains(&archive), "{line}");
     }
-    let warnings = program.fails(0, &["hash", "-r", "in", "--exclude", "*.log"]);
-    assert_eq!(warnings.matches("--archive keeps it").count(), 2, "{warnings}");
+    let warnings = program.fails(0, &["hash", "-r", "in", "--exclude", "*.log", "--files-only"]);
+    assert_eq!(warnings.matches("skipped").count(), 2, "{warnings}");
     assert!(warnings.contains("folder \"in/deep/empty\"") && warnings.contains("in/sub/link"));
     for line in ["hash in --archive", "hash -r in --algo blake2b", "hash -r in --check"] {
         program.fails(2, &Vec::from_iter(line.split(' ')));
+    }
+}
+
+#[test]
+fn a_link_that_leads_out_stops_a_command_until_it_is_followed_kept_or_left_out() {
+    use std::os::unix::fs::symlink;
+    let (program, plain) = folder();
+    fs::create_dir(program.path("cache")).unwrap();
+    for name in ["a.txt", "sub"] {
+        fs::rename(program.path("in").join(name), program.path("cache").join(name)).unwrap();
+        symlink(format!("../cache/{name}"), program.path("in").join(name)).unwrap();
+    }
+    let links = program.text(&["hash", "-r", "in", "--archive"])[..64].to_owned();
+    for line in READERS {
+        let output = unprivileged(&program, &Vec::from_iter(line.split(' '))).output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b""[..]), "{line}");
+        for part in ["in/a.txt\"", "--dereference", "--archive", "--exclude /a.txt"] {
+            assert!(message.contains(part), "{message}");
+        }
+        assert!(first_word(&program, &format!("{line} --dereference")).contains(&plain), "{line}");
+        assert!(first_word(&program, &format!("{line} --archive")).contains(&links), "{line}");
+    }
+    for (target, why) in [("missing", "leads nowhere"), (".", "a folder that it lies in")] {
+        symlink(target, program.path("in/bad")).unwrap();
+        let message = program.fails(1, &["hash", "-r", "in", "--dereference"]);
+        assert!(message.contains(why) && message.ends_with("--exclude /bad\n"), "{message}");
+        let line = "hash -r in --dereference --exclude /bad";
+        assert_eq!(first_word(&program, line), plain);
+        fs::remove_file(program.path("in/bad")).unwrap();
     }
 }
 

@@ -323,7 +323,11 @@ fn update_follows_overwrites_appends_and_truncation() {
     update(&file, "--outboard file.obao");
     update(&file[..1000], "--outboard file.obao");
     update(&file, "--group 1k");
-    assert!(program.text(&words("update --help")).contains("only if --changed lists every change"));
+    file[150_000] ^= 1;
+    update(&file, "");
+    file[150_000] ^= 1;
+    file.push(4);
+    update(&file, "--changed 150000-150000 --trust-changed");
 }
 
 #[test]
@@ -331,10 +335,47 @@ fn update_refuses_the_outboard_of_other_content_and_keeps_it() {
     let (program, _, _) = encoded();
     let before = program.read("file.obao");
     program.write("file", vec![0; LEN]);
-    assert!(program.fails(3, &words("update file --changed 0-9")).contains("at offset 299008"));
+    assert!(program.fails(3, &words("update file --changed 0-9")).contains("bytes 1024-300000"));
+    let trusting = words("update file --changed 0-9 --trust-changed");
+    assert!(program.fails(3, &trusting).contains("at offset 299008"));
     assert!(program.fails(2, &words("update file --changed 9-0")).contains("ends before"));
     assert!(program.read("file.obao") == before);
     assert_eq!(names(&program, ""), ["file", "file.bao", "file.obao"]);
+}
+
+#[test]
+fn a_file_that_has_rotted_does_not_replace_its_outboard() {
+    let (program, mut file, _) = encoded();
+    let good = Params::default().outboard(&file).0;
+    file[20_000] ^= 1;
+    program.write("file", &file);
+    // Rot leaves the outboard newer than the file.
+    let place_outboard = |outboard: &[u8]| {
+        program.write("file.obao", outboard);
+        let later = std::time::SystemTime::now() + std::time::Duration::from_secs(1);
+        let written = fs::File::options().write(true).open(program.path("file.obao"));
+        written.unwrap().set_modified(later).unwrap();
+    };
+    for line in ["publish file", "publish file --pack --group 1k", "update file"] {
+        place_outboard(&good);
+        let message = program.fails(3, &words(line));
+        assert!(
+            message.contains("16384-32767") && message.contains("--accept-changes"),
+            "{message}"
+        );
+        assert!(program.read("file.obao") == good);
+        let printed = program.text(&words(&format!("{line} --accept-changes")));
+        assert!(printed.starts_with(&hash(&file).to_string()));
+    }
+    // It is the outboard that has rotted if its parents do not fit together.
+    let right = Params::default().outboard(&file).0;
+    for offset in [5, 8, right.len() - 1] {
+        let mut damaged = right.clone();
+        damaged[offset] ^= 1;
+        place_outboard(&damaged);
+        program.ok(&words("publish file"));
+        assert!(program.read("file.obao") == right);
+    }
 }
 
 #[test]

@@ -33,6 +33,8 @@ mod prefixes;
 mod repair;
 mod resumable;
 mod served_packs;
+#[cfg(unix)]
+mod sharing;
 mod team;
 mod transport;
 #[cfg(unix)]

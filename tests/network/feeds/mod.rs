@@ -4,6 +4,7 @@ mod growing;
 mod releases;
 mod servers;
 mod tools;
+mod truth;
 
 use crate::*;
 use baostream_harness::{Host, hash};
