@@ -4,7 +4,7 @@ use crate::measure::{
     Target, compare, large_file, output, peak_memory, peak_memory_of, race, state, timed,
 };
 use baostream_harness::{Program, Relay, Running, baostream};
-use std::{process::Command, time::Duration};
+use std::time::Duration;
 
 pub const SUITES: &[crate::Suite] =
     &[("upload-cut", cut), ("upload-time", time), ("upload-memory", memory)];
@@ -37,20 +37,27 @@ fn cut() {
     state(work, "times the file", link.carried() as f64 / GIB as f64, Target::AtMost(1.1));
 }
 
-/// Against the first release, which sends a file in one `PUT`.
+/// Against curl, which sends the file to the same server in one `PUT`.
 fn time() {
-    let (ours, build) = (baostream!(), tempfile::tempdir().unwrap());
-    let [source, first] = ["source", "baostream"].map(|name| build.path().join(name));
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/.ci/first-release.sh");
-    output(Command::new(script).arg(source).arg(&first).arg("release"));
-    let theirs = Program::new(first);
-    let hash = large_file(&ours, "blob", GIB);
-    std::fs::hard_link(ours.path("blob"), theirs.path("blob")).unwrap();
-    let run = |program: &Program| {
-        let server = serve(program);
-        timed(|| program.ok(&push(&server.url)), |_| check(program, &hash))
+    let program = baostream!();
+    let hash = large_file(&program, "blob", GIB);
+    let mut resumable = || {
+        let server = serve(&program);
+        timed(|| program.ok(&push(&server.url)), |_| check(&program, &hash))
     };
-    let [ours, theirs] = race(5, [&mut || run(&ours), &mut || run(&theirs)]);
+    let mut in_one_put = || {
+        let server = serve(&program);
+        // `push` has to hash the file too.
+        let put = || {
+            let hash = program.text(&["hash", "--no-names", "blob"]);
+            let url = format!("{}blobs/{}", server.url, hash.trim());
+            output(
+                &mut program.other("curl", &["-fsS", "--oauth2-bearer", "w", "-T", "blob", &url]),
+            )
+        };
+        timed(put, |_| check(&program, &hash))
+    };
+    let [ours, theirs] = race(5, [&mut resumable, &mut in_one_put]);
     compare("`push` of 1 GiB", "s", &ours, "In one `PUT`", &theirs, Target::AtMost(1.1));
 }
 

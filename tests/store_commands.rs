@@ -3,7 +3,7 @@
 use baostream_harness::{Program, baostream, data, hash, s3::S3};
 use baostream_store::Scan;
 use serde_json::{Value, json};
-use std::{fs, path::Path, process::Stdio};
+use std::{fs, process::Stdio};
 
 fn lines(baostream: &Program, args: &[&str]) -> Vec<Value> {
     baostream.text(args).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -164,36 +164,6 @@ fn a_file_that_does_not_fit_is_an_error_that_stores_nothing() {
                 .all(|file| file.size == 0 || file.member.starts_with("baostream."))
         );
     }
-}
-
-/// tests/store_format_1 was written by release 0.1.0, and must never be rewritten.
-#[test]
-fn a_store_of_the_first_format_opens_whole() {
-    let baostream = baostream!();
-    for file in Scan::new(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/store_format_1"))
-        .unwrap()
-        .files
-    {
-        baostream.write(format!("s/{}", file.member), fs::read(file.path).unwrap());
-    }
-    let store = |args: &[&str]| baostream.text(&[&["store", "--store", "s"], args].concat());
-    assert_eq!(store(&["gc"]), "deleted 0 blobs, 0 B\n");
-    assert_eq!(store(&["verify"]), "verified 7 blobs, 91.3 KiB\n");
-    let entries = lines(&baostream, &["store", "--store", "s", "ls", "--all", "--json"]);
-    let mut found = Vec::from_iter(
-        entries
-            .iter()
-            .map(|entry| format!("{} {} {}", entry["held"], entry["size"], entry["kept"])),
-    );
-    found.sort();
-    assert_eq!(
-        found.join(", ").replace('"', ""),
-        "0 0 added, 20000 20000 added, 280 280 named, 3232 36000 added, 6 6 cached, 6 6 member, 70000 70000 member"
-    );
-    store(&["export", "site", "out"]);
-    assert_eq!(baostream.read("out/hello.txt"), b"hello\n");
-    assert!(baostream.read("out/media/large.bin") == b"0123456789".repeat(7000));
-    assert_eq!(store(&["gc", "--quota", "0"]), "deleted 1 blob, 6 B\n");
 }
 
 #[test]

@@ -6,6 +6,11 @@ import numpy
 import pandas
 
 MANUAL = Path(__file__).parents[2] / "docs/python.md"
+README = Path(__file__).parents[2] / "README.md"
+
+
+def examples_in(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 def test_the_manuals_examples_run(nginx):
@@ -17,7 +22,7 @@ def test_the_manuals_examples_run(nginx):
     Path("data/README.md").write_text("# Samples\n")
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "key"], check=True)
 
-    examples = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    examples = examples_in(MANUAL)
     names = {}
     for example in examples:
         exec(re.sub(r"https://\w+\.example/", nginx.url, example), names)
@@ -25,3 +30,7 @@ def test_the_manuals_examples_run(nginx):
     assert list(names["labels"]["label"]) == [0, 1, 1]
     assert list(names["bias"]) == [0, 0, 0]
     assert Path("copy/README.md").read_text() == "# Samples\n"
+
+    [example] = examples_in(README)
+    labels = eval(example.replace("HASH", names["root"]), {"pandas": pandas, "URL": nginx.url})
+    assert labels.to_dict("list") == {"label": [0, 1, 1]}

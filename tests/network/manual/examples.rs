@@ -1,14 +1,14 @@
-//! Runs every block of shell commands in the README and the manual.
+//! Runs the blocks of shell commands in the README and the manual.
 
-use super::{blocks, shell};
+use super::{block, shell};
 use crate::*;
-use baostream_harness::Host;
+use baostream_harness::{Host, s3::S3};
 
 /// A page, the words with which a block of it starts, and what to run before and after that.
 type Example = (&'static str, &'static str, &'static str, &'static str);
 
 #[rustfmt::skip]
-const EXAMPLES: &[Example] = &[
+pub const EXAMPLES: &[Example] = &[
     ("README.md", "baostream serve", "files movie.mp4", "cmp movie.mp4 copy.mp4"),
     ("README.md", "baostream publish movie", "files movie.mp4; baostream publish movie.mp4; rm *.obao", "cmp movie.mp4 played"),
     ("README.md", "baostream get", "files os.iso model/a; baostream serve model; baostream publish os.iso", "cmp os.iso copy.iso; diff -r model copy"),
@@ -21,6 +21,7 @@ const EXAMPLES: &[Example] = &[
     ("downloading.md", "baostream get https", "files os.iso; HEX=$(sha256sum os.iso | cut -c-64); cd bin", "cmp os.iso ../os.iso"),
     ("downloading.md", "baostream audit", "files os.iso; baostream publish os.iso; exec >out", "grep -q '^ok' out"),
     ("feeds.md", "baostream publish build.log", "files build.log; site; echo secret >token; baostream serve --store s --write-token-file token; exec >out", "tail -c 1000 out | cmp - <(make | tail -c 1000)"),
+    ("feeds.md", "baostream play", "files hls/index.m3u8; site; cp release.key.pub tv.key.pub; baostream publish hls --out site --feed live --identity release.key", "cmp hls/index.m3u8 played"),
     ("folders.md", "baostream serve", "files model/a; ln -s a model/link", "test -L model/link"),
     ("folders.md", "baostream ls", "files model/docs/a model/b; baostream serve model", "diff -r docs model/docs"),
     ("folders.md", "baostream get -i", r#"files data/a; baostream publish data/a; echo $STATIC/data/a $HASH >urls.txt; echo "$HASH  a" >B3SUMS"#, "cmp downloads/a data/a"),
@@ -30,6 +31,7 @@ const EXAMPLES: &[Example] = &[
     ("store.md", "mkdir site", "", "diff -r site copy"),
     ("store.md", "baostream store pull", "files movie.mp4; echo secret >read.token; baostream serve movie.mp4", "baostream store cat $HASH --store backup | cmp - movie.mp4"),
     ("store.md", "mkdir backup", "files blob; baostream store add blob --store STORE --name b; mkdir -p STORE/feeds", "baostream store cat b --store backup | cmp - blob"),
+    ("store.md", "export AWS", "files video.mp4; baostream publish video.mp4", "baostream store cat $HASH --store s3://manual/PREFIX | cmp - video.mp4"),
     ("team.md", "for line", "files build/a; export SSL_CERT_FILE=chain.pem CURL_CA_BUNDLE=chain.pem", r#"test -z "$(baostream store ls --all --store srv/blobs)""#),
     ("team.md", "baostream sign", "files hls/index.m3u8; echo secret >read.token; baostream serve hls --read-token-file read.token; exec >links", "curl -fsS $(tail -1 links) | cmp - hls/index.m3u8"),
     ("tree.md", "HASH=", "seq 200000 >movie.mp4", "cmp movie.mp4 copy.mp4; cmp tail.bin <(tail -c 1000 movie.mp4); test -s part.bin"),
@@ -43,29 +45,17 @@ const EXAMPLES: &[Example] = &[
     ("video.md", "baostream serve --store", "files blob; baostream serve blob; blob=$HASH", "curl -fsS $SERVER/blobs/$blob | cmp - blob"),
 ];
 
-/// The blocks that other tests run, or that change the machine.
-const ELSEWHERE: &[(&str, &str)] = &[
-    ("README.md", "cargo install"),
-    ("browser.md", ""),
-    ("feeds.md", "ssh-keygen"),
-    ("feeds.md", "baostream get -r"),
-    ("feeds.md", "mkdir hls"),
-    ("feeds.md", "baostream play"),
-    ("feeds.md", "echo"),
-    ("operations.md", "sudo"),
-    ("operations.md", "cd deploy"),
-    ("performance.md", "cargo bench"),
-    ("performance.md", "pip install"),
-    ("python.md", "pip install"),
-    ("store.md", "export AWS"),
-];
-
 /// What stands in an example, and what is run in its place.
 const PLACEHOLDERS: &[(&str, &str)] = &[
     ("https://a.example", "$STATIC"),
     ("https://b.example", "$STATIC"),
     ("https://cdn.example", "$STATIC"),
     ("https://example.org", "$STATIC"),
+    ("https://tv.example", "$STATIC"),
+    ("https://s3.example.net", "$AWS_ENDPOINT_URL"),
+    ("AWS_ACCESS_KEY_ID=...", "AWS_ACCESS_KEY_ID"),
+    ("AWS_SECRET_ACCESS_KEY=...", "AWS_SECRET_ACCESS_KEY"),
+    ("s3://BUCKET", "s3://manual"),
     ("https://dl.example", "$SERVER"),
     ("https://files.example", "$SERVER"),
     ("https://media.example", "$SERVER"),
@@ -82,38 +72,31 @@ const PLACEHOLDERS: &[(&str, &str)] = &[
     (":HEX", ":$HEX"),
 ];
 
-fn examples_for(page: &str, block: &str) -> impl Iterator<Item = &'static Example> {
-    EXAMPLES.iter().filter(move |(it, start, ..)| *it == page && block.starts_with(start))
-}
-
 #[test]
-fn every_block_of_commands_has_a_test() {
-    for (page, block) in blocks() {
-        let is_elsewhere =
-            ELSEWHERE.iter().any(|(it, start)| *it == page && block.starts_with(start));
-        assert!(
-            examples_for(&page, &block).count() == usize::from(!is_elsewhere),
-            "{page}: {block}"
-        );
-    }
-}
-
-#[test]
-#[ignore = "needs bash, b3sum, bao, curl, ffmpeg, sqlite3 and ssh-keygen"]
+#[ignore = "needs bash, b3sum, bao, curl, ffmpeg, minio, sqlite3 and ssh-keygen"]
 fn the_examples_do_what_they_say() {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let mut count = 0;
-    for (page, block) in blocks() {
-        let Some((.., before, after)) = examples_for(&page, &block).next() else { continue };
+    let s3 = S3::start();
+    s3.make_bucket("manual");
+    let mut failures = Vec::new();
+    for (page, start, before, after) in EXAMPLES {
         let program = baostream!();
         program.write("chain.pem", identity.cert.pem());
         program.write("key.pem", identity.signing_key.serialize_pem());
         let host = Host::site(program.path(""), |_, _| {});
-        let block = PLACEHOLDERS.iter().fold(block, |block, (from, to)| block.replace(from, to));
-        let script = [include_str!("prelude.sh"), before, "set -x", &block, after].join("\n");
-        let output = shell(&program, &script).env("STATIC", host.origin()).output().unwrap();
-        assert!(output.status.success(), "{page}: {}", String::from_utf8_lossy(&output.stderr));
-        count += 1;
+        let mut code = block(page, start);
+        for (placeholder, value) in PLACEHOLDERS {
+            code = code.replace(placeholder, value);
+        }
+        let names_a_host = code.contains("http://") || code.contains("https://");
+        assert!(!names_a_host, "{page}: add this URL to the placeholders: {code}");
+
+        let script = [include_str!("prelude.sh"), before, "set -x", &code, after].join("\n");
+        let mut shell = shell(&program, &script);
+        let output = shell.env("STATIC", host.origin()).envs(s3.env()).output().unwrap();
+        if !output.status.success() {
+            failures.push(format!("{page}: {}", String::from_utf8_lossy(&output.stderr)));
+        }
     }
-    assert_eq!(count, EXAMPLES.len());
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }

@@ -1,54 +1,89 @@
 //! The manual's commands, and the help that the binary carries.
 
 #[cfg(unix)]
+#[path = "../contents.rs"]
+pub mod contents;
+#[cfg(unix)]
+mod coverage;
+#[cfg(unix)]
 mod examples;
+#[cfg(unix)]
+mod programs;
+#[cfg(unix)]
+#[path = "../stored/mod.rs"]
+mod stored;
 
 use crate::*;
 use std::process::Command;
 
-/// Each block of shell commands in the README and the manual, with the name of its page.
-pub fn blocks() -> Vec<(String, String)> {
+/// A fenced block of the README or the manual.
+pub struct Block {
+    /// Its page: a name in `docs/`, or else a path from the top.
+    pub page: String,
+    pub language: String,
+    pub code: String,
+}
+
+impl Block {
+    pub fn is(&self, page: &str, start: &str) -> bool {
+        self.page == page && self.code.starts_with(start)
+    }
+}
+
+pub fn blocks() -> Vec<Block> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let pages = files_under(&root.join("docs")).into_iter().chain([root.join("README.md")]);
+    let mut pages = files_under(&root.join("docs"));
+    pages.retain(|page| page.extension().is_some_and(|it| it == "md"));
+    pages.extend([root.join("README.md"), root.join("web/README.md")]);
     let mut blocks = Vec::new();
-    for page in pages.filter(|page| page.extension().is_some_and(|it| it == "md")) {
-        let name = page.file_name().unwrap().to_str().unwrap();
-        for rest in std::fs::read_to_string(&page).unwrap().split("```sh\n").skip(1) {
-            blocks.push((name.to_owned(), rest.split_once("```").unwrap().0.to_owned()));
+    for path in pages {
+        let name = path.strip_prefix(root).unwrap().to_str().unwrap().trim_start_matches("docs/");
+        for fenced in std::fs::read_to_string(&path).unwrap().split("```").skip(1).step_by(2) {
+            let (language, code) = fenced.split_once('\n').unwrap();
+            blocks.push(Block { page: name.into(), language: language.into(), code: code.into() });
         }
     }
     blocks
 }
 
-/// The block of `page` that starts so.
+/// The code of the block of `page` that starts so.
 pub fn block(page: &str, start: &str) -> String {
-    blocks().into_iter().find(|(it, block)| it == page && block.starts_with(start)).unwrap().1
+    let found = blocks().into_iter().find(|block| block.is(page, start));
+    found.unwrap_or_else(|| panic!("no block of {page} starts with {start:?}")).code
+}
+
+/// `$PATH`, with `baostream` first on it.
+pub fn path_with_baostream() -> String {
+    let folder = Path::new(env!("CARGO_BIN_EXE_baostream")).parent().unwrap();
+    format!("{}:{}", folder.display(), std::env::var("PATH").unwrap())
 }
 
 /// Runs `script` until a command fails, with `baostream` on its path.
 pub fn shell(program: &Program, script: &str) -> Command {
-    let folder = Path::new(env!("CARGO_BIN_EXE_baostream")).parent().unwrap();
     let mut command = program.other("timeout", &["300", "bash", "-e", "-c", script]);
-    command.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
+    command.env("PATH", path_with_baostream());
     command
+}
+
+/// The commands that `--help` lists after the words `parents`.
+pub fn commands(program: &Program, parents: &[&str]) -> Vec<String> {
+    let help = program.text(&[parents, &["--help"]].concat());
+    let list = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    list.take_while(|line| !line.is_empty())
+        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
+        .filter(|name| !["", "help"].contains(name))
+        .map(String::from)
+        .collect()
 }
 
 #[test]
 fn every_command_has_examples_a_man_page_completions_and_a_reference() {
     let program = baostream!();
     program.ok(&["man", "pages"]);
-    let (help, completions) = (program.text(&["--help"]), program.text(&["completions", "bash"]));
-    let commands = help
-        .lines()
-        .skip_while(|line| *line != "Commands:")
-        .skip(1)
-        .take_while(|line| !line.is_empty());
-    let commands: Vec<_> = commands
-        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
-        .filter(|name| !["", "help"].contains(name))
-        .collect();
-    assert!(commands.len() >= 14 && commands.starts_with(&["get", "serve", "publish", "play"]));
-    for command in commands {
+    let completions = program.text(&["completions", "bash"]);
+    let commands = commands(&program, &[]);
+    assert!(commands.len() >= 14 && commands[..4] == ["get", "serve", "publish", "play"]);
+    for command in &commands {
         assert!(program.text(&[command, "--help"]).contains("Example"), "{command}");
         assert!(
             program.path(format!("pages/baostream-{command}.1")).exists()

@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Runs the programs in encoding/examples, which `cargo test` builds and does not run.
+set -euo pipefail
+
+built=${CARGO_TARGET_DIR:-target}/debug
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
+
+for source in encoding/examples/*.rs; do
+  name=$(basename "$source" .rs)
+  if [ "$name" = read_range ]; then
+    seq 100000 >"$scratch/file"
+    hash=$("$built/baostream" publish "$scratch/file" | cut -d' ' -f1)
+    "$built/examples/$name" "$hash" "$scratch/file" 500000 100 | cmp - <(head -c 500100 "$scratch/file" | tail -c 100)
+  else
+    "$built/examples/$name" >/dev/null
+  fi
+done
