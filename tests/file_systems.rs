@@ -216,6 +216,179 @@ fn a_member_that_is_listed_in_another_case_is_not_deleted_as_a_stray() {
     assert!(!program.path("disk/out/docs/stray").exists());
 }
 
+fn acl_of(program: &Program, path: &str) -> String {
+    let output = program.other("getfacl", &["-cn", path]).output().expect("acl is installed");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+#[ignore = "needs acl and strace"]
+fn a_replaced_file_is_at_no_moment_more_readable() {
+    let program = baostream!();
+    let (_server, lines) = writers(&program);
+    program.write("out/file", "old");
+    let setfacl =
+        |args: &[&str]| assert!(program.other("setfacl", args).status().unwrap().success());
+    setfacl(&["-d", "-m", "u:4321:rw", "out"]);
+    for acl in ["u::rwx,u:1234:rx,g::-,o::-", "u::rwx,g::rx,o::-"] {
+        for line in &lines {
+            program.write("out/file", "old");
+            setfacl(&["--set", acl, "out/file"]);
+            let before = acl_of(&program, "out/file");
+            let mut strace = program.other("strace", &["-f", "-o", "trace", "-e", "trace=openat"]);
+            strace.arg(env!("CARGO_BIN_EXE_baostream")).args(line.split(' '));
+            assert!(strace.output().unwrap().status.success(), "{line}");
+            assert!(program.read("out/file") == data(LEN));
+            assert_eq!(acl_of(&program, "out/file"), before, "{line}");
+
+            // The marker, whose name ends with its tag, stays empty.
+            let trace = String::from_utf8(program.read("trace")).unwrap();
+            let is_staged = |call: &&str| {
+                let name = call.split('"').nth(1).unwrap_or_default().rsplit('/').next().unwrap();
+                call.contains("O_CREAT")
+                    && (name.ends_with(".part") || name.matches('-').count() == 2)
+            };
+            let staged = Vec::from_iter(trace.lines().filter(is_staged));
+            assert!(
+                !staged.is_empty() && staged.iter().all(|it| it.contains(", 0600")),
+                "{staged:?}"
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs strace, and to be root"]
+fn a_group_that_cannot_be_carried_over_passes_its_rights_to_no_other() {
+    let program = baostream!();
+    let (_server, lines) = writers(&program);
+    let path = program.path("out/file");
+    for line in &lines {
+        program.write("out/file", "old");
+        chown(&path, None, Some(5678)).expect("this is run by root");
+        fs::set_permissions(&path, Permissions::from_mode(0o640)).unwrap();
+        replaces_the_file(&program, &[], "fchown:error=EPERM", line);
+        assert_eq!(path.metadata().unwrap().mode() & 0o077, 0, "{line}");
+    }
+}
+
+#[test]
+#[ignore = "needs to be root"]
+fn a_mount_in_the_folder_is_not_emptied() {
+    let program = baostream!();
+    program.write("in/shared/new", "new");
+    program.write("out/stray", "stray");
+    program.write("elsewhere/mine", "mine");
+    let _disk = Mount::small(&program, "out/disk", 1 << 20);
+    let _bound = Mount::bound(&program, "out/shared", "elsewhere");
+    program.write("out/disk/mine", "mine");
+    program.ok(&["get", "-r", &program.serve(&["in"]).url, "-o", "out", "--delete"]);
+    let mut files = files_under(&program.path("out"));
+    files.sort();
+    assert_eq!(
+        files,
+        ["out/disk/mine", "out/shared/mine", "out/shared/new"].map(|it| program.path(it))
+    );
+}
+
+/// A loop device on a file of `size` zeros. It is detached when dropped.
+struct Device(String);
+
+impl Device {
+    fn new(program: &Program, size: usize) -> Self {
+        program.write("image", vec![0; size]);
+        let output = program.other("losetup", &["--find", "--show", "image"]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        Self(String::from_utf8(output.stdout).unwrap().trim().into())
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        std::process::Command::new("losetup").args(["--detach", &self.0]).status().ok();
+    }
+}
+
+#[test]
+#[ignore = "needs strace, and to be root"]
+fn a_device_is_refused_if_it_is_too_small_and_is_otherwise_synced() {
+    let program = baostream!();
+    let (_server, lines) = writers(&program);
+    let export = format!("store export {} out/file", hash(&data(LEN)));
+    for line in [&lines[0], &export] {
+        let small = Device::new(&program, 64 << 10);
+        let to_small = line.replace("out/file", &small.0);
+        assert!(program.fails(1, &Vec::from_iter(to_small.split(' '))).contains("too small"));
+        assert!(fs::read(&small.0).unwrap() == [0; 64 << 10], "{line}");
+        drop(small);
+
+        let large = Device::new(&program, 1 << 20);
+        let line = line.replace("out/file", &large.0);
+        let output = with_fault(&program, &["-P", &large.0], "fsync:error=EIO", &line);
+        assert_eq!(output.status.code(), Some(1), "{line}");
+        program.ok(&Vec::from_iter(line.split(' ')));
+        assert!(program.read("image")[..LEN] == data(LEN), "{line}");
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_deletion_a_link_a_mode_and_an_empty_folder_are_each_synced() {
+    let program = baostream!();
+    program.write("in/sub/tool", "tool");
+    fs::set_permissions(program.path("in/sub/tool"), Permissions::from_mode(0o755)).unwrap();
+    fs::create_dir(program.path("in/sub/empty")).unwrap();
+    std::os::unix::fs::symlink("tool", program.path("in/sub/link")).unwrap();
+    let server = program.serve(&["in", "--archive"]);
+    let line = format!("get -r {} -o out --delete", server.url);
+    for (undo, synced) in [
+        ("touch out/sub/stray", "out/sub"),
+        ("rm out/sub/link", "out/sub"),
+        ("rmdir out/sub/empty", "out/sub"),
+        ("chmod -x out/sub/tool", "out/sub/tool"),
+    ] {
+        program.ok(&Vec::from_iter(line.split(' ')));
+        assert!(program.other("sh", &["-c", undo]).status().unwrap().success());
+        let path = program.path(synced);
+        let output =
+            with_fault(&program, &["-P", path.to_str().unwrap()], "fsync:error=EIO", &line);
+        assert_eq!(output.status.code(), Some(1), "{undo}");
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_release_may_rename_all_its_files_where_they_have_no_attributes() {
+    let program = baostream!();
+    for name in ["one", "two"] {
+        (0..30).for_each(|len| program.write(format!("{name}/{name}{len}"), data(len)));
+        let server = program.serve(&[name]);
+        let line = format!("get -r {} -o out --delete", server.url);
+        let output = with_fault(&program, &[], "/xattr$:error=EOPNOTSUPP", &line);
+        assert!(output.status.success(), "{output:?}");
+        assert_eq!(files_under(&program.path("out")).len(), 30);
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn two_downloads_to_one_name_do_not_mix_where_there_are_no_locks() {
+    let program = baostream!();
+    let blobs = [data(2 << 20), data(3 << 20).split_off(1 << 20)];
+    let get = |name: &str, blob: &[u8]| {
+        program.write(name, blob);
+        let server = program.serve(&[name]);
+        let mut strace = program.other("strace", &["-f", "-o", "/dev/null", "-e", "trace=flock"]);
+        strace.args(["-e", "inject=flock:error=ENOSYS", env!("CARGO_BIN_EXE_baostream")]);
+        strace.args(["get", "-q", &server.url, "-o", "out", "--limit-rate", "1M"]);
+        (server, strace)
+    };
+    let mut runs = [get("one", &blobs[0]), get("two", &blobs[1])];
+    let children = runs.each_mut().map(|(_, command)| command.spawn().unwrap());
+    assert!(children.map(|mut child| child.wait().unwrap().success()) == [true; 2]);
+    assert!(blobs.contains(&program.read("out")));
+}
+
 #[test]
 fn a_file_is_written_to_a_folder_that_cannot_be_listed() {
     let program = baostream!();

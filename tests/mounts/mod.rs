@@ -18,6 +18,11 @@ impl Mount {
         Self::by(program, name, &[&format!("mount -t tmpfs -o nr_inodes={count} tmpfs")])
     }
 
+    /// The folder `source`, in a second place.
+    pub fn bound(program: &Program, name: &str, source: &str) -> Self {
+        Self::by(program, name, &[&format!("mount --bind {source}")])
+    }
+
     /// An NTFS that ignores case.
     pub fn ignoring_case(program: &Program, name: &str) -> Self {
         let make = ["truncate -s 8M image", "mkntfs -FQq image", "lowntfs-3g -o ignore_case image"];

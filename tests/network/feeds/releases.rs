@@ -180,3 +180,26 @@ fn a_followed_folder_goes_through_each_release_by_its_pack() {
     eventually("the old file goes", || !program.path("out/old").exists());
     assert!(host.sent() - sent < 200_000, "{}", host.sent() - sent);
 }
+
+#[test]
+fn a_follower_with_no_named_output_replaces_only_what_it_has_written() {
+    let program = with_keys(baostream!());
+    let host = host(&program, "site");
+    let follow = format!("get -r {}/feeds/stable --signer key.pub --follow", host.origin());
+    program.write("v/app", "1");
+    publish(&program, "v", "site");
+    program.write("stable/app", "mine");
+    assert!(Job::start(&program, &follow).ends(1).contains("--force"));
+    assert_eq!(program.read("stable/app"), b"mine");
+
+    fs::rename(program.path("stable/app"), program.path("stable/notes")).unwrap();
+    let mut follower = Job::start(&program, &follow);
+    await_same(&program, "stable/app", "v/app");
+    program.write("v/app", "2");
+    publish(&program, "v", "site");
+    await_same(&program, "stable/app", "v/app");
+    program.write("v/notes", "theirs");
+    publish(&program, "v", "site");
+    follower.ends(1);
+    assert_eq!(program.read("stable/notes"), b"mine");
+}
