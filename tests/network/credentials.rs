@@ -52,6 +52,7 @@ fn every_command_refuses_a_token_in_the_clear() {
     let (program, proxy) = (baostream!(), Host::honest(b""));
     program.write("token", "s3cret");
     program.write("file", "content");
+    program.write("list", format!("{FAR}/a#blake3={}\n", hash(b"a")));
     let url = format!("{FAR}/blobs/{}", hash(b"a"));
     for command in [
         &["ls", &url][..],
@@ -60,6 +61,7 @@ fn every_command_refuses_a_token_in_the_clear() {
         &["push", "file", FAR],
         &["store", "pull", &url],
         &["get", "-r", &url, "-o", "out"],
+        &["get", "-i", "list"],
     ] {
         let output =
             program.run(&[command, &["--token-file", "token", "-x", &proxy.origin()]].concat());

@@ -53,6 +53,10 @@ impl Job {
         }
         let first = bases.first().or(files.first().and_then(|file| file.mirrors.first()));
         let trusted = first.map_or_else(Origin::new_opaque, |first| first.url().origin());
+        let urls = files.iter().flat_map(|file| file.mirrors.iter().cloned());
+        let mut listed = Mirrors::new(remote.mirrors.client.clone(), urls.collect());
+        listed.trusted = Some(trusted.clone());
+        Remote::new(listed).check_credentials()?;
         files.sort_by(|a, b| a.path.cmp(&b.path));
         let (members, own) = (files.into_iter())
             .map(|file| {
