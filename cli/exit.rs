@@ -1,6 +1,7 @@
 //! Turns a failure into a message and an exit code.
 
 use baostream_encoding::{LayoutError, VerifyError};
+use baostream_protocol::DirectoryError;
 use std::error::Error;
 use std::io::{self, Write};
 use std::{fmt, process::ExitCode};
@@ -81,7 +82,11 @@ fn code_of(cause: &(dyn Error + 'static)) -> Option<Code> {
         Some(Store::Damaged { .. } | Store::Changed(_) | Store::Mismatch { .. }) => {
             Some(Code::Verification)
         }
-        Some(Store::NotFound(_) | Store::Unavailable(_)) => Some(Code::NoSource),
+        Some(
+            Store::NotFound(_)
+            | Store::Unavailable(_)
+            | Store::Directory(DirectoryError::BrokenLink { .. }),
+        ) => Some(Code::NoSource),
         _ => (cause.is::<VerifyError>() || cause.is::<LayoutError>()).then_some(Code::Verification),
     }
 }
@@ -89,9 +94,11 @@ fn code_of(cause: &(dyn Error + 'static)) -> Option<Code> {
 fn code_of_client(error: &baostream_client::Error) -> Option<Code> {
     use baostream_client::Error as Client;
     match error {
-        Client::Verification(_) => Some(Code::Verification),
+        Client::Verification(_) | Client::PlaylistLeadsOut(_) | Client::BadPlaylist(_) => {
+            Some(Code::Verification)
+        }
         Client::Unavailable(_) | Client::NoProof(_) | Client::NoMember(_) => Some(Code::NoSource),
-        Client::Options(_) | Client::IsSha256(_) => Some(Code::Usage),
+        Client::Options(_) | Client::Cleartext(_) | Client::IsSha256(_) => Some(Code::Usage),
         Client::Member { source, .. } => code_of_client(source),
         Client::Store(error) => code_of(error),
         _ => None,

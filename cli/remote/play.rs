@@ -8,7 +8,7 @@ use crate::output;
 use crate::serve::{listen, logs};
 use crate::signals::stop_signal;
 use anyhow::Context;
-use baostream_client::{Feed, Live, MemoryCache, Mirror, Subscription};
+use baostream_client::{Feed, Live, MemoryCache, Mirror, Playback, Subscription};
 use baostream_protocol::{Directory, DirectoryError, blob_path, feed_path, member_path};
 use baostream_server::{Limits, Server};
 use baostream_store::{Error, Source};
@@ -18,7 +18,8 @@ use std::{sync::Arc, time::Duration};
 /// Watch a video from untrusted mirrors in any player
 ///
 /// Prints a local URL that serves only verified bytes. For a directory it is that of the HLS or
-/// DASH playlist; name another member with a /dirs/HASH/PATH URL.
+/// DASH playlist; name another member with a /dirs/HASH/PATH URL. It exits with 3 or 4 if the
+/// player asked for bytes that were tampered with or could not be had.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -52,9 +53,11 @@ impl Play {
         let _logs = (!self.connection.verbose).then(|| logs::start(logs::Format::Text, false));
         let remote =
             self.connection.remote(&mirrors)?.with_cache(Arc::new(MemoryCache::new(self.cache)));
-        let (live, mut followed) = (Arc::new(Live::default()), None);
+        let playback = Playback::default();
+        let live = Arc::new(Live::new(playback.clone()));
+        let mut followed = None;
         let (source, path) = match self.location.target(remote, &mirrors, hash).await? {
-            Target::Fixed(version) => self.open(&version).await?,
+            Target::Fixed(version) => self.open(&version, &playback).await?,
             Target::Followed(_, subscription) => {
                 let path = self.await_entry(followed.insert(*subscription), &live).await?;
                 (live.clone() as _, path)
@@ -82,12 +85,14 @@ impl Play {
         };
         let Some(mut player) = player else {
             say("open this URL in a player; Ctrl-C stops");
-            return server.await;
+            server.await?;
+            return Ok(playback.finish()?);
         };
         let program = player.as_std().get_program().to_owned();
         // A proxy could not reach the gateway.
         for (name, other) in [("no_proxy", "NO_PROXY"), ("NO_PROXY", "no_proxy")] {
-            let spared = std::env::var(name).or(std::env::var(other)).unwrap_or_default();
+            let mut lists = [name, other].into_iter().flat_map(std::env::var);
+            let spared = lists.find(|list| !list.is_empty()).unwrap_or_default();
             if spared != "*" {
                 player.env(name, format!("{},{spared}", address.ip()).trim_end_matches(','));
             }
@@ -97,17 +102,24 @@ impl Play {
             .kill_on_drop(true)
             .spawn()
             .with_context(|| format!("cannot start the player {program:?}"))?;
-        tokio::select! {
+        let ended = tokio::select! {
             result = server => result,
             status = player.wait() => match status? {
                 status if status.success() => Ok(()),
                 status => Err(Exit(Code::Other, format!("the player {program:?} failed ({status})")).into()),
             },
-        }
+        };
+        // Players exit with 0 after a broken response, or fail without saying why.
+        playback.finish().context("the player did not get all that it asked for")?;
+        ended
     }
 
     /// The gateway's source for one blob or directory, and the path to play.
-    async fn open(&self, version: &Version) -> anyhow::Result<(Arc<dyn Source>, String)> {
+    async fn open(
+        &self,
+        version: &Version,
+        playback: &Playback,
+    ) -> anyhow::Result<(Arc<dyn Source>, String)> {
         let (hash, url) =
             (self.location.hash_of(version)?, self.location.url_of(version.feed.as_ref()));
         if version.feed.as_ref().is_some_and(Feed::is_growing) {
@@ -120,7 +132,7 @@ impl Play {
             }
             Err(error) => return Err(baostream_client::Error::from(error).into()),
         };
-        Ok((version.remote.gateway_source(hash, directory.as_ref()), path))
+        Ok((playback.source(&version.remote, hash, directory.as_ref()), path))
     }
 
     /// Follows the feed until it has something to play, and gives the path of that.
@@ -150,13 +162,15 @@ impl Play {
     /// The member to play: the one in the URL, or else the topmost playlist.
     fn entry<'a>(url: &'a Mirror, directory: &'a Directory) -> anyhow::Result<&'a str> {
         if let Some(path) = url.member() {
-            return directory
-                .get(path)
-                .map(|_| path)
-                .ok_or_else(|| baostream_client::Error::NoMember(path.into()).into());
+            return match directory.resolve_file(path).map_err(Error::from)? {
+                Some(_) => Ok(path),
+                None => Err(baostream_client::Error::NoMember(path.into()).into()),
+            };
         }
-        let paths = directory.members().iter().map(|member| member.path.as_str());
+        let paths = directory.entries().map(|entry| entry.path());
         let playlists = paths.filter(|path| path.ends_with(".m3u8") || path.ends_with(".mpd"));
+        let playlists =
+            playlists.filter(|path| matches!(directory.resolve_file(path), Ok(Some(_))));
         let usual = ["master.", "main.", "manifest.", "index.", "playlist."];
         let rank = |path: &&str| {
             let name = path.rsplit('/').next().unwrap_or_default();

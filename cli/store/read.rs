@@ -37,7 +37,9 @@ impl Cat {
         let mut blob = store.blob(resolve(store, &self.blob).await?).await?;
         if let Some(path) = &self.member {
             let path = path.trim_start_matches("./").trim_start_matches('/');
-            let hash = blob.directory().await?.get(path).map(|member| member.hash);
+            let directory = blob.directory().await?;
+            let member = directory.resolve_file(path).map_err(baostream_store::Error::from)?;
+            let hash = member.map(|member| member.hash);
             const LIST: &str = "`baostream store ls` with its hash or name lists them";
             let missing = || {
                 exit::Exit(

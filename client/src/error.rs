@@ -267,18 +267,23 @@ impl Error {
         }
     }
 
-    /// As a source reports it for the blob `hash`, which is not found if no mirror has it.
-    pub(crate) fn of_source(mut self, hash: Hash) -> baostream_store::Error {
+    /// The same failure, of a reader that may not know the blob `hash` by name.
+    pub(crate) fn of_read(mut self, hash: Hash) -> Self {
         if let Self::Verification(report) | Self::Unavailable(report) = &mut self {
             report.work = Work::Read(hash);
         }
+        self
+    }
+
+    /// As a source reports it for the blob `hash`, which is not found if no mirror has it.
+    pub(crate) fn of_source(self, hash: Hash) -> baostream_store::Error {
         let lacks_it =
             |(_, fault): &(_, _)| matches!(fault, Fault::NoProof | Fault::Status(404 | 410));
         match self.report() {
             Some(report) if report.faults.iter().all(lacks_it) => {
                 baostream_store::Error::NotFound(hash)
             }
-            _ => self.into(),
+            _ => self.of_read(hash).into(),
         }
     }
 

@@ -57,9 +57,8 @@ pub use download::output::Output;
 pub use download::written::Written;
 pub use download::{Download, Downloaded};
 pub use error::{Error, Report};
-#[doc(hidden)]
-pub use feed::Live;
-pub use feed::{Subscription, Tail};
+pub use feed::{Live, Subscription, Tail};
+pub use gateway::playback::Playback;
 pub use http::Client;
 pub use http::options::ClientBuilder;
 pub use mirrors::Event;

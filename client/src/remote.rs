@@ -54,13 +54,14 @@ impl Remote {
     }
 
     /// What its first URL names under `hash`: with a `/dirs/HASH/PATH` URL that member of
-    /// the directory, and otherwise the blob itself.
+    /// the directory, through any links, and otherwise the blob itself.
     pub async fn follow(&self, hash: Hash) -> Result<(Self, Hash), Error> {
         let Some(path) = self.mirrors.urls.first().and_then(Mirror::member) else {
             return Ok((self.clone(), hash));
         };
         let directory = self.blob(hash).await?.directory().await?;
-        let member = directory.get(path).ok_or_else(|| Error::NoMember(path.into()))?;
+        let member = directory.resolve_file(path).map_err(baostream_store::Error::from)?;
+        let member = member.ok_or_else(|| Error::NoMember(path.into()))?;
         Ok((self.bases(), member.hash))
     }
 

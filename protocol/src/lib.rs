@@ -37,7 +37,7 @@ mod slice;
 #[doc(hidden)]
 pub mod upload;
 
-pub use directory::{Directory, DirectoryError, Entry, Member, Symlink};
+pub use directory::{Directory, DirectoryError, Entry, Member, Resolved, Symlink};
 #[doc(inline)]
 pub use feed::{Feed, FeedError, FeedName, ParseFeedError, Signer};
 pub use hash::{ParseHashError, cid, parse_hash};

@@ -7,7 +7,7 @@ use crate::{App, State, index, packs};
 use axum::extract::Path;
 use axum::http::{StatusCode, request::Parts};
 use baostream_encoding::{GroupSize, Hash, Layout, Slicer};
-use baostream_protocol::{Directory, Entry, MediaType, SliceQuery, parse_hash};
+use baostream_protocol::{Directory, MediaType, SliceQuery, parse_hash};
 use baostream_store::{Blob, Error};
 use quick_cache::{Weighter, sync::Cache};
 use std::collections::HashSet;
@@ -83,7 +83,7 @@ pub(crate) async fn member(
     scope.check_directory(hash)?;
     if index::is_browser(&request.headers) {
         let parsed = app.directory(hash).await?;
-        if matches!(parsed.directory.entry(&path), None | Some(Entry::EmptyFolder(_))) {
+        if matches!(parsed.directory.resolve_file(&path), Ok(None)) {
             return index::folder(&app, &request, hash, &path).await;
         }
     }
@@ -99,13 +99,10 @@ pub(crate) async fn member_for(
     path: &str,
 ) -> Answer {
     let directory = &app.directory(hash).await?.directory;
-    let Some(member) = directory.get(path) else {
-        let detail = match directory.entry(path) {
-            Some(Entry::Symlink(_)) => "this is a symlink, which the server does not follow",
-            _ => "the directory has no file at this path",
-        };
-        return Err(Refusal::new(StatusCode::NOT_FOUND, detail));
-    };
+    let member = directory.resolve_file(path);
+    let member = member.map_err(|error| Refusal::new(StatusCode::BAD_GATEWAY, error))?;
+    let missing = || Refusal::new(StatusCode::NOT_FOUND, "the directory has no file at this path");
+    let member = member.ok_or_else(missing)?;
     known_for(life, app, request, member.hash, path).await
 }
 

@@ -1,5 +1,8 @@
 //! Real players and tools against the server and the gateway.
 
+#[cfg(unix)]
+mod playback;
+
 use crate::*;
 use baostream_harness::{Host, Nginx, Relay, hash};
 

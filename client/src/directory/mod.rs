@@ -25,7 +25,7 @@ pub use report::{Change, FolderReport};
 
 use crate::{Download, Downloaded, Error, Event, Hash, Mirror, Remote, Written};
 use baostream_encoding::Mode;
-use baostream_protocol::Directory;
+use baostream_protocol::{Directory, Resolved};
 use baostream_store::{Filter, Marker, create_folder, unblock};
 use history::History;
 use job::{Item, Job, Options};
@@ -93,13 +93,17 @@ impl Remote {
         let Some(path) = self.mirrors.urls.first().and_then(Mirror::member) else {
             return Ok(((hash, whole), packed));
         };
-        if let Some(member) = whole.get(path) {
-            let (inner, packed) = listing::fetch(&self.bases(), member.hash, folders).await?;
-            return Ok(((member.hash, inner), packed));
-        }
-        let path = path.to_owned();
+        let path = match whole.resolve(path).map_err(baostream_store::Error::from)? {
+            Some(Resolved::File(member)) => {
+                let (inner, packed) = listing::fetch(&self.bases(), member.hash, folders).await?;
+                return Ok(((member.hash, inner), packed));
+            }
+            Some(Resolved::Folder(path)) if path.is_empty() => return Ok(((hash, whole), packed)),
+            Some(Resolved::Folder(path)) => path,
+            None => return Err(Error::NoMember(path.into())),
+        };
         unblock(move || {
-            let subtree = whole.subtree(path.trim_end_matches('/')).ok_or(Error::NoMember(path))?;
+            let subtree = whole.subtree(&path).ok_or(Error::NoMember(path))?;
             Ok(((Mode::PLAIN.hasher().update(&subtree.to_bytes()).finalize(), subtree), packed))
         })
         .await

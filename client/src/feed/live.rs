@@ -1,7 +1,7 @@
 //! A followed feed as the source behind a gateway.
 
 use super::Subscription;
-use crate::{Blob, Hash};
+use crate::{Blob, Hash, Playback};
 use async_trait::async_trait;
 use baostream_protocol::{Directory, Feed, FeedName, feed::Part};
 use baostream_store::{Error, Source};
@@ -17,12 +17,13 @@ const KEPT_STATES: usize = 4;
 
 /// A source with the feed that a [`Subscription`] has [reached](Subscription::advance), and
 /// the verified content of that.
-#[derive(Default)]
-pub struct Live(Mutex<VecDeque<(Feed, Arc<dyn Source>)>>);
+pub struct Live {
+    states: Mutex<VecDeque<(Feed, Arc<dyn Source>)>>,
+    playback: Playback,
+}
 
 impl Subscription {
     /// As [`Subscription::next`], and puts the feed in `live`. A folder's comes with its directory.
-    #[doc(hidden)]
     pub async fn advance(
         &mut self,
         live: &Live,
@@ -39,7 +40,7 @@ impl Subscription {
                     states.truncate(KEPT_STATES - 1);
                     states.push_front((
                         feed.clone(),
-                        remote.gateway_source(feed.hash(), directory.as_ref()),
+                        live.playback.source(&remote, feed.hash(), directory.as_ref()),
                     ));
                     return Ok(Some((feed, directory)));
                 }
@@ -51,8 +52,13 @@ impl Subscription {
 }
 
 impl Live {
+    /// A source that has nothing yet, and whose reads are part of `playback`.
+    pub fn new(playback: Playback) -> Self {
+        Self { states: Mutex::default(), playback }
+    }
+
     fn states(&self) -> MutexGuard<'_, VecDeque<(Feed, Arc<dyn Source>)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.states.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

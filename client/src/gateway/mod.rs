@@ -1,6 +1,8 @@
 //! The source behind a gateway, which must lend the user's credentials to nothing else.
 
 mod edge;
+pub(crate) mod playback;
+mod playlist;
 
 use crate::{Blob, Hash, Remote};
 use async_trait::async_trait;
@@ -17,21 +19,33 @@ struct Gateway {
 
 impl Remote {
     /// A source that has only the blob `hash`, and the members of `directory` if it is one.
-    #[doc(hidden)]
+    /// These are known to exist, so one that the mirrors lack is unavailable and not "not found".
     pub fn gateway_source(&self, hash: Hash, directory: Option<&Directory>) -> Arc<dyn Source> {
+        Arc::new(Gateway::new(self, hash, directory))
+    }
+}
+
+impl Gateway {
+    fn new(remote: &Remote, hash: Hash, directory: Option<&Directory>) -> Self {
         let members = directory.map(Directory::members).unwrap_or_default();
         let members = members.iter().map(|member| member.hash).collect();
-        Arc::new(Gateway { hash, remote: self.clone(), members, bases: self.bases() })
+        Self { hash, remote: remote.clone(), members, bases: remote.bases() }
+    }
+
+    fn remote_of(&self, hash: Hash) -> Result<&Remote, Error> {
+        if hash == self.hash {
+            Ok(&self.remote)
+        } else if self.members.contains(&hash) {
+            Ok(&self.bases)
+        } else {
+            Err(Error::NotFound(hash))
+        }
     }
 }
 
 #[async_trait]
 impl Source for Gateway {
     async fn open(&self, hash: Hash) -> Result<Blob, Error> {
-        match hash {
-            _ if hash == self.hash => self.remote.open(hash).await,
-            _ if self.members.contains(&hash) => self.bases.open(hash).await,
-            _ => Err(Error::NotFound(hash)),
-        }
+        Ok(self.remote_of(hash)?.blob(hash).await.map_err(|error| error.of_read(hash))?)
     }
 }

@@ -1,10 +1,12 @@
 //! Directories: a canonical list of files, stored as a blob of JSON Lines.
 
 mod entry;
+mod resolve;
 
 use baostream_encoding::{ClaimedLen, Hash};
 use entry::Line;
 pub use entry::{Entry, Member, Symlink};
+pub use resolve::Resolved;
 
 /// The files, links and empty folders of a tree. Equal trees have equal bytes, and so
 /// equal hashes.
@@ -173,7 +175,7 @@ impl Directory {
         self.at(indexes).into_iter().flatten()
     }
 
-    /// The file at `path`.
+    /// The file that is listed at `path`. [`Directory::resolve_file`] also follows links.
     pub fn get(&self, path: &str) -> Option<&Member> {
         let index = self.members.binary_search_by(|member| member.path.as_str().cmp(path));
         Some(&self.members[index.ok()?])
@@ -262,6 +264,14 @@ pub enum DirectoryError {
     /// The link at this path has a target that no file system could hold.
     #[error("the target of the directory's link {0:?} is empty or has a NUL")]
     Target(String),
+    /// A link on the way to a file cannot be followed.
+    #[error("the link {path:?} to {target:?} leads to nothing inside the directory")]
+    BrokenLink {
+        /// The link's path.
+        path: String,
+        /// What it points to.
+        target: String,
+    },
 }
 
 #[cfg(test)]
