@@ -315,11 +315,16 @@ fn a_device_is_refused_if_it_is_too_small_and_is_otherwise_synced() {
     let program = baostream!();
     let (_server, lines) = writers(&program);
     let export = format!("store export {} out/file", hash(&data(LEN)));
-    for line in [&lines[0], &export] {
+    for line in [&lines[0], &lines[2], &export] {
         let small = Device::new(&program, 64 << 10);
         let to_small = line.replace("out/file", &small.0);
         assert!(program.fails(1, &Vec::from_iter(to_small.split(' '))).contains("too small"));
         assert!(fs::read(&small.0).unwrap() == [0; 64 << 10], "{line}");
+        if line.starts_with("decode") {
+            let piped = ["decode", &hash(&data(LEN)).to_string(), "-", &small.0];
+            assert_eq!(program.pipe(&piped, &program.read("file.bao")).status.code(), Some(1));
+            assert!(fs::read(&small.0).unwrap() == [0; 64 << 10]);
+        }
         drop(small);
 
         let large = Device::new(&program, 1 << 20);
@@ -381,6 +386,7 @@ fn two_downloads_to_one_name_do_not_mix_where_there_are_no_locks() {
         let mut strace = program.other("strace", &["-f", "-o", "/dev/null", "-e", "trace=flock"]);
         strace.args(["-e", "inject=flock:error=ENOSYS", env!("CARGO_BIN_EXE_baostream")]);
         strace.args(["get", "-q", &server.url, "-o", "out", "--limit-rate", "1M"]);
+        strace.stdout(std::process::Stdio::null());
         (server, strace)
     };
     let mut runs = [get("one", &blobs[0]), get("two", &blobs[1])];

@@ -77,11 +77,28 @@ impl Decode {
                 params.with_group(self.group.or(combined_group(&input)).unwrap_or(params.group()))
             }
         };
-        let decode = match inputs().all(|input| input.size().is_some()) {
-            true => Self::by_offsets,
-            false => Self::as_stream,
+        // A pipe gives up its first bytes, and the decoder gets them from here.
+        let tree = outboard.as_ref().unwrap_or(&input);
+        let mut taken = Vec::new();
+        if tree.size().is_none() {
+            (&tree.file).take(8).read_to_end(&mut taken).map_err(explain)?;
+        }
+        let head = tree.head().or(taken.first_chunk().copied());
+        let claimed = match &outboard {
+            Some(_) if input.size().is_some() => input.size(),
+            _ => head.map(u64::from_le_bytes),
         };
-        output.write_with(|to| decode(&self, params, &input, outboard.as_ref(), to), explain)?;
+        if let Some(len) = claimed {
+            let (start, count) = self.start_and_count(|| Ok(len))?;
+            output.check_room(count.min(len.saturating_sub(start)))?;
+        }
+
+        let outboard = outboard.as_ref();
+        let decode = |to: &mut dyn Write| match inputs().all(|input| input.size().is_some()) {
+            true => self.by_offsets(params, &input, outboard, to),
+            false => self.as_stream(self.decoder(params, &taken, &input, outboard)?, &input, to),
+        };
+        output.write_with(decode, explain)?;
         output.commit()
     }
 
@@ -104,33 +121,35 @@ impl Decode {
 
     fn as_stream(
         &self,
-        params: Params,
+        mut decoder: impl Read,
         input: &Input,
-        outboard: Option<&Input>,
         output: &mut dyn Write,
     ) -> io::Result<()> {
-        let mut decoder = self.decoder(params, input, outboard)?;
         let (start, count) = self.start_and_count(|| Err(io::ErrorKind::NotSeekable.into()))?;
         io::copy(&mut decoder.by_ref().take(start), &mut io::sink())?;
         copy_at_most(decoder, count, bar(input, count).wrap_write(output))
     }
 
+    /// `taken` was read from the start of the outboard, or else of the input.
     fn decoder<'a>(
         &self,
         params: Params,
+        taken: &'a [u8],
         input: &'a Input,
         outboard: Option<&'a Input>,
-    ) -> io::Result<Decoder<&'a File>> {
+    ) -> io::Result<Decoder<io::Chain<&'a [u8], &'a File>>> {
         let Some(outboard) = outboard else {
-            return Ok(Decoder::combined(params, self.hash, &input.file));
+            return Ok(Decoder::combined(params, self.hash, taken.chain(&input.file)));
         };
+        let data = [].as_slice().chain(&input.file);
+        let tree = taken.chain(&outboard.file);
         let Some(size) = outboard.size() else {
-            return Ok(Decoder::outboard(params, self.hash, &input.file, &outboard.file));
+            return Ok(Decoder::outboard(params, self.hash, data, tree));
         };
         let head = outboard.head();
         let layout =
             Layout::infer(size, head.as_slice().as_flattened(), input.size().unwrap_or(0))?;
-        Ok(Decoder::with_layout(params, self.hash, layout, &input.file, &outboard.file))
+        Ok(Decoder::with_layout(params, self.hash, layout, data, tree))
     }
 
     /// Where to start, and the most bytes to write from there. `len` verifies the length.

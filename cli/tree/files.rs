@@ -4,7 +4,7 @@ use crate::exit::usage;
 use crate::{input, output, progress};
 use anyhow::{Context, Result, ensure};
 use baostream_encoding::{Format, Params, ReadAt, Root};
-use baostream_store::{Counted, StagedFile};
+use baostream_store::{Counted, StagedFile, check_room};
 use indicatif::ProgressBar;
 use same_file::Handle;
 use std::fs::{File, Metadata};
@@ -223,6 +223,11 @@ impl Output {
             Sink::Standard(file) => file,
             Sink::Staged(staged) => staged.file(),
         }
+    }
+
+    /// Fails if it is a device that is too small for `size` bytes.
+    pub fn check_room(&mut self, size: u64) -> Result<()> {
+        check_room(self.file(), size).with_context(|| format!("cannot write {self}"))
     }
 
     /// Lends it to `work`, whose failures `explain` describes unless they are failures to write.

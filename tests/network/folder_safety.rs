@@ -1,5 +1,7 @@
 //! What `get -r` must leave alone, and what it must say, when a folder is not as planned.
 
+mod own_files;
+
 use crate::folder_updates::{get, holding, lacking, out};
 use crate::trees::{Node, Tree, is_for};
 use crate::*;
@@ -108,7 +110,11 @@ fn the_search_for_moved_files_ends_unless_there_is_to_be_deleting() {
     let (program, site) = (holding(&Tree::of("home/deep/old=1")), Tree::of("new=1").hosted());
     (0..10_100).for_each(|index| program.write(format!("out/home/{index}"), ""));
     assert_eq!(program.text(&get(&site, "--dry-run")), "fetch  new\n");
-    assert!(program.text(&get(&site, "--dry-run --delete")).ends_with("copy   new\n"));
+    assert!(
+        program
+            .text(&get(&site, "--dry-run --delete --allow-mass-delete"))
+            .ends_with("copy   new\n")
+    );
 }
 
 #[test]

@@ -24,6 +24,7 @@ fn only_what_differs_is_fetched() {
         let check = |files: &[(&str, &[u8])], more: &[&str], bounds: std::ops::Range<usize>| {
             let run = |_| {
                 std::fs::remove_file(program.path("out")).ok();
+                std::fs::remove_file(program.path("out.part")).ok();
                 files.iter().for_each(|(name, bytes)| program.write(name, bytes));
                 moved(&program, url, &blob, more)
             };
@@ -35,7 +36,9 @@ fn only_what_differs_is_fetched() {
         // What a crash leaves is checked, not believed.
         check(&[("out.part", &blob[..8 * MIB + 5])], &[], 1..blob.len() * 52 / 100);
         let part = [&blob[..MIB], &vec![0; MIB], &blob[2 * MIB..], b"and more"].concat();
-        check(&[("out", b"an older file"), ("out.part", &part)], &[], MIB..MIB + 100_000);
+        for name in ["out.baostream.part", "out.part"] {
+            check(&[("out", b"an older file"), (name, &part)], &[], MIB..MIB + 100_000);
+        }
 
         let old = [&vec![0; 4 * MIB], &blob[4 * MIB..15 * MIB]].concat();
         check(&[("out", &blob[..4 * MIB]), ("old", &old)], &["--base", "old"], MIB..MIB + 150_000);

@@ -59,6 +59,12 @@ impl Job {
         Self { remote: remote.bases(), directory, listing: Listing::Blob(hash), folder, options }
     }
 
+    /// Makes patterns that were typed as paths into the folder match what they name. This blocks.
+    pub fn with_filter_as_meant(mut self) -> Result<Self, Error> {
+        self.options.filter = self.options.filter.for_download(&self.folder, &self.directory)?;
+        Ok(self)
+    }
+
     pub fn member(&self, index: usize) -> &Member {
         &self.directory.members()[index]
     }

@@ -237,7 +237,7 @@ impl FolderDownload {
                 (unblock(move || Job::for_list(remote, files, folder, options)).await?, None)
             }
         };
-        let job = Arc::new(job);
+        let job = Arc::new(unblock(move || job.with_filter_as_meant()).await?);
         let shared = job.clone();
         if job.options.is_dry {
             return unblock(move || preview(&job)).await;

@@ -1,0 +1,272 @@
+//! What `get` must not destroy or give away of the user's own, and what it says of the rest.
+
+use crate::folder_updates::{get, holding, out};
+use crate::trees::{Node, Tree};
+use crate::*;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+/// Thirty files whose names start with `name`.
+fn many(name: &str) -> Tree {
+    Tree::of(&String::from_iter((0..30).map(|n| format!("lib/{name}{n}={name}{n} "))))
+}
+
+fn many_links(name: &str) -> Tree {
+    Tree::of(&String::from_iter((0..30).map(|n| format!("{name}{n}>target "))))
+}
+
+fn chmod(program: &Program, path: &str, mode: u32) {
+    fs::set_permissions(program.path(path), Permissions::from_mode(mode)).unwrap();
+}
+
+fn mode(program: &Program, path: &str) -> u32 {
+    program.path(path).metadata().unwrap().permissions().mode() & 0o777
+}
+
+#[test]
+fn a_folder_that_no_download_filled_is_emptied_only_with_its_own_flag() {
+    let (program, site) = (holding(&many("mine")), Tree::of("a=1").hosted());
+    for flags in ["--delete", "--delete --force", "--delete --dry-run"] {
+        let message = program.fails(1, &get(&site, flags));
+        assert!(message.contains("30 of the 30") && message.contains("--allow-mass-delete"));
+        assert_eq!(out(&program), many("mine"));
+    }
+    let listed = program.run(&get(&site, "--delete --dry-run")).stdout;
+    assert!(String::from_utf8(listed).unwrap().contains("delete lib/mine7\n"));
+
+    // A run that deletes nothing does not make the other files its own.
+    program.ok(&get(&site, ""));
+    program.fails(1, &get(&site, "--delete"));
+    program.ok(&get(&site, "--delete --allow-mass-delete"));
+    assert_eq!(out(&program), Tree::of("a=1"));
+}
+
+#[test]
+fn ten_unknown_files_or_half_of_the_folder_need_no_flag() {
+    for (kept, unknown, code) in [(0, 10, 0), (0, 11, 1), (11, 11, 0), (11, 12, 1)] {
+        let tree = Tree::of(&String::from_iter((0..kept).map(|n| format!("kept{n}=1 "))));
+        let program = holding(&tree);
+        (0..unknown).for_each(|n| program.write(format!("out/mine{n}"), ""));
+        program.fails(code, &get(&tree.hosted(), "--delete"));
+    }
+}
+
+#[test]
+fn a_release_may_rename_all_that_was_written_or_verified_even_in_a_moved_folder() {
+    for release in [many, many_links] {
+        for before in [Tree::default(), release("one")] {
+            let program = holding(&before);
+            program.ok(&get(&release("one").hosted(), ""));
+            fs::rename(program.path("out"), program.path("moved")).unwrap();
+            for name in ["two", "three"] {
+                program.ok(&["get", "-r", &release(name).hosted().url, "-o", "moved", "--delete"]);
+                assert_eq!(Tree::read(&program.path("moved")), release(name));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_folder_that_was_made_again_or_rewritten_is_the_users() {
+    let site = Tree::of("a=1").hosted();
+    for release in [many("one"), many_links("one")] {
+        let program = baostream!();
+        program.ok(&get(&release.hosted(), ""));
+        fs::remove_dir_all(program.path("out")).unwrap();
+        release.write(&program.path("out"));
+        program.fails(1, &get(&site, "--delete"));
+    }
+    let program = baostream!();
+    program.ok(&get(&many("one").hosted(), ""));
+    many("one").0.keys().for_each(|path| program.write(format!("out/{path}"), "my edit"));
+    program.fails(1, &get(&site, "--delete"));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn updates_need_no_state_folder() {
+    let program = baostream!();
+    program.write("state", "no folder can be made here");
+    for name in ["one", "two"] {
+        let mut release = many(name);
+        release.0.insert("link".into(), Node::Link("lib".into()));
+        program.ok(&get(&release.hosted(), "--delete"));
+        assert_eq!(out(&program), release);
+    }
+}
+
+#[test]
+fn the_lists_of_links_do_not_grow_for_ever() {
+    let program = baostream!();
+    let lists = || files_under(&program.path("state"));
+    let mut sizes = Vec::new();
+    for name in ["one", "two", "six"] {
+        program.ok(&get(&many_links(name).hosted(), "--delete"));
+        sizes.push(lists()[0].metadata().unwrap().len());
+    }
+    assert_eq!(sizes, [sizes[0]; 3]);
+    let site = Tree::of("link>target").hosted();
+    for _ in 0..40 {
+        fs::remove_dir_all(program.path("out")).unwrap();
+        program.ok(&get(&site, ""));
+    }
+    assert!(lists().len() <= 33);
+}
+
+#[test]
+fn what_the_command_depends_on_is_neither_deleted_nor_replaced() {
+    let mine = Tree::of("keys/real=secret netrc=#none old/x=2 token>keys/real");
+    let program = holding(&mine);
+    program.write("out/keys/stray", "");
+    let flags = "--delete --token-file out/token --netrc-file out/netrc --base out/old";
+    program.ok(&get(&Tree::of("a=1").hosted(), flags));
+    let both = mine.with("a", b"1".into());
+    assert_eq!(out(&program), both);
+
+    for path in ["keys/real", "netrc", "old/x"] {
+        let site = Tree::of(&format!("b=3 {path}=other")).hosted();
+        let message = program.fails(1, &get(&site, flags));
+        assert!(message.contains(path) && message.contains("--exclude"), "{message}");
+        assert_eq!(out(&program), both);
+    }
+}
+
+#[test]
+fn an_exclude_that_was_typed_as_a_path_spares_what_it_names() {
+    let (program, site) = (holding(&Tree::of("saves/game=1 stray=2")), Tree::of("a=3").hosted());
+    for path in ["out/saves", "./out/saves/", program.path("out/saves").to_str().unwrap()] {
+        program.ok(&get(&site, &format!("--delete --exclude {path}")));
+        assert_eq!(out(&program), Tree::of("a=3 saves/game=1"), "{path}");
+    }
+}
+
+#[test]
+fn the_cache_the_state_and_the_list_survive_in_the_folder() {
+    let (program, site) = (baostream!(), Tree::of("a=1").hosted());
+    program.write("state/baostream/seen/feed", "sequence");
+    program.ok(&["get", "-r", &site.url, "-o", ".", "--delete", "--store", "cache"]);
+    assert!(!files_under(&program.path("cache")).is_empty());
+    assert_eq!(program.read("state/baostream/seen/feed"), b"sequence");
+    program.fails(1, &["get", "-r", &site.url, "-o", "cache", "--delete", "--store", "cache"]);
+
+    program.write("out/list", format!("{}/blobs/{}\n", site.host.origin(), blake3::hash(b"1")));
+    program.ok(&["get", "-i", "out/list", "-o", "out", "--delete"]);
+    assert!(program.path("out/list").exists());
+}
+
+#[test]
+fn a_file_is_not_written_over_the_commands_own_token() {
+    let (program, server, _) = served(100, &[]);
+    program.write("token", "secret");
+    symlink("token", program.path("link")).unwrap();
+    for output in ["token", "link"] {
+        program.fails(1, &["get", &server.url, "--token-file", "token", "-o", output, "--force"]);
+        assert_eq!(program.read("token"), b"secret");
+    }
+}
+
+#[test]
+fn a_users_own_part_file_is_only_read() {
+    let blob = data(3 * MIB);
+    let site = Tree::default().with("big", blob.clone()).hosted();
+    let url = format!("{}/blobs/{}", site.host.origin(), blake3::hash(&blob));
+    let checksum = format!("blake2b:{}", blake2b_simd::blake2b(&blob).to_hex());
+    for (mine, reused) in [(&b"my notes"[..], 0), (&blob[..2 * MIB], 2 * MIB)] {
+        for (args, is_proved) in [
+            (get(&site, ""), true),
+            (vec!["get", &url, "-o", "out/big"], true),
+            (vec!["get", &url, "-o", "out/big", "--checksum", &checksum], false),
+        ] {
+            let program = holding(&Tree::default().with("big.part", mine.into()));
+            let report = json(&program.ok(&[&args[..], &["--json"]].concat()));
+            let both = Tree::default().with("big", blob.clone()).with("big.part", mine.into());
+            assert_eq!(out(&program), both, "{args:?}");
+            if is_proved {
+                assert_eq!(report["reused"], reused, "{args:?}");
+            } else {
+                assert_eq!(report["mirrors"][0]["verified"], blob.len() - reused);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_dry_run_foresees_the_deletion_of_a_name_like_a_temporary_files() {
+    let (program, site) = (holding(&Tree::of(".baostream-backup=1 a=2")), Tree::of("a=2").hosted());
+    assert_eq!(program.text(&get(&site, "--delete --dry-run")), "delete .baostream-backup\n");
+    program.ok(&get(&site, ""));
+    assert_eq!(program.read("out/.baostream-backup"), b"1");
+}
+
+#[test]
+fn what_is_copied_from_a_private_file_is_private() {
+    let program = holding(&Tree::of("old=secret shared=ours"));
+    chmod(&program, "out/old", 0o600);
+    chmod(&program, "out/shared", 0o640);
+    let site = Tree::of("new=secret renamed=ours").hosted();
+    program.ok(&get(&site, "--delete"));
+    assert_eq!(mode(&program, "out/new"), 0o600);
+    assert_eq!(mode(&program, "out/renamed") & !0o640, 0);
+
+    program.ok(&["get", "-r", &Tree::of("new=changed").hosted().url, "-o", "b", "--base", "out"]);
+    assert_eq!(mode(&program, "b/new"), 0o600);
+    let url = format!("{}/blobs/{}", site.host.origin(), blake3::hash(b"secret"));
+    program.ok(&["get", &url, "-o", "file", "--base", "out/new"]);
+    assert_eq!(mode(&program, "file"), 0o600);
+}
+
+#[test]
+fn a_file_that_is_made_private_during_its_download_stays_so() {
+    let program = holding(&Tree::of("a=old"));
+    chmod(&program, "out/a", 0o644);
+    let path = program.path("out/a");
+    let site = Tree::of("a=new").hosted_with(move |_, response| {
+        fs::set_permissions(&path, Permissions::from_mode(0o600)).unwrap();
+        response
+    });
+    let url = format!("{}/blobs/{}", site.host.origin(), blake3::hash(b"new"));
+    program.ok(&["get", &url, "-o", "out/a"]);
+    assert_eq!(mode(&program, "out/a"), 0o600);
+}
+
+#[test]
+fn a_folders_url_gives_the_folder_without_a_flag() {
+    let tree = Tree::of("a=1 docs/b=2");
+    let (program, site) = (baostream!(), tree.hosted());
+    let name = site.hash.to_string();
+    for _ in 0..2 {
+        assert_eq!(program.text(&["get", &site.url]), format!("{name}  {name}\n"));
+        assert_eq!(Tree::read(&program.path(&name)), tree);
+        program.ok(&["get", &site.url, "-o", "out"]);
+        assert_eq!(out(&program), tree);
+    }
+    program.ok(&["get", &format!("{}/dirs/{name}/docs/", site.host.origin())]);
+    assert_eq!(program.read("docs/b"), b"2");
+    assert_eq!(files_under(&program.path("")).len(), 5);
+    assert_eq!(program.ok(&["get", &site.url, "-o", "-"]), tree.listing());
+}
+
+#[test]
+fn files_that_are_left_are_counted_and_only_a_true_hash_is_printed() {
+    let (program, site) = (holding(&Tree::of("old=1 sub/old=2")), Tree::of("a=3 b=4").hosted());
+    let output = program.run(&get(&site, ""));
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(message.contains("left 2 files") && message.contains("--delete"), "{message}");
+    assert!(output.status.success() && output.stdout.is_empty());
+    let report = json(&program.ok(&get(&site, "--json")));
+    assert_eq!((&report["left"], &report["exact"]), (&2.into(), &false.into()));
+
+    assert_eq!(program.text(&get(&site, "--delete --exclude /old")), "");
+    assert_eq!(program.text(&get(&site, "--delete")), program.text(&["hash", "-r", "out"]));
+    assert_eq!(program.text(&["get", "-r", &site.url, "-o", "some", "--include", "a"]), "");
+}
+
+#[test]
+fn an_endless_list_and_a_very_deep_path_are_refused() {
+    let program = baostream!();
+    assert!(program.fails(2, &["get", "-i", "/dev/zero", DOWN]).contains("limit of 64 KiB"));
+    program.write("list", format!("{}  {}a\n", blake3::hash(b""), "a/".repeat(3000)));
+    let message = program.fails(1, &["get", "-i", "list", DOWN, "-o", "out"]);
+    assert!(message.contains("limit of 4,096 bytes") && message.len() < 200, "{message}");
+    assert!(!program.path("out").exists());
+}
