@@ -7,7 +7,7 @@ Whoever knows the BLAKE3 hash of a file or a folder can `open` it on any mirror 
 from ._file import File
 from ._local import hash, publish
 from ._mirrors import Options
-from ._native import VERSION, VerificationError
+from ._native import VERSION, UnavailableError, VerificationError
 from ._remote import download, gateway, open
 from ._store import Store
 
@@ -16,6 +16,7 @@ __all__ = [
     "File",
     "Options",
     "Store",
+    "UnavailableError",
     "VerificationError",
     "download",
     "gateway",

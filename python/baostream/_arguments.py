@@ -29,10 +29,33 @@ class Selection(NamedTuple):
     include: list[str]
     exclude: list[str]
     archive: bool
+    dereference: bool
+    files_only: bool
+    allow_secrets: bool
+    withheld: list[str]
 
 
-def select(*, include: Texts = (), exclude: Texts = (), archive: bool = False) -> Selection:
-    return Selection(texts(include, "include"), texts(exclude, "exclude"), bool(archive))
+def select(
+    *,
+    include: Texts = (),
+    exclude: Texts = (),
+    archive: bool = False,
+    dereference: bool = False,
+    files_only: bool = False,
+    allow_secrets: bool = False,
+    withheld: Iterable[str] = (),
+) -> Selection:
+    if sum(map(bool, [archive, dereference, files_only])) > 1:
+        raise ValueError("give only one of archive, dereference and files_only")
+    return Selection(
+        include=texts(include, "include"),
+        exclude=texts(exclude, "exclude"),
+        archive=bool(archive),
+        dereference=bool(dereference),
+        files_only=bool(files_only),
+        allow_secrets=bool(allow_secrets),
+        withheld=list(withheld),
+    )
 
 
 def texts(given: Texts, name: str) -> list[str]:

@@ -44,7 +44,8 @@ class File(io.BufferedIOBase):
     def read(self, size: int | None = -1, /) -> bytes:
         """The next `size` bytes, or fewer only at the end. By default, all the rest."""
         with self._locked():
-            start, size = self._position, self._limit(size)
+            start = self._start()
+            size = self._limit(size)
             data = self._reader.get(self._connect).read(start, size, start + size)
             self._position += size
             return data
@@ -54,7 +55,8 @@ class File(io.BufferedIOBase):
         with self._locked(), memoryview(buffer) as whole:
             if whole.readonly:
                 raise TypeError("readinto needs a buffer that can be written to")
-            start, size = self._position, self._limit(whole.nbytes)
+            start = self._start()
+            size = self._limit(whole.nbytes)
             for done in range(0, size, _STEP):
                 step = min(_STEP, size - done)
                 data = self._reader.get(self._connect).read(start + done, step, start + size)
@@ -65,20 +67,23 @@ class File(io.BufferedIOBase):
     def read1(self, size: int | None = -1, /) -> bytes:
         """Up to `size` bytes, and no more than have arrived once there are any."""
         with self._locked():
-            data = self._peek(self._position, self._limit(size), is_line=False)
+            data = self._peek(self._start(), self._limit(size), is_line=False)
             self._position += len(data)
             return data
 
     def peek(self, size: int = 0, /) -> bytes:
         """Some of the next bytes, without moving on."""
         with self._locked():
+            start = self._start()
             limit = self._limit(max(size, io.DEFAULT_BUFFER_SIZE))
-            return self._peek(self._position, limit, is_line=False)
+            return self._peek(start, limit, is_line=False)
 
     def readline(self, size: int | None = -1, /) -> bytes:
         """The next line with its newline, or its first `size` bytes."""
         with self._locked():
-            parts, position, end = [], self._position, self._position + self._limit(size)
+            position = self._start()
+            end = position + self._limit(size)
+            parts = []
             while position < end:
                 parts.append(self._peek(position, end - position, is_line=True))
                 position += len(parts[-1])
@@ -128,6 +133,10 @@ class File(io.BufferedIOBase):
             raise ValueError("I/O operation on closed file")
         return self._lock.get(threading.RLock)
 
+    def _start(self) -> int:
+        """Where a read starts, which is then the position. The caller holds the lock."""
+        return self._position
+
     def _limit(self, size: int | None) -> int:
         """How many bytes a read of `size` gives."""
         rest = max(self.size - self._position, 0)
@@ -138,3 +147,44 @@ class File(io.BufferedIOBase):
         reader = self._reader.get(self._connect)
         size = limit and min(limit, reader.available(start, is_line))
         return reader.read(start, size, start + size)
+
+
+class SharedFile(File):
+    """A file on which threads may each `seek` and then read, with no lock around the two.
+
+    DuckDB does so. A read starts where its own thread last sought, if that has not read since.
+    """
+
+    def __init__(self, connect: Callable[[], _native.Reader], hash: str) -> None:
+        super().__init__(connect, hash)
+        # By the system's id of a thread. Python forgets a foreign thread between its calls,
+        # and soon gives its own ids to other threads.
+        self._sought: PerProcess[dict[int, int]] = PerProcess()
+        self._last_seeker: int | None = None
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        with self._locked():
+            if whence != io.SEEK_SET:
+                self._position = self.tell()
+            position = super().seek(offset, whence)
+            if whence == io.SEEK_SET:
+                self._last_seeker = threading.get_native_id()
+                self._sought.get(dict)[self._last_seeker] = position
+            else:
+                self._sought.get(dict).pop(threading.get_native_id(), None)
+                self._last_seeker = None
+            return position
+
+    def tell(self) -> int:
+        with self._locked():
+            return self._sought.get(dict).get(threading.get_native_id(), self._position)
+
+    def _start(self) -> int:
+        sought = self._sought.get(dict)
+        if (position := sought.pop(threading.get_native_id(), None)) is not None:
+            self._position = position
+        elif self._last_seeker is not None:
+            # One thread has sought for another to read.
+            sought.pop(self._last_seeker, None)
+        self._last_seeker = None
+        return self._position

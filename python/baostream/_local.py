@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from . import _native
-from ._arguments import Progress, StrPath, Texts, key_text, local_path, reporter, select
+from ._arguments import Progress, StrPath, Texts, local_path, reporter, select
+from ._store import open_folders
 
 
 class Packing(NamedTuple):
@@ -17,12 +18,17 @@ class Packing(NamedTuple):
 
 
 class Signing(NamedTuple):
-    """The feed to write, with the text of its key."""
+    """The feed to write, with the path or the text of its key."""
 
     name: str
     key: str
     passphrase: str | None
     expires: float | None
+    allow_empty: bool
+
+    def __repr__(self) -> str:
+        """Tracebacks that show variables must not show a key."""
+        return f"Signing({self.name!r}, ...)"
 
 
 def hash(
@@ -30,6 +36,8 @@ def hash(
     *,
     exclude: Texts = (),
     archive: bool = False,
+    dereference: bool = False,
+    files_only: bool = False,
     progress: Progress | None = None,
 ) -> str:
     """The BLAKE3 hash in hex of a file, of a folder's directory, or of bytes. A string is a path.
@@ -38,7 +46,9 @@ def hash(
     """
     if isinstance(source, bytes | bytearray | memoryview):
         return _native.hash_bytes(bytes(source), reporter(progress))
-    selection = select(exclude=exclude, archive=archive)
+    selection = select(
+        exclude=exclude, archive=archive, dereference=dereference, files_only=files_only
+    )
     return _native.hash_path(local_path(source), selection, reporter(progress))
 
 
@@ -53,8 +63,13 @@ def publish(
     identity: StrPath | None = None,
     passphrase: str | None = None,
     expires: float | None = None,
+    allow_empty: bool = False,
     exclude: Texts = (),
     archive: bool = False,
+    dereference: bool = False,
+    files_only: bool = False,
+    allow_secrets: bool = False,
+    accept_changes: bool = False,
     progress: Progress | None = None,
 ) -> str:
     """Prepares a file or a folder for any static host, and returns its hash.
@@ -66,24 +81,39 @@ def publish(
         old: Older versions, from which the pack updates cheaply. It implies `pack`.
         level: The pack's level of zstd, from 1 to 19; 9 by default. It implies `pack`.
         feed: Also signs `feeds/NAME` in `out`, which says that this hash is current.
-        identity: The file of the OpenSSH Ed25519 key that signs it.
+        identity: The OpenSSH Ed25519 key that signs it: the path of its file, or its text.
         passphrase: That key's, if it has one and ssh-agent does not hold it.
         expires: The seconds after which readers no longer believe the feed.
+        allow_empty: Signs even a file or a folder that has no bytes.
         exclude: Leaves out what matches these globs in a folder.
-        archive: Also keeps a folder's symlinks and empty folders.
+        archive: Also keeps the symlinks that lead out of a folder, as links.
+        dereference: Follows a folder's symlinks, and takes what they lead to.
+        files_only: Leaves out all symlinks and empty folders.
+        allow_secrets: Publishes even `.env`, `.git`, private keys and the like. The key in
+            `identity` and a `Store` that is open are never published.
+        accept_changes: Replaces `FILE.obao` even if the file differs from it without having
+            been edited, which is otherwise taken for damage.
         progress: A tqdm bar, or a function that takes each count of bytes hashed.
     """
     signing = None
     if feed is not None and identity is not None and out is not None:
-        signing = Signing(feed, key_text(local_path(identity)), passphrase, expires)
+        signing = Signing(feed, os.fsdecode(identity), passphrase, expires, bool(allow_empty))
     elif any(given is not None for given in (feed, identity, passphrase, expires)):
         raise ValueError("a feed needs all of `out`, `feed` and `identity`")
     olds = [old] if isinstance(old, str | os.PathLike) else old
     return _native.publish(
         local_path(path),
         None if out is None else local_path(out),
-        select(exclude=exclude, archive=archive),
+        select(
+            exclude=exclude,
+            archive=archive,
+            dereference=dereference,
+            files_only=files_only,
+            allow_secrets=allow_secrets,
+            withheld=open_folders(),
+        ),
         Packing(bool(pack), [local_path(each) for each in olds], level),
         signing,
+        bool(accept_changes),
         reporter(progress),
     )

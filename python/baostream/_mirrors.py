@@ -18,6 +18,8 @@ class Options(TypedDict, total=False):
     """A bearer token, which goes only to the origin of the first URL."""
     headers: Mapping[str, str] | None
     """More headers, which go only there too."""
+    allow_http: bool
+    """Sends credentials to an `http://` URL beyond this machine, where others can read them."""
     proxy: str | None
     """An HTTP or SOCKS proxy in place of the environment's, or "" for none."""
     cacert: StrPath | None
@@ -43,6 +45,11 @@ class Connection(NamedTuple):
     retries: int
     limit_rate: int | None
     packs: bool
+    allow_http: bool
+
+    def __repr__(self) -> str:
+        """Tracebacks that show variables must not show a token."""
+        return "Connection(...)"
 
 
 class Mirrors:
@@ -88,4 +95,5 @@ def _connection(options: Options) -> Connection:
         retries=options.get("retries", 5),
         limit_rate=options.get("limit_rate"),
         packs=bool(options.get("packs", True)),
+        allow_http=bool(options.get("allow_http", False)),
     )

@@ -9,10 +9,12 @@ from ._remote import Download
 __all__ = [
     "VERSION",
     "Client",
+    "Directory",
     "Gateway",
     "Reader",
     "Remote",
     "Store",
+    "UnavailableError",
     "VerificationError",
     "after_fork",
     "before_fork",
@@ -26,6 +28,7 @@ __all__ = [
 
 VERSION: str
 
+class UnavailableError(Exception): ...
 class VerificationError(Exception): ...
 
 def before_fork() -> None: ...
@@ -43,6 +46,7 @@ def publish(
     selection: Selection,
     packing: Packing,
     signing: Signing | None,
+    accept_changes: bool,
     progress: Reporter | None,
 ) -> str: ...
 
@@ -56,11 +60,16 @@ class Remote:
     def latest(self, signer: str) -> tuple[bytes, str]: ...
     def follow(self, hash: str) -> tuple[str, bool]: ...
     def reader(self, address: tuple[str, bool]) -> Reader: ...
-    def describe(self, hash: str) -> tuple[int, list[tuple[str, str, str, int]] | None]: ...
+    def describe(self, hash: str) -> tuple[int, Directory | None]: ...
     def read_ranges(
         self, ranges: list[tuple[tuple[str, bool], int, int]]
     ) -> list[bytes | Exception]: ...
     def save(self, address: tuple[str, bool], path: str, progress: Reporter | None) -> None: ...
+
+@final
+class Directory:
+    def entries(self) -> list[tuple[str, str, str, int]]: ...
+    def resolve(self, path: str) -> str | None: ...
 
 @final
 class Reader:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,6 +41,8 @@ class Download(NamedTuple):
     checksum: str | None
     selection: Selection
     delete: bool
+    allow_mass_delete: bool
+    protected: list[str]
     base: str | None
     max_size: int | None
     followed: str | None
@@ -66,7 +69,8 @@ def open(
 
     Raises:
         VerificationError: No mirror has bytes that match the hash. Any read may raise it too.
-        FileNotFoundError: No mirror has the file and its proof.
+        UnavailableError: A member of a directory cannot be had, for whatever reason.
+        FileNotFoundError: No mirror has the file and its proof, or the directory lacks the path.
         TimeoutError: The mirrors have stalled.
         ValueError: A URL, the hash or an option is malformed.
     """
@@ -88,6 +92,7 @@ def download(
     include: Texts = (),
     exclude: Texts = (),
     delete: bool = False,
+    allow_mass_delete: bool = False,
     max_size: int | None = None,
     follow: bool = False,
     progress: Progress | None = None,
@@ -106,7 +111,9 @@ def download(
         base: An older version to copy from, and for packs to build on.
         include: Takes only the members of a directory that match one of these globs.
         exclude: Leaves out the members that match.
-        delete: Removes from the folder what the directory does not have.
+        delete: Removes from the folder what the directory does not have, but never the files
+            that `signer` and `cacert` name.
+        allow_mass_delete: Lets `delete` remove most of a folder that no download has filled.
         max_size: Refuses a download of more bytes.
         follow: Goes on with each new state of a feed, until its final one. A growing file is
             appended to under its own name, and must start with what `path` has already.
@@ -118,12 +125,15 @@ def download(
     if follow and (key is None or checksum is not None):
         raise ValueError("follow=True needs a feed's URL and its signer, and takes no checksum")
     report = reporter(progress, has_total=not follow)
+    handed = [_signer_file(signer), options.get("cacert")]
     job = Download(
         path=None if path is None else local_path(path),
         hash=source.pin(key) if key and not follow else hash,
         checksum=checksum,
         selection=select(include=include, exclude=exclude),
         delete=bool(delete),
+        allow_mass_delete=bool(allow_mass_delete),
+        protected=[os.fsdecode(each) for each in handed if each is not None],
         base=None if base is None else local_path(base),
         max_size=None if max_size is None else count(max_size, "max_size"),
         followed=key if follow else None,
@@ -163,9 +173,16 @@ def _trusted(
     hash: str | None, signer: StrPath | None, source: Mirrors
 ) -> tuple[str | None, str | None]:
     """The hash or the signer's fingerprint, whichever the arguments and URLs agree on."""
-    if not (signer is None or (isinstance(signer, str) and _KEY.match(signer))):
-        signer = key_text(local_path(signer))
-    return _native.trusted(hash, signer, source.urls)
+    if (path := _signer_file(signer)) is not None:
+        signer = key_text(path)
+    return _native.trusted(hash, None if signer is None else str(signer), source.urls)
+
+
+def _signer_file(signer: StrPath | None) -> str | None:
+    """The path that `signer` is, unless it is a key or a fingerprint."""
+    if signer is None or (isinstance(signer, str) and _KEY.match(signer)):
+        return None
+    return local_path(signer)
 
 
 def _required_hash(hash: str | None, signer: StrPath | None, source: Mirrors) -> str:

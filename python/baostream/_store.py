@@ -31,6 +31,8 @@ class Store:
         self._store: PerProcess[_native.Store] = PerProcess()
         with self._opened():
             pass
+        if not is_url:
+            _in_folders[self] = None
 
     def put(self, data: bytes | bytearray | memoryview) -> str:
         """Stores bytes, and returns their hash."""
@@ -39,10 +41,21 @@ class Store:
         with self._opened() as store:
             return store.put(data)
 
-    def add(self, path: StrPath, *, exclude: Texts = (), archive: bool = False) -> str:
+    def add(
+        self,
+        path: StrPath,
+        *,
+        exclude: Texts = (),
+        archive: bool = False,
+        dereference: bool = False,
+        files_only: bool = False,
+    ) -> str:
         """Copies a file or a folder in, and returns its hash. The keywords are `publish`'s."""
+        selection = select(
+            exclude=exclude, archive=archive, dereference=dereference, files_only=files_only
+        )
         with self._opened() as store:
-            return store.add(local_path(path), select(exclude=exclude, archive=archive))
+            return store.add(local_path(path), selection)
 
     def get(self, hash: str) -> bytes:
         """All of a blob."""
@@ -119,6 +132,11 @@ class Store:
             yield self._store.get(lambda: _native.Store(self._location))
 
 
+def open_folders() -> list[str]:
+    """The folders of the stores that this process has open."""
+    return [store._location for ref in _in_folders.keyrefs() if (store := ref()) is not None]
+
+
 class _Forks:
     """Closes every store before a fork, which waits for the calls under way.
 
@@ -170,3 +188,4 @@ class _Forks:
 
 
 _forks = _Forks()
+_in_folders: weakref.WeakKeyDictionary[Store, None] = weakref.WeakKeyDictionary()

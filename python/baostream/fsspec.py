@@ -6,9 +6,11 @@ import errno
 import functools
 import operator
 import os
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from fsspec import AbstractFileSystem
 from fsspec.callbacks import DEFAULT_CALLBACK
@@ -16,8 +18,9 @@ from fsspec.utils import isfilelike
 
 from . import _native
 from ._arguments import Texts, texts
-from ._file import File
+from ._file import SharedFile
 from ._mirrors import Mirrors, Options
+from ._native import UnavailableError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -45,17 +48,46 @@ class _Listing:
     """All that lies under one hash, by path. The hash itself has the empty path."""
 
     def __init__(self, mirrors: Mirrors, hash: str) -> None:
-        size, listed = mirrors.remote().describe(hash)
-        root = _Entry("file", hash, size) if listed is None else _Entry("directory")
+        size, self._directory = mirrors.remote().describe(hash)
+        root = _Entry("file", hash, size) if self._directory is None else _Entry("directory")
         self.entries = {"": root}
         self.children: dict[str, list[str]] = {}
-        for path, *facts in listed or ():
+        for path, *facts in self._directory.entries() if self._directory else ():
             entry = _Entry._make(facts)
             while path not in self.entries:
                 parent = path.rpartition("/")[0]
                 self.entries[path] = entry
                 self.children.setdefault(parent, []).append(path)
                 path, entry = parent, _Entry("directory")
+
+    def resolve(self, path: str) -> str | None:
+        """The path that `path` leads to through any links. A broken link raises."""
+        if path in self.entries and self.entries[path].type != "link":
+            return path
+        return self._directory.resolve(path) if self._directory else None
+
+    def within(self, folder: str, real: str, *, is_walk: bool) -> Iterator[tuple[str, _Entry]]:
+        """The entries of `folder`, which leads to `real`. A link stands for what it leads to."""
+        for child in sorted(self.children.get(real, ())):
+            path = f"{folder}/{child.rpartition('/')[2]}".lstrip("/")
+            entry = self.entries[child]
+            if entry.type == "link":
+                try:
+                    entry = self._follow(path)
+                except UnavailableError:
+                    # A walk that passed it over would give too few files.
+                    if is_walk:
+                        raise
+            yield path, entry
+
+    def _follow(self, link: str) -> _Entry:
+        target = self.resolve(link)
+        names = link.split("/")
+        if target is None or any(
+            self.resolve("/".join(names[:count])) == target for count in range(len(names))
+        ):
+            raise UnavailableError(f"{link!r} is a link to a folder above it, so a walk has no end")
+        return self.entries[target]
 
 
 class FileSystem(AbstractFileSystem):
@@ -86,19 +118,20 @@ class FileSystem(AbstractFileSystem):
         )
 
     def info(self, path: str, **kwargs: Any) -> dict[str, Any]:
-        """An entry's `name`, `type` and `size`, with a file's `hash` or a link's `destination`."""
+        """An entry's `name`, `type` and `size`, with a file's `hash`. It follows links."""
         name = self._strip_protocol(path)
         return _info(name, self._entry(name))
 
     def ls(self, path: str, detail: bool = True, **kwargs: Any) -> list[Any]:
-        """The entries in a folder, or a file itself."""
+        """The entries in a folder, or a file itself. Only a link that cannot be followed has
+        the type `link`, with a `destination`."""
         name = self._strip_protocol(path)
-        found = {name: self._entry(name)}
+        listing, real = self._find(name)
+        found = {name: listing.entries[real]}
         if found[name].type == "directory":
             root, _, inside = name.partition("/")
-            listing = self._listing(_native.hex(root))
-            children = sorted(listing.children.get(inside, ()))
-            found = {f"{root}/{child}": listing.entries[child] for child in children}
+            children = listing.within(inside, real, is_walk=kwargs.get("_is_walk", False))
+            found = {f"{root}/{child}": entry for child, entry in children}
         return [_info(*item) for item in found.items()] if detail else list(found)
 
     def modified(self, path: str) -> datetime:
@@ -118,8 +151,8 @@ class FileSystem(AbstractFileSystem):
         return self._type(path) == "directory"
 
     def walk(self, path: str, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        self._type(path)
-        yield from super().walk(path, *args, **kwargs)
+        self._listed(self._strip_protocol(path).partition("/")[0])
+        yield from super().walk(path, *args, **kwargs | {"_is_walk": True})
 
     def cat_file(
         self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any
@@ -160,7 +193,11 @@ class FileSystem(AbstractFileSystem):
     def cat(
         self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any
     ) -> Any:
-        """The bytes of a file, or for a list or a glob a dict of them, read side by side."""
+        """The bytes of a file, or for a list or a glob a dict of them, read side by side.
+
+        `on_error` is for paths that are not there. A file that is there and cannot be read always
+        raises, since fsspec's mapper would drop it.
+        """
         paths = self.expand_path(path, recursive=recursive)
         start, end = kwargs.get("start"), kwargs.get("end")
         if not isinstance(path, list) and paths == [self._strip_protocol(path)]:
@@ -168,6 +205,9 @@ class FileSystem(AbstractFileSystem):
         if recursive or not isinstance(path, list):
             paths = [each for each in paths if not self.isdir(each)]
         read = self.cat_ranges(paths, start, end, on_error=on_error.replace("omit", "return"))
+        for result in read:
+            if isinstance(result, UnavailableError | _native.VerificationError):
+                raise result
         found = zip(paths, read, strict=True)
         return {name: data for name, data in found if on_error != "omit" or isinstance(data, bytes)}
 
@@ -192,11 +232,30 @@ class FileSystem(AbstractFileSystem):
         os.makedirs(os.path.dirname(os.path.abspath(lpath)), exist_ok=True)
         self._mirrors.remote().save(address, os.fspath(lpath), report)
 
-    def _open(self, path: str, mode: str = "rb", *args: Any, **kwargs: Any) -> File:
+    def open(self, path: str, mode: str = "rb", *args: Any, **kwargs: Any) -> Any:
+        """Opens a file for reading. Threads may share it, if each seeks before it reads."""
+        return super().open(path, mode, *args, **kwargs | {"_is_direct": True})
+
+    def _open(self, path: str, mode: str = "rb", *args: Any, **kwargs: Any) -> Any:
         if mode != "rb":
             raise _error(errno.EROFS, path)
         address = self._address(path)
-        return File(functools.partial(self._mirrors.reader, address), address[0])
+        if kwargs.get("_is_direct"):
+            return SharedFile(functools.partial(self._mirrors.reader, address), address[0])
+        # fsspec's caches call this themselves, and keep what a read that failed has left.
+        if kwargs.get("cache_type") == "none":
+            raise NotImplementedError(
+                "blockcache:: keeps zeros for a block that failed; use simplecache:: or filecache::"
+            )
+        return self._copy_of(address)
+
+    def _copy_of(self, address: tuple[str, bool]) -> IO[bytes]:
+        """All of a file, verified, in a temporary one."""
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        with SharedFile(functools.partial(self._mirrors.reader, address), address[0]) as file:
+            shutil.copyfileobj(file, copy)
+        copy.seek(0)
+        return copy
 
     def _refuse(self, *args: Any, **kwargs: Any) -> None:
         raise OSError(errno.EROFS, os.strerror(errno.EROFS))
@@ -204,11 +263,24 @@ class FileSystem(AbstractFileSystem):
     mkdir = makedirs = rmdir = rm_file = cp_file = _refuse
 
     def _entry(self, name: str) -> _Entry:
+        listing, real = self._find(name)
+        return listing.entries[real]
+
+    def _find(self, name: str) -> tuple[_Listing, str]:
+        """The listing that has `name`, and the path in it that has no links."""
         root, _, inside = name.partition("/")
-        entry = self._listing(_native.hex(root)).entries.get(inside)
-        if entry is None:
+        listing = self._listed(root) if inside else self._listing(_native.hex(root))
+        real = listing.resolve(inside)
+        if real is None:
             raise _error(errno.ENOENT, name)
-        return entry
+        return listing, real
+
+    def _listed(self, root: str) -> _Listing:
+        """The listing of a folder. Without it, nothing in the folder is known to be missing."""
+        try:
+            return self._listing(_native.hex(root))
+        except OSError as error:
+            raise UnavailableError(f"cannot read the directory {root}: {error}") from error
 
     def _type(self, path: str) -> str | None:
         try:
@@ -222,8 +294,6 @@ class FileSystem(AbstractFileSystem):
         if "/" not in name:
             return _native.hex(name), False
         entry = self._entry(name)
-        if entry.type == "link":
-            raise OSError(f"{name} is a link, which is never followed; open {entry.detail!r}")
         if entry.type == "directory":
             raise _error(errno.EISDIR, name)
         return entry.detail, True

@@ -5,7 +5,7 @@ use baostream_protocol::{Mirror, parse_hash};
 use baostream_store::{Filter, Pattern};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use std::{fmt::Display, str::FromStr};
+use std::{fmt::Display, path::PathBuf, str::FromStr};
 
 pub fn invalid(why: impl Display) -> PyErr {
     PyValueError::new_err(why.to_string())
@@ -49,6 +49,10 @@ pub struct Selection {
     include: Vec<String>,
     exclude: Vec<String>,
     archive: bool,
+    dereference: bool,
+    files_only: bool,
+    allow_secrets: bool,
+    withheld: Vec<PathBuf>,
 }
 
 impl Selection {
@@ -59,6 +63,13 @@ impl Selection {
     pub fn filter(&self) -> PyResult<Filter> {
         let include: Vec<Pattern> = parse_all(&self.include)?;
         let exclude: Vec<Pattern> = parse_all(&self.exclude)?;
-        Ok(Filter::default().include(include).exclude(exclude).archive(self.archive))
+        Ok(Filter::default()
+            .include(include)
+            .exclude(exclude)
+            .archive(self.archive)
+            .dereference(self.dereference)
+            .files_only(self.files_only)
+            .allow_secrets(self.allow_secrets)
+            .withhold(&self.withheld))
     }
 }

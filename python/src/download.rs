@@ -7,6 +7,7 @@ use crate::remote::{self, watched};
 use crate::wait::run;
 use baostream_client::{
     Checksum, Download, Error, Filter, FolderDownload, Hash, Mirror, Output, Remote, Signer, Tail,
+    Written,
 };
 use baostream_protocol::Directory;
 use pyo3::prelude::*;
@@ -22,6 +23,9 @@ pub struct Options {
     checksum: Option<String>,
     selection: Selection,
     delete: bool,
+    allow_mass_delete: bool,
+    /// The files that the call was handed, which it must not delete or replace.
+    protected: Vec<PathBuf>,
     base: Option<PathBuf>,
     max_size: Option<u64>,
     /// The signer of a feed that is to be followed.
@@ -36,6 +40,8 @@ struct Job {
     checksum: Option<Checksum>,
     filter: Filter,
     options: Options,
+    /// What a follower may replace, where the name is from the URL.
+    written: Written,
 }
 
 /// Gives the path that was written.
@@ -55,7 +61,7 @@ pub fn download(
     let followed = options.followed.as_deref().map(parse).transpose()?;
     run(py, progress, |meter| async move {
         let remote = watched(remote, process, meter);
-        let job = Job { remote, url, hash, checksum, filter, options };
+        let job = Job { remote, url, hash, checksum, filter, options, written: Written::default() };
         match followed {
             Some(signer) => job.follow(signer).await,
             None => job.run().await,
@@ -65,44 +71,48 @@ pub fn download(
 }
 
 impl Job {
-    async fn run(mut self) -> Result<PathBuf, Error> {
+    async fn run(self) -> Result<PathBuf, Error> {
         let Some(hash) = self.hash else { return self.file(None).await };
         if self.options.delete || !self.options.selection.is_all() {
             return self.folder(hash).await;
         }
-        match self.remote.follow(hash).await {
+        let Some(path) = self.url.member().map(str::to_owned) else {
+            if self.is_directory(hash).await? {
+                return self.folder(hash).await;
+            }
+            return match self.clone().file(Some(hash)).await {
+                Err(Error::IsDirectory) => self.folder(hash).await,
+                written => written,
+            };
+        };
+        let written = match self.remote.follow(hash).await {
             // It may be a subtree.
-            Err(Error::NoMember(_)) => self.folder(hash).await,
-            Ok((_, found)) if found == hash && self.is_directory(hash).await? => {
-                self.folder(hash).await
-            }
-            followed => {
-                let found;
-                (self.remote, found) = followed?;
-                self.file(Some(found)).await
-            }
-        }
+            Err(Error::NoMember(_)) => return self.folder(hash).await,
+            Err(error) => Err(error),
+            Ok((remote, found)) => Self { remote, ..self }.file(Some(found)).await,
+        };
+        written.map_err(|source| Error::Member { path, source: source.into() })
     }
 
     /// Appends to a growing file, or takes each state of a folder, until the final one.
-    async fn follow(mut self, signer: Signer) -> Result<PathBuf, Error> {
+    async fn follow(self, signer: Signer) -> Result<PathBuf, Error> {
         let mut subscription = self.remote.subscribe(signer)?;
         let (first, given) = (subscription.peek().await?, self.options.path.as_deref());
         let (url, hash) = (self.url.for_feed(&first), Some(first.hash()));
         if !first.is_directory() {
-            let output = Output::for_file(given, &url, hash)?;
+            let output = Output::for_file(given, &url, hash)?.protect(&self.options.protected)?;
             let tail = self.options.max_size.into_iter().fold(subscription.tail(), Tail::max_size);
             return tail.to_file(output.path()).await.map(|_| output.path().into());
         }
+        let mut path = PathBuf::new();
         while let Some(feed) = subscription.next().await? {
             let (remote, url) = (self.remote.for_feed(&feed), self.url.for_feed(&feed));
             match (Self { remote, url, hash: Some(feed.hash()), ..self.clone() }).run().await {
-                // Each later state replaces what the first has written.
-                Ok(written) => self.options.path = Some(written),
+                Ok(written) => path = written,
                 Err(error) => subscription.retry(error).await?,
             }
         }
-        Ok(self.options.path.unwrap_or_default())
+        Ok(path)
     }
 
     async fn is_directory(&self, hash: Hash) -> Result<bool, Error> {
@@ -125,32 +135,39 @@ impl Job {
     }
 
     async fn file(self, hash: Option<Hash>) -> Result<PathBuf, Error> {
-        let Self { remote, url, checksum, options, .. } = self;
+        let Self { remote, url, checksum, options, written, .. } = self;
         let download = remote.download_by(hash, checksum);
         let mut download = download.ok_or_else(|| Error::Options(NO_HASH.into()))?;
         download = options.base.into_iter().fold(download, Download::base);
         download = options.max_size.into_iter().fold(download, Download::max_size);
+        if url.member().is_none() {
+            download = download.refuse_directory();
+        }
         let output = Output::for_file(options.path.as_deref(), &url, hash)?;
+        let output = output.protect(&options.protected)?;
         if let Output::Derived(_) = output {
-            download = download.keep_existing();
+            download = download.keep_existing_except(&written);
         }
         download.to_file(output.path()).await?;
         Ok(output.path().into())
     }
 
     async fn folder(self, hash: Hash) -> Result<PathBuf, Error> {
-        let Self { remote, url, checksum, filter, options, .. } = self;
+        let Self { remote, url, checksum, filter, options, written, .. } = self;
         if checksum.is_some() {
             Err(Error::Options("a checksum is for one file, and this is a folder".into()))?;
         }
-        let mut download = remote.download_folder(hash).filter(filter);
+        let mut download = remote.download_folder(hash).filter(filter).protect(options.protected);
+        if options.allow_mass_delete {
+            download = download.allow_mass_delete();
+        }
         download = options.base.into_iter().fold(download, FolderDownload::base);
         download = options.max_size.into_iter().fold(download, FolderDownload::max_size);
         let output = Output::for_folder(options.path.as_deref(), &url, Some(hash))?;
         if options.delete {
             download = download.delete();
         } else if let Output::Derived(_) = output {
-            download = download.keep_existing();
+            download = download.keep_existing_except(&written);
         }
         let path = output.path();
         if path.is_file() {

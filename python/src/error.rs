@@ -3,7 +3,7 @@
 use baostream_client::{Error as Client, Fault, Report};
 use baostream_encoding::VerifyError;
 use baostream_protocol::DirectoryError;
-use baostream_store::Error as Store;
+use baostream_store::{Error as Store, Obstacle, Refusal};
 use pyo3::exceptions::*;
 use pyo3::prelude::*;
 use std::{any::Any, error::Error, io, path::Path};
@@ -16,8 +16,26 @@ pyo3::create_exception!(
     "Bytes did not match their hash, and no mirror had the right ones."
 );
 
+// zarr takes `FileNotFoundError` and `KeyError` for a chunk of zeros, and others skip any `OSError`.
+pyo3::create_exception!(
+    baostream,
+    UnavailableError,
+    PyException,
+    "What a directory lists cannot be had: the mirrors lack or refuse it, or it is a broken link."
+);
+
+const USE_HTTPS: &str = "use https://, or on a network that you trust pass allow_http=True";
+
 /// What `?` makes of any error on any thread. It holds no Python object until it is raised.
 pub struct Failure(PyErr);
+
+impl Failure {
+    /// The failure to read a blob, which may be a member of a directory and so known to exist.
+    pub fn of_read(error: impl Into<Client>, is_member: bool) -> Self {
+        let error = error.into();
+        if is_member { Self(of_member(&error, describe(&error))) } else { error.into() }
+    }
+}
 
 impl From<Failure> for PyErr {
     fn from(failure: Failure) -> Self {
@@ -70,14 +88,36 @@ fn of_client(error: &Client, text: String) -> PyErr {
         Client::InTheWay(_) => {
             PyFileExistsError::new_err(format!("{text}; delete=True removes it"))
         }
+        Client::MassDelete { .. } => PyValueError::new_err(format!(
+            "{text}; if it is the right folder, pass allow_mass_delete=True"
+        )),
+        Client::Protected(_) => PyValueError::new_err(format!("{text}; give another path")),
         Client::TooLarge { .. } => PyValueError::new_err(format!("{text}; raise max_size")),
         Client::Options(_) | Client::IsSha256(_) | Client::Range { .. } => {
             PyValueError::new_err(text)
         }
+        Client::Cleartext(_) => PyValueError::new_err(format!("{text}; {USE_HTTPS}")),
         Client::Io { path, source } => of_file(path, source),
-        Client::Member { source, .. } => of_client(source, text),
+        Client::Member { source, .. } => of_member(source, text),
         Client::Store(error) => of_store(error, text),
         _ => PyOSError::new_err(text),
+    }
+}
+
+fn of_member(error: &Client, text: String) -> PyErr {
+    match error {
+        Client::Unavailable(report) | Client::NoProof(report)
+            if report.faults.iter().any(|(_, it)| matches!(it, Fault::Cleartext(_))) =>
+        {
+            of_mirrors(report, text)
+        }
+        Client::Unavailable(_)
+        | Client::NoProof(_)
+        | Client::Stopped
+        | Client::Store(Store::NotFound(_) | Store::Unavailable(_)) => {
+            UnavailableError::new_err(text)
+        }
+        _ => of_client(error, text),
     }
 }
 
@@ -92,6 +132,7 @@ fn of_mirrors(report: &Report, text: String) -> PyErr {
         Some(Fault::Status(401 | 403)) => {
             PyPermissionError::new_err(format!("{text}; check the token, login or signed link"))
         }
+        Some(Fault::Cleartext(_)) => PyValueError::new_err(format!("{text}; {USE_HTTPS}")),
         Some(Fault::Connection(_)) => PyConnectionError::new_err(text),
         Some(_) => PyOSError::new_err(text),
     }
@@ -107,6 +148,8 @@ fn of_store(error: &Store, text: String) -> PyErr {
         }
         Store::Occupied(_) => PyFileExistsError::new_err(text),
         Store::Directory(DirectoryError::NotADirectory) => PyNotADirectoryError::new_err(text),
+        Store::Directory(DirectoryError::BrokenLink { .. }) => UnavailableError::new_err(text),
+        Store::Refused(refusal) => of_refusal(refusal, text),
         Store::NeedsMirror(_) => PyValueError::new_err(format!("{text}; give it as `out`")),
         Store::InvalidName(_)
         | Store::Unsupported(_)
@@ -117,6 +160,37 @@ fn of_store(error: &Store, text: String) -> PyErr {
         Store::Io { path, source } => of_file(path, source),
         _ => PyOSError::new_err(text),
     }
+}
+
+/// Adds the keyword that goes on.
+fn of_refusal(refusal: &Refusal, text: String) -> PyErr {
+    let advice = match refusal {
+        Refusal::Withheld(secret) => leave_out(std::slice::from_ref(secret)),
+        Refusal::Secrets(secrets) => {
+            format!("{}, or to share it pass allow_secrets=True", leave_out(secrets))
+        }
+        Refusal::LinkLeadsOut { link, .. } => format!(
+            "dereference=True takes what links lead to, and archive=True keeps them as links; or {}",
+            leave_out(std::slice::from_ref(link))
+        ),
+        Refusal::Empty(_) => "if that is meant, pass allow_empty=True".into(),
+        Refusal::Damaged { .. } => {
+            return VerificationError::new_err(format!(
+                "{text}; restore it from a good copy, or take it as it is with accept_changes=True"
+            ));
+        }
+        _ => return PyValueError::new_err(text),
+    };
+    PyValueError::new_err(format!("{text}; {advice}"))
+}
+
+fn leave_out(obstacles: &[Obstacle]) -> String {
+    let patterns = obstacles.iter().filter_map(|obstacle| obstacle.exclude.as_ref());
+    let patterns = Vec::from_iter(patterns.take(32).map(ToString::to_string));
+    if patterns.is_empty() {
+        return "give another path".into();
+    }
+    format!("to leave it out pass exclude={patterns:?}")
 }
 
 /// With an `errno`, Python chooses the class and sets `filename`.

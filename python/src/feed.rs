@@ -4,16 +4,17 @@ use crate::arguments::{invalid, parse};
 use crate::error::Failure;
 use baostream_store::{FeedWriter, Identity, Publisher};
 use pyo3::prelude::*;
-use std::{io, time::Duration};
+use std::{io, path::PathBuf, time::Duration};
 
 /// The feed that a publisher is to write.
 #[derive(FromPyObject)]
 pub struct Signing {
     name: String,
-    /// The text of the key's file.
-    key: String,
+    /// The path of the key's file, or the key's text.
+    key: PathBuf,
     passphrase: Option<String>,
     expires: Option<f64>,
+    allow_empty: bool,
 }
 
 impl Signing {
@@ -25,8 +26,8 @@ impl Signing {
         };
         let (name, expires) = (parse(&self.name)?, self.expires.map(lifetime).transpose()?);
         let passphrase = || self.passphrase.ok_or(io::Error::other("passphrase= is missing"));
-        let identity = Identity::from_openssh(&self.key, passphrase)?;
-        let writer = FeedWriter::new(publisher, name, identity);
+        let identity = Identity::load(&self.key, passphrase)?;
+        let writer = FeedWriter::new(publisher, name, identity).allow_empty(self.allow_empty);
         Ok(expires.into_iter().fold(writer, FeedWriter::expires_after))
     }
 }

@@ -7,6 +7,7 @@ use crate::wait::wait;
 use baostream_client::{Error, MemoryCache};
 use baostream_protocol::{blob_path, member_path};
 use baostream_server::{Limits, Server};
+use baostream_store::Error as StoreError;
 use pyo3::prelude::*;
 use socket2::{SockRef, Socket};
 use std::net::{Ipv4Addr, Shutdown};
@@ -38,9 +39,7 @@ impl Gateway {
             let path = match (&directory, first.member()) {
                 (None, None) => blob_path(hash, first.file_name()),
                 (Some(_), None) => member_path(hash, ""),
-                (Some(it), Some(path))
-                    if it.get(path).is_some() || it.has_folder(path.trim_end_matches('/')) =>
-                {
+                (Some(it), Some(path)) if it.resolve(path).map_err(StoreError::from)?.is_some() => {
                     member_path(hash, path)
                 }
                 (_, Some(path)) => Err(Error::NoMember(path.into()))?,

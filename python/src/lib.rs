@@ -4,6 +4,7 @@
 //! has these signatures. Every call that waits does so through `wait`.
 
 mod arguments;
+mod directory;
 mod download;
 mod error;
 mod feed;
@@ -20,8 +21,9 @@ mod native {
     #[pymodule_export]
     use crate::{
         arguments::{hex, trusted},
+        directory::Directory,
         download::download,
-        error::VerificationError,
+        error::{UnavailableError, VerificationError},
         gateway::Gateway,
         local::{hash_bytes, hash_path, publish},
         process::{after_fork, before_fork},

@@ -56,6 +56,7 @@ pub struct Packing {
 }
 
 #[pyfunction]
+#[allow(clippy::too_many_arguments)]
 pub fn publish(
     py: Python<'_>,
     path: PathBuf,
@@ -63,9 +64,10 @@ pub fn publish(
     selection: Selection,
     packing: Packing,
     signing: Option<Signing>,
+    accept_changes: bool,
     progress: Option<&Bound<'_, PyAny>>,
 ) -> PyResult<String> {
-    let publisher = Publisher::new().filter(selection.filter()?);
+    let publisher = Publisher::new().filter(selection.filter()?).accept_changes(accept_changes);
     let mut publisher = out.into_iter().fold(publisher, Publisher::out);
     let Packing { pack, olds, level } = packing;
     let is_packed = pack || !olds.is_empty() || level.is_some();
@@ -109,6 +111,6 @@ pub fn counter(meter: Meter) -> impl Fn(u64) + Send + Sync + 'static {
 
 pub fn warn_of(process: &Process, skipped: &[Skipped]) {
     for skipped in skipped {
-        process.warn(skipped.to_string().replace("; --archive keeps", "; archive=True keeps"));
+        process.warn(skipped.to_string());
     }
 }

@@ -17,14 +17,15 @@ const SMALL: usize = 16 << 10;
 pub struct Reader {
     #[pyo3(get)]
     size: u64,
+    is_member: bool,
     /// PyO3 wants `Sync`, which a reader is not. It is never locked.
     reader: Owned<Mutex<BlobReader>>,
 }
 
 impl Reader {
-    pub fn new(blob: Blob) -> Self {
+    pub fn new(blob: Blob, is_member: bool) -> Self {
         let reader = Owned::new(blob.reader().for_random_access().into());
-        Self { size: blob.verified_len().get(), reader }
+        Self { size: blob.verified_len().get(), is_member, reader }
     }
 }
 
@@ -42,7 +43,9 @@ impl Reader {
         let reader = self.reader.get_mut()?.get_mut();
         match reader.held_from(start).get(..len) {
             Some(bytes) if len <= SMALL => Ok(PyBytes::new(py, bytes)),
-            _ => PyBytes::new_with(py, len, |output| wait(py, fill(reader, start, output, end))),
+            _ => PyBytes::new_with(py, len, |output| {
+                wait(py, fill(reader, start, output, end, self.is_member))
+            }),
         }
     }
 
@@ -51,7 +54,7 @@ impl Reader {
     fn available(&mut self, py: Python<'_>, start: u64, is_line: bool) -> PyResult<usize> {
         let reader = self.reader.get_mut()?.get_mut();
         if start < self.size && reader.held_from(start).is_empty() {
-            wait(py, fill(reader, start, &mut [0], start + 1))?;
+            wait(py, fill(reader, start, &mut [0], start + 1, self.is_member))?;
         }
         let held = reader.held_from(start);
         let newline = is_line.then(|| held.iter().position(|byte| *byte == b'\n')).flatten();
@@ -65,9 +68,11 @@ async fn fill(
     mut start: u64,
     mut output: &mut [u8],
     end: u64,
+    is_member: bool,
 ) -> Result<(), Failure> {
     while !output.is_empty() {
-        poll_fn(|cx| reader.poll_fetch(cx, start..end)).await?;
+        let fetched = poll_fn(|cx| reader.poll_fetch(cx, start..end)).await;
+        fetched.map_err(|error| Failure::of_read(error, is_member))?;
         start += std::io::Write::write(&mut output, reader.held_from(start))? as u64;
         // A store can be ready for gigabytes on end, and Ctrl-C must get its turn.
         if !output.is_empty() {

@@ -1,12 +1,13 @@
 //! A client, and the blobs and directories on a set of mirrors.
 
 use crate::arguments::{self, invalid, parse, parse_all};
+use crate::directory;
 use crate::error::Failure;
 use crate::process::{Owned, Process};
 use crate::reader::Reader;
 use crate::wait::{Meter, run, wait};
 use baostream_client::{self as client, Blob, Event, Feed, Hash, Mirror};
-use baostream_protocol::{Directory, DirectoryError, Entry};
+use baostream_protocol::{Directory, DirectoryError};
 use baostream_store::Error as StoreError;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use pyo3::prelude::*;
@@ -28,6 +29,7 @@ pub struct Connection {
     retries: i64,
     limit_rate: Option<i64>,
     packs: bool,
+    allow_http: bool,
 }
 
 #[pyclass(frozen, module = "baostream._native")]
@@ -61,6 +63,9 @@ impl Client {
             builder =
                 builder.limit_rate(rate.ok_or_else(|| invalid("limit_rate must be above 0"))?);
         }
+        if options.allow_http {
+            builder = builder.allow_http();
+        }
         if !options.packs {
             builder = builder.without_packs();
         }
@@ -75,6 +80,7 @@ impl Client {
         }
         let first = urls.first().cloned().ok_or_else(|| invalid("give at least one mirror"))?;
         let named = self.0.get()?.remote(urls).on_event(move |event| warn(process, event));
+        named.check_credentials().map_err(Failure::from)?;
         Ok(Remote { first, remotes: Owned::new([named.bases(), named]) })
     }
 }
@@ -108,8 +114,6 @@ pub struct Remote {
 
 /// A blob's hash, and whether it is a member of a directory.
 type Address = (String, bool);
-/// An entry's path and fsspec's name for its kind, with a file's hash and size or a link's target.
-type Listed = (String, &'static str, String, u64);
 
 impl Remote {
     pub fn named(&self) -> PyResult<&client::Remote> {
@@ -123,7 +127,7 @@ impl Remote {
 
     async fn blob(&self, address: &Address) -> Result<Blob, Failure> {
         let (remote, hash) = self.locate(address)?;
-        Ok(remote.blob(hash).await?)
+        remote.blob(hash).await.map_err(|error| Failure::of_read(error, address.1))
     }
 }
 
@@ -139,12 +143,13 @@ impl Remote {
     /// What the first URL names under `hash`.
     fn follow(&self, py: Python<'_>, hash: &str) -> PyResult<Address> {
         let (remote, hash) = (self.named()?, arguments::hash(hash)?);
-        let (_, found) = wait(py, async { Ok(remote.follow(hash).await?) })?;
+        let failure = |error| Failure::of_read(error, self.first.member().is_some());
+        let (_, found) = wait(py, async { remote.follow(hash).await.map_err(failure) })?;
         Ok((found.to_string(), found != hash))
     }
 
     fn reader(&self, py: Python<'_>, address: Address) -> PyResult<Reader> {
-        wait(py, self.blob(&address)).map(Reader::new)
+        wait(py, self.blob(&address)).map(|blob| Reader::new(blob, address.1))
     }
 
     /// Downloads a blob to a file.
@@ -158,17 +163,21 @@ impl Remote {
         let (process, (remote, hash)) = (Process::current(py)?, self.locate(&address)?);
         run(py, progress, |meter| {
             let download = watched(remote.clone(), process, meter).download(hash);
-            async { Ok(download.to_file(path).await.map(drop)?) }
+            let failure = move |error| Failure::of_read(error, address.1);
+            async move { download.to_file(path).await.map(drop).map_err(failure) }
         })
     }
 
-    /// A blob's size, and its entries if it is a directory.
-    fn describe(&self, py: Python<'_>, hash: &str) -> PyResult<(u64, Option<Vec<Listed>>)> {
+    /// A blob's size, and its directory if it is one.
+    fn describe(
+        &self,
+        py: Python<'_>,
+        hash: &str,
+    ) -> PyResult<(u64, Option<directory::Directory>)> {
         let (remote, hash) = (self.named()?, arguments::hash(hash)?);
         wait(py, async {
             let (blob, directory) = open(remote, hash).await?;
-            let entries = directory.map(|it| it.entries().filter_map(listed).collect());
-            Ok((blob.verified_len().get(), entries))
+            Ok((blob.verified_len().get(), directory.map(directory::Directory)))
         })
     }
 
@@ -186,7 +195,8 @@ impl Remote {
                     0.. => bound.unsigned_abs(),
                     _ => blob.verified_len().get().saturating_sub(bound.unsigned_abs()),
                 };
-                Ok(blob.bytes(offset(*start)..offset(*end)).try_collect().await?)
+                let parts = blob.bytes(offset(*start)..offset(*end)).try_collect().await;
+                parts.map_err(|error| Failure::of_read(error, address.1))
             }
         };
         let all = stream::iter(0..ranges.len()).map(read).buffered(PARALLEL);
@@ -209,16 +219,6 @@ pub async fn open(
         Err(StoreError::Directory(DirectoryError::NotADirectory)) => Ok((blob, None)),
         directory => Ok((blob, Some(directory?))),
     }
-}
-
-fn listed(entry: Entry<'_>) -> Option<Listed> {
-    let (kind, detail, size) = match entry {
-        Entry::File(member) => ("file", member.hash.to_string(), member.size.unverified()),
-        Entry::Symlink(link) => ("link", link.target.clone(), 0),
-        Entry::EmptyFolder(_) => ("directory", String::new(), 0),
-        _ => return None,
-    };
-    Some((entry.path().into(), kind, detail, size))
 }
 
 fn join(py: Python<'_>, parts: Vec<bytes::Bytes>) -> PyResult<Bound<'_, PyBytes>> {

@@ -55,12 +55,18 @@ impl Store {
 
     fn reader(&self, py: Python<'_>, hash: &str) -> PyResult<Reader> {
         let hash = arguments::hash(hash)?;
-        self.call(py, |store| async move { store.blob(hash).await }).map(Reader::new)
+        self.call(py, |store| async move { store.blob(hash).await })
+            .map(|blob| Reader::new(blob, false))
     }
 
     fn export(&self, py: Python<'_>, hash: &str, path: PathBuf) -> PyResult<()> {
         let hash = arguments::hash(hash)?;
-        self.call(py, |store| async move { store.export(hash, path).await })
+        let result = self.call(py, |store| async move { Ok(store.export(hash, path).await) })?;
+        let failure = |error| {
+            let is_member = matches!(error, Error::NotFound(missing) if missing != hash);
+            Failure::of_read(error, is_member)
+        };
+        Ok(result.map_err(failure)?)
     }
 
     fn has(&self, py: Python<'_>, hash: &str) -> PyResult<bool> {

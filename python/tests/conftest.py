@@ -8,7 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hosts import Nginx
+from hosts import Host, Nginx
 from samples import MIB, noise, write_tree
 
 import baostream
@@ -28,6 +28,12 @@ def isolated(tmp_path, monkeypatch):
 def nginx(tmp_path):
     host = Nginx(tmp_path)
     with host.running():
+        yield host
+
+
+@pytest.fixture
+def host(tmp_path):
+    with Host(tmp_path / "hosted").running() as host:
         yield host
 
 

@@ -1,9 +1,12 @@
 """Servers on loopback, for the tests and the benchmark."""
 
 import contextlib
+import http.server
 import socket
 import subprocess
+import threading
 import time
+import urllib.parse
 import urllib.request
 from pathlib import Path
 
@@ -54,6 +57,43 @@ class Nginx:
 
     def sent(self) -> int:
         return sum(self.responses())
+
+
+class Host(http.server.ThreadingHTTPServer):
+    """A static host for `site`, or a proxy that has it for any host. It answers for a file's
+    name with the status that `statuses` has for that."""
+
+    def __init__(self, site: Path) -> None:
+        self.site = site
+        self.statuses: dict[str, int] = {}
+        self.authorizations: list[str | None] = []
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/"
+
+    @contextlib.contextmanager
+    def running(self):
+        with self:
+            threading.Thread(target=self.serve_forever, args=[0.01]).start()
+            try:
+                yield self
+            finally:
+                self.shutdown()
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.authorizations.append(self.headers["authorization"])
+        path = self.server.site / urllib.parse.urlsplit(self.path).path[1:]
+        status = self.server.statuses.get(path.name, 200 if path.is_file() else 404)
+        body = path.read_bytes() if status == 200 else b""
+        with contextlib.suppress(ConnectionError):
+            self.send_response(status)
+            self.send_header("content-length", len(body))
+            self.end_headers()
+            self.wfile.write(body)
+
+    def log_message(self, *args):
+        pass
 
 
 @contextlib.contextmanager

@@ -54,10 +54,10 @@ def test_another_key_or_an_older_feed_is_refused(sign, nginx, tree):
     make_key("other")
     sign(tree.folder)
     older = stored.read_bytes()
-    sign(tree.folder / "empty")
+    sign(tree.folder / "README.md")
     with pytest.raises(baostream.VerificationError, match="another key"):
         baostream.open(url, signer="other.pub")
-    assert baostream.open(url, signer="key.pub").size == 0
+    assert baostream.open(url, signer="key.pub").size == 10
     stored.write_bytes(older)
     with pytest.raises(baostream.VerificationError, match="older"):
         baostream.download(url, signer="key.pub", retries=0)

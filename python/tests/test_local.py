@@ -23,17 +23,18 @@ def test_a_pipe_is_refused_without_a_wait_for_its_writer():
     pytest.raises(OSError, baostream.hash, "pipe").match("not a regular file")
 
 
-def test_a_folder_has_the_hash_that_the_command_gives(tree, command, caplog):
+def test_a_folder_has_the_hash_that_the_command_gives(tree, command):
     (tree.folder / "link").symlink_to("README.md")
     for flags, options in [
         ([], {}),
         (["--archive"], {"archive": True}),
+        (["--dereference"], {"dereference": True}),
+        (["--files-only"], {"files_only": True}),
         (["--exclude", "*.bin"], {"exclude": "*.bin"}),
     ]:
         printed = subprocess.check_output([command, "hash", "-r", *flags, tree.folder], text=True)
         assert baostream.hash(tree.folder, **options) == printed[:64]
         assert baostream.publish(tree.folder, "site", **options) == printed[:64]
-    assert "archive=True" in caplog.text
 
 
 def test_progress_counts_every_byte(tree):
