@@ -324,7 +324,7 @@ fn update_follows_overwrites_appends_and_truncation() {
     update(&file[..1000], "--outboard file.obao");
     update(&file, "--group 1k");
     file[150_000] ^= 1;
-    update(&file, "");
+    update(&file, "--outboard file.obao");
     file[150_000] ^= 1;
     file.push(4);
     update(&file, "--changed 150000-150000 --trust-changed");

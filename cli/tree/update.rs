@@ -1,6 +1,6 @@
 //! `update`: brings an outboard up to date with an edited file.
 
-use super::files::{self, Input};
+use super::files::{self, Input, Output};
 use super::key::Key;
 use crate::exit::{Code, Exit, say};
 use crate::{exclude, output};
@@ -54,6 +54,7 @@ impl Update {
             !matches!(path.try_exists(), Ok(false)),
             "there is no outboard at {path:?}; name it with --outboard, or make one with publish"
         );
+        Output::check_distinct(&path, [&input])?;
         let size = input.size().unwrap_or(0);
         for range in self.changed.iter().filter(|range| range.resolve(size).is_none()) {
             say(format_args!("--changed {range} lies outside {input}, which has {size} bytes"));

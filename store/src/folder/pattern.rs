@@ -58,10 +58,11 @@ impl Pattern {
         let own = format!("/{}", names(text).join("/"));
         let mut others = readings_as_path(text, folder);
         others.retain(|other| other.trim_end_matches('/') != own && could_match(other));
-        let Some(other) = others.first().and_then(|other| other.parse().ok()) else {
+        let Some(other) = others.first().and_then(|other| other.parse::<Self>().ok()) else {
             return Ok(self.clone());
         };
-        if !could_match(text) {
+        let is_there = |pattern: &str| exists(&names(pattern).join("/"));
+        if !could_match(text) || (is_there(&other.text) && !is_there(text)) {
             return Ok(other);
         }
         match own.parse() {
@@ -90,7 +91,7 @@ fn readings_as_path(text: &str, folder: &Path) -> Vec<String> {
         if let Ok(start) = real_path(&expand(start))
             && let Ok(inside) = start.strip_prefix(&top)
         {
-            readings.push(format!("{}/{rest}", anchored(inside)));
+            readings.push(format!("{}/{}", anchored(inside), rest.trim_start_matches("./")));
         }
     }
     let relative = text.trim_start_matches("./").trim_start_matches('/');

@@ -94,8 +94,8 @@ impl Scan {
         Ok(scan)
     }
 
-    /// Refuses of one file what a scan would of a folder, and gives its size.
-    pub(crate) fn check_file(path: &Path, filter: &Filter) -> Result<u64, Error> {
+    /// Refuses of one file what a scan would of a folder.
+    pub(crate) fn check_file(path: &Path, filter: &Filter) -> Result<(), Error> {
         let metadata = path.metadata().map_err(Error::at(path))?;
         if filter.is_shared {
             secrets::check_file(path, &metadata, filter)?;
@@ -103,7 +103,7 @@ impl Scan {
         if filter.needs_content && metadata.is_file() && metadata.len() == 0 {
             return Err(Refusal::Empty(path.to_owned()).into());
         }
-        Ok(metadata.len())
+        Ok(())
     }
 
     fn walk(folder: &Path, filter: &Filter, left_out: Option<&Path>) -> Result<Self, Error> {

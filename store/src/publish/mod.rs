@@ -104,7 +104,7 @@ impl Publisher {
     }
 
     /// Refuses what [`Publisher::publish`] would refuse as [`Error::NeedsMirror`] or
-    /// [`Error::MirrorInside`], or for its packer, without writing anything.
+    /// [`Error::MirrorInside`], for its packer, or as a secret file, without writing anything.
     pub fn check(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let path = path.as_ref();
         if let Some(packer) = &self.packer {
@@ -112,6 +112,9 @@ impl Publisher {
         }
         if let Some(out) = self.out.as_ref().filter(|out| out.join(CATALOGUE).exists()) {
             return Err(refuse(out, "this is a store, not a site; choose another folder"));
+        }
+        if path.is_file() {
+            Scan::check_file(path, &self.filter)?;
         }
         if !path.is_dir() {
             let is_beside = self.packer.is_some() && self.out.is_none();
@@ -137,7 +140,7 @@ impl Publisher {
         let scan = path.is_dir().then(|| Scan::filtered(path, &self.filter)).transpose()?;
         let total = match &scan {
             Some(scan) => scan.size(),
-            None => Scan::check_file(path, &self.filter)?,
+            None => path.metadata().map_err(Error::at(path))?.len(),
         };
         let done = AtomicU64::new(0);
         let progress =

@@ -279,7 +279,7 @@ fn a_live_folder_is_followed_and_played_to_its_last_state() {
     let program = with_keys(baostream!());
     let host = host(&program, "site");
     fs::create_dir(program.path("log")).unwrap();
-    let mut publisher = Job::start(&program, PUBLISH);
+    let mut publisher = Job::start(&program, &format!("{PUBLISH} --allow-empty"));
     let mut follower = Job::start(&program, &follow(&[&host], "-r --delete -o copy"));
     let mut lister = Job::start(&program, &follow(&[&host], "--json").replacen("get", "ls", 1));
     let player = Job::start(&program, follow(&[&host], "").replacen("get", "play", 1).trim());

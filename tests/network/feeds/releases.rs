@@ -18,7 +18,9 @@ fn a_key_is_all_that_it_takes_to_get_each_release() {
     let host = host(&program, "site");
     for (name, len) in [("app-1.tar", 100_000), ("app-2.tar", 0), ("app 3.tar", MIB)] {
         program.write(name, data(len));
-        let feed = Feed::parse(&publish(&program, name, "site")).unwrap();
+        let flags = words("--out site --feed stable --identity key --allow-empty");
+        program.ok(&[&["publish", name], &flags[..]].concat());
+        let feed = feed_in(&program, "site/feeds/stable").unwrap();
         let url = format!("{}/feeds/stable#signer={}", host.origin(), feed.signer());
         assert_eq!(program.text(&["get", &url, "-f"]), format!("{}  {name}\n", hash(&data(len))));
         fs::remove_file(program.path(name)).unwrap();
