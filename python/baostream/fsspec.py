@@ -287,6 +287,8 @@ class FileSystem(AbstractFileSystem):
             return self._entry(self._strip_protocol(path)).type
         except FileNotFoundError:
             return None
+        except OSError as error:
+            raise UnavailableError(f"cannot tell what {path} is: {error}") from error
 
     def _address(self, path: str) -> tuple[str, bool]:
         """The hash of the file at `path`, and whether it is a member of a directory."""
