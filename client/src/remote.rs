@@ -94,6 +94,10 @@ impl Source for Remote {
     async fn open(&self, hash: Hash) -> Result<Blob, baostream_store::Error> {
         self.blob(hash).await.map_err(|error| error.of_source(hash))
     }
+
+    fn uses_credentials(&self) -> bool {
+        self.has_credentials()
+    }
 }
 
 impl fmt::Debug for Remote {

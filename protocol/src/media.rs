@@ -62,6 +62,11 @@ impl MediaType {
         self.0
     }
 
+    /// Whether it is a list of other files, for HLS or DASH.
+    pub fn is_playlist(self) -> bool {
+        matches!(self.0, "application/vnd.apple.mpegurl" | "application/dash+xml")
+    }
+
     /// Whether it is video or audio that a browser may play by itself, as it does no
     /// segment of a stream.
     pub fn is_playable(self) -> bool {

@@ -84,7 +84,7 @@ impl<R: Fn(Range<u64>) -> Stream + Send + 'static> Content<R> {
         headers.insert(header::ETAG, text(&self.etag));
         headers.insert(
             header::CACHE_CONTROL,
-            fixed(match (self.life, options.is_private) {
+            fixed(match (self.life, options.is_private()) {
                 (Life::Immutable, true) => "private, max-age=31536000, immutable, no-transform",
                 (Life::Immutable, false) => "public, max-age=31536000, immutable, no-transform",
                 (Life::Replaceable, true) => "private, no-cache, no-transform",

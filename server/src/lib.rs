@@ -38,13 +38,16 @@ mod observe;
 mod packs;
 mod problem;
 mod routes;
+mod setup;
 mod uploads;
+mod web;
 
 pub use access::tokens::{Role, Tokens, TokensError};
 #[cfg(feature = "tls")]
 pub use connections::tls::{Tls, TlsError};
 pub use limits::Limits;
 pub use mount::{Prefix, PrefixError};
+pub use setup::SetupError;
 
 use baostream_protocol::Token;
 use baostream_store::{Cache, Source, Uploads};
@@ -61,8 +64,8 @@ pub struct Server {
     tokens: Tokens,
     /// Those given to `uploads` and `read_token`, which outlast a replacement of `tokens`.
     fixed_tokens: Tokens,
-    /// Whether reads need a token.
-    is_private: bool,
+    source_uses_credentials: bool,
+    is_public: bool,
     prefix: Prefix,
     limits: Limits,
     read_ahead: u64,
@@ -72,6 +75,8 @@ pub struct Server {
     /// `None` is any.
     hosts: Option<Vec<String>>,
     web: Option<PathBuf>,
+    /// What the folder of `web` must not hold.
+    withheld: Vec<PathBuf>,
     for_player: bool,
     has_own_threads: bool,
 }
@@ -80,12 +85,13 @@ impl Server {
     /// A server that lets anyone read `source`, and nobody write.
     pub fn new(source: Arc<dyn Source>) -> Self {
         Self {
+            source_uses_credentials: source.uses_credentials(),
             source,
             uploads: None,
             cache: None,
             tokens: Tokens::default(),
             fixed_tokens: Tokens::default(),
-            is_private: false,
+            is_public: false,
             prefix: Prefix::default(),
             limits: Limits::default(),
             read_ahead: 0,
@@ -93,6 +99,7 @@ impl Server {
             tls: None,
             hosts: None,
             web: None,
+            withheld: Vec::new(),
             for_player: false,
             has_own_threads: false,
         }
@@ -107,13 +114,19 @@ impl Server {
     /// Lets only holders of a token read, and those with a link that `token` has signed.
     pub fn read_token(self, token: Token) -> Self {
         let fixed_tokens = self.fixed_tokens.with_unnamed(Role::Read, token);
-        Self { fixed_tokens, is_private: true, ..self }
+        Self { fixed_tokens, ..self }
     }
 
-    /// Lets each of `tokens` do what its role allows. If one has the role [`Role::Read`] now,
-    /// reads need a token from now on, whatever [replaces](Tokens::replace) them.
+    /// Lets each of `tokens` do what its role allows. If one has the role [`Role::Read`], now
+    /// or after a [replacement](Tokens::replace), reads need a token from then on.
     pub fn tokens(self, tokens: Tokens) -> Self {
-        Self { is_private: self.is_private || tokens.has(Role::Read), tokens, ..self }
+        Self { tokens, ..self }
+    }
+
+    /// Lets anyone read even what the source fetches [with credentials](Source::uses_credentials),
+    /// unless there is a read token.
+    pub fn public(self) -> Self {
+        Self { is_public: true, ..self }
     }
 
     /// Takes uploads and deletions from those of its [tokens](Server::tokens) that may write.
@@ -172,9 +185,17 @@ impl Server {
     }
 
     /// Hosts the files of `folder` under `/web/`, for anyone. Unlike blobs they may
-    /// run as script, so the folder must be trusted.
+    /// run as script, so the folder must be trusted. Names that start with a dot are left out,
+    /// and so are symlinks that lead out of it.
     pub fn web(self, folder: impl Into<PathBuf>) -> Self {
         Self { web: Some(folder.into()), ..self }
+    }
+
+    /// Names secret files and private folders, such as its tokens and its store, which the folder
+    /// of [`Server::web`] must not hold.
+    pub fn withhold(mut self, paths: impl IntoIterator<Item = PathBuf>) -> Self {
+        self.withheld.extend(paths);
+        self
     }
 
     /// Makes it a gateway for a player on this machine: no CORS, index or metrics,
@@ -186,6 +207,7 @@ impl Server {
 
     /// Its routes. The limits on connections, headers and peers that stop reading
     /// are then the caller's to enforce, and only the store's `gc` removes expired uploads.
+    /// What [`Server::check`] refuses is not served.
     pub fn router(self) -> axum::Router {
         routes::router(Arc::new(App::new(self)))
     }

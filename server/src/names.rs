@@ -55,7 +55,9 @@ pub(crate) async fn list(
 /// `DELETE /names/{name}`
 pub(crate) async fn delete(app: State, name: Segments<String>, request: Parts) -> Answer {
     let ((uploads, _), Path(name)) = (app.options.check_role(&request, Role::Admin)?, name?);
-    match uploads.release_name(&name).await {
+    let released = uploads.release_name(&name).await;
+    app.desk.forget();
+    match released {
         Ok(()) => Ok(StatusCode::NO_CONTENT.into_response()),
         Err(error @ Error::UnknownName(_)) => Err(Refusal::new(StatusCode::NOT_FOUND, error)),
         Err(error) => Err(error.into()),

@@ -94,6 +94,8 @@ impl From<Error> for Refusal {
                 return Self::new(StatusCode::NOT_FOUND, error);
             }
             Error::NoUpload => return Self::new(StatusCode::NOT_FOUND, error),
+            Error::OthersPack(_) => return Self::new(StatusCode::FORBIDDEN, error),
+            Error::FeedsName(_) => return Self::new(StatusCode::CONFLICT, error),
             Error::UploadOffset(_) => return Self::new(StatusCode::CONFLICT, error),
             Error::UploadTooLong(_) => return Self::new(StatusCode::PAYLOAD_TOO_LARGE, error),
             Error::Mismatch { .. } => return Self::new(StatusCode::UNPROCESSABLE_ENTITY, error),

@@ -2,7 +2,7 @@
 
 use crate::problem::{Answer, Refusal};
 use crate::uploads::{self, tus};
-use crate::{App, State, batch, blobs, feeds, index, memory, mount, names, observe};
+use crate::{App, State, batch, blobs, feeds, index, memory, mount, names, observe, web};
 use axum::Router;
 use axum::extract::{FromRequest, Path, Request, rejection::PathRejection};
 use axum::handler::HandlerWithoutStateExt;
@@ -97,12 +97,15 @@ pub(crate) fn router(app: Arc<App>) -> Router {
         // Most examples of tus end its URL with a slash.
         router = router.route("/uploads/", of_tus(post(tus::create)));
     }
-    if let Some(folder) = &app.options.web {
+    if let Some(folder) = &app.options.web
+        && web::check(folder, &app.options.withheld).is_ok()
+    {
         let files = ServeDir::new(folder)
             .append_index_html_on_directories(true)
             .fallback(no_route.into_service());
-        let files =
-            get_service(files).route_layer(from_fn_with_state(app.clone(), memory::reserve));
+        let files = get_service(files)
+            .route_layer(from_fn_with_state(Arc::from(folder.as_path()), web::guard))
+            .route_layer(from_fn_with_state(app.clone(), memory::reserve));
         router = router
             .route("/web", get(Redirect::permanent("web/")))
             .nest_service("/web/", files.with_state(()));

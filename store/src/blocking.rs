@@ -93,6 +93,8 @@ impl Store {
         fn names() -> Vec<(String, Hash)>;
         fn verify(hash: Hash) -> Ranges;
         fn usage() -> crate::Usage;
+        fn check_catalogue() -> ();
+        fn recover() -> crate::Recovered;
         fn gc() -> Garbage;
         fn gc_dry_run() -> Garbage;
     }

@@ -67,6 +67,33 @@ pub enum Error {
     /// This location holds other things, and no store.
     #[error("{0} holds other files and no store; choose a new or empty place")]
     Occupied(String),
+    /// The store's catalogue, at this path, is gone or empty.
+    #[error("the store has lost its catalogue, {}", .0.display())]
+    CatalogueLost(PathBuf),
+    /// The catalogue is older than the rest of the store, as after it was put back from a backup.
+    #[error(
+        "the catalogue of {} is behind the store; commits lost: {commits}; blobs with a file and \
+         no record: {}",
+        store.display(),
+        blobs.len()
+    )]
+    CatalogueBehind {
+        /// The store's folder.
+        store: PathBuf,
+        /// How many commits it is known to have lost.
+        commits: u64,
+        /// The blobs whose files are still there.
+        blobs: Vec<Hash>,
+    },
+    /// An uploader sent a pack for a blob that has one, and that another held first.
+    #[error("blob {0} has a pack, which only its first uploader or an admin can replace")]
+    OthersPack(Hash),
+    /// The name `feeds/NAME` was to be moved or dropped while this feed needs it.
+    #[error(
+        "the name feeds/{0} keeps what the feed {0} names; publish another state, or remove the \
+         feed with an admin's DELETE of /feeds/{0}"
+    )]
+    FeedsName(baostream_protocol::FeedName),
     /// A later release wrote the store.
     #[error(
         "the store at {location} has format {format}, which is newer than this release reads; upgrade baostream"

@@ -77,7 +77,7 @@ pub use publish::{Changes, Outboard, Published, Publisher};
 pub use refusal::{Obstacle, Refusal};
 pub use source::{Cache, CacheStats, Held, Layers, Listing, Source, Uploads};
 #[cfg(any(feature = "disk", feature = "bucket"))]
-pub use store::{Builder, Entry, Garbage, Holder, Kept, Store, Usage};
+pub use store::{Builder, Entry, Garbage, Holder, Kept, Recovered, ServedPaths, Store, Usage};
 
 // Plumbing that baostream's own crates share, and no part of the stable API.
 #[doc(hidden)]

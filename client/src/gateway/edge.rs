@@ -69,6 +69,10 @@ impl Source for Relay {
         self.remote.open(hash).await
     }
 
+    fn uses_credentials(&self) -> bool {
+        self.remote.has_credentials()
+    }
+
     async fn feed(&self, name: &FeedName) -> Result<Option<Feed>, Error> {
         self.remote.mirrors.relay_feed(name).await
     }

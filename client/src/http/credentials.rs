@@ -2,6 +2,7 @@
 
 use super::Client;
 use crate::{Error, Fault, Remote};
+use baostream_protocol::{DirectoryLink, Mirror};
 use data_encoding::BASE64;
 use percent_encoding::percent_decode_str;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -29,6 +30,17 @@ impl Remote {
             }
         }
         Ok(())
+    }
+
+    /// Whether any mirror is sent a token, a login, or what may be the signature of a link.
+    pub(crate) fn has_credentials(&self) -> bool {
+        self.mirrors.urls.iter().map(Mirror::url).any(|url| {
+            let headers = self.mirrors.client.credentials_for(url, &self.mirrors.trusted());
+            let has_login = !url.username().is_empty() || url.password().is_some();
+            let is_signed =
+                url.query().is_some() || DirectoryLink::redact(url.path()) != url.path();
+            has_login || is_signed || headers.keys().any(is_secret)
+        })
     }
 }
 

@@ -22,6 +22,20 @@ pub(crate) struct Sender {
 }
 
 impl Server {
+    /// Whether reads need a token.
+    pub(crate) fn is_private(&self) -> bool {
+        self.has_readers() || self.would_expose_source()
+    }
+
+    pub(crate) fn has_readers(&self) -> bool {
+        self.tokens.closes_reads() || self.fixed_tokens.closes_reads()
+    }
+
+    /// Whether open reads would give anyone what only the source's credentials can read.
+    pub(crate) fn would_expose_source(&self) -> bool {
+        self.source_uses_credentials && !self.is_public && !self.for_player
+    }
+
     /// Whose token a request offers, if anyone's.
     pub(crate) fn sender(&self, headers: &HeaderMap) -> Option<Sender> {
         let (scheme, offered) =
@@ -29,8 +43,8 @@ impl Server {
         let offered: Token =
             scheme.eq_ignore_ascii_case("bearer").then_some(offered)?.parse().ok()?;
         let (tokens, fixed) = (self.tokens.grants(), self.fixed_tokens.grants());
-        let grants = tokens.iter().chain(&*fixed).filter(|it| it.token == offered);
-        let Grant { name, role, .. } = grants.max_by_key(|it| (it.role, it.name.is_some()))?;
+        let grants = [&tokens, &fixed].into_iter().filter_map(|it| it.by_token.get(&offered));
+        let Grant { name, role, .. } = grants.max_by_key(|grant| grant.rank())?;
         Some(Sender { name: name.clone(), role: *role })
     }
 
@@ -40,7 +54,7 @@ impl Server {
         if self.for_player {
             self.check_host(request)?;
         }
-        if !self.is_private || self.sender(&request.headers).is_some() {
+        if !self.is_private() || self.sender(&request.headers).is_some() {
             return Ok(());
         }
         let query = request.uri.query().unwrap_or_default();
@@ -61,7 +75,7 @@ impl Server {
     ) -> Result<T, LinkError> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let (tokens, fixed) = (self.tokens.grants(), self.fixed_tokens.grants());
-        let signers = tokens.iter().chain(&*fixed).filter(|it| it.role == Role::Read);
+        let signers = tokens.all.iter().chain(&fixed.all).filter(|it| it.role == Role::Read);
         let mut results = signers.map(|signer| check(&signer.token, now));
         results.find(|it| !matches!(it, Err(LinkError::Invalid))).unwrap_or(Err(LinkError::Invalid))
     }

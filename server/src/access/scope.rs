@@ -24,7 +24,7 @@ impl App {
         request: &Parts,
         blob: Option<Hash>,
     ) -> Result<Scope, Refusal> {
-        let signed = request.extensions.get::<Signed>().filter(|_| self.options.is_private);
+        let signed = request.extensions.get::<Signed>().filter(|_| self.options.is_private());
         match (self.options.check_read(request, blob), signed) {
             (Err(_), Some(Signed(segment))) => {
                 let link = segment.parse::<DirectoryLink>();

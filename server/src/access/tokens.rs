@@ -1,11 +1,15 @@
 //! The tokens of a team, with their names and roles.
 
 use baostream_protocol::Token;
+use std::collections::HashMap;
 use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 
 /// The longest name, in bytes.
 const MAX_NAME: usize = 100;
+/// The most tokens in a list. A signed link is tried with each one that reads.
+const MAX_TOKENS: usize = 10_000;
 
 /// What a token may do. Each role may do all that those before it may.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,7 +34,20 @@ pub enum Role {
 /// # Ok::<(), baostream_server::TokensError>(())
 /// ```
 #[derive(Debug, Clone, Default)]
-pub struct Tokens(Arc<RwLock<Arc<[Grant]>>>);
+pub struct Tokens(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    grants: RwLock<Arc<Grants>>,
+    has_had_reader: AtomicBool,
+}
+
+/// Every grant, and the highest that each token has.
+#[derive(Debug, Default)]
+pub(crate) struct Grants {
+    pub all: Vec<Grant>,
+    pub by_token: HashMap<Token, Grant>,
+}
 
 /// A token, and what it stands for.
 #[derive(Debug, Clone)]
@@ -40,35 +57,54 @@ pub(crate) struct Grant {
     pub token: Token,
 }
 
+impl Grant {
+    /// Of two grants of one token, the higher counts.
+    pub fn rank(&self) -> (Role, bool) {
+        (self.role, self.name.is_some())
+    }
+}
+
 impl Tokens {
     /// These, with `token` as the one of its role that has no name. Its uploads belong to the admins.
     #[must_use]
     #[doc(hidden)]
     pub fn with_unnamed(&self, role: Role, token: Token) -> Self {
-        let mut grants = self.grants().to_vec();
+        let mut grants = self.grants().all.clone();
         grants.retain(|grant| grant.name.is_some() || grant.role != role);
         grants.push(Grant { name: None, role, token });
         Self::new(grants)
     }
 
-    /// Puts `others` in force in place of these.
+    /// Puts `others` in force in place of these. If one of them has the role [`Role::Read`], reads
+    /// need a token from now on, whatever replaces them.
     pub fn replace(&self, others: Self) {
         let grants = others.grants();
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = grants;
+        self.0.has_had_reader.fetch_or(others.closes_reads(), Ordering::Relaxed);
+        *self.0.grants.write().unwrap_or_else(PoisonError::into_inner) = grants;
     }
 
     /// Whether any token has just this role.
     #[doc(hidden)]
     pub fn has(&self, role: Role) -> bool {
-        self.grants().iter().any(|grant| grant.role == role)
+        self.grants().all.iter().any(|grant| grant.role == role)
     }
 
-    fn new(grants: Vec<Grant>) -> Self {
-        Self(Arc::new(RwLock::new(grants.into())))
+    /// Whether reads need a token, since these have or once had one with the role [`Role::Read`].
+    pub fn closes_reads(&self) -> bool {
+        self.0.has_had_reader.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn grants(&self) -> Arc<[Grant]> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    fn new(all: Vec<Grant>) -> Self {
+        let has_had_reader = all.iter().any(|grant| grant.role == Role::Read).into();
+        let mut ranked = all.clone();
+        ranked.sort_by_key(Grant::rank);
+        let by_token = ranked.into_iter().map(|grant| (grant.token.clone(), grant)).collect();
+        let grants = RwLock::new(Arc::new(Grants { all, by_token }));
+        Self(Arc::new(Shared { grants, has_had_reader }))
+    }
+
+    pub(crate) fn grants(&self) -> Arc<Grants> {
+        self.0.grants.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 
@@ -78,7 +114,8 @@ impl FromStr for Tokens {
     type Err = TokensError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (mut grants, mut lines) = (Vec::<Grant>::new(), Vec::new());
+        let mut grants = Vec::new();
+        let mut lines = HashMap::new();
         for (line, text) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
             // Files that were joined have a byte order mark in the middle too.
             let words = text.trim_start_matches('\u{feff}').split_whitespace();
@@ -87,11 +124,13 @@ impl FromStr for Tokens {
                 continue;
             }
             let grant = grant(&words).map_err(|why| TokensError::Line { line, why })?;
-            if let Some(first) = grants.iter().position(|other| other.token == grant.token) {
-                return Err(TokensError::Repeated { line, first: lines[first] });
+            if let Some(first) = lines.insert(grant.token.clone(), line) {
+                return Err(TokensError::Repeated { line, first });
+            }
+            if grants.len() == MAX_TOKENS {
+                return Err(TokensError::TooMany);
             }
             grants.push(grant);
-            lines.push(line);
         }
         if grants.is_empty() { Err(TokensError::Empty) } else { Ok(Self::new(grants)) }
     }
@@ -125,6 +164,9 @@ pub enum TokensError {
     /// There is none.
     #[error("there is no token; write a line of NAME ROLE TOKEN for each")]
     Empty,
+    /// There are more than 10,000.
+    #[error("there are more than 10,000 tokens, which is the limit; give readers signed links")]
+    TooMany,
     /// A line is malformed.
     #[error("line {line}: {why}")]
     Line {
@@ -156,10 +198,17 @@ mod tests {
             "NAME\tROLE\tTOKEN\n\n  zoë\tWrite\ta#1  \n# old\nci\u{a0}READ  b= # until May\n\n",
         ] {
             let grants = text.parse::<Tokens>().unwrap().grants();
-            let read = grants.iter().map(|it| (it.name.as_deref(), it.role, it.token.expose()));
+            let read = grants.all.iter().map(|it| (it.name.as_deref(), it.role, it.token.expose()));
             let expected = [(Some("zoë"), Role::Write, "a#1"), (Some("ci"), Role::Read, "b=")];
             assert_eq!(Vec::from_iter(read), expected, "{text:?}");
         }
+    }
+
+    #[test]
+    fn a_list_has_at_most_ten_thousand_tokens() {
+        let list = |count| String::from_iter((0..count).map(|it| format!("u{it} read t{it}\n")));
+        assert_eq!(list(10_000).parse::<Tokens>().unwrap().grants().by_token.len(), 10_000);
+        assert_eq!(list(30_000).parse::<Tokens>().unwrap_err(), TokensError::TooMany);
     }
 
     #[test]

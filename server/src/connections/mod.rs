@@ -39,12 +39,15 @@ impl Server {
     /// Serves HTTP/1.1 and HTTP/2 on `listener` until `shutdown` completes. It then
     /// accepts no more, and gives the responses under way [`Limits::drain`] to end.
     ///
+    /// It fails at once if [`Server::check`] does.
+    ///
     /// [`Limits::drain`]: crate::Limits::drain
     pub async fn run(
         mut self,
         listener: TcpListener,
         shutdown: impl Future<Output = ()>,
     ) -> io::Result<()> {
+        self.check().map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
         if listener.local_addr()?.ip().to_canonical().is_loopback() {
             self.hosts.get_or_insert_default();
         }

@@ -65,7 +65,9 @@ pub(crate) async fn append(
 pub(crate) async fn delete(app: State, name: Segments<String>, request: Parts) -> Answer {
     let ((uploads, _), name) =
         (app.options.check_role(&request, Role::Admin)?, parse_name(&name?)?);
-    match uploads.release_feed(&name).await {
+    let released = uploads.release_feed(&name).await;
+    app.desk.forget();
+    match released {
         Ok(()) => Ok(StatusCode::NO_CONTENT.into_response()),
         Err(Error::UnknownName(_)) => Err(no_feed(&name)),
         Err(error) => Err(refusal(error)),

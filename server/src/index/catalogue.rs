@@ -8,6 +8,7 @@ use baostream_encoding::Hash;
 use baostream_store::{Listing, unblock};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 /// How many blobs are asked for at a time.
@@ -19,7 +20,18 @@ const SLOW: Duration = Duration::from_secs(2);
 const KEPT: Duration = Duration::from_secs(60);
 
 /// One page is made at a time, which bounds their memory. It holds the catalogue that is kept.
-pub(crate) type Desk = tokio::sync::Mutex<Option<(Instant, Arc<Catalogue>)>>;
+#[derive(Default)]
+pub(crate) struct Desk {
+    pub turn: tokio::sync::Mutex<Option<(Instant, Arc<Catalogue>)>>,
+    is_outdated: AtomicBool,
+}
+
+impl Desk {
+    /// Call this after a removal, so that the next page does not show what has gone.
+    pub fn forget(&self) {
+        self.is_outdated.store(true, Ordering::Relaxed);
+    }
+}
 
 pub(crate) struct Catalogue {
     rows: Vec<Row>,
@@ -28,7 +40,10 @@ pub(crate) struct Catalogue {
 
 /// The top's rows or, with a search, whatever matches at any depth.
 pub(super) async fn rows(app: &App, search: Option<Search>) -> Result<Rows, Refusal> {
-    let mut desk = app.desk.lock().await;
+    let mut desk = app.desk.turn.lock().await;
+    if app.desk.is_outdated.swap(false, Ordering::Relaxed) {
+        *desk = None;
+    }
     let catalogue = match &*desk {
         Some((made, catalogue)) if made.elapsed() < KEPT => catalogue.clone(),
         _ => {

@@ -115,7 +115,7 @@ pub(crate) async fn folder(app: &App, request: &Parts, hash: Hash, path: &str) -
     let blob = app.options.source.open(hash).await?;
     let place = Place { hash, name: blob.name().map(Into::into), path: path.clone() };
     let share = app.memory.for_response(u64::MAX).await?;
-    let (_turn, mut rows) = (app.desk.lock().await, Rows::new(Search::new(&wish.q)));
+    let (_turn, mut rows) = (app.desk.turn.lock().await, Rows::new(Search::new(&wish.q)));
     let rows = unblock(move || {
         rows.add_folder(hash, &parsed.directory, &path, "");
         rows.sorted()

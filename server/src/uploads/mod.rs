@@ -49,7 +49,12 @@ pub(crate) fn metadata(request: &Parts) -> Result<Metadata, Refusal> {
 }
 
 pub(crate) fn terms(sender: Sender, metadata: &Metadata) -> Terms {
-    Terms { uploader: sender.name, is_member: metadata.is_member, label: metadata.name.clone() }
+    Terms {
+        is_admin: sender.role == Role::Admin,
+        uploader: sender.name,
+        is_member: metadata.is_member,
+        label: metadata.name.clone(),
+    }
 }
 
 /// Logs who has uploaded what. A folder's members are left out, so it gets one line.
@@ -61,13 +66,14 @@ pub(crate) fn log_upload(terms: &Terms, hash: Hash, size: u64) {
 
 /// `PUT /blobs/{hash}` and `PUT /blobs/{hash}.pack`
 pub(crate) async fn put(app: State, hash: Segments<String>, request: Parts, body: Body) -> Answer {
-    let (uploads, Path(hash)) = (app.options.check_write(&request)?, hash?);
+    let writer = Writer::of(&app, &request)?;
+    let Path(hash) = hash?;
     if let Some(hash) = hash.strip_suffix(packs::SUFFIX) {
-        return packs::put(&app, uploads, &request, parse_hash(hash)?, body).await;
+        return packs::put(&app, &*writer.uploads, &request, parse_hash(hash)?, body).await;
     }
     let hash = parse_hash(&hash)?;
     check_conditions(&app, &request, hash).await?;
-    receive(&app, Writer::of(&app, &request)?, &request, Some(hash), body).await
+    receive(&app, writer, &request, Some(hash), body).await
 }
 
 /// `POST /blobs`
@@ -104,6 +110,7 @@ pub(crate) async fn delete(app: State, target: Segments<Target>, request: Parts)
         Sender { name: Some(name), .. } => uploads.release_hold(hash, &name).await,
         Sender { name: None, .. } => Err(Error::NotHeld(hash)),
     };
+    app.desk.forget();
     match released {
         Ok(()) => Ok(StatusCode::NO_CONTENT.into_response()),
         Err(error @ Error::NotHeld(_)) => Err(Refusal::new(StatusCode::FORBIDDEN, error)),

@@ -176,6 +176,14 @@ impl App {
         if sender.role < Role::Admin && sender.name != upload.terms.uploader {
             return Err(Refusal::new(StatusCode::FORBIDDEN, "this is another uploader's upload"));
         }
+        // A client that is told that all has arrived sends nothing, and reports success.
+        if let Some(hash) = upload.stored
+            && let Some(uploads) = &self.options.uploads
+            && let Some(uploads) = uploads.with_terms(upload.terms.clone())
+            && !uploads.still_keeps(hash).await?
+        {
+            return Err(Error::NoUpload.into());
+        }
         Ok((place, id, upload))
     }
 }

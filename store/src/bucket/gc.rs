@@ -94,6 +94,9 @@ impl Bucket {
     pub(super) async fn collect_garbage(&self, dry_run: bool) -> Result<Garbage, Error> {
         // Without this, a bucket that has lost its store would seem to have no garbage.
         self.objects.check().await?;
+        if !dry_run {
+            self.delete_earlier_states(None).await?;
+        }
         let mut sizes: HashMap<Hash, u64> = HashMap::new();
         for folder in [BLOBS, RECORDS, DIRECTORIES] {
             let mut objects = self.objects.hashes(folder, None);

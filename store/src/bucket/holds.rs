@@ -1,12 +1,13 @@
 //! Who holds a blob that is added: an empty object for the admins, and one for each uploader.
 
 use super::Bucket;
-use super::objects::{ADDED, HOLDS};
-use crate::store::backend::Release;
+use super::objects::{ADDED, HOLDS, Record};
+use crate::store::backend::{Holders, Release};
 use crate::{Error, Listing, Terms};
 use baostream_encoding::Hash;
 use bytes::Bytes;
 use data_encoding::HEXLOWER;
+use futures_util::future::try_join3;
 use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use object_store::{ObjectMeta, path::Path};
 use std::collections::HashMap;
@@ -51,8 +52,48 @@ impl Bucket {
     }
 
     pub(super) async fn is_added(&self, hash: Hash) -> Result<bool, Error> {
-        Ok(self.objects.size(&self.hold_key(hash, None)).await?.is_some()
-            || !self.uploaders(hash).await?.is_empty())
+        Ok(self.any_hold(hash).await?.is_some())
+    }
+
+    /// The key of one of a blob's holds.
+    pub(super) async fn any_hold(&self, hash: Hash) -> Result<Option<Path>, Error> {
+        let of_admins = self.hold_key(hash, None);
+        if self.objects.size(&of_admins).await?.is_some() {
+            return Ok(Some(of_admins));
+        }
+        Ok(self.uploaders(hash).await?.first().map(|name| self.hold_key(hash, Some(name))))
+    }
+
+    pub(super) async fn holders_of(&self, hash: Hash, record: &Record) -> Result<Holders, Error> {
+        let of_admins = self.hold_key(hash, None);
+        let (of_admins, uploaders, names) =
+            try_join3(self.objects.size(&of_admins), self.uploaders(hash), self.all_names())
+                .await?;
+        Ok(Holders {
+            first: record.first_holder.clone(),
+            uploaders,
+            has_admins: of_admins.is_some(),
+            is_named: names.iter().any(|(_, named)| *named == hash),
+        })
+    }
+
+    /// Who a blob's first holder is, once it is held on `terms`.
+    pub(super) async fn first_holder(
+        &self,
+        hash: Hash,
+        old: Option<&Record>,
+        terms: &Terms,
+    ) -> Result<Option<String>, Error> {
+        let Some(old) = old else { return Ok(terms.uploader.clone()) };
+        match &terms.uploader {
+            Some(uploader)
+                if old.first_holder != terms.uploader
+                    && self.holders_of(hash, old).await?.is_alone(uploader) =>
+            {
+                Ok(Some(uploader.clone()))
+            }
+            _ => Ok(old.first_holder.clone()),
+        }
     }
 
     /// The named uploaders that hold a blob, sorted.

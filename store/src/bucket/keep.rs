@@ -22,9 +22,12 @@ impl Bucket {
         // Most blobs that a client asks about are new, and those need no lease.
         self.record(hash).await?;
         let work = async {
-            let mut record = self.whole_record(hash).await?;
-            if record.label.is_none() && label.is_some() {
-                record.label = label;
+            let old = self.whole_record(hash).await?;
+            let mut record = Record { label: old.label.clone().or(label), ..old.clone() };
+            if let Keeper::Upload(terms) = &by {
+                record.first_holder = self.first_holder(hash, Some(&old), terms).await?;
+            }
+            if record != old {
                 objects.put_json(&objects.key(RECORDS, hash), &record).await?;
             }
             match by {

@@ -5,6 +5,7 @@ mod feeds;
 mod gc;
 mod holds;
 mod keep;
+mod kept;
 mod lease;
 mod objects;
 mod packs;
@@ -16,13 +17,15 @@ mod write;
 pub use site::BucketSite;
 
 use crate::feed::Shelf;
-use crate::store::backend::{Backend, Found, Keeper, Release, Take};
+use crate::store::backend::{Backend, Found, Holders, Keeper, Release, Take};
 use crate::store::batch::{Batch, Item};
 use crate::store::packs::NewPack;
 use crate::{Builder, Entry, Error, Garbage, Held, Kept, Listing, Pack, Terms};
 use async_trait::async_trait;
 use baostream_encoding::{GroupSize, Hash, Layout, Mode, Piece, Ranges, VerifiedLen};
+use baostream_protocol::FeedName;
 use connect::Patience;
+use futures_util::future::try_join;
 use futures_util::stream::{StreamExt, TryStreamExt};
 use object_store::{ObjectMeta, path::Path};
 use objects::{ADDED, AT_ONCE, NAMES, Name, Objects, RECORDS, Record};
@@ -38,6 +41,7 @@ pub(crate) struct Bucket {
     patient: Objects,
     sending: Objects,
     pages: Pages,
+    known: kept::Known,
     /// A permit for each MiB that uploads may hold.
     memory: Arc<Semaphore>,
 }
@@ -53,6 +57,7 @@ impl Bucket {
             sending: objects.with_patience(Patience::Sending)?,
             objects,
             pages: read::pages(),
+            known: kept::Known::new(),
             memory: Semaphore::new(write::MEMORY as usize).into(),
         })
     }
@@ -83,6 +88,7 @@ impl Bucket {
             pieces: Arc::new(blob),
             small: None,
             is_cached: false,
+            is_kept: false,
         })
     }
 
@@ -172,6 +178,36 @@ impl Backend for Bucket {
     async fn reopen(self: Arc<Self>, hash: Hash) -> Result<Arc<Found>, Error> {
         let record = Record { edition: fastrand::u32(..), ..self.record(hash).await? };
         Ok(self.found(hash, record))
+    }
+
+    async fn open_kept(self: Arc<Self>, hash: Hash) -> Result<Arc<Found>, Error> {
+        let (record, is_kept) = try_join(self.record(hash), self.is_still_kept(hash)).await?;
+        if is_kept || self.is_readable(hash).await? {
+            Ok(self.found(hash, record))
+        } else {
+            Err(Error::NotFound(hash))
+        }
+    }
+
+    async fn only_kept(self: Arc<Self>, page: Vec<Listing>) -> Result<Vec<Listing>, Error> {
+        self.kept_in(page).await
+    }
+
+    async fn add_earlier_state(
+        self: Arc<Self>,
+        feed: FeedName,
+        hash: Hash,
+        until: u64,
+    ) -> Result<(), Error> {
+        self.put_earlier_state(&feed, hash, until).await
+    }
+
+    async fn drop_earlier_states(self: Arc<Self>, feed: FeedName) -> Result<(), Error> {
+        self.delete_earlier_states(Some(&feed)).await
+    }
+
+    async fn holders(self: Arc<Self>, hash: Hash) -> Result<Holders, Error> {
+        self.holders_of(hash, &self.record(hash).await?).await
     }
 
     async fn stat(self: Arc<Self>, hash: Hash) -> Result<Entry, Error> {

@@ -27,6 +27,8 @@ pub(super) const UPLOADS: &str = "uploads";
 pub(super) const DIRECTORIES: &str = "directories";
 /// The hash of a name: a [`Name`].
 pub(super) const NAMES: &str = "names";
+/// `SECONDS.HASH.FEED`: empty; what a feed has named, which stays readable until then.
+pub(super) const EARLIER: &str = "earlier";
 /// `write-ID`, `delete-ID` and `alone-ID`: the hashes that a process is at work on.
 pub(super) const LEASES: &str = "leases";
 const MARKER: &str = "baostream.json";
@@ -42,13 +44,16 @@ struct Marker {
     format: u32,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Record {
     pub len: u64,
     pub directory: bool,
     pub label: Option<String>,
     /// New with every upload, so that pages cached before a repair are not used.
     pub edition: u32,
+    /// The uploader that held it when nobody else did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_holder: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -141,11 +146,11 @@ impl Objects {
         let mut marker: Option<Marker> = self.get_json(&key).await?;
         if marker.is_none() {
             // This also fails if there is no such bucket.
-            let first = self.s3.list(Some(&self.prefix)).try_next().await;
-            // A console makes a "folder" as an empty object.
-            let is_empty = first
-                .map_err(|error| self.failed(error))?
-                .is_none_or(|first| first.location == self.prefix);
+            let objects = self.list_under(&self.prefix, None);
+            // A console makes a "folder" as an empty object, which is listed before all in it.
+            let mut inside =
+                objects.try_filter(|it| std::future::ready(it.location != self.prefix));
+            let is_empty = inside.try_next().await?.is_none();
             // Another process may be making the store just now; its marker comes first.
             marker = self.get_json(&key).await?;
             if marker.is_none() && options.must_exist {
@@ -189,8 +194,12 @@ impl Objects {
         Ok(self.size(&self.prefix.clone().join(MARKER)).await?.is_some())
     }
 
+    pub fn folder(&self, folder: &str) -> Path {
+        self.prefix.clone().join(folder)
+    }
+
     pub fn key(&self, folder: &str, name: impl fmt::Display) -> Path {
-        self.prefix.clone().join(folder).join(name.to_string())
+        self.folder(folder).join(name.to_string())
     }
 
     /// The keys of a blob's data and outboard.
@@ -290,7 +299,7 @@ impl Objects {
         after: Option<Hash>,
     ) -> BoxStream<'_, Result<ObjectMeta, Error>> {
         let after = after.map(|after| self.key(folder, after));
-        self.list_under(&self.prefix.clone().join(folder), after.as_ref())
+        self.list_under(&self.folder(folder), after.as_ref())
     }
 
     /// As [`Objects::list`], for a folder at any depth.

@@ -7,7 +7,7 @@ use crate::local::in_place::open_regular;
 use crate::local::{LocalBlob, Place};
 use crate::store::backend::Progress;
 use crate::store::batch::{Batch, Data, Item};
-use crate::{Blob, Error, Listing, unblock};
+use crate::{Blob, Error, Listing, Terms, unblock};
 use baostream_encoding::{Hash, Layout};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -52,9 +52,9 @@ impl Bucket {
             unique.values().partition(|item| item.listing.is_directory);
         let work = async {
             for items in [files, directories] {
-                let uploads = items
-                    .into_iter()
-                    .map(|item| self.upload(item, members.get(&item.listing.hash), &progress));
+                let uploads = items.into_iter().map(|item| {
+                    self.upload(item, members.get(&item.listing.hash), &terms, &progress)
+                });
                 run_all(uploads.collect()).await?;
             }
             let added = unique.values().filter(|item| item.added);
@@ -73,6 +73,7 @@ impl Bucket {
         self: &Arc<Self>,
         item: &Item,
         members: Option<&HashSet<Hash>>,
+        terms: &Terms,
         progress: &Progress,
     ) -> Result<(), Error> {
         let Listing { hash, len, ref name, is_directory, .. } = item.listing;
@@ -90,14 +91,21 @@ impl Bucket {
         if let Some(members) = members {
             self.patient.put(&self.objects.key(DIRECTORIES, hash), join_hashes(members)).await?;
         }
-        let label = name.clone().filter(|_| item.added);
-        let label = label.or(old.and_then(|old| old.label)).or(name.clone());
+        let mut first_holder = old.as_ref().and_then(|old| old.first_holder.clone());
+        let mut label = old.as_ref().and_then(|old| old.label.clone()).or(name.clone());
+        if item.added && !terms.is_member {
+            first_holder = self.first_holder(hash, old.as_ref(), terms).await?;
+            if terms.writer().is_none_or(|writer| first_holder.as_deref() == Some(writer)) {
+                label = name.clone().or(label);
+            }
+        }
         // Pages of the edition that was read back may be the damaged ones.
         let record = Record {
             len: len.get(),
             directory: is_directory,
             label,
             edition: edition.wrapping_add(1),
+            first_holder,
         };
         self.patient.put_json(&self.objects.key(RECORDS, hash), &record).await
     }

@@ -1,10 +1,13 @@
 //! The SQLite database: making it, and sharing it among threads and processes.
 
 use super::connection::{Fault, connect, connect_alone, explain};
+use super::logbook::Logbook;
+use super::presence::Presence;
 use super::reserve::Reserve;
-use crate::filesystem::{folder_of, hand_over, lock_is_needed, sync_folder};
+use crate::filesystem::{folder_of, lock_is_needed, sync_folder};
 use crate::store::backend::FORMAT;
 use crate::store::batch::{WAITING, lock_file};
+use crate::store::private::{adopt, close_to_others};
 use crate::{Builder, Error};
 use rusqlite::Connection;
 use std::fs::{self, File};
@@ -24,17 +27,19 @@ const READERS: usize = 8;
 pub(super) struct Catalogue {
     path: PathBuf,
     pub reserve: Reserve,
+    pub logbook: Logbook,
     /// Connections are made on first use, and on a full disk may not be had.
     writer: Mutex<(Option<Connection>, File)>,
     readers: [Mutex<Option<Connection>>; READERS],
     next_reader: AtomicUsize,
     /// Never writes, so that its `data_version` shows every commit.
     watcher: Mutex<Option<Connection>>,
+    presence: Presence,
 }
 
 /// The right to write, in every process.
 pub(super) struct Locked<'a> {
-    path: &'a Path,
+    catalogue: &'a Catalogue,
     writer: MutexGuard<'a, (Option<Connection>, File)>,
 }
 
@@ -43,21 +48,44 @@ impl Catalogue {
     pub fn open(folder: &Path, options: &Builder) -> Result<(Self, PathBuf), Error> {
         let root = claim(folder, options)?;
         let path = root.join(DATABASE);
+        // The folder of blobs is made after the catalogue, so it shows that there has been one.
+        let is_new = !root.join(BLOBS).is_dir();
+        let must_have_tables = !is_new && !options.replaces_lost_catalogue;
+        let lost = || Error::CatalogueLost(path.clone());
+        // SQLite would delete a log that has no database.
+        if must_have_tables && path.metadata().map_or(!path.exists(), |file| file.len() == 0) {
+            return Err(lost());
+        }
         let lock = lock_file(&root.join(WRITE_LOCK)).map_err(Error::at(folder))?;
-        let (readers, next_reader, watcher) = Default::default();
-        let (reserve, writer) = (Reserve::new(path.clone()), Mutex::new((None, lock)));
-        let catalogue = Self { path, reserve, writer, readers, next_reader, watcher };
+        let catalogue = Self {
+            path: path.clone(),
+            reserve: Reserve::new(path.clone()),
+            logbook: Logbook(lock.try_clone().map_err(Error::at(folder))?),
+            writer: Mutex::new((None, lock)),
+            readers: Default::default(),
+            next_reader: AtomicUsize::new(0),
+            watcher: Mutex::default(),
+            presence: Presence::default(),
+        };
         let format = match catalogue.read(|db| Ok(format_of(db)?))? {
+            0 if must_have_tables => return Err(lost()),
             0 => catalogue.lock()?.run(|db| create(db, &root))?,
             format => format,
         };
+        // A connection to a database that was still empty had no locks to show.
+        catalogue.read(|db| {
+            format_of(db)?;
+            catalogue.presence.announce(db, &path);
+            Ok(())
+        })?;
         if format > FORMAT {
             return Err(Error::NewerFormat { location: folder.display().to_string(), format });
         }
         for inner in [BLOBS, WAITING].map(|name| root.join(name)) {
             if !inner.is_dir() {
                 fs::create_dir_all(&inner)
-                    .and_then(|()| hand_over(&inner))
+                    .and_then(|()| if is_new { close_to_others(&inner) } else { Ok(()) })
+                    .and_then(|()| adopt(&inner))
                     .and_then(|()| sync_folder(&root))
                     .map_err(Error::at(&inner))?;
             }
@@ -72,7 +100,7 @@ impl Catalogue {
             lock(&self.readers[self.next_reader.fetch_add(1, Ordering::Relaxed) % READERS])
         });
         if reader.is_none() {
-            *reader = connect(&self.path)?;
+            *reader = self.connect()?;
         }
         if let Some(connection) = &*reader {
             return self.explained(|| work(connection));
@@ -86,7 +114,7 @@ impl Catalogue {
     pub fn lock(&self) -> Result<Locked<'_>, Error> {
         let writer = lock(&self.writer);
         writer.1.lock().map_err(lock_is_needed).map_err(Error::at(&self.path))?;
-        Ok(Locked { path: &self.path, writer })
+        Ok(Locked { catalogue: self, writer })
     }
 
     /// Gets [`Catalogue::version`] ready. Without it, blobs are only opened more often.
@@ -94,7 +122,7 @@ impl Catalogue {
         if lock(&self.watcher).is_some() {
             return;
         }
-        if let Ok(Some(watcher)) = connect(&self.path)
+        if let Ok(Some(watcher)) = self.connect()
             && watcher.busy_timeout(Duration::ZERO).is_ok()
         {
             lock(&self.watcher).get_or_insert(watcher);
@@ -112,6 +140,33 @@ impl Catalogue {
     pub fn explained<T>(&self, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Error> {
         work().map_err(|fault| explain(&self.path, fault))
     }
+
+    fn connect(&self) -> Result<Option<Connection>, Error> {
+        let connection = connect(&self.path)?;
+        if let Some(connection) = &connection {
+            self.presence.announce(connection, &self.path);
+        }
+        Ok(connection)
+    }
+}
+
+impl Drop for Catalogue {
+    fn drop(&mut self) {
+        let mut writer = lock(&self.writer);
+        // The last connection deletes the log, which must not be one that a writer has just begun.
+        let is_locked = writer.1.try_lock().is_ok();
+        if is_locked {
+            self.presence.withdraw();
+        }
+        for connection in self.readers.iter().chain([&self.watcher]) {
+            *lock(connection) = None;
+        }
+        writer.0 = None;
+        if is_locked {
+            // A child that is being started may have a copy of the descriptor.
+            let _ = writer.1.unlock();
+        }
+    }
 }
 
 impl Locked<'_> {
@@ -121,13 +176,13 @@ impl Locked<'_> {
         work: impl FnOnce(&Connection) -> Result<T, Fault>,
     ) -> Result<T, Error> {
         if self.writer.0.is_none() {
-            self.writer.0 = connect(self.path)?;
+            self.writer.0 = self.catalogue.connect()?;
         }
         let result = match &self.writer.0 {
             Some(connection) => work(connection),
-            None => work(&connect_alone(self.path)?),
+            None => work(&connect_alone(&self.catalogue.path)?),
         };
-        result.map_err(|fault| explain(self.path, fault))
+        result.map_err(|fault| explain(&self.catalogue.path, fault))
     }
 }
 
@@ -159,6 +214,7 @@ fn claim(folder: &Path, options: &Builder) -> Result<PathBuf, Error> {
         if holds_files(folder).map_err(Error::at(folder))? && !is_store() {
             return Err(Error::Occupied(location()));
         }
+        close_to_others(folder).map_err(Error::at(folder))?;
     }
     folder.canonicalize().map_err(Error::at(folder))
 }
@@ -173,14 +229,9 @@ fn create(connection: &Connection, root: &Path) -> Result<u32, Fault> {
     if let format @ 1.. = format_of(connection)? {
         return Ok(format);
     }
-    // With a new catalogue, GC would take these blobs for leftovers.
-    if holds_files(&root.join(BLOBS)).unwrap_or(false) {
-        let why = "the store has blobs but its catalogue is lost; restore this file from a backup, \
-                   or add the folder of blobs to a new store";
-        return Err(Error::at(&root.join(DATABASE))(io::Error::other(why)).into());
-    }
-    // SQLite gives its other files the owner of this one.
-    hand_over(&root.join(DATABASE)).map_err(Error::at(root))?;
+    // SQLite gives its other files the mode and the owner of this one.
+    let path = root.join(DATABASE);
+    close_to_others(&path).and_then(|()| adopt(&path)).map_err(Error::at(root))?;
     connection.execute_batch(&format!(
         "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;
          BEGIN; {} PRAGMA user_version = {FORMAT}; COMMIT;",

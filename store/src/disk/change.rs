@@ -2,12 +2,15 @@
 
 use super::Disk;
 use super::connection::Fault;
+use super::logbook::Notes;
 use super::record::{Queries, Record, hash_at, origins};
+use crate::filesystem::is_full;
 use crate::store::backend::{Keeper, Release};
 use crate::store::batch::read_directory;
 use crate::{Error, Garbage, Kept, Listing};
 use baostream_encoding::Hash;
 use rusqlite::{Connection, params};
+use std::io;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 /// The least that a cached blob counts for, so that the quota bounds rows too.
@@ -26,9 +29,43 @@ pub(super) struct Change<'a> {
     /// How many of the deleted blobs the cache has dropped for room.
     pub evictions: u64,
     pub dry_run: bool,
+    /// What the logbook had when this began.
+    pub notes: Notes,
+    /// How many hashes this has added to those.
+    pub noted: usize,
 }
 
 impl Change<'_> {
+    /// Call this before making the files of these blobs, so that they go if the change fails.
+    pub fn expect_files(&mut self, blobs: impl IntoIterator<Item = Hash>) -> Result<(), Fault> {
+        let mut new = Vec::new();
+        for hash in blobs {
+            if Record::find(self.db, hash)?.is_some() {
+                self.tidy.push(hash);
+            } else if !self.disk.paths(hash)[0].exists() {
+                // A file that is there already is all that is left of a lost record.
+                new.push(hash);
+            }
+        }
+        if let Err(error) = self.note_unsettled(&new)
+            && is_full(&error)
+        {
+            return Err(Error::at(&self.disk.root)(error).into());
+        }
+        self.tidy.extend(new);
+        Ok(())
+    }
+
+    /// Notes that these blobs' files are garbage, should a crash leave them without records.
+    pub fn note_unsettled(&mut self, blobs: &[Hash]) -> io::Result<()> {
+        if blobs.is_empty() {
+            return Ok(());
+        }
+        let count = self.notes.unsettled.len() + self.noted;
+        self.noted += blobs.len();
+        self.disk.catalogue.logbook.append(count, blobs)
+    }
+
     /// Notes that something other than the cache keeps a blob. If it is a
     /// directory, that now keeps its members.
     pub fn hold(&mut self, hash: Hash) -> Result<(), Fault> {
@@ -74,6 +111,9 @@ impl Change<'_> {
             Keeper::Upload(terms) if terms.is_member => return Ok(Some(record.listing(hash))),
             Keeper::Upload(terms) => {
                 self.add_hold(hash, &mut record, terms.uploader.as_deref())?;
+                if record.is_directory && terms.uploader.is_none() {
+                    self.confirm_hold(hash)?;
+                }
                 terms.label.as_ref()
             }
         };

@@ -4,6 +4,7 @@ use super::Disk;
 use super::catalogue::BLOBS;
 use super::change::{Change, now};
 use super::connection::Fault;
+use super::holds::holders;
 use super::record::{Queries, Record, hash_at, origins};
 use crate::filesystem::staged::StagedGroup;
 use crate::filesystem::temporary::Temporary;
@@ -27,7 +28,7 @@ impl Disk {
         }
         let group = group.sync().map_err(Error::at(&self.root))?;
         self.change(|change| {
-            change.tidy = large;
+            change.expect_files(large)?;
             let folder = self.root.join(BLOBS);
             group.commit(&folder).map_err(Error::at(&folder))?;
             let mut displaced = Vec::new();
@@ -103,10 +104,17 @@ impl Change<'_> {
                 }
             }
         }
-        if item.added && !terms.is_member {
+        let is_held = item.added && !terms.is_member;
+        if is_held {
             self.add_hold(hash, &mut record, terms.uploader.as_deref())?;
+            if terms.uploader.is_none() && (item.origin.is_some() || record.is_directory) {
+                self.confirm_hold(hash)?;
+            }
         }
-        if item.listing.name.is_some() && (item.added || record.label.is_none()) {
+        if item.listing.name.is_some()
+            && (record.label.is_none()
+                || is_held && holders(self.db, hash, &record)?.let_replace(terms))
+        {
             record.label = item.listing.name.clone();
         }
         if old.as_ref() != Some(&record) {

@@ -13,7 +13,7 @@ use rusqlite::Connection;
 use std::fs::{self, DirEntry};
 use std::io;
 
-const UNKEPT: &str = "SELECT hash FROM blobs WHERE NOT added
+pub(super) const UNKEPT: &str = "SELECT hash FROM blobs WHERE NOT added
     AND hash NOT IN (SELECT hash FROM names)
     AND hash NOT IN (SELECT hash FROM members)
     AND hash NOT IN (SELECT hash FROM cache) LIMIT ?";
@@ -26,14 +26,8 @@ impl Disk {
         // This comes first, since on a full disk it makes room for the commit.
         let abandoned =
             self.sweep_workspaces(dry_run).map_err(Error::at(&self.root.join(WAITING)))?;
-        let folder = self.root.join(BLOBS);
-        let mut strays = Vec::new();
-        for file in fs::read_dir(&folder).map_err(Error::at(&folder))? {
-            let file = file.map_err(Error::at(&folder))?;
-            if self.catalogue.read(|db| Ok(stray(db, &file)?))?.is_some() {
-                strays.push(file);
-            }
-        }
+        let mut strays = self.strays()?;
+        self.refuse_loss(&strays)?;
         let mut garbage = Garbage { bytes: abandoned, ..Garbage::default() };
         // One commit is quickest, but on a full disk only a small one finds room.
         let mut limit = usize::MAX;
@@ -62,6 +56,19 @@ impl Disk {
         }
         garbage.blobs.sort_unstable_by_key(|hash| *hash.as_bytes());
         Ok(garbage)
+    }
+
+    /// The files that no record had a use for just now.
+    pub(super) fn strays(&self) -> Result<Vec<DirEntry>, Error> {
+        let folder = self.root.join(BLOBS);
+        let mut strays = Vec::new();
+        for file in fs::read_dir(&folder).map_err(Error::at(&folder))? {
+            let file = file.map_err(Error::at(&folder))?;
+            if self.catalogue.read(|db| Ok(stray(db, &file)?))?.is_some() {
+                strays.push(file);
+            }
+        }
+        Ok(strays)
     }
 
     /// Removes the workspaces that no process holds, and returns their bytes.

@@ -10,24 +10,30 @@ mod commit;
 mod connection;
 mod gc;
 mod holds;
+mod kept;
+mod logbook;
 mod open;
 mod packs;
 mod partial;
+mod presence;
 mod record;
+mod recover;
 mod reserve;
 mod take;
 mod transaction;
 mod uploads;
 
 use crate::feed::{Folder, Shelf};
-use crate::store::backend::{Backend, Found, Keeper, Release, Take};
+use crate::store::backend::{Backend, Found, Holders, Keeper, Progress, Release, Take};
 use crate::store::batch::{Batch, Item};
 use crate::store::packs::NewPack;
 use crate::{
-    Builder, CacheStats, Entry, Error, Garbage, Kept, Listing, Pack, PackBlock, Terms, unblock,
+    Builder, CacheStats, Entry, Error, Garbage, Kept, Listing, Pack, PackBlock, Recovered, Terms,
+    unblock,
 };
 use async_trait::async_trait;
 use baostream_encoding::{ClaimedLen, GroupSize, Hash, Layout, Piece, Ranges};
+use baostream_protocol::FeedName;
 use bytes::Bytes;
 use catalogue::{BLOBS, Catalogue};
 use change::Change;
@@ -146,6 +152,60 @@ impl Backend for Disk {
 
     async fn reopen(self: Arc<Self>, hash: Hash) -> Result<Arc<Found>, Error> {
         unblock(move || self.open_blob(hash)).await
+    }
+
+    async fn open_kept(self: Arc<Self>, hash: Hash) -> Result<Arc<Found>, Error> {
+        let found = self.clone().open(hash).await;
+        match &found {
+            Ok(found) if found.is_kept => return Ok(found.clone()),
+            Err(Error::NotFound(_)) => return found,
+            _ => {}
+        }
+        let is_readable = self.reading(move |db| {
+            let _snapshot = db.unchecked_transaction()?;
+            Ok(kept::is_earlier_state(db, hash)? || kept::is_kept(db, hash)?)
+        });
+        if is_readable.await? { found } else { Err(Error::NotFound(hash)) }
+    }
+
+    async fn only_kept(self: Arc<Self>, page: Vec<Listing>) -> Result<Vec<Listing>, Error> {
+        self.reading(move |db| {
+            let _snapshot = db.unchecked_transaction()?;
+            let mut kept = Vec::new();
+            for listing in page {
+                if kept::is_kept(db, listing.hash)? {
+                    kept.push(listing);
+                }
+            }
+            Ok(kept)
+        })
+        .await
+    }
+
+    async fn add_earlier_state(
+        self: Arc<Self>,
+        feed: FeedName,
+        hash: Hash,
+        until: u64,
+    ) -> Result<(), Error> {
+        self.changing(move |change| change.add_earlier_state(&feed, hash, until)).await
+    }
+
+    async fn drop_earlier_states(self: Arc<Self>, feed: FeedName) -> Result<(), Error> {
+        self.freeing(move |change| change.drop_earlier_states(&feed)).await
+    }
+
+    async fn unconfirmed_paths(self: Arc<Self>) -> Result<Vec<PathBuf>, Error> {
+        self.reading(|db| Ok(kept::unconfirmed_paths(db)?)).await
+    }
+
+    async fn holders(self: Arc<Self>, hash: Hash) -> Result<Holders, Error> {
+        self.reading(move |db| {
+            let _snapshot = db.unchecked_transaction()?;
+            let record = Record::find(db, hash)?.ok_or(Error::NotFound(hash))?;
+            Ok(holds::holders(db, hash, &record)?)
+        })
+        .await
     }
 
     async fn get_small(self: Arc<Self>, hashes: Vec<Hash>) -> Result<Vec<Option<Bytes>>, Error> {
@@ -282,6 +342,14 @@ impl Backend for Disk {
 
     async fn collect(self: Arc<Self>, dry_run: bool) -> Result<Garbage, Error> {
         unblock(move || self.collect_garbage(dry_run)).await
+    }
+
+    async fn check_catalogue(self: Arc<Self>) -> Result<(), Error> {
+        unblock(move || self.refuse_loss(&self.strays()?)).await
+    }
+
+    async fn recover(self: Arc<Self>, progress: Progress) -> Result<Recovered, Error> {
+        unblock(move || self.take_back(progress)).await
     }
 
     async fn check(self: Arc<Self>) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 use super::Disk;
 use super::catalogue::lock;
 use super::change::now;
+use super::kept;
 use super::record::{Loaded, Queries, Record, origins};
 use crate::Error;
 use crate::local::in_place::{InPlace, Stamp, open_unchanged};
@@ -152,10 +153,13 @@ impl Disk {
     fn try_open(&self, hash: Hash) -> Result<Option<Opened>, Error> {
         self.catalogue.watch();
         let version = self.open.version.load(Ordering::Acquire);
-        let (loaded, origins) = self.catalogue.read(|db| {
+        let (loaded, origins, is_kept) = self.catalogue.read(|db| {
             let loaded = Record::load(db, hash)?.ok_or(Error::NotFound(hash))?;
             let origins = if loaded.record.in_place { origins(db, hash)? } else { Vec::new() };
-            Ok((loaded, origins))
+            let record = &loaded.record;
+            let is_plainly_added = record.added && !record.in_place && !record.is_directory;
+            let is_kept = is_plainly_added || loaded.is_cached || kept::is_kept(db, hash)?;
+            Ok((loaded, origins, is_kept))
         })?;
         let Loaded { is_cached, ref record, .. } = loaded;
         let (held, label, edition) = (record.held(), record.label.clone(), record.edition);
@@ -175,7 +179,8 @@ impl Disk {
             self.note_origins(hash, &rehashed);
         }
         let (local, watched) = local?;
-        let found = Arc::new(Found { held, label, pieces: Arc::new(local), small, is_cached });
+        let pieces = Arc::new(local);
+        let found = Arc::new(Found { held, label, pieces, small, is_cached, is_kept });
         Ok(Some(Opened { found, watched, version }))
     }
 

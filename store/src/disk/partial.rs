@@ -6,8 +6,9 @@ use super::catalogue::BLOBS;
 use super::change::{Change, now};
 use super::connection::Fault;
 use super::record::{Queries, Record};
-use crate::filesystem::{open_or_create, sync_data, sync_folder};
+use crate::filesystem::{sync_data, sync_folder};
 use crate::store::batch::SMALL;
+use crate::store::private::open_or_create;
 use crate::{Error, Kept};
 use baostream_encoding::{Hash, Piece, Ranges, WriteAt};
 use std::{fs, io};
@@ -202,7 +203,11 @@ impl Change<'_> {
                 Some(&whole.verify(hash).map_err(Error::Slice)?),
             );
         }
-        self.tidy.extend((is_new || moves_inside).then_some(hash));
+        if is_new {
+            self.expect_files([hash])?;
+        } else if moves_inside {
+            self.tidy.push(hash);
+        }
         let len = record.held().len.map(|len| len.get());
         self.disk.write_files(hash, pieces, len, is_new).map_err(Error::at(&data))?;
         if moves_inside {

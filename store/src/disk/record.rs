@@ -243,6 +243,11 @@ pub(super) fn small_blobs(db: &Connection, hashes: &[Hash]) -> Result<Vec<Option
     Ok(blobs)
 }
 
+/// A store gets some of its tables only with their first row.
+pub(super) fn has_table(db: &Connection, name: &str) -> Result<bool> {
+    db.prepare_cached("SELECT 1 FROM sqlite_schema WHERE name = ?")?.exists([name])
+}
+
 pub(super) fn hash_at(row: &Row, index: usize) -> Result<Hash> {
     row.get::<_, [u8; 32]>(index).map(Hash::from)
 }

@@ -4,7 +4,8 @@
 //! Only the holder of the write lock may touch it.
 
 use super::connection::PAGE_CACHE;
-use crate::filesystem::{hand_over, is_full};
+use crate::filesystem::is_full;
+use crate::store::private::adopt;
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
@@ -63,7 +64,7 @@ impl Reserve {
     fn resize(&self, len: u64) -> io::Result<()> {
         let _ = fs::remove_file(&self.path);
         let made = File::create_new(&self.path).and_then(|file| {
-            hand_over(&self.path)?;
+            adopt(&self.path)?;
             match fs4::FileExt::allocate(&file, len) {
                 // Where nothing can be allocated, the length saves trying at each commit.
                 Err(error) if !is_full(&error) => file.set_len(len),

@@ -2,13 +2,13 @@
 
 use super::Disk;
 use super::record::{Queries, Record, hash_at};
-use crate::filesystem::hand_over;
 use crate::filesystem::temporary::{PREFIX, Temporary};
 use crate::folder::refuse;
 use crate::local::Place;
 use crate::local::in_place::{InPlace, open_regular};
 use crate::store::backend::Take;
 use crate::store::batch::{Batch, Data, Item, SMALL};
+use crate::store::private::adopt;
 use crate::{Counted, Error};
 use baostream_encoding::{Hash, Params, ReadAt, WriteAt};
 use rusqlite::params;
@@ -121,7 +121,7 @@ fn linked(
     link: impl Fn(&Path) -> io::Result<()>,
 ) -> io::Result<(File, Temporary)> {
     let ((), path) = Temporary::make_in(workspace, PREFIX, link)?;
-    hand_over(&path)?;
+    adopt(&path)?;
     Ok((File::open(&*path)?, path))
 }
 

@@ -4,6 +4,7 @@ use super::Disk;
 use super::catalogue::{Locked, lock};
 use super::change::Change;
 use super::connection::Fault;
+use super::logbook::count_commit;
 use super::record::{Queries, Record};
 use crate::store::backend::FORMAT;
 use crate::{Error, Garbage};
@@ -59,13 +60,21 @@ impl Disk {
         work: impl FnOnce(&mut Change) -> Result<T, Fault>,
     ) -> Result<T, Error> {
         locked.run(|db| {
-            let (garbage, tidy, deleted) = (Garbage::default(), Vec::new(), Vec::new());
-            let mut change =
-                Change { disk: self, db, garbage, tidy, deleted, evictions: 0, dry_run: false };
+            let mut change = Change {
+                disk: self,
+                db,
+                garbage: Garbage::default(),
+                tidy: Vec::new(),
+                deleted: Vec::new(),
+                evictions: 0,
+                dry_run: false,
+                notes: self.catalogue.logbook.read().map_err(Error::at(&self.root))?,
+                noted: 0,
+            };
             let result = self.catalogue.explained(|| self.commit_change(&mut change, work));
             if !change.dry_run {
+                self.settle(&change, result.is_ok());
                 *doomed = change.deleted;
-                self.tidy(db, &change.tidy);
             }
             if result.as_ref().is_err_and(Error::is_full) {
                 let _ = shrink_log(db);
@@ -85,22 +94,47 @@ impl Disk {
             let sql = "UPDATE cache SET used = max(used, ?) WHERE hash = ?";
             db.run(sql, params![used, hash.as_bytes()])?;
         }
+        let rows_before = db.total_changes();
         let value = work(change)?;
-        if !change.dry_run {
-            // A commit that fails may yet be found whole after a crash, so its
-            // files stay until another has taken its place in the log.
-            transaction.commit().inspect_err(|_| {
-                if db.pragma_update(None, "user_version", FORMAT).is_err() {
-                    change.tidy.clear();
-                }
-            })?;
-            self.evictions.fetch_add(change.evictions, Ordering::Relaxed);
+        if change.dry_run {
+            return Ok(value);
         }
+        let count = if db.total_changes() > rows_before { Some(count_commit(db)?) } else { None };
+        // Deleting must work on a full disk.
+        let _ = change.note_unsettled(&change.deleted.clone());
+        // A commit that fails may yet be found whole after a crash, so its
+        // files stay until another has taken its place in the log.
+        transaction.commit().inspect_err(|_| {
+            if db.pragma_update(None, "user_version", FORMAT).is_err() {
+                change.tidy.clear();
+                change.noted = 0;
+            }
+        })?;
+        if let Some(count) = count {
+            // Commits that were lost earlier stay missing from the catalogue's count.
+            let _ = self.catalogue.logbook.set_commits(count.max(change.notes.commits + 1));
+        }
+        self.evictions.fetch_add(change.evictions, Ordering::Relaxed);
         Ok(value)
     }
 
-    /// Deletes those of these blobs' files that their records have no use for.
-    fn tidy(&self, db: &Connection, blobs: &[Hash]) {
+    /// Deletes the files that a change has left without a use, and after a commit also those
+    /// that a crash had.
+    fn settle(&self, change: &Change, is_committed: bool) {
+        let earlier = &change.notes.unsettled;
+        if !self.tidy(change.db, &change.tidy) {
+            return;
+        }
+        if is_committed && !earlier.is_empty() && self.tidy(change.db, earlier) {
+            let _ = self.catalogue.logbook.truncate(0);
+        } else if change.noted > 0 {
+            let _ = self.catalogue.logbook.truncate(earlier.len());
+        }
+    }
+
+    /// Deletes those of these blobs' files that their records have no use for, and says whether
+    /// it could.
+    fn tidy(&self, db: &Connection, blobs: &[Hash]) -> bool {
         let tidy = |hash| -> Result<(), Fault> {
             let needed =
                 Record::find(db, hash)?.map_or([[false; 2]; 2], |it| [it.files(), [true; 2]]);
@@ -116,11 +150,14 @@ impl Disk {
         if !blobs.is_empty() {
             self.open.clear();
         }
+        let mut is_done = true;
         for hash in blobs {
             if let Err(error) = tidy(*hash) {
+                is_done = false;
                 tracing::warn!(%hash, %error, "cannot delete a blob's files; gc will try again");
             }
         }
+        is_done
     }
 }
 

@@ -3,9 +3,10 @@
 
 use super::Disk;
 use crate::filesystem::temporary::{PREFIX, Temporary};
-use crate::filesystem::{self, hand_over, lock_is_needed, open_or_create, sync_data, sync_folder};
+use crate::filesystem::{self, lock_is_needed, sync_data, sync_folder};
 use crate::source::resumable::{Continuation, Resumable, Swept, Upload, UploadId};
 use crate::store::batch::{Batch, lock_file};
+use crate::store::private::{adopt, open_or_create};
 use crate::{Error, unblock};
 use async_trait::async_trait;
 use baostream_encoding::WriteAt;
@@ -160,7 +161,7 @@ impl UploadFiles {
 
     fn create(&self, upload: Upload) -> io::Result<Upload> {
         if !self.folder().is_dir() {
-            filesystem::create_folder(self.folder()).and_then(|()| hand_over(self.folder()))?;
+            filesystem::create_folder(self.folder()).and_then(|()| adopt(self.folder()))?;
         }
         let locked = self.lock()?;
         if let Some(open) = self.read()?.filter(Upload::is_open) {

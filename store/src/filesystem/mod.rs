@@ -38,7 +38,7 @@ fn is_unsupported(error: &io::Error) -> bool {
 }
 
 /// Whether it has no such call, or does not let this user make it.
-fn is_refused(error: &io::Error) -> bool {
+pub(crate) fn is_refused(error: &io::Error) -> bool {
     is_unsupported(error) || error.kind() == ErrorKind::PermissionDenied
 }
 

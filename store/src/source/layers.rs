@@ -107,6 +107,10 @@ impl Source for Layers {
         found.await?.ok_or(Error::NotFound(feed.hash()))
     }
 
+    fn uses_credentials(&self) -> bool {
+        self.0.iter().any(|source| source.uses_credentials())
+    }
+
     async fn check(&self) -> Result<(), Error> {
         for source in &self.0 {
             source.check().await?;

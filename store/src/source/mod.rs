@@ -72,6 +72,11 @@ pub trait Source: Send + Sync + 'static {
         Err(Error::NotFound(feed.hash()))
     }
 
+    /// Whether it reads from other hosts with credentials, so that what it has may be private.
+    fn uses_credentials(&self) -> bool {
+        false
+    }
+
     /// Fails if the source cannot answer at present.
     async fn check(&self) -> Result<(), Error> {
         Ok(())

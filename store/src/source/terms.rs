@@ -11,4 +11,14 @@ pub struct Terms {
     pub is_member: bool,
     /// The name of its file.
     pub label: Option<String>,
+    /// Whether the uploader is an admin, who may replace any blob's label and pack.
+    #[serde(default)]
+    pub is_admin: bool,
+}
+
+impl Terms {
+    /// The uploader, unless that is an admin.
+    pub(crate) fn writer(&self) -> Option<&str> {
+        if self.is_admin { None } else { self.uploader.as_deref() }
+    }
 }

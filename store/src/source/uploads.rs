@@ -44,6 +44,14 @@ pub trait Uploads: Send + Sync + 'static {
         None
     }
 
+    /// Whether a blob that was uploaded here is still kept as that upload left it.
+    async fn still_keeps(&self, hash: Hash) -> Result<bool, Error> {
+        match self.keep(hash).await {
+            Err(Error::NotFound(_)) => Ok(false),
+            result => result.map(|_| true),
+        }
+    }
+
     /// Ends one uploader's hold on a blob, where [`Uploads::release`] ends all.
     #[doc(hidden)]
     async fn release_hold(&self, hash: Hash, uploader: &str) -> Result<(), Error> {

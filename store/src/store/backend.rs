@@ -2,14 +2,16 @@
 
 use super::batch::{Batch, Item};
 use super::packs::NewPack;
-use super::{Entry, Garbage, Kept};
+use super::{Entry, Garbage, Kept, Recovered};
 use crate::feed::Shelf;
 use crate::source::resumable::Resumable;
 use crate::{CacheStats, Error, Held, Listing, Pack, PackBlock, Pieces, Terms};
 use async_trait::async_trait;
 use baostream_encoding::{Hash, Piece, Ranges};
+use baostream_protocol::FeedName;
 use bytes::Bytes;
-use std::{path::Path, sync::Arc};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// The version of the formats in which a store is made, on disk and in a bucket.
 pub(crate) const FORMAT: u32 = 1;
@@ -41,6 +43,30 @@ pub(crate) enum Release {
     Uploader(String),
 }
 
+/// Who keeps a blob for its own sake.
+pub(crate) struct Holders {
+    /// The uploader that held it when nobody else did.
+    pub first: Option<String>,
+    pub uploaders: Vec<String>,
+    pub has_admins: bool,
+    pub is_named: bool,
+}
+
+impl Holders {
+    /// Whether nobody but `uploader` has a stake in it.
+    pub fn is_alone(&self, uploader: &str) -> bool {
+        !self.has_admins && !self.is_named && self.uploaders.iter().all(|it| it == uploader)
+    }
+
+    /// Whether a sender may replace its label and its pack, which all its readers see.
+    pub fn let_replace(&self, terms: &Terms) -> bool {
+        match terms.writer() {
+            Some(writer) => self.first.as_deref() == Some(writer) || self.is_alone(writer),
+            None => true,
+        }
+    }
+}
+
 /// An open blob, whole or partial.
 pub(crate) struct Found {
     pub held: Held,
@@ -50,6 +76,8 @@ pub(crate) struct Found {
     pub small: Option<Bytes>,
     /// Whether only the cache keeps it.
     pub is_cached: bool,
+    /// Whether it is known that something keeps it.
+    pub is_kept: bool,
 }
 
 #[async_trait]
@@ -77,6 +105,29 @@ pub(crate) trait Backend: Resumable {
 
     /// Opens a blob without anything that is remembered of it.
     async fn reopen(self: Arc<Self>, hash: Hash) -> Result<Arc<Found>, Error>;
+
+    /// Opens a blob that something keeps, or that is part of a feed's earlier state. One that
+    /// only waits for `gc` is [`Error::NotFound`].
+    async fn open_kept(self: Arc<Self>, hash: Hash) -> Result<Arc<Found>, Error>;
+
+    /// Those blobs of a [list](Backend::list) that something keeps.
+    async fn only_kept(self: Arc<Self>, page: Vec<Listing>) -> Result<Vec<Listing>, Error>;
+
+    /// Leaves what a feed has named readable `until` so many seconds since 1970.
+    async fn add_earlier_state(
+        self: Arc<Self>,
+        feed: FeedName,
+        hash: Hash,
+        until: u64,
+    ) -> Result<(), Error>;
+
+    async fn drop_earlier_states(self: Arc<Self>, feed: FeedName) -> Result<(), Error>;
+
+    async fn unconfirmed_paths(self: Arc<Self>) -> Result<Vec<PathBuf>, Error> {
+        Ok(Vec::new())
+    }
+
+    async fn holders(self: Arc<Self>, hash: Hash) -> Result<Holders, Error>;
 
     /// The verified bytes of those blobs that it can read quickly together.
     async fn get_small(self: Arc<Self>, hashes: Vec<Hash>) -> Result<Vec<Option<Bytes>>, Error> {
@@ -147,6 +198,15 @@ pub(crate) trait Backend: Resumable {
     async fn names(self: Arc<Self>) -> Result<Vec<(String, Hash)>, Error>;
 
     async fn collect(self: Arc<Self>, dry_run: bool) -> Result<Garbage, Error>;
+
+    /// Fails if it has lost records. A bucket has no catalogue that could fall behind.
+    async fn check_catalogue(self: Arc<Self>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    async fn recover(self: Arc<Self>, _: Progress) -> Result<Recovered, Error> {
+        Ok(Recovered::default())
+    }
 
     async fn check(self: Arc<Self>) -> Result<(), Error>;
 }

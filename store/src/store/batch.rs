@@ -1,8 +1,9 @@
 //! Blobs that have been hashed, and wait to be stored in one commit.
 
 use super::backend::Progress;
+use super::private::{adopt, open_or_create};
+use crate::filesystem::lock_is_needed;
 use crate::filesystem::temporary::{PREFIX, Temporary};
-use crate::filesystem::{hand_over, lock_is_needed, open_or_create};
 use crate::local::Place;
 use crate::local::in_place::{InPlace, read_steady};
 use crate::local::scratch::Scratch;
@@ -84,7 +85,7 @@ impl Batch {
         let gate = lock_file(&self.scratch.folder.join(LOCK))?;
         gate.lock_shared().map_err(lock_is_needed)?;
         let folder = tempfile::Builder::new().prefix(WORKSPACE).tempdir_in(&self.scratch.folder)?;
-        hand_over(folder.path())?;
+        adopt(folder.path())?;
         let lock = lock_file(&folder.path().join(LOCK))?;
         lock.lock()?;
         Ok(self.workspace.insert((folder, lock)).0.path().to_owned())
@@ -93,7 +94,7 @@ impl Batch {
     /// A new file in its workspace.
     pub fn create_file(&mut self) -> io::Result<(File, Temporary)> {
         let (file, path) = Temporary::create_in(&self.workspace()?, PREFIX)?;
-        hand_over(&path).map(|()| (file, path))
+        adopt(&path).map(|()| (file, path))
     }
 
     /// A new file for what is being sent. In a store's folder it has a name in the workspace.

@@ -9,6 +9,7 @@ use std::{fmt, path::Path, sync::Arc};
 pub struct Builder {
     pub(crate) quota: Option<u64>,
     pub(crate) must_exist: bool,
+    pub(crate) replaces_lost_catalogue: bool,
     pub(crate) bucket_options: Vec<(String, String)>,
 }
 
@@ -22,6 +23,12 @@ impl Builder {
     /// Whether a new or empty place is an error, or becomes a store.
     pub fn must_exist(self, must_exist: bool) -> Self {
         Self { must_exist, ..self }
+    }
+
+    /// Whether a store that has lost its catalogue gets an empty one, for [`Store::recover`] to
+    /// fill, or is [`Error::CatalogueLost`].
+    pub fn replace_lost_catalogue(self, replaces_lost_catalogue: bool) -> Self {
+        Self { replaces_lost_catalogue, ..self }
     }
 
     /// Overrides one of the environment variables that say how to reach a bucket,

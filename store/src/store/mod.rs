@@ -5,20 +5,25 @@ pub(crate) mod batch;
 mod builder;
 mod cached;
 mod export;
-mod feeds;
+pub(crate) mod feeds;
 pub(crate) mod packs;
+pub(crate) mod private;
 mod put;
+mod recover;
+mod served;
 mod slices;
 mod usage;
 mod verify;
 
 pub use builder::Builder;
+pub use recover::Recovered;
+pub use served::ServedPaths;
 pub use usage::{Holder, Usage};
 
 use crate::blob::{gather, verified};
 use crate::{Blob, Error, Filter, Held, Listing, Pack, Source, Terms};
 use async_trait::async_trait;
-use backend::{Backend, Keeper, Progress, Release};
+use backend::{Backend, Found, Keeper, Progress, Release};
 use baostream_encoding::{Hash, Mode};
 use baostream_protocol::{Feed, FeedName, feed::Part};
 use bytes::Bytes;
@@ -33,7 +38,8 @@ use std::{fmt, future::ready, ops::Range, sync::Arc};
 /// stores nothing if it fails.
 ///
 /// It is also a [`Source`], takes [`Uploads`](crate::Uploads), and is a
-/// [`Cache`](crate::Cache).
+/// [`Cache`](crate::Cache). In those roles it offers only the blobs that something keeps, and
+/// for an hour the earlier states of its feeds.
 #[derive(Clone)]
 pub struct Store {
     backend: Arc<dyn Backend>,
@@ -149,7 +155,10 @@ impl Store {
 
     /// Opens a whole blob, to stream, seek in or slice it.
     pub async fn blob(&self, hash: Hash) -> Result<Blob, Error> {
-        let found = self.backend.clone().open(hash).await?;
+        self.whole(hash, &*self.backend.clone().open(hash).await?)
+    }
+
+    fn whole(&self, hash: Hash, found: &Found) -> Result<Blob, Error> {
         let len = found.held.len.filter(|_| found.held.is_whole()).ok_or(Error::NotFound(hash))?;
         let mut pieces = found.pieces.clone();
         if found.is_cached {
@@ -185,12 +194,14 @@ impl Store {
     /// the room of the blob itself.
     pub async fn remove_named(&self, name: &str) -> Result<Option<Kept>, Error> {
         let hash = self.resolve(name).await?;
+        self.refuse_feeds_name(name).await?;
         self.backend.clone().remove_named(name.to_owned(), hash).await
     }
 
     /// Points a name at a whole blob, which keeps it. A name that exists is moved.
     pub async fn set_name(&self, name: &str, hash: Hash) -> Result<(), Error> {
         Self::check_name(name)?;
+        self.refuse_feeds_name(name).await?;
         self.backend.clone().keep(hash, Keeper::Name(name.to_owned())).await.map(drop)
     }
 
@@ -212,6 +223,7 @@ impl Store {
     /// blob, it goes at the next [`Store::gc`].
     pub async fn remove_name(&self, name: &str) -> Result<Hash, Error> {
         let hash = self.resolve(name).await?;
+        self.refuse_feeds_name(name).await?;
         self.backend.clone().remove_name(name.to_owned()).await.map(|()| hash)
     }
 
@@ -222,6 +234,8 @@ impl Store {
 
     /// Deletes the blobs that nothing keeps, expired uploads, and what killed processes left.
     /// If a [quota](Builder::quota) was set, it also brings the cache within that.
+    ///
+    /// If the catalogue has lost commits, it deletes no blob and is [`Error::CatalogueBehind`].
     pub async fn gc(&self) -> Result<Garbage, Error> {
         self.collect(false).await
     }
@@ -242,11 +256,25 @@ impl Store {
 #[async_trait]
 impl Source for Store {
     async fn open(&self, hash: Hash) -> Result<Blob, Error> {
-        self.blob(hash).await
+        self.whole(hash, &*self.backend.clone().open_kept(hash).await?)
     }
 
-    async fn list(&self, after: Option<Hash>, limit: usize) -> Result<Vec<Listing>, Error> {
-        self.backend.clone().list(after, limit).await
+    async fn list(&self, mut after: Option<Hash>, limit: usize) -> Result<Vec<Listing>, Error> {
+        let mut kept = Vec::new();
+        let mut step = limit;
+        while kept.len() < limit {
+            let page = self.backend.clone().list(after, step).await?;
+            let is_last = page.len() < step;
+            after = page.last().map(|listing| listing.hash);
+            kept.extend(self.backend.clone().only_kept(page).await?);
+            if is_last {
+                break;
+            }
+            // A short list may have many blobs to pass over.
+            step = step.max(100);
+        }
+        kept.truncate(limit);
+        Ok(kept)
     }
 
     async fn list_names(

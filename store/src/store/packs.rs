@@ -5,7 +5,7 @@ use super::batch::Batch;
 use super::put::fill_step;
 use crate::filesystem::temporary::Temporary;
 use crate::local::Place;
-use crate::{Error, Packer, unblock};
+use crate::{Error, Pack, Packer, unblock};
 use baostream_encoding::{Hash, VerifiedLen};
 use baostream_protocol::pack::{HEADER_LEN, Index, PackError};
 use bytes::Bytes;
@@ -66,6 +66,16 @@ impl Store {
         }
         let pack = unblock(move || pack.check(hash, len).map(|()| pack)).await?;
         let size = pack.size;
+        if self.terms.writer().is_some()
+            && let Some(present) = self.backend.clone().pack(hash).await?
+            && !self.backend.clone().holders(hash).await?.let_replace(&self.terms)
+        {
+            return if pack.equals(&present).await? {
+                Ok(size)
+            } else {
+                Err(Error::OthersPack(hash))
+            };
+        }
         self.backend.clone().commit_pack(hash, pack).await.map(|()| size)
     }
 }
@@ -74,6 +84,24 @@ impl NewPack {
     fn new(mut batch: Batch) -> io::Result<Self> {
         let (file, path) = batch.create_spool()?;
         Ok(Self { file: file.into(), path, size: 0, batch })
+    }
+
+    async fn equals(&self, other: &Pack) -> Result<bool, Error> {
+        if other.size() != self.size {
+            return Ok(false);
+        }
+        let mut theirs = other.bytes(0..self.size);
+        let mut offset = 0;
+        while let Some(bytes) = theirs.try_next().await? {
+            let range = offset..offset + bytes.len() as u64;
+            offset = range.end;
+            let ours = Place::File(self.file.clone(), 0);
+            let ours = unblock(move || ours.read(range)).await;
+            if ours.map_err(Error::at(&self.batch.scratch.folder))? != bytes {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Refuses all but a whole pack of the blob `hash`, of `len` bytes. Frames are not unpacked.

@@ -198,6 +198,18 @@ impl Uploads for Store {
         Some(self.backend.clone())
     }
 
+    async fn still_keeps(&self, hash: Hash) -> Result<bool, Error> {
+        let holders = match self.backend.clone().holders(hash).await {
+            Err(Error::NotFound(_)) => return Ok(false),
+            result => result?,
+        };
+        Ok(match &self.terms.uploader {
+            _ if self.terms.is_member => true,
+            Some(uploader) => holders.uploaders.contains(uploader),
+            None => holders.has_admins,
+        })
+    }
+
     async fn release_hold(&self, hash: Hash, uploader: &str) -> Result<(), Error> {
         self.backend.clone().remove(hash, Release::Uploader(uploader.to_owned())).await.map(drop)
     }

@@ -50,9 +50,9 @@ impl Store {
         }
     }
 
-    /// A blob that can be read, at least in part.
+    /// A blob that can be read, at least in part. An edge serves what this finds.
     async fn at_hand(&self, hash: Hash) -> Result<Option<Arc<Found>>, Error> {
-        match self.backend.clone().open(hash).await {
+        match self.backend.clone().open_kept(hash).await {
             Ok(found) => Ok(Some(found)),
             Err(Error::NotFound(_) | Error::Changed(_)) => Ok(None),
             Err(Error::Damaged { .. }) => {

@@ -399,3 +399,28 @@ async fn a_profile_without_keys_is_refused_with_the_way_to_export_them() {
         assert!(error.contains(variable) && error.contains("export-credentials"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_consoles_folder_with_a_site_in_it_is_not_taken_for_empty() {
+    use baostream_harness::{Host, Response};
+    for (keys, is_refused) in [(&["p/"][..], false), (&["p/", "p/blobs/a"], true)] {
+        let s3 = Host::start(move |request| {
+            if request.method == "PUT" {
+                return Response::new(200, "").header("etag", "\"1\"");
+            } else if !request.target.contains("list-type") {
+                return Response::new(404, "");
+            }
+            let object = |key| {
+                format!(
+                    "<Contents><Key>{key}</Key><Size>0</Size>\
+                     <LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
+                )
+            };
+            let objects = String::from_iter(keys.iter().map(object));
+            Response::new(200, format!("<ListBucketResult>{objects}</ListBucketResult>"))
+        });
+        let opened = crate::cases::builder(S3::env_at(&s3.origin())).open("s3://b/p").await;
+        assert_eq!(matches!(opened, Err(Error::Occupied(_))), is_refused);
+        assert_eq!(opened.is_ok(), !is_refused);
+    }
+}

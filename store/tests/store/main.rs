@@ -13,3 +13,4 @@ mod model;
 mod packer;
 mod partial;
 mod publish;
+mod recovery;
