@@ -60,7 +60,7 @@ services:
 
 secrets:
   write_token:
-    file: ./write.token
+    file: ./secrets/write.token
 
 volumes:
   cache:

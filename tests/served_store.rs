@@ -35,6 +35,71 @@ fn a_file_that_was_touched_is_hashed_once_for_all_who_wait() {
 }
 
 #[test]
+fn a_process_that_reads_its_stores_files_loses_no_write() {
+    let program = baostream!();
+    let store = baostream_store::blocking::Store::open(program.path("s")).unwrap();
+    store.put("before").unwrap();
+    for path in files_under(&program.path("s")) {
+        fs::read(path).unwrap();
+    }
+    program.ok(&["store", "ls", "--store", "s"]);
+    let after = store.put("after").unwrap();
+    // Another process sees only what would outlive this one's death.
+    assert_eq!(program.ok(&["store", "cat", &after.to_hex(), "--store", "s"]), b"after");
+    drop(store);
+    assert!(!program.path("s/baostream.db-wal").exists());
+}
+
+#[test]
+fn every_new_store_is_private() {
+    let program = baostream!();
+    program.write("file", data(100_000));
+    let origin = program.serve(&["file"]);
+    let edge = program.serve(&["--store", "edge", "--upstream", &origin.origin()]);
+    program.ok(&["get", &origin.url.replace(&origin.origin(), &edge.origin()), "-o", "-"]);
+    program.ok(&["get", &origin.url, "-o", "copy", "--store", "cache"]);
+    program.ok(&["store", "add", "file", "--pack"]);
+    fs::create_dir(program.path("empty")).unwrap();
+    let _server = program.serve(&["file", "--store", "empty"]);
+    for store in ["edge", "cache", "data/baostream/store", "empty"].map(|name| program.path(name)) {
+        for path in files_under(&store).into_iter().chain([store.join("blobs"), store]) {
+            assert_eq!(path.metadata().unwrap().mode() & 0o077, 0, "{path:?}");
+        }
+    }
+}
+
+#[test]
+fn gc_and_verify_name_a_catalogue_that_is_behind_and_recover_mends_it() {
+    let program = baostream!();
+    let run = |code, line: &str| program.fails(code, &Vec::from_iter(line.split(' ')));
+    program.write("old", "old");
+    program.write("new", data(100_000));
+    run(0, "store add old --store s");
+    let backup = program.read("s/baostream.db");
+    run(0, "store add new --store s");
+    program.write("s/baostream.db", backup);
+    for line in ["store gc --store s", "store gc -n --store s", "store verify --store s"] {
+        assert!(run(3, line).contains("store recover"));
+    }
+    assert!(run(0, "store recover --store s").contains("commits lost: 1"));
+    run(0, "store gc --store s");
+    run(0, &format!("store verify {} --store s", hash(&data(100_000))));
+
+    fs::remove_file(program.path("s/baostream.db")).unwrap();
+    assert!(run(1, "store ls --store s").contains("store recover"));
+    run(0, "store recover --store s");
+    run(0, &format!("store verify {} --store s", hash(&data(100_000))));
+}
+
+#[test]
+fn rm_fails_if_the_blob_stays() {
+    let program = baostream!();
+    program.write("folder/file", "secret");
+    program.ok(&["store", "add", "folder"]);
+    assert!(program.fails(1, &["store", "rm", &hash(b"secret").to_hex()]).contains("stays"));
+}
+
+#[test]
 #[ignore = "needs to be root"]
 fn root_leaves_nothing_in_a_store_that_its_owner_cannot_use() {
     let program = baostream!();

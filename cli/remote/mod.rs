@@ -31,7 +31,7 @@ impl Command {
             Self::Play(play) => (play.connection.clone(), play.run().await),
             Self::Push(push) => (push.connection.clone(), push.run().await),
             Self::Audit(audit) => (audit.connection.clone(), audit.run().await),
-            Self::Sign(sign) => return sign.run(),
+            Self::Sign(sign) => return sign.run().await,
         };
         result.map_err(|error| connection.advise(error))
     }

@@ -121,7 +121,12 @@ impl Pull {
                 format!("{} could not be copied; a rerun tries only those", codes.len()),
             )
             .into()),
-            None => Ok(()),
+            None if left.is_empty() => Ok(()),
+            None => {
+                let message =
+                    format!("names and feeds that differ from the server's: {}", left.len());
+                Err(Exit(Code::Other, message).into())
+            }
         }
     }
 }

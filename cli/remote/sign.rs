@@ -1,17 +1,17 @@
 //! `sign`: expiring links to private blobs and directories.
 
-use crate::exit::usage;
-use crate::input;
-use crate::output;
-use baostream_protocol::{DirectoryLink, Mirror};
+use crate::exit::{say, usage};
+use crate::{input, output};
+use baostream_client::{Client, Error, Hash};
+use baostream_protocol::{DirectoryLink, MediaType, Mirror, Token, blob_path};
 use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-/// Make an expiring link to a private blob or directory, for players that cannot send headers
+/// Make an expiring link to a private file or directory, for players that cannot send headers
 ///
-/// A link to a blob opens its bytes, outboard and slices. One to a directory opens its members too,
-/// so that a playlist's relative URLs work. Changing the read token revokes all its links.
+/// A link to a file opens only that file. With -r, or to a playlist, it opens the whole directory,
+/// so that relative URLs work. Changing the read token revokes all its links.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -19,10 +19,10 @@ Examples:
   baostream sign https://media.example/dirs/HASH/index.m3u8 --token-file read.token --expires 6h
   baostream sign -r https://media.example/blobs/HASH/site --token-file read.token --expires 7d")]
 pub struct Sign {
-    /// A blob's /blobs/HASH URL, or any /dirs/HASH/PATH URL of a directory
+    /// A blob's /blobs/HASH URL, or a /dirs/HASH/PATH URL; for one file of that, the server is asked for its hash
     #[arg(value_parser = super::habits::Url)]
     url: Mirror,
-    /// Open the whole directory that a /blobs/HASH URL names
+    /// Open the whole directory
     #[arg(short, long)]
     recursive: bool,
     /// The file with one of the server's read tokens
@@ -31,27 +31,68 @@ pub struct Sign {
     /// How long the link works, such as 15m, 6h or 7d
     #[arg(long, value_name = "DURATION", value_parser = input::duration)]
     expires: Duration,
+    /// Also trust the certificates in this PEM file
+    #[arg(long, value_name = "FILE")]
+    cacert: Option<PathBuf>,
+    /// Send the token over plain http:// beyond this machine too
+    #[arg(long)]
+    allow_http: bool,
 }
 
 impl Sign {
-    pub fn run(self) -> anyhow::Result<()> {
-        let (mut url, base) = (self.url.url().clone(), self.url.base());
+    pub async fn run(self) -> anyhow::Result<()> {
+        let mut url = self.url.url().clone();
+        let base = self.url.base();
         let has_route = |hash: &_| self.url.data_url(*hash) == base.data_url(*hash);
         let hash = self.url.hash().filter(has_route).ok_or_else(|| {
             usage("a link's URL has the form SERVER/blobs/HASH or SERVER/dirs/HASH/PATH")
         })?;
-        let expires = (SystemTime::UNIX_EPOCH.elapsed()? + self.expires).as_secs_f64().ceil();
-        let (token, expires) = (input::token("--token-file", &self.token_file)?, expires as u64);
+        let expires =
+            (SystemTime::UNIX_EPOCH.elapsed()? + self.expires).as_secs_f64().ceil() as u64;
+        let token = input::token("--token-file", &self.token_file)?;
         let (prefix, route) = self.url.url().path().split_at(base.url().path().len());
         // An earlier link gives way to the new one.
         let earlier = prefix.find(&format!("/{}", DirectoryLink::MARK));
         let prefix = earlier.map_or(prefix, |slash| &prefix[..=slash]);
-        if self.recursive || route.starts_with("dirs/") {
+        let opens_directory = match self.url.member() {
+            Some(path) => MediaType::of_file(path).is_playlist(),
+            None => route.starts_with("dirs/"),
+        };
+        if self.recursive || opens_directory {
             url.set_path(&format!("{prefix}{}/{route}", DirectoryLink::new(&token, hash, expires)));
+            say("this link opens every file of the directory");
+        } else if let Some(path) = self.url.member() {
+            // A link through the directory would have to show its listing, to be verified.
+            let member = self.find(hash, path, &token).await?;
+            url.set_path(&format!("{prefix}{}", blob_path(member, Some(path))));
+            token.sign(&mut url, member, expires);
         } else {
             url.set_path(&format!("{prefix}{route}"));
             token.sign(&mut url, hash, expires);
         }
         Ok(writeln!(output::data(), "{url}")?)
+    }
+
+    /// The hash of the file at `path` in a directory.
+    async fn find(&self, directory: Hash, path: &str, token: &Token) -> anyhow::Result<Hash> {
+        let mut builder = Client::builder().token(token);
+        if let Some(file) = &self.cacert {
+            builder = builder.trust(input::file(file)?);
+        }
+        if self.allow_http {
+            builder = builder.allow_http();
+        }
+        let remote = builder.build()?.remote([self.url.clone()]);
+        remote
+            .check_credentials()
+            .map_err(|error| usage(format!("{error}; use https://, or add --allow-http")))?;
+        match remote.follow(directory).await {
+            Ok((_, member)) => Ok(member),
+            Err(Error::NoMember(_)) => Err(usage(format!(
+                "the directory has no file {path:?}; a link opens one file, or with -r all of them"
+            ))),
+            Err(error) => Err(anyhow::Error::from(error)
+                .context("cannot ask the server for the file's hash, which a link to it needs")),
+        }
     }
 }

@@ -43,10 +43,9 @@ impl Access {
             use tokio::signal::unix::{SignalKind, signal};
             let (mut hangups, files) = (signal(SignalKind::hangup())?, self.clone());
             let in_force = secrets.clone();
-            let is_private = in_force.tokens.as_ref().is_some_and(|it| it.has(Role::Read));
             tokio::spawn(async move {
                 while hangups.recv().await.is_some() {
-                    tokio::task::block_in_place(|| files.reload(&in_force, is_private));
+                    tokio::task::block_in_place(|| files.reload(&in_force));
                 }
             });
         }
@@ -54,12 +53,12 @@ impl Access {
     }
 
     #[cfg(unix)]
-    fn reload(&self, in_force: &Secrets, is_private: bool) {
+    fn reload(&self, in_force: &Secrets) {
         match (self.tokens(), &in_force.tokens) {
             (Ok(Some(new)), Some(tokens)) => {
-                match (is_private, new.has(Role::Read)) {
+                match (tokens.closes_reads(), new.has(Role::Read)) {
                     (true, false) => tracing::warn!("reads stay private until a restart"),
-                    (false, true) => tracing::warn!("reads stay public until a restart"),
+                    (false, true) => tracing::info!("reads need a token from now on"),
                     _ => {}
                 }
                 tokens.replace(new);

@@ -13,8 +13,8 @@ use access::{Access, Secrets};
 use baostream_client::{Client, MemoryCache, Mirror, Remote};
 use baostream_encoding::Hash;
 use baostream_protocol::blob_path;
-use baostream_server::{Prefix, Role, Server};
-use baostream_store::{Cache, Files, Filter, Layers, Store, unblock};
+use baostream_server::{Prefix, Role, Server, SetupError, Tokens};
+use baostream_store::{Cache, Files, Filter, Layers, ServedPaths, Source, Store, unblock};
 use clap::builder::BoolishValueParser;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -31,11 +31,14 @@ const BUCKET_READ_AHEAD: u64 = 3 << 20;
 /// Serve files, folders or a store over HTTP, with proofs
 ///
 /// Prints the URL of each PATH. Given paths and no --store, it serves those and nothing else.
-/// With a --store in a folder, the paths are added to it as by `store add --in-place`, so that the
-/// next start hashes only what has changed. Given nothing, it serves the default store.
+/// With a --store in a folder, it also serves that, and the next start hashes only what has changed.
+/// A path is served only by a run that names it. Given nothing, it serves the default store.
 #[derive(clap::Args)]
-#[command(mut_arg("exclude", |arg| arg.env("BAOSTREAM_EXCLUDE")))]
-#[command(mut_arg("archive", |arg| arg.env("BAOSTREAM_ARCHIVE").value_parser(BoolishValueParser::new())))]
+#[command(mut_arg("exclude", with_exclude_variable))]
+#[command(mut_arg("archive", |arg| switch(arg, "BAOSTREAM_ARCHIVE")))]
+#[command(mut_arg("dereference", |arg| switch(arg, "BAOSTREAM_DEREFERENCE")))]
+#[command(mut_arg("files_only", |arg| switch(arg, "BAOSTREAM_FILES_ONLY")))]
+#[command(mut_arg("allow_secrets", |arg| switch(arg, "BAOSTREAM_ALLOW_SECRETS")))]
 #[command(after_help = "\
 Examples:
   baostream serve movie.mp4
@@ -92,13 +95,31 @@ struct Edge {
     /// Send the token in this file to the first upstream
     #[arg(long, env = "BAOSTREAM_UPSTREAM_TOKEN_FILE", value_name = "FILE", requires = "upstream")]
     upstream_token_file: Option<PathBuf>,
+    /// Let anyone read through this edge what its upstream's token or login opens
+    #[arg(long, env = "BAOSTREAM_PUBLIC", value_parser = BoolishValueParser::new())]
+    public: bool,
+    /// Send the upstream's token or login over plain http:// beyond this machine too
+    #[arg(long, env = "BAOSTREAM_ALLOW_HTTP", value_parser = BoolishValueParser::new())]
+    allow_http: bool,
     /// Keep at most this much in the cache
     #[arg(long, env = "BAOSTREAM_QUOTA", value_name = "SIZE", value_parser = input::size)]
     quota: Option<u64>,
 }
 
+fn switch(flag: clap::Arg, variable: &'static str) -> clap::Arg {
+    flag.env(variable).value_parser(BoolishValueParser::new())
+}
+
+/// clap would let the flag replace the variable, so that is read apart.
+fn with_exclude_variable(flag: clap::Arg) -> clap::Arg {
+    let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
+    flag.help(format!("{help} [env: BAOSTREAM_EXCLUDE, with commas between patterns]"))
+}
+
 impl Serve {
-    pub async fn run(self) -> anyhow::Result<()> {
+    pub async fn run(mut self) -> anyhow::Result<()> {
+        self.exclude.check_unexpanded(&self.paths)?;
+        self.exclude.add_variable("BAOSTREAM_EXCLUDE")?;
         let _logs = logs::start(self.log_format, !self.no_access_log);
         // Each connection may need a socket and two files. Where the system refuses
         // more, accepting waits until there are some.
@@ -142,6 +163,13 @@ impl Serve {
                 "--quota does nothing without --upstream: it bounds an edge's cache, and never what is added or uploaded"
             );
         }
+        let remote = self.edge.remote()?;
+        if let Some(remote) = &remote {
+            // This is known before a store is made, or anything is hashed.
+            self.with_access(Server::new(Arc::new(remote.clone())), &tokens)
+                .check()
+                .map_err(advise)?;
+        }
         let location = self.store_location()?;
         let is_bucket = location.as_deref().is_some_and(Store::is_bucket);
         let store = match &location {
@@ -159,7 +187,7 @@ impl Serve {
             Some(store) => store,
             None => Arc::new(MemoryCache::new(self.edge.quota.unwrap_or(MEMORY_CACHE))),
         };
-        let upstream = self.edge.remote()?.map(|remote| remote.with_cache(cache.clone()));
+        let upstream = remote.map(|remote| remote.with_cache(cache.clone()));
 
         let read_ahead = match &upstream {
             Some(_) => EDGE_READ_AHEAD,
@@ -167,19 +195,27 @@ impl Serve {
             None => 0,
         };
 
-        let (mut layers, mut hashes) = (Layers::default(), Vec::new());
-        if let Some(store) = store.as_ref().filter(|_| !is_bucket) {
-            for path in &self.paths {
-                hashes.push(
-                    crate::store::add_path(store, path, true, self.exclude.filter()).await?.hash,
+        // All files with secrets have been read by now, so the filter withholds them.
+        let filter = self.exclude.sharing();
+        let (served, hashes): (Arc<dyn Source>, _) = match &store {
+            Some(store) if !is_bucket && !self.paths.is_empty() => {
+                let (served, hashes) = hash_changes(store, &self.paths, filter).await?;
+                (Arc::new(served), hashes)
+            }
+            _ => {
+                let (files, hashes) = hash_paths(self.paths.clone(), filter).await?;
+                (Arc::new(files), hashes)
+            }
+        };
+        let mut layers = Layers::default();
+        layers.push(served);
+        if let Some(store) = &store {
+            for path in store.unconfirmed_paths().await? {
+                tracing::warn!(
+                    "the store does not serve {path:?}, which an earlier release put there; if it \
+                     should, run `baostream store add --in-place` on it"
                 );
             }
-        } else {
-            let files;
-            (files, hashes) = hash_paths(self.paths.clone(), self.exclude.filter()).await?;
-            layers.push(Arc::new(files));
-        }
-        if let Some(store) = &store {
             layers.push(store.clone());
         }
         if let Some(remote) = upstream {
@@ -195,9 +231,7 @@ impl Serve {
         if let Some(store) = store.filter(|_| has_writers || self.access.tokens.is_some()) {
             server = server.writes_to(store);
         }
-        if let Some(tokens) = tokens {
-            server = server.tokens(tokens);
-        }
+        server = self.with_access(server, &tokens);
         if let Some(prefix) = &self.prefix {
             server = server.prefix(prefix.clone());
         }
@@ -205,9 +239,15 @@ impl Serve {
             server = server.tls(tls);
         }
         if let Some(folder) = &self.web {
-            server = server.web(folder);
+            server = server.web(folder).withhold(input::handed_secrets()).withhold(location);
+            server.check().map_err(advise)?;
         }
         Ok((self.allow_host.iter().fold(server, Server::allow_host), hashes))
+    }
+
+    fn with_access(&self, server: Server, tokens: &Option<Tokens>) -> Server {
+        let server = server.tokens(tokens.clone().unwrap_or_default());
+        if self.edge.public { server.public() } else { server }
     }
 
     /// The user's own store is never exposed as a side effect of serving something else.
@@ -243,16 +283,54 @@ impl Edge {
         if let Some(path) = &self.upstream_token_file {
             builder = builder.token(&input::token("--upstream-token-file", path)?);
         }
-        Ok(Some(builder.build()?.remote(self.upstream.clone())))
+        if self.allow_http {
+            builder = builder.allow_http();
+        }
+        let remote = builder.build()?.remote(self.upstream.clone());
+        remote
+            .check_credentials()
+            .map_err(|error| usage(format!("{error}; use https://, or add --allow-http")))?;
+        Ok(Some(remote))
     }
+}
+
+fn advise(error: SetupError) -> anyhow::Error {
+    let advice = match error {
+        SetupError::ExposesUpstream => {
+            "give it a read token with --read-token-file or --tokens, or if that is meant add --public"
+        }
+        _ => "--web serves its folder to anyone, so move that out of it",
+    };
+    usage(format!("{:#}; {advice}", anyhow::Error::from(error)))
+}
+
+/// As [`hash_paths`], for the files that have changed since `store` last saw them.
+async fn hash_changes(
+    store: &Store,
+    paths: &[PathBuf],
+    filter: Filter,
+) -> anyhow::Result<(ServedPaths, Vec<Hash>)> {
+    let bar = hashing_bar(paths);
+    let mut served = crate::store::showing(store, &bar).with_filter(filter).served_paths().await?;
+    let mut hashes = Vec::new();
+    for path in paths {
+        let added = served.add(path).await.map_err(|error| exclude::advise(error, path))?;
+        added.skipped.iter().for_each(|skipped| bar.suspend(|| say(skipped)));
+        hashes.push(added.hash);
+    }
+    Ok((served, hashes))
+}
+
+fn hashing_bar(paths: &[PathBuf]) -> indicatif::ProgressBar {
+    let sizes = paths
+        .iter()
+        .map(|path| path.metadata().ok().filter(|found| found.is_file()).map(|file| file.len()));
+    progress::bar("Hashing", sizes.sum())
 }
 
 async fn hash_paths(paths: Vec<PathBuf>, filter: Filter) -> anyhow::Result<(Files, Vec<Hash>)> {
     unblock(move || {
-        let sizes = paths.iter().map(|path| {
-            path.metadata().ok().filter(|found| found.is_file()).map(|file| file.len())
-        });
-        let bar = progress::bar("Hashing", sizes.sum());
+        let bar = hashing_bar(&paths);
         let (mut files, mut hashes) = (Files::new().with_filter(filter), Vec::new());
         for path in &paths {
             let added = files.add(path, &|count| bar.inc(count));

@@ -48,6 +48,7 @@ impl Add {
         for path in &self.paths {
             input::not_a_url(path, "pipe it in: baostream get URL -o - | baostream store add -")?;
         }
+        self.exclude.check_unexpanded(&self.paths)?;
         if self.name.is_some() && self.paths.len() > 1 {
             return Err(exit::usage(
                 "--name takes one path; add their folder to name them together",
@@ -107,7 +108,7 @@ impl Add {
 }
 
 /// Adds a file or a folder with a progress bar, and warns of what it skips.
-pub async fn add_path(
+async fn add_path(
     store: &Store,
     path: &Path,
     in_place: bool,

@@ -2,10 +2,9 @@
 
 mod add;
 mod read;
+mod recover;
 mod upkeep;
 mod usage;
-
-pub use add::add_path;
 
 use crate::exit::{self, Code, Exit};
 use crate::output;
@@ -51,6 +50,7 @@ enum Action {
     Rm(upkeep::Rm),
     Gc(upkeep::Gc),
     Verify(upkeep::Verify),
+    Recover(recover::Recover),
 }
 
 impl Command {
@@ -67,7 +67,9 @@ impl Command {
             if let Action::Pull(pull) = action {
                 return pull.run(open(&location, None)).await;
             }
-            let store = builder(quota).must_exist(must_exist).open(&location).await;
+            let recovers = matches!(action, Action::Recover(_));
+            let builder = builder(quota).must_exist(must_exist).replace_lost_catalogue(recovers);
+            let store = builder.open(&location).await;
             let store = store.map_err(advise)?;
             let result = match action {
                 Action::Add(add) => add.run(&store).await,
@@ -80,6 +82,7 @@ impl Command {
                 Action::Rm(rm) => rm.run(&store).await,
                 Action::Gc(gc) => gc.run(&store).await,
                 Action::Verify(verify) => verify.run(&store).await,
+                Action::Recover(recover) => recover.run(&store).await,
             };
             result.map_err(with_advice)
         })
@@ -105,6 +108,13 @@ fn advise(error: Error) -> anyhow::Error {
         ),
         Error::Changed(_) => {
             (Code::Verification, "put the file back, or add it again for its new hash")
+        }
+        Error::CatalogueLost(_) => (
+            Code::Other,
+            "put it back from a backup if there is one, and then run `baostream store recover`",
+        ),
+        Error::CatalogueBehind { .. } => {
+            (Code::Verification, "no blob is deleted until `baostream store recover` has kept them")
         }
         Error::Damaged { .. } => (Code::Verification, "add its content again to repair it"),
         Error::Directory(DirectoryError::NotADirectory) => (Code::Other, "leave out the member"),
@@ -193,7 +203,7 @@ fn printable(text: &str) -> String {
 }
 
 /// The store, with its progress shown on `bar`.
-fn showing(store: &Store, bar: &indicatif::ProgressBar) -> Store {
+pub fn showing(store: &Store, bar: &indicatif::ProgressBar) -> Store {
     let bar = bar.downgrade();
     store.with_progress(move |bytes| bar.upgrade().iter().for_each(|bar| bar.inc(bytes)))
 }

@@ -15,13 +15,15 @@ use std::io::{self, Write};
 
 /// Remove blobs that were added
 #[derive(Args)]
-#[command(after_help = "A blob that a name or a directory still keeps stays. Given a hash, this
-releases all its uploaders. Given a name, it drops the name and leaves them their holds.
+#[command(
+    after_help = "Given a hash, this releases all its uploaders, and fails if a name or a directory
+still keeps the blob. Given a name, it drops the name and leaves the uploaders their holds.
 A file that was added in place is never deleted.
 
 Examples:
   baostream store rm HASH
-  baostream store rm site && baostream store gc")]
+  baostream store rm site && baostream store gc"
+)]
 pub struct Rm {
     /// The blobs
     #[arg(required = true, value_name = "HASH|NAME")]
@@ -46,21 +48,25 @@ impl Rm {
         let is_name = Store::check_name(blob).is_ok();
         let kept =
             if is_name { store.remove_named(blob).await? } else { store.remove(hash).await? };
-        match kept {
-            Some(Kept::Named) => exit::say(format!("{hash} stays while a name points at it")),
-            Some(Kept::Member) => exit::say(format!("{hash} stays while a directory lists it")),
-            Some(_) if is_name && !uploaders.is_empty() => exit::say(format!(
+        let stays = kept.map(|kept| match kept {
+            Kept::Named => format!("{hash} stays while a name points at it"),
+            Kept::Member => format!("{hash} stays while a directory lists it"),
+            _ if is_name && !uploaders.is_empty() => format!(
                 "{hash} stays, as an upload of {}; remove it by its hash to release that too",
                 uploaders.join(", ")
-            )),
-            Some(_) => exit::say(format!("{hash} stays, since another process is adding it")),
-            None if is_directory => exit::say("`baostream store gc` frees the directory's files"),
-            None => {}
-        }
+            ),
+            _ => format!("{hash} stays, since another process is adding it"),
+        });
         if self.json {
             let kept = kept.map(|kept| reason(Some(kept)));
             let json = json!({ "hash": hash.to_string(), "deleted": kept.is_none(), "kept": kept });
             writeln!(output::report(), "{json}")?;
+        }
+        match stays {
+            Some(message) if !is_name => return Err(Exit(Code::Other, message).into()),
+            Some(message) => exit::say(message),
+            None if is_directory => exit::say("`baostream store gc` frees the directory's files"),
+            None => {}
         }
         Ok(())
     }
@@ -152,13 +158,18 @@ impl Verify {
             bar.suspend(|| self.report(hash, label, ranges, problem))?;
         }
         drop(bar);
+        let mut failures = Failures::default();
+        if self.blobs.is_empty() {
+            failures.note(store.check_catalogue().await.map_err(Into::into));
+        }
         if bad > 0 {
             let message = format!(
                 "{bad} of {} failed; to repair it, add the content again, or push or pull it with --force",
                 blobs(count)
             );
-            return Err(Exit(Code::Verification, message).into());
+            failures.note::<()>(Err(Exit(Code::Verification, message).into()));
         }
+        failures.finish()?;
         if !self.json {
             writeln!(output::report(), "verified {}, {}", blobs(count), ByteSize(total))?;
         }
@@ -231,6 +242,6 @@ impl Verify {
     }
 }
 
-fn blobs(count: usize) -> String {
+pub fn blobs(count: usize) -> String {
     format!("{count} blob{}", if count == 1 { "" } else { "s" })
 }

@@ -44,6 +44,8 @@ fn every_route_refuses_all_but_its_own_credentials() {
     ];
 
     program.ok(&["store", "add", "tree/a", "--pack", "--store", "s"]);
+    // This keeps the blob and its pack through each DELETE.
+    program.ok(&["store", "add", "tree", "--store", "s"]);
     program.ok(&["store", "add", "read", "--name", "{name}", "--store", "s"]);
     let pack = program.read(format!("s/blobs/{hash}.pack"));
 

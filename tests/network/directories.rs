@@ -115,7 +115,8 @@ fn programs_stay_executable() {
 fn paths_served_with_a_store_are_hashed_again_only_when_they_change() {
     let program = tree();
     let start = || program.serve(&["tree", "--store", "s"]);
-    let outboard = || program.path(format!("s/blobs/{}.obao", hash(&data(5 * MIB)))).metadata();
+    let outboard =
+        || program.path(format!("s/served/blobs/{}.obao", hash(&data(5 * MIB)))).metadata();
     drop(start());
     let written = outboard().unwrap().modified().unwrap();
 
@@ -132,7 +133,7 @@ fn paths_served_with_a_store_are_hashed_again_only_when_they_change() {
 
     // Only the folder's newest directory is kept.
     drop(start());
-    program.ok(&["store", "verify", "--store", "s"]);
+    program.ok(&["store", "verify", "--store", "s/served"]);
     assert_eq!(fetch(&server.url).status(), 404);
 }
 

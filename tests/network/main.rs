@@ -9,6 +9,8 @@ mod credentials;
 mod deployment;
 mod directories;
 #[cfg(unix)]
+mod exposure;
+#[cfg(unix)]
 mod feeds;
 #[cfg(unix)]
 mod first_release;

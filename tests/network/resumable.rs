@@ -315,5 +315,21 @@ fn the_stock_client_resumes_on_another_server_of_a_folder_or_a_bucket() {
         assert_eq!(upload(&link, Some(path)), format!("done {path}"));
         assert!(link.carried() < 12 * MIB as u64);
         assert!(fetch(&blob_url(&b, &blob)).bytes().unwrap() == blob);
+
+        assert_eq!(status(as_user("ann", "DELETE", &blob_url(&b, &blob))), 204);
+        assert!(upload(&link, Some(path)).starts_with("done"));
+        assert!(fetch(&blob_url(&b, &blob)).bytes().unwrap() == blob);
     }
+}
+
+#[test]
+fn a_finished_upload_is_gone_once_its_hold_is() {
+    let (team, blob) = (Team::on_disk(), data(1000));
+    let server = team.serve(&[]);
+    team.program.write("file", &blob);
+    team.push("bob", "file", &server.url);
+    let upload = Upload::create(&server, blob.len(), Some(&blob));
+    assert_eq!((status(upload.patch(0, &blob)), upload.offset()), (204, Some(1000)));
+    assert_eq!(status(as_user("ann", "DELETE", &blob_url(&server, &blob))), 204);
+    assert_eq!((status(upload.patch(1000, b"")), upload.offset()), (404, None));
 }

@@ -30,8 +30,7 @@ pub struct ListedBlob {
 }
 
 impl Remote {
-    /// The names in the first mirror's store, sorted. A server that is too old to list them
-    /// gives [`Error::Refused`] with the status 404.
+    /// The names in the first mirror's store, sorted.
     pub async fn names(&self) -> Result<Vec<ListedBlob>, Error> {
         self.pages("names", "names", "name").await
     }

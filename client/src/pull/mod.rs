@@ -98,22 +98,19 @@ impl Pull {
     /// server's word. What fails is in [`Pulled::failures`], and the rest is finished.
     pub async fn all(self) -> Result<Pulled, Error> {
         // Names and feeds are listed first, so that the list of blobs has all that they point at.
-        let (names, feeds) =
-            (empty_if_unsupported(self.remote.names().await)?, self.feeds().await?);
+        let names = self.remote.names().await?;
+        let feeds = self.feeds().await?;
         let blobs = self.remote.blobs().await?;
         self.tell(Event::Total(
             blobs.iter().fold(0, |sum, it| it.size.unverified().saturating_add(sum)),
         ));
-        let listed: HashSet<Hash> = blobs.iter().map(|blob| blob.hash).collect();
         let (packs, mut members) = (self.remote.clone().into_edge_source(), HashSet::new());
         let (directories, files): (Vec<_>, Vec<_>) =
             blobs.into_iter().partition(|it| it.is_directory);
         for ListedBlob { hash, name, .. } in directories {
             let copy = async {
-                let own = self
-                    .directory(hash)
-                    .await?
-                    .map(|it| sizes(&it, |it| listed.contains(it) && !members.contains(it)));
+                let own =
+                    self.directory(hash).await?.map(|it| sizes(&it, |it| !members.contains(it)));
                 self.store_with_members(hash, name, own.clone()).await?;
                 members.extend(own.into_iter().flat_map(HashMap::into_keys));
                 self.copy_pack(&packs, hash).await
@@ -295,7 +292,7 @@ impl Pull {
 
     async fn feeds(&self) -> Result<Vec<Feed>, Error> {
         let mut feeds = Vec::new();
-        for name in empty_if_unsupported(self.remote.feed_names().await)? {
+        for name in self.remote.feed_names().await? {
             match self.remote.mirrors.relay_feed(&name).await {
                 Ok(feed) => feeds.extend(feed),
                 Err(error) => self.note(format_args!("feeds/{name}"), Err(error.into())),
@@ -352,14 +349,6 @@ fn member_terms() -> Terms {
 fn sizes(directory: &Directory, wanted: impl Fn(&Hash) -> bool) -> HashMap<Hash, u64> {
     let members = directory.members().iter().filter(|member| wanted(&member.hash));
     members.map(|member| (member.hash, member.size.unverified())).collect()
-}
-
-/// A server that lacks the route has nothing of the kind.
-fn empty_if_unsupported<T>(list: Result<Vec<T>, Error>) -> Result<Vec<T>, Error> {
-    match list {
-        Err(Error::Refused { status: 404, .. }) => Ok(Vec::new()),
-        list => list,
-    }
 }
 
 impl fmt::Debug for Pull {
