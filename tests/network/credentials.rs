@@ -210,3 +210,23 @@ fn a_malformed_proxy_is_not_passed_by() {
     assert!(output.status.code() == Some(2) && host.requests().is_empty());
     assert!(!String::from_utf8_lossy(&output.stderr).contains("s3cret"));
 }
+
+#[test]
+fn a_secret_in_the_wrong_place_is_not_repeated() {
+    let program = baostream!();
+    let key = "-----BEGIN OPENSSH PRIVATE KEY-----\ns3cret\n-----END OPENSSH PRIVATE KEY-----";
+    let feed = format!("{DOWN}/feeds/a");
+    for given in [
+        &["--signer", key][..],
+        &[&format!("--signer={key}")],
+        &["--token-file", "s3cret"],
+        &["--token=s3cret"],
+        &["-H", "Authorization Bearer s3cret"],
+        &["-H", "Authorization:", "Bearer", "s3cret"],
+        &["-x", "htp://me:s3cret@127.0.0.1:1"],
+    ] {
+        let output = program.run(&[&["get", "-v", &feed], given].concat());
+        let error = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && !error.contains("s3cret"), "{given:?}: {error}");
+    }
+}
