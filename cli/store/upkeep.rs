@@ -176,7 +176,7 @@ impl Verify {
         Ok(())
     }
 
-    /// The blobs to read, and the members of their directories that are not there.
+    /// The blobs to read, and the members of their directories that are not there whole.
     async fn select(
         &self,
         store: &Store,
@@ -192,6 +192,8 @@ impl Verify {
             others = all_entries(store).map_ok(|entry| (entry.hash, entry)).try_collect().await?;
         }
         let mut seen: HashSet<_> = entries.iter().map(|entry| entry.hash).collect();
+        let partial = entries.iter().chain(others.values()).filter(|entry| !entry.held.is_whole());
+        let mut partial: HashSet<_> = partial.map(|entry| entry.hash).collect();
         let directories = entries.iter().filter(|entry| entry.is_directory);
         let directories = Vec::from_iter(directories.map(|it| (it.hash, it.label.clone())));
         let (mut missing, mut paths) = (Vec::new(), HashMap::new());
@@ -202,6 +204,9 @@ impl Verify {
             let folder = label.unwrap_or_else(|| hash.to_string());
             for member in directory.members() {
                 paths.insert(member.hash, format!("{folder}/{}", member.path));
+                if partial.remove(&member.hash) {
+                    missing.push(member.clone());
+                }
                 match others.remove(&member.hash) {
                     _ if !seen.insert(member.hash) => {}
                     Some(entry) => entries.push(entry),

@@ -87,6 +87,20 @@ fn an_edge_does_not_serve_what_nothing_keeps_in_its_store() {
 }
 
 #[test]
+fn verify_fails_for_a_member_that_is_only_partly_there() {
+    let program = baostream!();
+    program.write("tree/file", data(20 * MIB));
+    let origin = program.serve(&["tree"]);
+    program.write("listing", fetch(&origin.url).bytes().unwrap());
+    let edge = program.serve(&["--store", "s", "--upstream", &origin.origin()]);
+    let member = hash(&data(20 * MIB)).to_hex();
+    fetch_range(&format!("{}blobs/{member}", edge.url), "-10").bytes().unwrap();
+    eventually("it is cached", || program.text(&words("store ls --store s")).contains("partial"));
+    program.ok(&words("store add listing --store s"));
+    program.fails(3, &words("store verify --store s"));
+}
+
+#[test]
 fn a_feeds_earlier_state_is_readable_until_the_feed_is_removed() {
     earlier_states(Team::on_disk());
 }

@@ -116,10 +116,11 @@ fn push_says_why_it_was_refused() {
             .fails(1, &["push", "large", &server.origin(), "--token-file", "token"])
             .contains("at most 1048576")
     );
-    let closed = program.serve(&["token"]);
+    program.write("small", "small");
+    let closed = program.serve(&["small"]);
     assert!(
         program
-            .fails(1, &["push", "token", &closed.origin(), "--token-file", "token"])
+            .fails(1, &["push", "small", &closed.origin(), "--token-file", "token"])
             .contains("writes are off")
     );
 }
@@ -169,13 +170,14 @@ fn push_gives_up_on_a_silent_server_but_not_on_its_own_rate_limit() {
     let flags = ["--token-file", "token", "--timeout", "2", "--retries", "1"];
     program.ok(&[&["push", "file", &server.origin(), "--limit-rate", "100k"][..], &flags].concat());
 
+    program.write("small", "small");
     let silent = Host::start(|request| match request.header("upload-length") {
         Some(_) => Response::new(404, ""),
         None => Response { delay: std::time::Duration::MAX, ..Response::default() },
     });
     assert!(
         program
-            .fails(4, &[&["push", "token", &silent.origin()][..], &flags].concat())
+            .fails(4, &[&["push", "small", &silent.origin()][..], &flags].concat())
             .contains("stalled")
     );
 }

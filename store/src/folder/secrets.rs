@@ -68,6 +68,9 @@ pub(super) fn check_folder(
     }
     let mut secrets: Vec<Obstacle> =
         files.par_iter().filter_map(|file| check.guess(folder, file)).collect();
+    // A store may have another inside it, which goes with it.
+    let paths: HashSet<PathBuf> = secrets.iter().map(|secret| secret.path.clone()).collect();
+    secrets.retain(|secret| !secret.path.ancestors().skip(1).any(|above| paths.contains(above)));
     let mut seen = HashSet::new();
     secrets.retain(|secret| seen.insert(secret.exclude.as_ref().map(Pattern::to_string)));
     if secrets.is_empty() { Ok(()) } else { Err(Refusal::Secrets(secrets).into()) }

@@ -196,9 +196,12 @@ async fn a_directory_keeps_its_members(site: Site) {
 
 async fn an_uploaded_directory_keeps_its_members(site: Site) {
     let store = site.open().await;
-    // Long names make the second one a large blob.
-    for name in ["early".to_owned(), "e".repeat(70_000)] {
-        let listing = directory(&[(&name, b"1"), ("late", b"2")]);
+    // Many names make the second one a large blob.
+    for count in [1, 1000] {
+        let names = Vec::from_iter((0..count).map(|number| format!("early{number:04}")));
+        let mut files = Vec::from_iter(names.iter().map(|name| (name.as_str(), &b"1"[..])));
+        files.push(("late", b"2"));
+        let listing = directory(&files);
         store.put("1").await.unwrap();
         assert!(store.receive(upload(&listing), None).await.unwrap().is_directory);
         store.put("2").await.unwrap();
@@ -286,7 +289,7 @@ async fn a_folder_comes_out_as_it_went_in(site: Site) {
         std::os::unix::fs::symlink("run", site.path("in/link")).unwrap();
     }
     let added = store.add(site.path("in")).await.unwrap();
-    assert_eq!(added.skipped.len(), usize::from(cfg!(unix)));
+    assert!(added.skipped.is_empty());
     store.export(added.hash, site.path("new/out")).await.unwrap();
     assert_eq!(tree(&site.path("new/out")), tree(&site.path("in")));
     assert_eq!(store.add(site.path("new/out")).await.unwrap().hash, added.hash);
