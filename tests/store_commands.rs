@@ -206,3 +206,33 @@ fn the_rust_documentation_comes_out_as_it_went_in() {
     let diff = baostream.other("diff", &["-rq", &docs, "out"]).output().unwrap();
     assert!(diff.status.success(), "{diff:?}");
 }
+
+#[test]
+fn an_export_does_not_write_to_its_own_store() {
+    let program = baostream!();
+    program.write("in/blobs/baostream.db", "other");
+    program.ok(&["store", "add", "in", "--name", "in", "--store", "out/blobs"]);
+    let file = blake3::hash(b"other").to_string();
+    for [blob, target] in [["in", "out"], ["in", "out/blobs"], [&file, "out/blobs/baostream.db"]] {
+        let message = program.fails(1, &["store", "export", blob, target, "--store", "out/blobs"]);
+        assert!(message.contains("another target"), "{message}");
+    }
+    program.ok(&["store", "export", "in", ".", "--store", "out/blobs"]);
+    assert_eq!(program.read("blobs/baostream.db"), b"other");
+}
+
+#[cfg(unix)]
+#[test]
+fn the_export_of_a_private_file_in_place_is_private() {
+    use std::os::unix::fs::PermissionsExt;
+    let program = baostream!();
+    let bytes = baostream_harness::data(100_000);
+    program.write("in/file", &bytes);
+    std::fs::set_permissions(program.path("in/file"), PermissionsExt::from_mode(0o600)).unwrap();
+    program.ok(&["store", "add", "in", "--name", "in", "--in-place"]);
+    program.ok(&["store", "export", "in", "out"]);
+    program.ok(&["store", "export", &blake3::hash(&bytes).to_string(), "file"]);
+    for path in ["out/file", "file"] {
+        assert_eq!(program.path(path).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+}

@@ -170,7 +170,7 @@ pub struct Output {
 
 enum Sink {
     Standard(File),
-    Staged(StagedFile),
+    Staged(Box<StagedFile>),
 }
 
 impl Output {
@@ -185,7 +185,7 @@ impl Output {
         let name = Self::name_of(path);
         let sink = match is_standard(path) {
             true => standard_output().map(Sink::Standard),
-            false => StagedFile::create_derived(path, &sources).map(Sink::Staged),
+            false => StagedFile::create_derived(path, &sources).map(Box::new).map(Sink::Staged),
         };
         Ok(Self { sink: sink.with_context(|| format!("cannot write {name}"))?, name })
     }

@@ -23,19 +23,29 @@ impl Store {
     /// Writes a blob to the file `target`, or a directory's files under the folder
     /// `target`. Nothing takes its name until everything has been verified, and
     /// nothing is written outside `target`. It clears the temporary files of an export to
-    /// the same target that was killed.
+    /// the same target that was killed. It refuses to write to the store's own folder.
+    ///
+    /// A file is no more readable than the one that it replaces, or than the one that its blob is
+    /// read from in place.
     ///
     /// A directory's empty folders and links are made last. If a link may lead out of `target`,
     /// the export is refused before anything is written.
     pub async fn export(&self, hash: Hash, target: impl AsRef<Path>) -> Result<(), Error> {
         let (blob, target) = (self.blob(hash).await?, target.as_ref().to_owned());
         match blob.directory().await {
-            Ok(directory) => self.export_directory(directory, target).await,
+            Ok(directory) => {
+                self.check_outside(&target, &directory)?;
+                self.export_directory(directory, target).await
+            }
             Err(Error::Directory(_)) => {
+                self.check_outside(&target, &Directory::default())?;
+                let source = self.source_in_place(hash).await?;
                 let path = target.clone();
                 let size = blob.verified_len().get();
                 let create = move || {
-                    let mut file = StagedFile::create_clearing(&path).map_err(Error::at(&path))?;
+                    let mut file =
+                        StagedFile::create_derived(&path, &Vec::from_iter(source.as_deref()))
+                            .map_err(Error::at(&path))?;
                     check_room(file.file(), size).map_err(Error::at(&path))?;
                     Ok((file, path))
                 };
@@ -57,14 +67,19 @@ impl Store {
         .await?;
         let stage = |Member { hash, path, executable, .. }| {
             let (store, target, marker) = (self.clone(), target.clone(), marker.clone());
-            let create = move || {
+            let create = move |source: Option<PathBuf>| {
                 let path = place_member(&target, &path)?;
                 let mut file =
-                    StagedFile::create_marked(&path, &marker).map_err(Error::at(&path))?;
+                    StagedFile::derive_marked(&path, &Vec::from_iter(source.as_deref()), &marker)
+                        .map_err(Error::at(&path))?;
                 set_executable(file.file(), executable).map_err(Error::at(&path))?;
                 Ok((file, path))
             };
-            async move { store.stage(store.blob(hash).await?, create).await }
+            async move {
+                let blob = store.blob(hash).await?;
+                let source = store.source_in_place(hash).await?;
+                store.stage(blob, move || create(source)).await
+            }
         };
         let mut files =
             stream::iter(directory.members().to_vec()).map(stage).buffer_unordered(AT_ONCE);
@@ -84,6 +99,32 @@ impl Store {
                 .map_err(Error::at(&target))
         })
         .await
+    }
+
+    /// Refuses a `target` in the store's folder, and one where `directory` has entries in it.
+    fn check_outside(&self, target: &Path, directory: &Directory) -> Result<(), Error> {
+        let Some(own) = self.backend.folder() else { return Ok(()) };
+        let own = own.canonicalize().map_err(Error::at(own))?;
+        let target = std::path::absolute(target).map_err(Error::at(target))?;
+        let nearest = target.ancestors().find_map(|above| above.canonicalize().ok());
+        let mut is_inside = nearest.is_some_and(|nearest| nearest.starts_with(&own));
+        if let Ok(top) = target.canonicalize()
+            && let Ok(inner) = own.strip_prefix(top)
+        {
+            is_inside |= directory.entries().any(|it| Path::new(it.path()).starts_with(inner));
+        }
+        if is_inside {
+            return Err(refuse(&own, "the export would write to the store; name another target"));
+        }
+        Ok(())
+    }
+
+    /// The file that a blob is read from, if it was added in place.
+    async fn source_in_place(&self, hash: Hash) -> Result<Option<PathBuf>, Error> {
+        if self.backend.folder().is_none() {
+            return Ok(None);
+        }
+        Ok(self.backend.clone().stat(hash).await?.path)
     }
 
     /// Writes a blob to the staged file that `create` gives with its path.
