@@ -15,6 +15,7 @@ mod store;
 mod tree;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use std::io::Write;
 use std::process::ExitCode;
 use std::sync::LazyLock;
 use tokio::runtime::Builder;
@@ -73,8 +74,19 @@ fn main() -> ExitCode {
     }
     let arguments =
         command().try_get_matches().and_then(|matches| Arguments::from_arg_matches(&matches));
-    let arguments = arguments.unwrap_or_else(|error| remote::habits::explain(error).exit());
-    run(arguments.command).map_or_else(exit::report, |()| ExitCode::SUCCESS)
+    let result = match arguments {
+        Ok(arguments) => run(arguments.command).and_then(|()| output::check_reported()),
+        Err(mistake) if mistake.use_stderr() => remote::habits::explain(mistake).exit(),
+        Err(help) => print_help(&help),
+    };
+    result.map_or_else(exit::report, |()| ExitCode::SUCCESS)
+}
+
+/// Prints the help or the version. clap's own `exit` would give 0 though that failed.
+fn print_help(help: &clap::Error) -> anyhow::Result<()> {
+    let mut output = output::data();
+    help.print()?;
+    Ok(output.flush()?)
 }
 
 fn run(command: Command) -> anyhow::Result<()> {

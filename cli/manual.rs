@@ -2,8 +2,9 @@
 
 use crate::output;
 use anyhow::Context;
+use baostream_store::{StagedFile, create_folder};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -36,10 +37,30 @@ impl Command {
                 clap_complete::generate(shell, &mut command, "baostream", &mut text)
             }
             Self::Man { folder: None } => clap_mangen::Man::new(command).render(&mut text)?,
-            Self::Man { folder: Some(folder) } => std::fs::create_dir_all(&folder)
-                .and_then(|()| clap_mangen::generate_to(command, &folder))
-                .with_context(|| format!("cannot write to {folder:?}"))?,
+            Self::Man { folder: Some(folder) } => {
+                create_folder(&folder).with_context(|| format!("cannot make {folder:?}"))?;
+                let mut command = command.disable_help_subcommand(true);
+                command.build();
+                return write_pages(command, &folder);
+            }
         }
         Ok(output::data().write_all(&text)?)
     }
+}
+
+/// Writes the man page of `command`, and those of its subcommands.
+fn write_pages(command: clap::Command, folder: &Path) -> anyhow::Result<()> {
+    for subcommand in command.get_subcommands().filter(|it| !it.is_hide_set()) {
+        write_pages(subcommand.clone(), folder)?;
+    }
+    let page = clap_mangen::Man::new(command);
+    let path = folder.join(page.get_filename());
+    let write = || {
+        let mut text = Vec::new();
+        page.render(&mut text)?;
+        let mut staged = StagedFile::create(&path)?;
+        staged.file().write_all(&text)?;
+        staged.commit()
+    };
+    write().with_context(|| format!("cannot write {path:?}"))
 }

@@ -3,6 +3,7 @@
 use super::function::Function;
 use super::line::{self, Algorithm, Entry};
 use crate::exit::say;
+use crate::output;
 use crate::tree::files::Input;
 use anyhow::{Context, Result, bail, ensure};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
@@ -53,8 +54,6 @@ impl Arguments {
         for list in lists {
             match self.check_list(function, list) {
                 Ok(good) => all_good &= good,
-                // A check that nobody waited for ends quietly, but has not passed.
-                Err(error) if is_kind(&error, ErrorKind::BrokenPipe) => return Ok(false),
                 Err(error) => {
                     say(format_args!("{error:#}"));
                     all_good = false;
@@ -134,7 +133,7 @@ impl Arguments {
             let error = outcome.err().map(|error| format!("{error:#}"));
             let path = String::from_utf8_lossy(&entry.name);
             let line = serde_json::json!({"path": path, "ok": is_good, "error": error});
-            return writeln!(io::stdout(), "{line}");
+            return writeln!(output::report(), "{line}");
         }
         let verdict = match outcome {
             Ok(true) => "OK".to_owned(),
@@ -148,7 +147,8 @@ impl Arguments {
             }
         };
         let (mark, name) = line::escape(&entry.name);
-        io::stdout().write_all(&[mark.as_bytes(), &name, b": ", verdict.as_bytes(), b"\n"].concat())
+        output::report()
+            .write_all(&[mark.as_bytes(), &name, b": ", verdict.as_bytes(), b"\n"].concat())
     }
 
     fn warn(&self, message: String) {
