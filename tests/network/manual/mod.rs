@@ -7,6 +7,9 @@ pub mod contents;
 mod coverage;
 #[cfg(unix)]
 mod examples;
+#[cfg(target_os = "linux")]
+#[path = "../outcomes/mod.rs"]
+mod outcomes;
 #[cfg(unix)]
 mod programs;
 #[cfg(unix)]
