@@ -176,7 +176,11 @@ impl Locked<'_> {
         work: impl FnOnce(&Connection) -> Result<T, Fault>,
     ) -> Result<T, Error> {
         if self.writer.0.is_none() {
-            self.writer.0 = self.catalogue.connect()?;
+            let connection = self.catalogue.connect()?;
+            // The log may be new. SQLite syncs its name too, but ignores a failure of that.
+            let root = folder_of(&self.catalogue.path);
+            sync_folder(root).map_err(Error::at(root))?;
+            self.writer.0 = connection;
         }
         let result = match &self.writer.0 {
             Some(connection) => work(connection),
@@ -232,9 +236,11 @@ fn create(connection: &Connection, root: &Path) -> Result<u32, Fault> {
     // SQLite gives its other files the mode and the owner of this one.
     let path = root.join(DATABASE);
     close_to_others(&path).and_then(|()| adopt(&path)).map_err(Error::at(root))?;
+    connection.pragma_update(None, "auto_vacuum", "FULL")?;
+    // This commits after it has given its row, so only reading on past that shows a failure.
+    connection.pragma(None, "journal_mode", "WAL", |_| Ok(()))?;
     connection.execute_batch(&format!(
-        "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;
-         BEGIN; {} PRAGMA user_version = {FORMAT}; COMMIT;",
+        "BEGIN; {} PRAGMA user_version = {FORMAT}; COMMIT;",
         include_str!("schema.sql")
     ))?;
     sync_folder(root).and_then(|()| sync_folder(folder_of(root))).map_err(Error::at(root))?;
