@@ -4,6 +4,8 @@
 mod access;
 mod batches;
 #[cfg(unix)]
+mod contents;
+#[cfg(unix)]
 mod copies;
 mod credentials;
 mod deployment;
@@ -12,8 +14,6 @@ mod directories;
 mod exposure;
 #[cfg(unix)]
 mod feeds;
-#[cfg(unix)]
-mod first_release;
 #[cfg(unix)]
 mod folder_safety;
 #[cfg(unix)]
@@ -28,6 +28,8 @@ mod manual;
 mod mirrors;
 mod names;
 mod odd_hosts;
+#[cfg(target_os = "linux")]
+mod outcomes;
 mod packed_folders;
 mod packs;
 mod pages;
@@ -37,6 +39,8 @@ mod resumable;
 mod served_packs;
 #[cfg(unix)]
 mod sharing;
+#[cfg(unix)]
+mod stored;
 mod team;
 mod transport;
 #[cfg(unix)]

@@ -1,20 +1,11 @@
 //! The manual's commands, and the help that the binary carries.
 
 #[cfg(unix)]
-#[path = "../contents.rs"]
-pub mod contents;
-#[cfg(unix)]
 mod coverage;
 #[cfg(unix)]
 mod examples;
-#[cfg(target_os = "linux")]
-#[path = "../outcomes/mod.rs"]
-mod outcomes;
 #[cfg(unix)]
 mod programs;
-#[cfg(unix)]
-#[path = "../stored/mod.rs"]
-mod stored;
 
 use crate::*;
 use std::process::Command;

@@ -3,7 +3,7 @@
 use super::scene::differences;
 use super::table::Job;
 use super::{Case, Scene, check_all};
-use crate::manual::contents::{Contents, Item};
+use crate::contents::{Contents, Item};
 use std::process::Output;
 
 const EIO: i32 = 5;

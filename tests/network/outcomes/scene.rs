@@ -9,8 +9,8 @@
 //! | `work/` | Where a line writes. `work/store` is the default store |
 
 use super::Case;
+use crate::contents::{Contents, Item, contents};
 use crate::feeds::with_keys;
-use crate::manual::contents::{Contents, Item, contents};
 use crate::manual::path_with_baostream;
 use crate::*;
 use baostream_harness::{Host, hash};

@@ -6,8 +6,8 @@
 mod sites;
 mod stores;
 
+use crate::contents::{Contents, Item, contents};
 use crate::feeds::words;
-use crate::manual::contents::{Contents, Item, contents};
 use crate::*;
 use baostream_harness::hash;
 use std::path::PathBuf;
