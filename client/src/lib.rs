@@ -38,6 +38,7 @@ mod error;
 mod feed;
 mod gateway;
 mod http;
+mod many;
 mod mirrors;
 mod pack;
 mod pull;

@@ -1,5 +1,11 @@
-//! The session's and the fetch's scheduling and blame, over simulated links.
+//! Scheduling and blame for files, folders and packs, over simulated links.
 
+#[path = "simulation/folder.rs"]
+mod folder;
+#[path = "simulation/net.rs"]
+mod net;
+#[path = "simulation/packed.rs"]
+mod packed;
 #[path = "simulation/world.rs"]
 mod world;
 
@@ -32,6 +38,15 @@ fn opened(len: u64, link: Link) -> World {
     let mut world = World::new(len, &[link], Policy::default());
     read(&mut world, 0..0, Pace::Browsing);
     world
+}
+
+/// Runs `check` with each seed, and names all that fail.
+fn for_seeds(count: u64, check: fn(&mut dyn FnMut(u64) -> u64)) {
+    let fails = |seed: &u64| {
+        let mut rng = fastrand::Rng::with_seed(*seed);
+        std::panic::catch_unwind(move || check(&mut |bound| rng.u64(..bound))).is_err()
+    };
+    assert_eq!(Vec::from_iter((0..count).filter(fails)), [0; 0], "these seeds fail");
 }
 
 #[test]
@@ -189,10 +204,12 @@ fn hundreds_of_mirrors_get_few_requests() {
 
 #[test]
 fn any_mix_ends_and_blames_only_liars_and_one_honest_mirror_is_enough() {
-    for seed in 0..500 {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        world::check_any(|bound| rng.u64(..bound));
-    }
+    for_seeds(500, |choose| world::check_any(choose));
+}
+
+#[test]
+fn one_more_mirror_never_slows_a_file() {
+    for_seeds(300, |choose| world::check_one_more(choose));
 }
 
 #[test]
@@ -231,4 +248,81 @@ fn slow_liars_do_not_take_work_from_each_other_for_ever() {
     let ranges: Ranges =
         [662_041..663_065, 727_575..727_831, 745_824..754_016].into_iter().collect();
     assert!(read(&mut world, ranges, Pace::AnyOrder) < 30.0);
+}
+
+const NEAR: net::Path = net::Path { rate: 100_000_000, cap: net::UNLIMITED, latency_ms: 5 };
+const STATIC: folder::Mirror =
+    folder::Mirror { conduct: folder::Conduct::Honest, has_batches: false, path: NEAR };
+
+#[test]
+fn any_folder_ends_and_blames_only_liars_and_one_honest_mirror_is_enough() {
+    for_seeds(200, |choose| folder::check_any(choose));
+}
+
+#[test]
+fn one_more_mirror_never_slows_a_folder() {
+    for_seeds(300, |choose| folder::check_one_more(choose));
+}
+
+#[test]
+fn a_second_mirror_on_a_slow_link_fetches_next_to_nothing_twice() {
+    let mut files = folder::Folder::new([512 << 10; 48]);
+    files.downlink = 1_500_000;
+    for has_batches in [false, true] {
+        let outcome = files.fetch(&[folder::Mirror { has_batches, ..STATIC }; 2]);
+        assert!(outcome.seconds < 17.5 && outcome.received < 25 * MIB, "{outcome:?}");
+    }
+}
+
+#[test]
+fn equal_mirrors_of_a_folder_add_up() {
+    let files = folder::Folder::new([512 << 10; 48]);
+    for has_batches in [false, true] {
+        let path = net::Path { rate: 1_500_000, ..NEAR };
+        let outcome = files.fetch(&[folder::Mirror { has_batches, path, ..STATIC }; 2]);
+        assert!(outcome.seconds < 10.0, "{outcome:?}");
+    }
+}
+
+#[test]
+fn small_files_share_their_round_trips() {
+    let files = folder::Folder::new([4000; 2000]);
+    let path = net::Path { latency_ms: 100, ..NEAR };
+    let batched = files.fetch(&[folder::Mirror { has_batches: true, path, ..STATIC }]);
+    assert!(batched.requests == 4 && batched.seconds < 0.2, "{batched:?}");
+    let plain = files.fetch(&[folder::Mirror { path, ..STATIC }]);
+    assert!(plain.requests == 2004 && plain.seconds < 2.1, "{plain:?}");
+}
+
+#[test]
+fn a_liar_among_a_folders_mirrors_is_found_and_then_left_alone() {
+    let liar = folder::Mirror { conduct: folder::Conduct::WrongFiles, ..STATIC };
+    let outcome = folder::Folder::new([4000; 2000]).fetch(&[liar, STATIC]);
+    assert!(outcome.liars.contains(&0) && outcome.requests < 2100, "{outcome:?}");
+}
+
+#[test]
+fn any_pack_ends_and_is_blamed_only_if_wrong_and_costs_only_a_moment() {
+    for_seeds(400, |choose| packed::check_any(choose));
+}
+
+#[test]
+fn a_slow_mirrors_pack_is_left_for_a_fast_mirrors_raw_bytes_or_its_copy() {
+    let path = net::Path { rate: 200_000, ..NEAR };
+    let slow = packed::Mirror { pack: packed::Pack::Sound, path };
+    let blob = packed::Packed::new(16, 35);
+    let raw = blob.fetch(&[slow, packed::Mirror { pack: packed::Pack::Absent, path: NEAR }]);
+    assert!(raw.seconds < 0.8 && raw.unpacked == 0, "{raw:?}");
+    let far = net::Path { rate: 5_000_000, latency_ms: 120, ..NEAR };
+    let copied = blob.fetch(&[slow, packed::Mirror { path: far, ..slow }]);
+    assert!(copied.seconds < 3.2 && copied.unpacked == 32 * MIB, "{copied:?}");
+}
+
+#[test]
+fn a_pack_is_kept_where_the_slow_link_is_the_clients_own() {
+    let mut blob = packed::Packed::new(16, 35);
+    blob.downlink = 1_000_000;
+    let mirror = |pack| packed::Mirror { pack, path: NEAR };
+    let outcome = blob.fetch(&[packed::Pack::Absent, packed::Pack::Sound].map(mirror));
+    assert!(outcome.unpacked == 32 * MIB && outcome.wasted < 300_000, "{outcome:?}");
 }

@@ -39,6 +39,7 @@ mod resumable;
 mod served_packs;
 #[cfg(unix)]
 mod sharing;
+mod slow_mirrors;
 #[cfg(unix)]
 mod stored;
 mod team;

@@ -2,9 +2,11 @@
 
 use super::{Pack, Prefixes};
 use crate::Error;
-use baostream_encoding::{Piece, Ranges};
+use crate::many::{self, Content};
+use baostream_encoding::{Piece, Ranges, VerifiedLen};
 use baostream_protocol::fetch::Pace;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use std::sync::atomic::Ordering::Relaxed;
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 /// Verified pieces, each with the part of it that was asked for.
@@ -26,9 +28,10 @@ struct Blend<R> {
     patches: Parts,
 }
 
-/// Reads `wanted` from frames where those are cheaper, and the rest with `read_raw`. No frame is
-/// fetched for what is `cached`, and `save` gets each piece that a frame yields. With
-/// `Pace::AnyOrder`, what a frame fails to bring is left out, and the caller must fetch it.
+/// Reads `wanted` from frames where those are cheaper, and the rest with `read_raw`. The pack must
+/// [fit](Pack::fits) the blob. No frame is fetched for what is `cached`, and `save` gets each piece
+/// that a frame yields. With `Pace::AnyOrder`, what is wrong in a frame is left out, and the caller
+/// must fetch it.
 pub(crate) fn blend(
     pack: Option<Arc<Pack>>,
     prefixes: Arc<dyn Prefixes>,
@@ -37,21 +40,34 @@ pub(crate) fn blend(
     read_raw: impl Fn(Ranges) -> Parts + Send + 'static,
     save: impl Fn(Piece) + Send + Sync + 'static,
 ) -> Parts {
-    let plan = pack
-        .as_ref()
-        .map(|pack| pack.plan(&without(&wanted, cached), &*prefixes))
-        .unwrap_or_default();
-    let Some(pack) = pack.filter(|_| !plan.is_empty()) else { return read_raw(wanted) };
-    let framed: Ranges = plan.iter().map(|frame| pack.span(*frame)).collect();
-    let (raw, verifier) = (read_raw(without(&wanted, &framed)), pack.clone());
-    let frames = pack.inflate(plan, prefixes, move |yielded| {
+    let Some(pack) = pack.filter(|pack| !pack.is_slow.load(Relaxed)) else {
+        return read_raw(wanted);
+    };
+    let chosen = pack.choose(&without(&wanted, cached), &*prefixes);
+    if chosen.is_empty() {
+        return read_raw(wanted);
+    }
+    let framed: Ranges =
+        chosen.iter().map(|it| pack.contents.frames()[it.frame].span.clone()).collect();
+    let content = Content::Blob(VerifiedLen::from_record(pack.contents.blob_len()));
+    let verifier = pack.clone();
+    let frames = many::frames(&pack, chosen, content, prefixes, move |yielded| {
         let pieces = verifier.verify(&yielded);
         pieces.iter().cloned().for_each(&save);
         (yielded.span, pieces)
     });
-    let (span, ready, patches) = (0..0, VecDeque::new(), stream::empty().boxed());
-    let blend =
-        Blend { pack, pace, read_raw, rest: wanted, raw, framed, frames, span, ready, patches };
+    let blend = Blend {
+        raw: read_raw(without(&wanted, &framed)),
+        pack,
+        pace,
+        read_raw,
+        rest: wanted,
+        framed,
+        frames,
+        span: 0..0,
+        ready: VecDeque::new(),
+        patches: stream::empty().boxed(),
+    };
     let next = |mut blend: Blend<_>| async move {
         let part = blend.next().await?.inspect(|(_, range)| blend.rest.remove(range.clone()));
         Ok(part.map(|part| (part, blend)))
@@ -75,7 +91,12 @@ impl<R: Fn(Ranges) -> Parts> Blend<R> {
             } else if !self.framed.contains(first.start) {
                 return self.raw.try_next().await;
             }
-            let Some((span, pieces)) = self.frames.next().await else { return Ok(None) };
+            let Some((span, pieces)) = self.frames.next().await else {
+                // The frames have been given up.
+                self.framed = Ranges::new();
+                self.raw = (self.read_raw)(self.rest.clone());
+                continue;
+            };
             let mut failed: Ranges = self.rest.within(span.clone()).collect();
             pieces.iter().for_each(|piece| failed.remove(piece.range()));
             match self.pace {

@@ -25,6 +25,7 @@ const MAX_BACKLOG: u64 = 2 << 20;
 const BATCH: u64 = 1 << 20;
 /// How long after its first failure the liars get another chance, for lack of any other.
 const SPENT_AFTER: Duration = Duration::from_secs(30);
+const PACK_PATIENCE: Duration = Duration::from_secs(3);
 /// Reads the final group, from which the cache learns the length.
 const FOR_CACHE: ReaderId = ReaderId(0);
 
@@ -163,8 +164,10 @@ impl Shared {
             let (found, mirrors, hash) =
                 (Arc::new(OnceLock::new()), self.mirrors.clone(), self.hash);
             let result = found.clone();
+            // Nobody waits for it, so it gets more than a moment.
+            let patience = tokio::time::sleep(PACK_PATIENCE);
             tokio::spawn(
-                async move { result.set(Pack::find(&mirrors, hash, async {}).await).is_ok() },
+                async move { result.set(Pack::find(&mirrors, hash, patience).await).is_ok() },
             );
             found
         };

@@ -54,22 +54,28 @@ impl UnverifiedFile {
     /// The next `count` bytes, or fewer if no more can be had.
     pub async fn read(&mut self, count: u64) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(count.min(MAX_SPAN) as usize);
-        loop {
-            let lacking = count as usize - bytes.len();
-            bytes.extend_from_slice(&self.unread.split_to(lacking.min(self.unread.len())));
-            if bytes.len() as u64 == count {
-                return bytes;
-            }
-            match self.driver.next().await {
-                Some(Action::Begun(head)) => self.head = head,
-                Some(Action::Unverified(_, more)) => {
+        while (bytes.len() as u64) < count
+            && let Some(part) = self.next_part(count - bytes.len() as u64).await
+        {
+            bytes.extend_from_slice(&part);
+        }
+        bytes
+    }
+
+    /// Up to `most` bytes as soon as there are any, unless no more can be had. Safe to cancel.
+    pub async fn next_part(&mut self, most: u64) -> Option<Bytes> {
+        while self.unread.is_empty() {
+            match self.driver.next().await? {
+                Action::Begun(head) => self.head = head,
+                Action::Unverified(_, more) => {
                     let standing = &mut self.mirrors.standings()[self.mirror];
                     standing.received += more.len() as u64;
                     standing.packed += more.len() as u64;
                     self.unread = more;
                 }
-                _ => return bytes,
+                _ => return None,
             }
         }
+        Some(self.unread.split_to(most.min(self.unread.len() as u64) as usize))
     }
 }

@@ -32,7 +32,6 @@ impl Default for Policy {
 
 impl Policy {
     /// The rule for stalls: whether `count` more bytes after `received` start the timeout anew.
-    #[doc(hidden)]
     pub fn is_progress(received: u64, count: u64) -> bool {
         received % GROUP + count >= GROUP
     }
@@ -136,7 +135,6 @@ impl Fault {
 
     /// Whether the same request may well succeed later. A signed URL that a redirect led
     /// to can expire, and the next redirect gives a new one.
-    #[doc(hidden)]
     pub fn may_pass(&self, head: &Head) -> bool {
         match self {
             Self::Status(501 | 505 | 507) => false,

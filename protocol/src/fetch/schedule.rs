@@ -166,7 +166,10 @@ impl Fetch {
     fn find_len(&mut self, ranked: &[usize]) {
         for &mirror in ranked {
             let peer = &self.peers[mirror];
-            let is_due = |job: &Job| self.now >= job.started + peer.patience();
+            // One that is asked again and again would always have a young request.
+            let is_due = |job: &Job| {
+                self.now >= job.started + peer.patience() || self.peers[job.mirror].detours > 0
+            };
             let newest = self.jobs.len().saturating_sub(MAX_AT_WORK);
             if !self.jobs.is_empty() && !self.jobs[newest..].iter().any(is_due) {
                 continue;
@@ -338,29 +341,41 @@ impl Fetch {
     /// that has gone quiet, or else, if it `is_idle`, a share by their speeds.
     fn take_over(&mut self, ranked: &[usize], mirror: usize, is_idle: bool) -> Option<Ranges> {
         let peer = &self.peers[mirror];
-        let (patience, speed) = (peer.patience(), peer.standing.speed.filter(|_| is_idle));
+        let patience = peer.patience();
         let offer = |job: &Job| {
-            let (rest, age) = (job.claim()?, self.now.saturating_sub(job.started));
-            let (start, len) = (front(rest)?, rest.bytes() as f64);
+            let rest = job.claim()?;
+            let start = front(rest)?;
+            let age = self.now.saturating_sub(job.started);
             if job.mirror == mirror || job.waits_for() == mirror || age < patience {
                 return None;
             }
             // A mirror that is known to be far away gets its round trip.
             let standing = &self.peers[job.waits_for()].standing;
-            let allowed = standing.speed.map_or(Duration::ZERO, |_| standing.latency * 3);
+            let allowed = standing.speed.map_or(Duration::ZERO, |_| standing.latency * 3 / 2);
             if self.now >= job.progressed + patience.max(allowed) {
                 return Some((f64::INFINITY, start, job.id));
             }
-            let (ours, theirs) = (speed?, job.received as f64 / age.as_secs_f64());
-            let kept = (len * theirs / (ours + theirs)) as u64 / GROUP * GROUP;
+            if !is_idle || peer.sends_all() || age < allowed {
+                return None;
+            }
+            let theirs = job.received as f64 / age.as_secs_f64();
+            // One that has not been measured, or not since it was benched, is given the chance.
+            let ours = peer.standing.speed.unwrap_or(2.0 * theirs);
+            // A host that ignores ranges first sends all that lies before them.
+            let skipped = if self.peers[job.mirror].sends_all() {
+                start.saturating_sub(job.body.position)
+            } else {
+                0
+            };
+            let len = (skipped + rest.bytes()) as f64;
+            let share = (len * theirs / (ours + theirs)) as u64;
+            let kept = share.saturating_sub(skipped) / GROUP * GROUP;
             let time_left = len / theirs;
             let gains = time_left > patience.max(allowed).as_secs_f64()
-                && time_left > 2.0 * (len - kept as f64) / ours;
-            let split = rest
-                .iter()
-                .flat_map(|run| run.step_by(GROUP as usize))
-                .nth((kept / GROUP) as usize)?;
-            (gains && age >= allowed).then_some((time_left, split, job.id))
+                && time_left > 2.0 * (rest.bytes() - kept) as f64 / ours;
+            let mut groups = rest.iter().flat_map(|run| run.step_by(GROUP as usize));
+            let split = groups.nth((kept / GROUP) as usize)?;
+            gains.then_some((time_left, split, job.id))
         };
         let offers = self.working().filter_map(offer);
         let (_, split, id) = offers.max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(&a.1)))?;

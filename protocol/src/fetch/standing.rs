@@ -4,7 +4,7 @@ use super::Fault;
 use std::time::Duration;
 
 /// Bytes per second, of a link that is yet to be measured.
-const ASSUMED_RATE: f64 = 5e6;
+pub(super) const ASSUMED_RATE: f64 = 5e6;
 /// So much of a round trip is the two machines' own work, and not worth any bytes.
 const NEAR: Duration = Duration::from_millis(15);
 
@@ -54,14 +54,7 @@ impl Standing {
         self.fault.as_ref().is_some_and(Fault::is_lie)
     }
 
-    /// Whether it is known to be a static host.
-    #[doc(hidden)]
-    pub fn is_static(&self) -> bool {
-        self.is_static
-    }
-
     /// Notes a fault. A lie is never forgotten.
-    #[doc(hidden)]
     pub fn note(&mut self, fault: Fault) {
         if !self.has_lied() {
             self.fault = Some(fault);
@@ -69,7 +62,6 @@ impl Standing {
     }
 
     /// The bytes that are worth fetching in vain to save a round trip.
-    #[doc(hidden)]
     pub fn price(&self) -> u64 {
         self.bytes_in(self.round_trip.unwrap_or_default().saturating_sub(NEAR))
     }

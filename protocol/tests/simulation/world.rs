@@ -1,6 +1,7 @@
 //! Simulated mirrors behind simulated links, and readers of a session, in simulated time.
 //! The tests and the fuzzer share it.
 
+use super::net::is_no_slower;
 use baostream_encoding::{Encoding, Hash, Params, Ranges, VerifiedLen};
 use baostream_protocol::fetch::{
     Action, Failure, Fetch, Head, Next, Pace, Policy, ReaderId, Reply, Request, RequestId, Session,
@@ -319,22 +320,54 @@ fn spoil(bytes: Bytes, start: u64, lies: bool) -> Bytes {
     bytes.iter().zip(start..).map(change).collect()
 }
 
-/// Runs a world that `choose` makes up, by picking a number under each that it is given.
-/// It must end, blame only liars, and succeed if one honest mirror remains.
-pub fn check_any(mut choose: impl FnMut(u64) -> u64) {
+fn any_link(choose: &mut impl FnMut(u64) -> u64) -> Link {
     use {Conduct::*, Kind::*};
     let conducts = [
         Honest, WrongData, WrongTree, StaleCache, Rotates, NoOutboard, Stalls, Down, Late, Busy,
         OneAtATime, Cuts,
     ];
-    let count = 1 + choose(4);
-    let links = (0..count).map(|_| Link {
+    Link {
         conduct: conducts[choose(conducts.len() as u64) as usize],
         kind: [Slices, Multipart, Single, Sparing, Ignoring][choose(5) as usize],
         rate: 1 << (15 + choose(12)),
         latency_ms: 1 << choose(11),
-    });
-    let links: Vec<Link> = links.collect();
+    }
+}
+
+/// Downloads a file from honest mirrors that `choose` makes up, and then with any other among them.
+pub fn check_one_more(mut choose: impl FnMut(u64) -> u64) {
+    let mut links = Vec::new();
+    for _ in 0..=choose(2) {
+        let kind = [Kind::Slices, Kind::Multipart, Kind::Single][choose(3) as usize];
+        let rate = 1 << (17 + choose(10));
+        links.push(Link { conduct: Conduct::Honest, kind, rate, latency_ms: 1 << choose(8) });
+    }
+    let len = [1000, 300_000, 2 * MIB + 1, 12 * MIB][choose(4) as usize];
+    let pace = [Pace::InOrder, Pace::AnyOrder][choose(2) as usize];
+    let download = |links: &[Link]| {
+        let read =
+            World::new(len, links, Policy::default()).read(&[(Ranges::all(), pace)]).remove(0);
+        assert_eq!(read.failure, None, "{links:?}");
+        read.seconds
+    };
+    let without = download(&links);
+    let mut added = any_link(&mut choose);
+    if choose(3) == 0 {
+        added.conduct = Conduct::Honest;
+    }
+    links.insert(choose(links.len() as u64 + 1) as usize, added);
+    let with = download(&links);
+    assert!(
+        is_no_slower(with, without),
+        "{with} s against {without} s for {len} bytes {pace:?} with {added:?} in {links:?}"
+    );
+}
+
+/// Runs a world that `choose` makes up, by picking a number under each that it is given.
+/// It must end, blame only liars, and succeed if one honest mirror remains.
+pub fn check_any(mut choose: impl FnMut(u64) -> u64) {
+    use {Conduct::*, Kind::*};
+    let links = Vec::from_iter((0..=choose(4)).map(|_| any_link(&mut choose)));
     let len = [0, 1000, 16_384, 20_000, 300_000, MIB, 2 * MIB + 1][choose(7) as usize];
     let mut world = World::new(len, &links, Policy::default());
     let is_enough = |link: &Link| match link.conduct {

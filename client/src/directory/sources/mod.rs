@@ -1,28 +1,23 @@
 //! The sources of members, cheapest first. Each takes the members that are still wanted,
 //! stages those that it can verify, and returns the rest. Only the last gives up on any.
 
-mod batch;
 mod local;
 mod packed;
-mod plain;
 mod proved;
-mod response;
+mod small;
 
 use super::holdings::Holdings;
 use super::job::Job;
 use super::listing::Packed;
 use super::plan::Want;
-use super::staging::{Origin, Staging};
+use super::staging::Staging;
 use super::survey::Spot;
 use crate::Error;
+use crate::many::{Outages, SMALL};
 use baostream_store::unblock;
-use bytes::Bytes;
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::{sync::Arc, time::Duration};
-use tokio::sync::mpsc;
 
-/// A member up to this size is held in memory until it has verified, and needs no proof.
-const SMALL: u64 = 1 << 20;
 /// An old version of a file up to this size has too few groups to be worth comparing.
 const NOT_WORTH_REPAIR: u64 = 32 << 10;
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
@@ -38,8 +33,8 @@ pub(super) async fn supply(
     let wanted = local::from_holdings(staging, holdings, wanted).await;
 
     let (firsts, repeats) = split_repeats(&staging.job, wanted);
-    let (outages, (cached, firsts)) =
-        (proved::Outages::default(), split_cached(&staging.job, firsts).await);
+    let (cached, firsts) = split_cached(&staging.job, firsts).await;
+    let outages = Outages::default();
     proved::fetch(staging, &outages, cached).await;
     let firsts = match &packed {
         // Frames that build on an old version read such files too, so no commit runs meanwhile.
@@ -52,18 +47,10 @@ pub(super) async fn supply(
     committing(staging, fetch(staging, &outages, rest)).await
 }
 
-async fn fetch(staging: &Arc<Staging>, outages: &proved::Outages, wanted: Vec<Want>) {
+async fn fetch(staging: &Arc<Staging>, outages: &Outages, wanted: Vec<Want>) {
     let job = &*staging.job;
     let (small, large): (Vec<_>, _) = wanted.into_iter().partition(|want| is_small(job, *want));
-    let small = receive(staging, |inbox| batch::fetch(staging, small, inbox)).await;
-    let mut small = VecDeque::from(small);
-    let mut missed = Vec::new();
-    while !small.is_empty() && !staging.is_full() {
-        // Plain requests stop when many fail in a row. The pipeline then waits out an outage
-        // or finds that it lasts, and they go on.
-        proved::fetch(staging, outages, missed).await;
-        missed = receive(staging, |inbox| plain::fetch(staging, outages, &mut small, inbox)).await;
-    }
+    let missed = small::fetch(staging, outages, small).await;
     proved::fetch(staging, outages, [missed, large].concat()).await;
 }
 
@@ -116,47 +103,4 @@ async fn committing<F: Future>(staging: &Arc<Staging>, work: F) -> Result<F::Out
         commit().await
     };
     tokio::try_join!(work, commits).map(|(output, ())| output)
-}
-
-/// Takes the verified bytes of small members, and makes their source wait for a slow disk.
-struct Inbox(mpsc::Sender<(Want, Bytes)>);
-
-impl Inbox {
-    const ROOM: usize = 32;
-
-    async fn put(&self, want: Want, verified: Bytes) {
-        // The receiver ends only after the inbox does.
-        let _ = self.0.send((want, verified)).await;
-    }
-}
-
-/// Runs `source`, and meanwhile stages what it puts in its inbox.
-async fn receive<F: Future>(staging: &Arc<Staging>, source: impl FnOnce(Inbox) -> F) -> F::Output {
-    let (sender, mut receiver) = mpsc::channel::<(Want, Bytes)>(Inbox::ROOM);
-    let write = async {
-        loop {
-            let (staging, mut members) = (staging.clone(), Vec::new());
-            if receiver.recv_many(&mut members, Inbox::ROOM).await == 0 {
-                return;
-            }
-            unblock(move || {
-                for (want, bytes) in members {
-                    staging.put(want, &bytes, Origin::Mirrors { reused: 0 });
-                }
-            })
-            .await;
-        }
-    };
-    tokio::join!(source(Inbox(sender)), write).0
-}
-
-/// How many of `most` things may be under way, if each is to have `share` of the descriptors
-/// that the process may open.
-fn at_once(most: usize, share: usize) -> usize {
-    #[cfg(unix)]
-    if let Ok(limit) = rlimit::Resource::NOFILE.get_soft() {
-        return (limit / share as u64).clamp(2, most as u64) as usize;
-    }
-    let _ = share;
-    most
 }

@@ -1,10 +1,11 @@
 //! Members from the frames of their directory's pack. Each is verified whole, by its hash.
 
-use super::{SMALL, proved};
+use super::proved;
 use crate::Event;
 use crate::directory::listing::Packed;
 use crate::directory::plan::Want;
 use crate::directory::staging::{Origin, Staging};
+use crate::many::{self, Content, SMALL};
 use crate::pack::{Pack, Yield};
 use baostream_encoding::{Mode, Params, Ranges, WriteAt};
 use baostream_store::unblock;
@@ -64,9 +65,12 @@ pub(super) async fn fetch(staging: &Arc<Staging>, packed: &Packed, wanted: Vec<W
     let mut targets: Vec<Target> =
         stream::iter(wanted).map(target).buffered(COMPARED).collect().await;
     targets.sort_by_key(|target| target.place.start);
-    let plan = pack.plan(&targets.iter().flat_map(|it| it.lacking.iter()).collect(), &**old);
+    let chosen = pack.choose(&targets.iter().flat_map(|it| it.lacking.iter()).collect(), &**old);
+    let member = |it: &Target| (job.member(it.want.member).hash, it.place.end - it.place.start);
+    let content = Content::Members(targets.iter().map(member).collect());
 
-    let (mut frames, mut held) = (pack.inflate(plan, old.clone(), |yielded| yielded), 0);
+    let mut frames = many::frames(pack, chosen, content, old.clone(), |yielded| yielded);
+    let mut held = 0;
     while let Some(yielded) = frames.next().await.filter(|_| !staging.is_full()) {
         let (staging, pack) = (staging.clone(), pack.clone());
         (targets, held) = unblock(move || {

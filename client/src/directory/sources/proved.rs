@@ -1,7 +1,6 @@
 //! The last source: each member through the pipeline of a single download, which resumes,
 //! repairs, retries and lays the blame.
 
-use super::{SMALL, at_once};
 use crate::directory::job::Job;
 use crate::directory::plan::Want;
 use crate::directory::staging::{Origin, Staging};
@@ -10,15 +9,14 @@ use crate::download::MemberOptions;
 use crate::download::compare::Local;
 use crate::download::pipeline::Pipeline;
 use crate::download::sink::Sink;
-use crate::mirrors::Mirrors;
-use crate::{Download, Error, Fault, Remote};
+use crate::many::{Outages, SMALL, at_once};
+use crate::{Download, Error, Remote};
 use baostream_encoding::Ranges;
-use baostream_protocol::fetch::{Failure, Head, Pace};
+use baostream_protocol::fetch::Pace;
 use baostream_store::{StagedFile, unblock};
 use futures_util::stream::{self, StreamExt};
-use std::collections::HashMap;
 use std::fs::File;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -27,8 +25,6 @@ use tokio_util::task::AbortOnDropHandle;
 const AT_ONCE: usize = 16;
 const LARGE_AT_ONCE: usize = 2;
 const LARGE: u64 = 4 << 20;
-/// Mirrors that have failed so many members in a row, for no fault of those members, are down.
-const DOWN_AFTER: usize = 32;
 
 /// Stages each member, or fails it.
 pub(super) async fn fetch(staging: &Arc<Staging>, outages: &Outages, wanted: Vec<Want>) {
@@ -40,8 +36,8 @@ pub(super) async fn fetch(staging: &Arc<Staging>, outages: &Outages, wanted: Vec
             return;
         }
         let mirrors = job.mirrors(want.member);
-        if let Some(faults) = outages.faults(&mirrors) {
-            return staging.fail(want, mirrors.error(Failure::new(0, faults)));
+        if let Err(error) = outages.check(&mirrors) {
+            return staging.fail(want, error);
         }
         let task = tokio::spawn(fetch_member(staging.clone(), want));
         let result = AbortOnDropHandle::new(task).await;
@@ -106,43 +102,4 @@ async fn open(staging: &Arc<Staging>, want: Want, uses_old: bool) -> Result<Open
 
 pub(super) fn has_old_version(job: &Job, want: Want) -> bool {
     want.spot == Spot::Taken || job.in_base(want.member).is_some()
-}
-
-/// The sets of mirrors that keep failing, with how often and how. Without it, each of a
-/// million members would wait through its own retries.
-#[derive(Default)]
-pub(super) struct Outages(Mutex<HashMap<Vec<url::Origin>, Outage>>);
-
-/// How many members have failed in a row, and each mirror's fault with the last of them.
-type Outage = (usize, Vec<Fault>);
-
-impl Outages {
-    /// The fault of each mirror, if they are all down.
-    pub fn faults(&self, mirrors: &Mirrors) -> Option<Vec<Fault>> {
-        let known = Some(self.known()).filter(|known| !known.is_empty())?;
-        let (count, faults) = known.get(&origins(mirrors))?;
-        (*count >= DOWN_AFTER).then(|| faults.clone())
-    }
-
-    fn note(&self, mirrors: &Mirrors, result: &Result<(), Error>) {
-        let report = result.as_ref().err().and_then(Error::report);
-        let faults = Vec::from_iter(report.iter().flat_map(|it| &it.faults).map(|it| it.1.clone()));
-        let is_outage =
-            |fault: &Fault| !fault.failed_verification() && fault.may_pass(&Head::default());
-        if faults.len() == mirrors.urls.len() && faults.iter().all(is_outage) {
-            let mut known = self.known();
-            let outage = known.entry(origins(mirrors)).or_default();
-            *outage = (outage.0 + 1, faults);
-        } else {
-            self.known().remove(&origins(mirrors));
-        }
-    }
-
-    fn known(&self) -> MutexGuard<'_, HashMap<Vec<url::Origin>, Outage>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-fn origins(mirrors: &Mirrors) -> Vec<url::Origin> {
-    mirrors.urls.iter().map(|mirror| mirror.url().origin()).collect()
 }
