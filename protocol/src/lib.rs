@@ -16,8 +16,6 @@
 #[doc(hidden)]
 pub mod batch;
 mod directory;
-// What is not exported below is plumbing, and no part of the stable API.
-#[doc(hidden)]
 pub mod feed;
 // Shared by the client and the browser, and no part of the stable API.
 #[doc(hidden)]
@@ -33,6 +31,7 @@ mod problem;
 mod range;
 mod selection;
 mod slice;
+pub mod unproven;
 // Shared by the server and the client, and no part of the stable API.
 #[doc(hidden)]
 pub mod upload;

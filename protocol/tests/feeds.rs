@@ -1,5 +1,10 @@
 //! The feed format and its checks.
 
+#[path = "simulation/feeds.rs"]
+mod feeds;
+#[path = "simulation/unproven.rs"]
+mod unproven;
+
 use baostream_encoding::{ClaimedLen, GrowingTree, Hash, Mode};
 use baostream_protocol::feed::{Content, NAMESPACE, Part, RunKey, Statement};
 use baostream_protocol::fetch::Fault;

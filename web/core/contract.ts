@@ -3,7 +3,7 @@
 
 /** The gateway answers for the paths under this one, and a POST to it opens a blob. */
 export const PREFIX = "/.baostream/";
-/** A POST to this asks where a feed is, or what to make of a mirror's answer. */
+/** A POST to this tells a feed's follower what has happened, and asks what to do next. */
 export const FEED = "/.baostream/feed";
 /** Every response of the gateway has this header. */
 export const MARK = "x-baostream";

@@ -1,7 +1,9 @@
 // A page's handle on a feed: the newest state that its signer has signed.
+//
+// The gateway's follower makes every choice. This makes its requests and keeps its timers.
 
 import { FEED } from "../core/contract.js";
-import type { Blame, Deed, Failure, FeedState, Opened } from "../core/contract.js";
+import type { Cause, Failure, FeedState, Opened, Report } from "../core/contract.js";
 import { ask } from "./ask.js";
 import { openBlob } from "./blob.js";
 import type { OpenOptions, VerifiedBlob } from "./blob.js";
@@ -10,6 +12,7 @@ import type { Files, VerifiedFolder } from "./folder.js";
 import { Handle, locate, newTarget } from "./handle.js";
 import type { Mirrors, Target, VerifiedBlobEvents, Watched } from "./handle.js";
 import { hear, pause, recall, remember } from "./hear.js";
+import type { Reply } from "./hear.js";
 
 export interface FeedOptions extends Pick<OpenOptions, "worker"> {
   /** The text of a `.pub` file, or `SHA256:…`. It may be left out if a URL has `#signer=`. */
@@ -34,27 +37,30 @@ export interface VerifiedFeed extends Watched<VerifiedFeedEvents>, Files {
   stream(): ReadableStream<Uint8Array<ArrayBuffer>>;
 }
 
-/** The gateway's answers. src/feed.rs explains each. */
-interface Place {
+/** What passes between the page and the follower. src/feed.rs explains each. */
+type Happening =
+  | "open"
+  | { heard: [mirror: number, Reply] }
+  | { unread: [Cause[], failures: number] }
+  | "wake";
+interface Ask {
+  mirror: number;
+  url: string;
+  wait: number;
+  timeout: number;
+}
+interface Answer {
   id: string;
-  urls: string[];
   mirrors: string[];
-}
-interface Good {
-  state: FeedState;
-  mark: string;
-  etag: string;
-  next: string;
-}
-interface Bad {
-  blame: Blame;
-  tampered: boolean;
+  asks: Ask[];
+  report: Report;
+  taken: { state: FeedState; text: string; mark: string } | null;
+  retries: boolean;
+  wake: number | null;
 }
 
-/** How often a host is asked that does not hold requests. */
-const POLL = 1000;
-/** How long the other mirrors get to show a newer state, once one has shown a good one. */
-const GRACE = 1000;
+/** How long to wait for a worker that was stopped in the middle of a question. */
+const RESTART = 1000;
 
 /** Reads a feed from one or more mirrors, and takes the newest that is rightly signed. */
 export async function openFeed(
@@ -62,43 +68,47 @@ export async function openFeed(
   { signer, follow = false, worker }: FeedOptions = {},
 ): Promise<VerifiedFeed> {
   const target = { ...newTarget(mirrors, worker), signer };
-  const feed = new FeedHandle(await consult<Place>(target), target);
-  await feed.start(follow);
+  const opened = await consult(target, "open");
+  const feed = new FeedHandle(opened, target, follow);
+  await feed.start(opened);
   return feed as VerifiedFeed;
 }
 
-async function consult<T>(target: Target, heard?: object): Promise<T> {
-  const body = JSON.stringify({ ...target, heard });
-  return (await (await ask(FEED, { method: "POST", body }, target.worker)).json()) as T;
+async function consult(target: Target, event: Happening, newest?: string): Promise<Answer> {
+  const body = JSON.stringify({ ...target, event, newest, date: Math.floor(Date.now() / 1000) });
+  return (await (await ask(FEED, { method: "POST", body }, target.worker)).json()) as Answer;
 }
 
 class FeedHandle extends Handle {
   state!: FeedState;
-  readonly #place: Place;
+  readonly #id: string;
+  readonly #follows: boolean;
   /** It has the text of the newest feed, once there is one. */
   #target: Target;
   #folder: Promise<Opened> | undefined;
-  /** Each mirror's last answer. */
-  readonly #verdicts: (Good | Bad | undefined)[];
   readonly #following = new AbortController();
+  /** The last question. Each waits for the one before it, so that answers come in order. */
+  #question: Promise<unknown> = Promise.resolve();
+  #alarm: number | undefined;
+  /** It fires `taken` for each feed that the follower gives, even for the same one again. */
+  readonly #follower = new EventTarget();
+  /** Why there is no first feed. */
+  #refusal: Error | undefined;
 
-  constructor(place: Place, target: Target) {
-    super(place.mirrors, (news) => news.nonce === target.nonce);
-    this.#place = place;
+  constructor({ id, mirrors }: Answer, target: Target, follows: boolean) {
+    super(mirrors, (news) => news.nonce === target.nonce);
+    this.#id = id;
     this.#target = target;
-    this.#verdicts = place.urls.map(() => undefined);
+    this.#follows = follows;
+    this.#following.signal.addEventListener("abort", () => {
+      clearTimeout(this.#alarm);
+    });
   }
 
-  async start(follow: boolean): Promise<void> {
-    const firsts = this.#place.urls.map((url, mirror) => this.#ask(mirror, url));
-    await Promise.race([Promise.all(firsts), this.#update().then(() => this.#pause(GRACE))]);
-    const failure = this.#failure();
-    if (failure) {
-      this.close();
-      throw new Error(failure.message, { cause: failure });
-    }
-    if (!follow || this.state.isFinal) this.#following.abort();
-    firsts.forEach((first, mirror) => void this.#follow(mirror, first));
+  async start(opened: Answer): Promise<void> {
+    this.#carryOut(opened);
+    await this.#taken();
+    if (this.#refusal) throw this.#refusal;
   }
 
   override close(): void {
@@ -136,7 +146,9 @@ class FeedHandle extends Handle {
   }
 
   async *#parts(signal: AbortSignal): AsyncGenerator<Uint8Array, void> {
-    let [offset, last]: [number, FeedState?] = [0];
+    let offset = 0;
+    let failures = 0;
+    let last: FeedState | undefined;
     for (;;) {
       const { state } = this;
       if (state.kind === "directory") throw new Error("the feed names a folder, not a file");
@@ -147,78 +159,88 @@ class FeedHandle extends Handle {
         last = state;
         for (let part; (part = (await reader?.read())?.value); offset += part.length) yield part;
       } catch (error) {
-        // A host drops the files of a run when that ends, so a newer state may yet be read.
-        if (state === this.state) await Promise.race([this.#update(), this.#pause(2 * POLL)]);
-        const { cause } = ((error as Error).cause ?? {}) as Partial<Failure>;
-        if (state === this.state || cause === "rewritten" || signal.aborted) throw error;
+        const { cause, mirrors } = ((error as Error).cause ?? {}) as Partial<Failure>;
+        if (cause === "rewritten" || signal.aborted) throw error;
+        // A body from the worker fails with no cause.
+        const causes = (mirrors ?? this.mirrors).map((mirror) => mirror.cause ?? "other");
+        if (await this.#retry(state, causes, ++failures)) continue;
+        throw error;
       }
-      if (state === this.state) await this.#update();
+      failures = 0;
+      while (state === this.state && !this.#following.signal.aborted) await this.#taken();
       if (state === this.state) return;
     }
   }
 
-  async #follow(mirror: number, first: Promise<string | undefined>): Promise<void> {
-    for (let held = await first.catch(() => undefined); !this.#following.signal.aborted;) {
-      if (held === undefined) await this.#pause(POLL);
-      // Where the worker does the checking, it may be stopped in the middle of that.
-      held = await this.#ask(mirror, held ?? this.#place.urls[mirror] ?? "").catch(() => undefined);
-    }
+  /** Says whether to read again after a read of `state` has failed, once it is time for that. */
+  async #retry(state: FeedState, causes: Cause[], failures: number): Promise<boolean> {
+    const answer = await this.#tell({ unread: [causes, failures] });
+    if (answer?.retries && !answer.taken) await this.#taken();
+    if (!this.#following.signal.aborted) return answer?.retries === true;
+    // The following has ended, perhaps with a final state that has yet to be tried.
+    return state !== this.state;
   }
 
-  /** Takes in a mirror's feed. If the mirror will hold a request for the next, gives its URL. */
-  async #ask(mirror: number, url: string): Promise<string | undefined> {
-    const { signal } = this.#following;
-    const [asked, { reply, etag }] = [Date.now(), await hear(url, signal)];
-    const [now, newest] = [Math.floor(Date.now() / 1000), recall(this.#place.id)];
-    const verdict = await consult<Good | Bad>(this.#target, { mirror, reply, now, newest });
-    if (signal.aborted) return undefined;
-    const old = this.#verdicts[mirror];
-    this.#note(mirror, verdict);
-    if (!("state" in verdict && "text" in reply)) return undefined;
-    if (this.#target.feed === undefined || verdict.state.sequence > this.state.sequence) {
-      remember(this.#place.id, verdict.mark);
-      [this.state, this.#folder] = [verdict.state, undefined];
-      this.#target = { ...this.#target, feed: reply.text };
+  /** Tells the follower of `event` and carries out its answer, unless the following has ended. */
+  #tell(event: Happening): Promise<Answer | undefined> {
+    const answer = this.#question.then(async () => {
+      while (!this.#following.signal.aborted) {
+        const answer = await consult(this.#target, event, recall(this.#id)).catch(
+          (error: unknown) => {
+            if (this.#target.feed === undefined) this.#refuse(error as Error);
+          },
+        );
+        if (answer) return this.#carryOut(answer);
+        await this.#pause(RESTART);
+      }
+      return undefined;
+    });
+    this.#question = answer;
+    return answer;
+  }
+
+  #carryOut(answer: Answer): Answer | undefined {
+    if (this.#following.signal.aborted) return undefined;
+    const { asks, report, taken, wake } = answer;
+    clearTimeout(this.#alarm);
+    if (wake !== null) this.#alarm = setTimeout(() => void this.#tell("wake"), wake);
+    if (report.deeds.length > 0 || report.failure) this.take(report);
+    if (taken) {
+      this.#adopt(taken);
+    } else if (report.failure && this.#target.feed === undefined) {
+      this.#refuse(new Error(report.failure.message, { cause: report.failure }));
+    }
+    for (const request of asks) void this.#send(request);
+    return answer;
+  }
+
+  #adopt({ state, text, mark }: NonNullable<Answer["taken"]>): void {
+    if (text !== this.#target.feed) {
+      remember(this.#id, mark);
+      this.state = state;
+      this.#folder = undefined;
+      this.#target = { ...this.#target, feed: text };
       this.dispatchEvent(new Event("update"));
-      // A mirror that has yet to answer for the first time may have a later one.
-      if (this.state.isFinal && old) this.#following.abort();
     }
-    // A cache in between may answer at once with the same feed, again and again.
-    const isEcho = old && "mark" in old && old.mark === verdict.mark && Date.now() < asked + POLL;
-    return etag === verdict.etag && !isEcho ? verdict.next : undefined;
+    this.#follower.dispatchEvent(new Event("taken"));
+    if (!this.#follows || state.isFinal) this.#following.abort();
   }
 
-  /** Tells the page if a mirror's answer has turned good or bad, and if all are now bad. */
-  #note(mirror: number, verdict: Good | Bad): void {
-    const faultOf = (it?: Good | Bad): string | undefined =>
-      it && ("blame" in it ? it.blame.fault : "");
-    const [old, hadFailed] = [this.#verdicts[mirror], this.#failure() !== null];
-    this.#verdicts[mirror] = verdict;
-    if (faultOf(old) === faultOf(verdict)) return;
-    const deed: Deed =
-      "blame" in verdict
-        ? { kind: "fault", mirror, ...verdict, proved: verdict.tampered }
-        : { kind: "supplied", mirror, bytes: 0 };
-    const failure = hadFailed ? null : this.#failure();
-    this.take({ size: null, verified: [], deeds: [deed], failure });
+  #refuse(error: Error): void {
+    this.#refusal = error;
+    this.close();
   }
 
-  /** Why there is no feed to believe, if every mirror's last answer was bad. */
-  #failure(): Failure | null {
-    const bad = this.#verdicts.filter((it) => it !== undefined && "blame" in it);
-    if (bad.length < this.#verdicts.length) return null;
-    const mirrors = bad.map(({ blame }) => blame);
-    const faults = mirrors.map(({ url, fault }) => `${url} ${fault}`).join("; ");
-    const { cause = "other" } =
-      mirrors.find(({ cause }) => cause.endsWith("feed")) ?? mirrors[0] ?? {};
-    const tampered = bad.some((it) => it.tampered);
-    return { message: `no mirror has a good feed: ${faults}`, tampered, cause, offset: 0, mirrors };
+  async #send({ mirror, url, wait, timeout }: Ask): Promise<void> {
+    const { signal } = this.#following;
+    if (wait > 0) await this.#pause(wait);
+    if (!signal.aborted) await this.#tell({ heard: [mirror, await hear(url, timeout, signal)] });
   }
 
-  /** Waits for the next state, or for the end of following. */
-  #update(): Promise<void> {
+  /** Waits until the follower gives a feed, or the following ends. */
+  #taken(): Promise<void> {
     return pause(this.#following.signal, (wake, signal) => {
-      this.addEventListener("update", wake, { signal });
+      this.#follower.addEventListener("taken", wake, { signal });
     });
   }
 

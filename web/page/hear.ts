@@ -3,19 +3,17 @@
 import type { Outage } from "../core/messages.js";
 import { ANONYMOUS, diagnose } from "../core/mirrors.js";
 
-type Reply = { text: string } | { status: number } | { outage: Outage };
+export type Reply =
+  | { response: [status: number, headers: Record<string, string>, text: string] }
+  | { outage: Outage }
+  | "stalled";
 
 /** No feed is longer. */
 const MAX_FEED = 16 << 10;
-/** Our server holds a request for 20 s at most. */
-const TIMEOUT = 30_000;
 
-/** What `url` answers, as far as a feed can reach. */
-export async function hear(
-  url: string,
-  until: AbortSignal,
-): Promise<{ reply: Reply; etag?: string | null }> {
-  const signal = AbortSignal.any([until, AbortSignal.timeout(TIMEOUT)]);
+/** What `url` answers within `timeout` ms, as far as a feed can reach. */
+export async function hear(url: string, timeout: number, until: AbortSignal): Promise<Reply> {
+  const signal = AbortSignal.any([until, AbortSignal.timeout(timeout)]);
   try {
     // A static host's validators may not tell two feeds of the same second apart.
     const { ok, status, headers, body } = await fetch(url, {
@@ -23,16 +21,17 @@ export async function hear(
       cache: "no-store",
       signal,
     });
-    const [reader, parts] = [body?.getReader(), [] as Uint8Array<ArrayBuffer>[]];
+    const reader = body?.getReader();
+    const parts: Uint8Array<ArrayBuffer>[] = [];
     for (let size = 0, part; ok && size <= MAX_FEED && (part = (await reader?.read())?.value);) {
       parts.push(part);
       size += part.length;
     }
     await reader?.cancel();
     const text = await new Blob(parts).slice(0, MAX_FEED + 1).text();
-    return { reply: ok ? { text } : { status }, etag: headers.get("etag") };
+    return { response: [status, Object.fromEntries(headers), text] };
   } catch {
-    return { reply: { outage: signal.aborted ? "unreachable" : await diagnose(url) } };
+    return signal.aborted ? "stalled" : { outage: await diagnose(url) };
   }
 }
 

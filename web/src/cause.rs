@@ -5,7 +5,7 @@ use baostream_protocol::{FeedError, Mirror};
 use serde::{Deserialize, Serialize};
 
 /// What keeps bytes from a page. Of several mirrors' causes, the first in this order speaks for all.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {
     Tampered,

@@ -1,65 +1,111 @@
-//! Says where a feed is, and judges what a mirror has sent for it. The script does the asking.
+//! Runs a [`Follower`] for each feed that a page has opened. The page's script makes the requests,
+//! keeps the timers, and posts a [`Question`] whenever something has happened.
+//!
+//! A browser may stop the worker at any time. So each question has all that it takes to start the
+//! follower anew: the mirrors, the signer, and the last feed that the page has taken.
 
 use crate::address::{AddressError, read_mirrors};
-use crate::cause::{Blame, Outage, Sight};
+use crate::cause::{Cause, Outage, Sight};
+use crate::message::Headers;
+use crate::report::{Report, Stop};
 use baostream_encoding::Hash;
-use baostream_protocol::feed::{Content, Mark};
-use baostream_protocol::fetch::Fault;
-use baostream_protocol::{Feed, FeedName, Mirror, Signer};
+use baostream_protocol::feed::{Content, Follower, Mark, Next, Now, Response, Retry, Status};
+use baostream_protocol::fetch::{Fault, Head, Policy};
+use baostream_protocol::{Feed, Mirror, Signer};
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// A page does not say when it goes away, so a follower is dropped after so long with no question.
+const LINGER: Duration = Duration::from_secs(120);
+
+/// The feeds that pages have opened.
+#[derive(Default)]
+pub struct Feeds(Vec<Following>);
+
+struct Following {
+    nonce: String,
+    follower: Follower,
+    /// It names the signer and the feed.
+    id: String,
+    mirrors: Vec<Mirror>,
+    /// How each mirror stands, as far as the page has been told.
+    shown: Vec<Status>,
+    /// Whether the page has been told that no mirror has a good feed.
+    has_failed: bool,
+    used_at: Duration,
+}
 
 #[derive(Deserialize)]
 struct Question {
     mirrors: Vec<String>,
     signer: Option<String>,
-    /// Without this, the question is where the feed is.
-    heard: Option<Heard>,
+    nonce: String,
+    /// The text of the last feed that the page has taken.
+    feed: Option<String>,
+    /// The time, in seconds since 1970.
+    date: u64,
+    /// The `mark` of the newest feed that the site has seen.
+    newest: Option<String>,
+    event: Event,
 }
 
 #[derive(Deserialize)]
-struct Heard {
-    mirror: usize,
-    reply: Reply,
-    /// The time, in seconds since 1970.
-    now: u64,
-    /// The `mark` of the newest feed that has been seen.
-    newest: Option<String>,
+#[serde(rename_all = "camelCase")]
+enum Event {
+    /// The page has opened the feed.
+    Open,
+    /// The request to this mirror is over.
+    Heard(usize, Reply),
+    /// What the last feed names could not be read, for these causes, so many times in a row.
+    Unread(Vec<Cause>, u32),
+    /// The time of the last `wake` has come.
+    Wake,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum Reply {
-    Text(String),
-    Status(u16),
+    Response(u16, Headers, String),
     Outage(Outage),
+    Stalled,
+}
+
+/// What the page is to do. Times are in milliseconds.
+#[derive(Serialize, Default)]
+#[serde(rename_all = "camelCase")]
+pub struct Answer {
+    /// What the feed is remembered under.
+    id: String,
+    /// The mirrors, as they are to be shown.
+    mirrors: Vec<String>,
+    asks: Vec<Ask>,
+    report: Report,
+    taken: Option<Taken>,
+    /// Whether a read that has failed is to be tried again, once a feed is `taken`.
+    retries: bool,
+    wake: Option<u64>,
 }
 
 #[derive(Serialize)]
-#[serde(untagged)]
-pub enum Verdict {
-    /// `id` names the signer and the feed, `urls` are to be asked and `mirrors` to be shown.
-    Place {
-        id: String,
-        urls: Vec<String>,
-        mirrors: Vec<String>,
-    },
-    /// A host that sends this `etag` holds a request for `next` until it has a newer feed.
-    Good {
-        state: State,
-        mark: String,
-        etag: String,
-        next: String,
-    },
-    Bad {
-        blame: Blame,
-        tampered: bool,
-    },
+struct Ask {
+    mirror: usize,
+    url: String,
+    wait: u64,
+    timeout: u64,
+}
+
+/// The feed to believe from now on.
+#[derive(Serialize)]
+struct Taken {
+    state: State,
+    text: String,
+    mark: String,
 }
 
 /// What a page is told of a feed. `core/contract.ts` explains each.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct State {
+struct State {
     sequence: u64,
     time: u64,
     expires: Option<u64>,
@@ -70,51 +116,169 @@ pub struct State {
     is_final: bool,
 }
 
-pub fn answer(json: &[u8]) -> Result<Verdict, AddressError> {
-    let question: Question = serde_json::from_slice(json).map_err(|_| AddressError::Malformed)?;
-    let mirrors = read_mirrors(&question.mirrors)?;
-    let name = mirrors[0].feed().ok_or(AddressError::NoFeed)?;
-    let signer = agreed_signer(question.signer.as_deref(), &mirrors)?;
-    let Some(heard) = question.heard else {
-        return Ok(Verdict::Place {
-            id: format!("{signer} {name}"),
-            urls: mirrors.iter().map(|mirror| mirror.feed_url(&name, None).into()).collect(),
-            mirrors: mirrors.iter().map(Mirror::to_string).collect(),
-        });
-    };
-    let mirror = mirrors.get(heard.mirror).ok_or(AddressError::Malformed)?;
-    Ok(match judge(heard, &signer, &name) {
-        Ok(feed) => Verdict::Good {
-            mark: format!("{} {}", feed.sequence(), feed.mark().digest),
-            etag: feed.etag(),
-            next: mirror.feed_url(&name, Some(feed.sequence())).into(),
-            state: State::of(&feed),
-        },
-        Err(fault) => Verdict::Bad {
-            blame: Sight::default().blame(mirror, &fault, false),
-            tampered: fault.is_lie(),
-        },
-    })
+impl Feeds {
+    pub fn answer(&mut self, elapsed: Duration, json: &[u8]) -> Result<Answer, AddressError> {
+        let question: Question =
+            serde_json::from_slice(json).map_err(|_| AddressError::Malformed)?;
+        self.0.retain(|following| elapsed < following.used_at + LINGER);
+        let mut following = match self.0.iter().position(|it| it.nonce == question.nonce) {
+            Some(index) => self.0.swap_remove(index),
+            None => Following::new(&question)?,
+        };
+        following.used_at = elapsed;
+        if let Some(mark) = question.newest.as_deref().and_then(read_mark) {
+            following.follower.refuse_before(mark);
+        }
+        let answer = following.take(Now { elapsed, date: question.date }, question.event)?;
+        self.0.push(following);
+        Ok(answer)
+    }
+}
+
+impl Following {
+    fn new(question: &Question) -> Result<Self, AddressError> {
+        let mirrors = read_mirrors(&question.mirrors)?;
+        let name = mirrors[0].feed().ok_or(AddressError::NoFeed)?;
+        let signer = agreed_signer(question.signer.as_deref(), &mirrors)?;
+        let id = format!("{signer} {name}");
+        let mut follower = Follower::new(signer, name, mirrors.clone(), Policy::default());
+        if let Some(text) = &question.feed {
+            follower.accept(&Feed::parse(text.as_bytes()).map_err(|_| AddressError::Malformed)?);
+        }
+        let shown = vec![Status::Unheard; mirrors.len()];
+        Ok(Self {
+            nonce: question.nonce.clone(),
+            follower,
+            id,
+            mirrors,
+            shown,
+            has_failed: false,
+            used_at: Duration::ZERO,
+        })
+    }
+
+    fn take(&mut self, now: Now, event: Event) -> Result<Answer, AddressError> {
+        let mirrors = self.mirrors.iter().map(Mirror::to_string).collect();
+        let mut answer = Answer { id: self.id.clone(), mirrors, ..Answer::default() };
+        match event {
+            Event::Open => {
+                answer.asks = (0..self.mirrors.len()).map(|it| self.ask(now, it)).collect();
+            }
+            Event::Heard(mirror, _) if mirror >= self.mirrors.len() => {
+                return Err(AddressError::Malformed);
+            }
+            Event::Heard(mirror, reply) => {
+                self.follower.hear(now, mirror, reply.into_outcome());
+                answer.asks.push(self.ask(now, mirror));
+                self.report_on(now, mirror, &mut answer.report);
+            }
+            Event::Unread(causes, failures) => {
+                let faults: Vec<Fault> = causes.into_iter().map(fault_like).collect();
+                answer.retries = self.follower.retry(now, &faults, failures) != Retry::Never;
+            }
+            Event::Wake => {}
+        }
+        self.choose(now, &mut answer);
+        Ok(answer)
+    }
+
+    fn ask(&mut self, now: Now, mirror: usize) -> Ask {
+        let ask = self.follower.ask(now, mirror);
+        let url = ask.request.url.into();
+        Ask { mirror, url, wait: millis(ask.wait), timeout: millis(ask.timeout) }
+    }
+
+    /// Reports how `mirror` stands, if that has changed.
+    fn report_on(&mut self, now: Now, mirror: usize, report: &mut Report) {
+        let status = self.follower.statuses(now).swap_remove(mirror);
+        match (&self.shown[mirror], &status) {
+            (Status::Has(_), Status::Has(_)) | (_, Status::Unheard) => {}
+            (shown, _) if *shown == status => {}
+            (_, Status::Has(_)) => {
+                report.supplied(mirror, 0);
+                self.has_failed = false;
+            }
+            (_, Status::Failing(fault) | Status::Failed(fault)) => {
+                let blame = Sight::default().blame(&self.mirrors[mirror], fault, false);
+                report.feed_fault(mirror, fault, blame);
+            }
+        }
+        self.shown[mirror] = status;
+    }
+
+    /// Takes each feed as soon as it is offered. A stream proves for itself that it is extended.
+    fn choose(&mut self, now: Now, answer: &mut Answer) {
+        loop {
+            let next = match self.follower.last() {
+                None => self.follower.latest(now),
+                Some(_) => self.follower.next(now),
+            };
+            match next {
+                Next::Feed(feed) => {
+                    self.follower.accept(&feed);
+                    self.has_failed = false;
+                    answer.taken = Some(Taken::of(&feed));
+                }
+                Next::Fault(..) => {}
+                Next::Pending(wait) => {
+                    answer.wake = wait.map(millis);
+                    return;
+                }
+                Next::Waiting(faults) | Next::Failed(faults) => {
+                    if !self.has_failed {
+                        answer.report.failure = Some(self.stop(&faults));
+                    }
+                    self.has_failed = true;
+                    return;
+                }
+                Next::Ended => return,
+            }
+        }
+    }
+
+    fn stop(&self, faults: &[(usize, Fault)]) -> Stop {
+        let mut blames = Vec::new();
+        for (mirror, fault) in faults {
+            blames.push(Sight::default().blame(&self.mirrors[*mirror], fault, false));
+        }
+        Stop::of_feed(faults.iter().any(|(_, fault)| fault.is_lie()), blames)
+    }
+}
+
+impl Reply {
+    fn into_outcome(self) -> Result<Response, Fault> {
+        match self {
+            Self::Response(status, mut headers, text) => {
+                // The browser has undone any compression.
+                headers.remove("content-encoding");
+                let head = Head::new(status, None, |name| headers.get(name).cloned());
+                Ok(Response { head, body: text.into() })
+            }
+            Self::Outage(outage) => Err(Fault::Connection(outage.to_string())),
+            Self::Stalled => Err(Fault::Stalled),
+        }
+    }
+}
+
+/// A fault that calls for the same patience as `cause`, which is all that a page keeps of one.
+fn fault_like(cause: Cause) -> Fault {
+    match cause {
+        Cause::Unreachable => Fault::Stalled,
+        Cause::Tampered | Cause::WrongHash => Fault::WrongFile,
+        // A missing file may also look like a refusal, or like a lack of CORS headers.
+        _ => Fault::Behind,
+    }
+}
+
+/// It rounds up, so that a timer does not fire early. A script's timer takes 31 bits.
+fn millis(time: Duration) -> u64 {
+    time.as_micros().div_ceil(1000).min(i32::MAX as u128) as u64
 }
 
 fn agreed_signer(given: Option<&str>, mirrors: &[Mirror]) -> Result<Signer, AddressError> {
     let given = given.filter(|text| !text.trim().is_empty()).map(str::parse).transpose()?;
-    let mut signers = given.into_iter().chain(mirrors.iter().filter_map(Mirror::signer));
-    let signer = signers.next().ok_or(AddressError::NoSigner)?;
-    signers.all(|other| other == signer).then_some(signer).ok_or(AddressError::TwoSigners)
-}
-
-fn judge(heard: Heard, signer: &Signer, name: &FeedName) -> Result<Feed, Fault> {
-    let feed = match heard.reply {
-        Reply::Text(text) => Feed::parse(text.as_bytes()).map_err(Fault::Feed)?,
-        Reply::Status(status) => return Err(Fault::Status(status)),
-        Reply::Outage(outage) => return Err(Fault::Connection(outage.to_string())),
-    };
-    feed.check(signer, name, heard.now).map_err(Fault::Feed)?;
-    if let Some(newest) = heard.newest.as_deref().and_then(read_mark) {
-        feed.check_order(newest).map_err(Fault::Feed)?;
-    }
-    Ok(feed)
+    let signer = Mirror::agreed_signer(given, None, mirrors);
+    signer.map_err(|_| AddressError::TwoSigners)?.ok_or(AddressError::NoSigner)
 }
 
 fn read_mark(text: &str) -> Option<Mark> {
@@ -122,9 +286,9 @@ fn read_mark(text: &str) -> Option<Mark> {
     Some(Mark { sequence: sequence.parse().ok()?, digest: Hash::from_hex(digest).ok()? })
 }
 
-impl State {
+impl Taken {
     fn of(feed: &Feed) -> Self {
-        Self {
+        let state = State {
             sequence: feed.sequence(),
             time: feed.time(),
             expires: feed.expires(),
@@ -137,6 +301,11 @@ impl State {
                 Content::Growing(..) => "growing",
             },
             is_final: feed.is_final(),
+        };
+        Self {
+            state,
+            text: String::from_utf8_lossy(feed.as_bytes()).into_owned(),
+            mark: format!("{} {}", feed.sequence(), feed.mark().digest),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Routes each command to the source that it concerns.
 
 use crate::address::{Address, AddressError, FEED, PREFIX};
-use crate::feed;
+use crate::feed::Feeds;
 use crate::message::{Command, Effect, Request, Upstream};
 use crate::source::{MAX_LINGERING, Source};
 use baostream_protocol::Problem;
@@ -13,6 +13,7 @@ use std::time::Duration;
 #[derive(Default)]
 pub struct Gateway {
     sources: Vec<Source>,
+    feeds: Feeds,
     /// The last number that was given to a session.
     ids: u64,
 }
@@ -25,7 +26,7 @@ impl Gateway {
         match command {
             Command::Request(request) => {
                 let id = request.id;
-                if let Err(problem) = self.accept(request, &payload, &mut effects) {
+                if let Err(problem) = self.accept(now, request, &payload, &mut effects) {
                     effects.push(Effect::problem(id, &problem));
                 }
             }
@@ -58,6 +59,7 @@ impl Gateway {
 
     fn accept(
         &mut self,
+        now: Duration,
         request: Request,
         body: &[u8],
         effects: &mut Vec<Effect>,
@@ -75,8 +77,8 @@ impl Gateway {
                 effects.push(Effect::json(request.id, 200, "application/json", &opened));
             }
             "POST" if request.path == FEED => {
-                let verdict = feed::answer(body).map_err(malformed)?;
-                effects.push(Effect::json(request.id, 200, "application/json", &verdict));
+                let answer = self.feeds.answer(now, body).map_err(malformed)?;
+                effects.push(Effect::json(request.id, 200, "application/json", &answer));
             }
             "GET" | "HEAD" => {
                 let (address, member) = Address::from_path(&request.path).map_err(malformed)?;

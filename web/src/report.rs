@@ -36,11 +36,18 @@ pub struct Stop {
 impl Stop {
     /// No mirror can supply the bytes at `offset`.
     pub fn at(offset: u64, tampered: bool, mirrors: Vec<Blame>) -> Self {
-        let faults: Vec<_> = mirrors.iter().map(|it| format!("{} {}", it.url, it.fault)).collect();
         let message =
-            format!("no mirror can supply the bytes at offset {offset}: {}", faults.join("; "));
+            format!("no mirror can supply the bytes at offset {offset}: {}", describe(&mirrors));
         let cause = mirrors.iter().map(|it| it.cause).min().unwrap_or(Cause::Other);
         Self { message, tampered, cause, offset, mirrors }
+    }
+
+    /// No mirror has a good feed. A bad one says more than a missing one.
+    pub fn of_feed(tampered: bool, mirrors: Vec<Blame>) -> Self {
+        let message = format!("no mirror has a good feed: {}", describe(&mirrors));
+        let bad = mirrors.iter().find(|it| matches!(it.cause, Cause::BadFeed | Cause::StaleFeed));
+        let cause = bad.or(mirrors.first()).map_or(Cause::Other, |it| it.cause);
+        Self { message, tampered, cause, offset: 0, mirrors }
     }
 
     /// The mirrors are not to blame.
@@ -61,6 +68,17 @@ impl Report {
         let (tampered, proved) = (fault.failed_verification(), is_proved && fault.is_lie());
         self.deeds.push(Deed::Fault { mirror, blame, tampered, proved });
     }
+
+    /// A feed that is only stale is no tampering.
+    pub fn feed_fault(&mut self, mirror: usize, fault: &Fault, blame: Blame) {
+        let is_lie = fault.is_lie();
+        self.deeds.push(Deed::Fault { mirror, blame, tampered: is_lie, proved: is_lie });
+    }
+}
+
+fn describe(mirrors: &[Blame]) -> String {
+    let faults: Vec<_> = mirrors.iter().map(|it| format!("{} {}", it.url, it.fault)).collect();
+    faults.join("; ")
 }
 
 fn list<S: Serializer>(ranges: &Ranges, serializer: S) -> Result<S::Ok, S::Error> {

@@ -1,11 +1,11 @@
 // Feeds: which one is believed, and following a file that grows.
 
 import assert from "node:assert/strict";
-import { mkdirSync, writeFileSync } from "node:fs";
+import { mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { makeKey, signFeed } from "./harness/feeds.js";
 import { staticHost } from "./harness/hosts.js";
-import { folder, mirror, open, own, sitePage, test, until } from "./harness/index.js";
+import { folder, mirror, open, own, sitePage, test, testDebugged, until } from "./harness/index.js";
 import { publish } from "./harness/programs.js";
 
 const [key, otherKey] = [makeKey(join(folder, "key")), makeKey(join(folder, "other"))];
@@ -74,4 +74,36 @@ test("a follower gets what is appended, and stops if the file is rewritten", asy
   assert.equal(await next(), "two ");
   checkpoint("one TWO three", "log", 3);
   await assert.rejects(next(), /does not start with the 8 bytes/);
+});
+
+test("a follower rides out a failed poll, and a feed that comes before its file", async () => {
+  checkpoint("one ", "early", 1);
+  const [page, host] = [await sitePage({ worker: null }), await mirror()];
+  await open(page, `${host.origin}/feeds/early`, { signer, follow: true }, "openFeed");
+  const { cors } = host;
+  host.cors = {};
+  await until(page, () => window.blob.mirrors[0].cause === "cors");
+  host.cors = cors;
+  await until(page, () => window.blob.mirrors[0].state === "good");
+  assert.deepEqual(await page.evaluate(() => window.events.failure), []);
+
+  const data = join(folder, "feeds", `early~${"1".padStart(32, "0")}.data`);
+  renameSync(data, `${data}.away`);
+  await page.evaluate(() => void (window.part = window.blob.stream().getReader().read()));
+  await until(page, () => window.events.failure.length > 1);
+  renameSync(`${data}.away`, data);
+  const text = await page.evaluate(async () => new TextDecoder().decode((await window.part).value));
+  assert.equal(text, "one ");
+});
+
+testDebugged("a feed is followed through a worker that the browser stops", async () => {
+  checkpoint("one ", "stopped", 1);
+  const [page, { origin }] = [await sitePage({ isDebugged: true }), await mirror()];
+  await open(page, `${origin}/feeds/stopped`, { signer, follow: true, worker: true }, "openFeed");
+  const devtools = await page.context().newCDPSession(page);
+  await devtools.send("ServiceWorker.enable");
+  await devtools.send("ServiceWorker.stopAllWorkers");
+  release("one two", { name: "stopped", sequence: 2 });
+  await until(page, () => window.blob.state.isFinal);
+  assert.equal(await content(page), "one two");
 });

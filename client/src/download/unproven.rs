@@ -1,4 +1,6 @@
 //! The last source: a mirror's whole file, which is fetched first and verified after.
+//!
+//! The protocol's `Unproven` makes the choices. This carries out its steps on real files.
 
 use crate::download::compare::Local;
 use crate::download::pipeline::Pipeline;
@@ -6,15 +8,12 @@ use crate::session::driver::Driver;
 use crate::{Checksum, Error, Event, Fault, Mirror};
 use baostream_encoding::{Hash, ReadAt, WriteAt};
 use baostream_protocol::fetch::{Action, Failure, Head};
+use baostream_protocol::unproven::{Miss, Start, Step, Unproven};
 use baostream_store::unblock;
 use flate2::read::MultiGzDecoder;
 use std::io::{self, ErrorKind, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::{fs::File, sync::Arc};
-use url::Url;
-
-/// How often a mirror is asked whose redirects have led to a wrong file.
-const DETOURS: usize = 6;
 
 /// What a download must match: one of these, or both.
 #[derive(Debug, Clone)]
@@ -40,40 +39,29 @@ impl Expected {
     }
 }
 
-/// Why a mirror's file was not the blob.
-enum Miss {
-    /// It could not be had. What came of it is kept for the next mirror to go on from.
-    Failed(Fault),
-    /// It came, from this other host if any, and is wrong.
-    Wrong(Fault, Option<Url>),
-    /// The disk filled up at this size, which may be the fault of either.
-    NoRoom(io::Error, u64),
-    Local(Error),
-}
-
 /// The whole-file fetch of one download.
 struct Whole<'a> {
     pipeline: &'a Pipeline<'a>,
+    plan: Unproven,
     /// The file's name in errors, and where others may be made.
     path: PathBuf,
     folder: PathBuf,
     limit: Option<u64>,
-    /// The hosts behind redirects whose file was wrong.
-    shunned: Vec<(Url, Fault)>,
     has_told: bool,
-    /// The sink's, until it has been found wrong.
-    foreign_partial: Option<PathBuf>,
+    /// The error behind the last [`Miss::NoRoom`] or [`Miss::Local`].
+    local_error: Option<Error>,
 }
 
 impl Pipeline<'_> {
     /// Tries the mirrors in turn: all of them, or those of `failure` that lack only a proof. If the
     /// sink is a file, the bytes are fetched straight into it.
     pub(crate) async fn fetch_whole(&self, failure: Option<Error>) -> Result<Arc<Local>, Error> {
-        let (download, temporary) = (self.download, std::env::temp_dir());
+        let download = self.download;
         let (file, path, folder) = match self.sink.as_file()?.zip(self.sink.path.clone()) {
             Some((file, path)) => (file, path.clone(), path.with_file_name(".")),
             None => {
-                (tempfile::tempfile().map_err(Error::at(&temporary))?, temporary.clone(), temporary)
+                let folder = std::env::temp_dir();
+                (tempfile::tempfile().map_err(Error::at(&folder))?, folder.clone(), folder)
             }
         };
         let sizes = [
@@ -82,158 +70,97 @@ impl Pipeline<'_> {
             download.max_size,
         ];
         let limit = sizes.into_iter().flatten().min();
-        let mut whole = Whole {
-            pipeline: self,
-            path,
-            folder,
-            limit,
-            shunned: vec![],
-            has_told: false,
-            foreign_partial: self.sink.foreign_partial.clone(),
-        };
-
-        let (mirrors, report) =
-            (&download.remote.mirrors, failure.as_ref().and_then(Error::report));
-        let (mut faults, mut no_room) = (Vec::new(), None);
-        for (index, mirror) in mirrors.urls.iter().enumerate() {
-            let earlier = report.map(|report| report.faults[index].1.clone());
-            if report.is_some_and(|report| !report.unproven.contains(&index)) {
-                faults.extend(earlier);
-                continue;
-            }
-            let fault = match whole.try_mirror(index, &file).await {
-                Ok(local) => return Ok(local),
-                Err(Miss::Local(error)) => return Err(error),
-                Err(Miss::NoRoom(error, _)) if limit.is_some() => {
-                    return Err(Error::at(&whole.path)(error));
-                }
-                Err(Miss::Failed(fault) | Miss::Wrong(fault, _)) => fault,
-                Err(Miss::NoRoom(error, size)) => {
-                    no_room = Some(error);
-                    Fault::TooLarge(size)
-                }
-            };
-            mirrors.standings()[index].note(fault.clone());
-            mirrors.tell(Event::Fault(mirror, &fault));
-            // An earlier failure against a proof is the better message, unless the file has turned
-            // out to be a web page or an LFS pointer.
-            let is_known = matches!(fault, Fault::Page | Fault::LfsPointer);
-            faults
-                .push(earlier.filter(|it| it.failed_verification() && !is_known).unwrap_or(fault));
+        let earlier = failure.as_ref().and_then(Error::report).map(|report| {
+            let faults = report.faults.iter().map(|(_, fault)| fault.clone()).collect();
+            let mut earlier = Failure::new(report.offset, faults);
+            earlier.unproven.clone_from(&report.unproven);
+            earlier
+        });
+        let held = file.size().map_err(Error::at(&path))?;
+        let mut plan = Unproven::new(download.remote.mirrors.urls.len(), earlier, limit, held);
+        if let Some(Ok(foreign)) = self.sink.foreign_partial.as_ref().map(std::fs::metadata) {
+            plan.offer_foreign(foreign.len());
         }
-        Err(match no_room {
-            Some(error) => Error::at(&whole.path)(error),
-            None => mirrors.error(Failure::new(report.map_or(0, |report| report.offset), faults)),
-        })
+        let whole =
+            Whole { pipeline: self, plan, path, folder, limit, has_told: false, local_error: None };
+        whole.run(&file).await
     }
 }
 
 impl Whole<'_> {
-    async fn try_mirror(&mut self, mirror: usize, file: &File) -> Result<Arc<Local>, Miss> {
-        for _ in 1..DETOURS {
-            match self.replace(mirror, file).await {
-                Err(Miss::Wrong(fault, Some(host))) => {
-                    if let (None, Ok(name)) = (self.shunned_for(&host), host.as_str().parse()) {
-                        self.pipeline.tell(Event::Fault(&name, &fault));
-                        self.shunned.push((host, fault));
+    /// Makes `output` the blob.
+    async fn run(mut self, output: &File) -> Result<Arc<Local>, Error> {
+        let mirrors = &self.pipeline.download.remote.mirrors;
+        loop {
+            match self.plan.step() {
+                Step::Fetch(mirror, start) => match self.attempt(mirror, start, output).await {
+                    Ok(local) => return Ok(local),
+                    Err(miss) => {
+                        self.plan.missed(miss, output.size().map_err(Error::at(&self.path))?);
+                    }
+                },
+                Step::Truncate(len) => output.set_len(len).map_err(Error::at(&self.path))?,
+                Step::Shun(host, fault) => {
+                    if let Ok(host) = host.as_str().parse() {
+                        mirrors.tell(Event::Fault(&host, &fault));
                     }
                 }
-                result => return result,
+                Step::Blame(mirror, fault) => {
+                    mirrors.standings()[mirror].note(fault.clone());
+                    mirrors.tell(Event::Fault(&mirrors.urls[mirror], &fault));
+                }
+                Step::Failed(failure) => return Err(mirrors.error(failure)),
+                Step::Abort => return Err(self.local_error.unwrap_or(Error::Stopped)),
             }
         }
-        self.replace(mirror, file).await
     }
 
-    fn shunned_for(&self, host: &Url) -> Option<Miss> {
-        let (_, fault) = self.shunned.iter().find(|(other, _)| other.origin() == host.origin())?;
-        Some(Miss::Wrong(fault.clone(), Some(host.clone())))
-    }
-
-    /// Makes `file` the blob. What it held may be verified groups, so that stays until the
-    /// mirror has proved to have something better.
-    async fn replace(&mut self, mirror: usize, file: &File) -> Result<Arc<Local>, Miss> {
-        let inherited = file.size().map_err(|error| self.miss(error, 0))?;
-        if inherited == 0
-            && let Some(result) = self.complete_foreign(mirror, file).await
-        {
-            return result;
-        }
-        match self.complete(mirror, file, inherited).await {
-            Err(Miss::Wrong(..)) if inherited > 0 => {}
-            result => return result,
-        }
-        let fresh = tempfile::tempfile_in(&self.folder).map_err(|error| self.miss(error, 0))?;
-        match self.complete(mirror, &fresh, 0).await {
-            Ok(local) => self.overwrite(file, fresh).await.map(|()| local),
-            // The inherited bytes are more than the disk has free. An endless response may have
-            // left them, so they are dropped to make room.
-            Err(Miss::NoRoom(_, size)) if size < inherited => {
-                drop(fresh);
-                file.set_len(0).map_err(|error| self.miss(error, 0))?;
-                self.complete(mirror, file, 0).await
-            }
-            Err(miss) => Err(miss),
-        }
-    }
-
-    /// Goes on from a copy of the foreign partial file in the empty `file`. If there is none, or
-    /// it does not help, `file` is empty again.
-    async fn complete_foreign(
+    async fn attempt(
         &mut self,
         mirror: usize,
-        file: &File,
-    ) -> Option<Result<Arc<Local>, Miss>> {
-        let path = self.foreign_partial.take()?;
-        let foreign = File::open(&path).ok()?;
-        let size = foreign.size().ok()?;
-        if self.limit.is_some_and(|limit| size > limit) {
-            return None;
-        }
-        let mut failure = None;
-        if self.overwrite(file, foreign).await.is_ok() {
-            match self.complete(mirror, file, size).await {
-                Err(Miss::Wrong(..) | Miss::NoRoom(..)) => {}
-                // This mirror brought nothing, and the next may.
-                Err(miss) if file.size().is_ok_and(|now| now == size) => {
-                    self.foreign_partial = Some(path);
-                    failure = Some(Err(miss));
-                }
-                result => return Some(result),
+        start: Start,
+        output: &File,
+    ) -> Result<Arc<Local>, Miss> {
+        match start {
+            Start::Output(held) => self.complete(mirror, output, held).await,
+            Start::Foreign(_) => {
+                let path = self.pipeline.sink.foreign_partial.as_ref().ok_or(Miss::NotCopied)?;
+                let foreign = File::open(path).map_err(|_| Miss::NotCopied)?;
+                let copied = overwrite(output, foreign).await.map_err(|_| Miss::NotCopied)?;
+                self.complete(mirror, output, copied).await
             }
-        }
-        match file.set_len(0) {
-            Ok(()) => failure,
-            Err(error) => Some(Err(self.miss(error, 0))),
+            Start::Scratch => {
+                let scratch = tempfile::tempfile_in(&self.folder);
+                let scratch = scratch.map_err(|error| self.miss(error, 0))?;
+                let local = self.complete(mirror, &scratch, 0).await?;
+                self.replace(output, scratch).await?;
+                Ok(local)
+            }
         }
     }
 
-    /// Goes on from the `inherited` bytes in `file`. If the result is wrong, that is undone.
+    /// Goes on from the `held` bytes in `file`, and checks the result.
     async fn complete(
         &mut self,
         mirror: usize,
         file: &File,
-        inherited: u64,
+        held: u64,
     ) -> Result<Arc<Local>, Miss> {
         let mirrors = &self.pipeline.download.remote.mirrors;
-        mirrors.tell(Event::Reused(inherited));
-        let fetched = self.append(mirror, file, inherited).await;
+        mirrors.tell(Event::Reused(held));
+        let fetched = self.append(mirror, file, held).await;
         let size = file.size().map_err(|error| self.miss(error, 0))?;
         let result = match fetched {
             Ok(head) => self.check(file, &head, &mirrors.urls[mirror]).await,
             // A host may promise more bytes than the file has, and then hang up.
-            Err(Miss::Failed(fault)) if size > inherited => {
+            Err(Miss::Failed(fault)) if size > held => {
                 self.matching(file).await?.ok_or(Miss::Failed(fault))
             }
             Err(miss) => Err(miss),
         };
         match &result {
-            Ok(_) => mirrors.standings()[mirror].verified += size - inherited,
+            Ok(_) => mirrors.standings()[mirror].verified += size - held,
             Err(_) => mirrors.tell(Event::Discarded(size)),
-        }
-        // Under a limit a full disk is not the mirror's doing, and a later run can resume.
-        let is_endless = matches!(result, Err(Miss::NoRoom(..))) && self.limit.is_none();
-        if is_endless || matches!(result, Err(Miss::Wrong(..))) {
-            file.set_len(inherited).map_err(|error| self.miss(error, 0))?;
         }
         result
     }
@@ -241,118 +168,135 @@ impl Whole<'_> {
     /// Appends the rest of the mirror's file, and gives the last response's head.
     async fn append(&mut self, mirror: usize, file: &File, start: u64) -> Result<Head, Miss> {
         let download = self.pipeline.download;
-        let (mirrors, hash) = (&download.remote.mirrors, download.expected.hash);
-        let url =
-            hash.map_or(mirrors.urls[mirror].url().clone(), |it| mirrors.urls[mirror].data_url(it));
+        let mirrors = &download.remote.mirrors;
+        let url = match download.expected.hash {
+            Some(hash) => mirrors.urls[mirror].data_url(hash),
+            None => mirrors.urls[mirror].url().clone(),
+        };
         let mut driver = Driver::unproven(mirrors.clone(), mirrors.client.policy());
         driver.session.fetch.want_unproven(mirror, url.clone(), (start..u64::MAX).into());
-        let (mut head, mut limit) = (Head::default(), u64::MAX);
-        loop {
-            match driver.next().await {
-                Some(Action::Begun(begun)) => {
+        let mut head = Head::default();
+        while let Some(action) = driver.next().await {
+            match action {
+                Action::Begun(begun) => {
                     head = begun;
-                    if let Some(miss) = head.other_host(&url).and_then(|it| self.shunned_for(it)) {
-                        return Err(miss);
-                    }
-                    if !std::mem::replace(&mut self.has_told, true) {
+                    self.plan.check_host(&url, &head)?;
+                    if !self.has_told {
+                        self.has_told = true;
                         mirrors.tell(Event::Unproven);
                     }
-                    head.size().inspect(|size| download.tell_total(*size));
-                    // Compression can make a file a little larger.
-                    let slack = |size: u64| if head.is_compressed { size / 64 + 1024 } else { 0 };
-                    limit = self.limit.map_or(u64::MAX, |size| size.saturating_add(slack(size)));
-                }
-                Some(Action::Unverified(offset, bytes)) => {
-                    let count = bytes.len() as u64;
-                    if (offset + count).max(head.size().unwrap_or(0)) > limit {
-                        return Err(Miss::Wrong(
-                            Fault::TooLarge(limit),
-                            head.other_host(&url).cloned(),
-                        ));
+                    if let Some(size) = head.size() {
+                        download.tell_total(size);
                     }
+                }
+                Action::Unverified(offset, bytes) => {
+                    let count = bytes.len() as u64;
+                    self.plan.check_size(&url, &head, offset + count)?;
                     let mut file = file.try_clone().map_err(|error| self.miss(error, offset))?;
                     let written = unblock(move || file.write_all_at(offset, &bytes)).await;
                     written.map_err(|error| self.miss(error, offset))?;
                     mirrors.tell(Event::Transferred(count));
                 }
-                Some(Action::Failed(mut failure)) => {
+                Action::Failed(mut failure) => {
                     return Err(Miss::Failed(failure.faults.swap_remove(mirror)));
                 }
-                Some(_) => {}
-                None => return Ok(head),
+                _ => {}
             }
         }
+        Ok(head)
     }
 
     /// Verifies `file`, or else what it decompresses to, which then replaces it.
-    async fn check(&self, file: &File, head: &Head, mirror: &Mirror) -> Result<Arc<Local>, Miss> {
+    async fn check(
+        &mut self,
+        file: &File,
+        head: &Head,
+        mirror: &Mirror,
+    ) -> Result<Arc<Local>, Miss> {
         let wrong = |fault| Miss::Wrong(fault, head.other_host(mirror.url()).cloned());
-        match (self.matching(file).await?, head.is_compressed) {
-            (Some(local), _) => return Ok(local),
-            (None, false) => return Err(wrong(self.diagnose(file).await?)),
-            (None, true) => {}
+        if let Some(local) = self.matching(file).await? {
+            return Ok(local);
         }
-        let (folder, limit) = (self.folder.clone(), self.limit.unwrap_or(u64::MAX));
+        if !head.is_compressed {
+            return Err(wrong(self.diagnose(file).await?));
+        }
+        let folder = self.folder.clone();
+        let limit = self.limit.unwrap_or(u64::MAX);
         let zipped = file.try_clone().map_err(|error| self.miss(error, 0))?;
         let (plain, result) = unblock(move || unzip(zipped, &folder, limit))
             .await
             .map_err(|error| self.miss(error, 0))?;
         // The decoder's own errors only mean that it is no gzip file.
-        if let Some(error) = result.err().filter(|error| error.raw_os_error().is_some()) {
+        if let Err(error) = result
+            && error.raw_os_error().is_some()
+        {
             return Err(self.miss(error, plain.size().unwrap_or(0)));
         }
         let local = self.matching(&plain).await?.ok_or(wrong(Fault::Compressed))?;
-        self.overwrite(file, plain).await.map(|()| local)
+        self.replace(file, plain).await?;
+        Ok(local)
     }
 
     /// What a file that does not match most likely is.
-    async fn diagnose(&self, file: &File) -> Result<Fault, Miss> {
-        let (file, hash) = (file.try_clone(), self.pipeline.download.expected.hash);
+    async fn diagnose(&mut self, file: &File) -> Result<Fault, Miss> {
+        let hash = self.pipeline.download.expected.hash;
+        let file = file.try_clone();
         let look = move || {
-            let (mut file, mut start) = (file?, Vec::new());
-            file.rewind().and((&file).take(512).read_to_end(&mut start)).and(file.rewind())?;
-            let is_sha256 =
-                hash.map_or(Ok(false), |hash| Checksum::sha256(hash.into()).matches(file))?;
-            Ok((start.trim_ascii_start().to_ascii_lowercase(), is_sha256))
+            let mut file = file?;
+            let mut start = Vec::new();
+            file.rewind()?;
+            (&file).take(512).read_to_end(&mut start)?;
+            file.rewind()?;
+            let is_sha256 = match hash {
+                Some(hash) => Checksum::sha256(hash.into()).matches(file)?,
+                None => false,
+            };
+            Ok((start, is_sha256))
         };
         let (start, is_sha256) = unblock(look).await.map_err(|error| self.miss(error, 0))?;
-        if let (true, Some(hash)) = (is_sha256, hash) {
-            return Err(Miss::Local(Error::IsSha256(hash)));
+        match hash {
+            Some(hash) if is_sha256 => Err(self.stop(Error::IsSha256(hash))),
+            _ => Ok(Unproven::diagnose(&start)),
         }
-        let has = |text: &str| start.windows(text.len()).any(|part| part == text.as_bytes());
-        Ok(match start.first() {
-            Some(b'v') if has("version https://git-lfs") => Fault::LfsPointer,
-            _ if has("<!doctype html") || has("<html") => Fault::Page,
-            _ => Fault::WrongFile,
-        })
     }
 
-    async fn matching(&self, file: &File) -> Result<Option<Arc<Local>>, Miss> {
+    async fn matching(&mut self, file: &File) -> Result<Option<Arc<Local>>, Miss> {
         let file = file.try_clone().map_err(|error| self.miss(error, 0))?;
-        let local = Local::hash(file, &self.path).await.map_err(Miss::Local)?;
-        let is_met =
-            self.pipeline.download.expected.is_met_by(&local).await.map_err(Miss::Local)?;
-        Ok(is_met.then_some(local))
+        let local = Local::hash(file, &self.path).await.map_err(|error| self.stop(error))?;
+        let is_met = self.pipeline.download.expected.is_met_by(&local).await;
+        Ok(is_met.map_err(|error| self.stop(error))?.then_some(local))
     }
 
-    async fn overwrite(&self, file: &File, mut content: File) -> Result<(), Miss> {
-        let file = file.try_clone();
-        let copy = move || {
-            let mut file = file?;
-            file.set_len(0).and(file.rewind()).and(content.rewind())?;
-            io::copy(&mut content, &mut file).map(drop)
-        };
-        unblock(copy).await.map_err(|error| Miss::Local(Error::at(&self.path)(error)))
+    /// Puts `content`, which has verified, in `file`.
+    async fn replace(&mut self, file: &File, content: File) -> Result<(), Miss> {
+        let result = overwrite(file, content).await.map_err(Error::at(&self.path));
+        result.map(drop).map_err(|error| self.stop(error))
     }
 
     /// A local failure, when a mirror's file had reached `size`.
-    fn miss(&self, error: io::Error, size: u64) -> Miss {
+    fn miss(&mut self, error: io::Error, size: u64) -> Miss {
         use ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
-        match error.kind() {
-            StorageFull | QuotaExceeded | FileTooLarge => Miss::NoRoom(error, size),
-            _ => Miss::Local(Error::at(&self.path)(error)),
-        }
+        let is_full = matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge);
+        self.local_error = Some(Error::at(&self.path)(error));
+        if is_full { Miss::NoRoom(size) } else { Miss::Local }
     }
+
+    fn stop(&mut self, error: Error) -> Miss {
+        self.local_error = Some(error);
+        Miss::Local
+    }
+}
+
+/// Replaces what `file` holds with `content`, and gives the size of that.
+async fn overwrite(file: &File, mut content: File) -> io::Result<u64> {
+    let mut file = file.try_clone()?;
+    let copy = move || {
+        file.set_len(0)?;
+        file.rewind()?;
+        content.rewind()?;
+        io::copy(&mut content, &mut file)
+    };
+    unblock(copy).await
 }
 
 /// Gunzips at most one byte more than `limit` into a new file in `folder`.

@@ -1,10 +1,10 @@
 //! Reads a feed from mirrors, and follows it.
 //!
-//! `ask` keeps asking each mirror, and `choose` picks the feed to believe. A feed only names a
-//! hash: its bytes come through the same pipeline as any other blob's.
+//! The protocol's `Follower` makes the choices, and `driver` its requests. What is left here needs
+//! IO: to remember the newest sequence, and to prove that a growing file extends what it was. A feed
+//! only names a hash: its bytes come through the same pipeline as any other blob's.
 
-mod ask;
-mod choose;
+mod driver;
 mod live;
 mod relay;
 mod tail;
@@ -15,11 +15,11 @@ pub use tail::Tail;
 use crate::mirrors::Mirrors;
 use crate::{Error, Event, Fault, Hash, MemoryCache, Mirror, Remote};
 use baostream_encoding::Mode;
-use baostream_protocol::feed::POLL;
+use baostream_protocol::feed::{Follower, Retry};
 use baostream_protocol::fetch::Pace;
 use baostream_protocol::{Feed, FeedError, FeedName, Signer};
 use baostream_store::{Ledger, unblock};
-use choose::{Chooser, Wanted};
+use driver::Driver;
 use std::{fmt, path::PathBuf, sync::Arc};
 
 /// Holds the end of a growing file, so that what its proof has fetched is not fetched again.
@@ -49,11 +49,8 @@ pub struct Subscription {
     signer: Signer,
     name: FeedName,
     state: Option<PathBuf>,
-    chooser: Option<Chooser>,
-    /// The feed that `next` gave last.
-    last: Option<Feed>,
-    /// The feed that `next` is to try first, without asking the chooser.
-    chosen: Option<Feed>,
+    /// It starts with the first call that needs a feed.
+    driver: Option<Driver>,
     /// The hash and length of what the next feed's file must start with.
     prefix: Option<(Hash, u64)>,
     /// How often in a row a feed's content could not be had.
@@ -70,17 +67,14 @@ impl Remote {
         if let Some(other) = urls.iter().find(|url| url.feed().is_some_and(|it| it != name)) {
             return Err(Error::Options(format!("{other} is not a mirror of the feed {name}")));
         }
-        let (state, chooser, last, chosen, prefix, failures) = Default::default();
         Ok(Subscription {
             remote: self.clone(),
             signer,
             name,
-            state,
-            chooser,
-            last,
-            chosen,
-            prefix,
-            failures,
+            state: None,
+            driver: None,
+            prefix: None,
+            failures: 0,
         })
     }
 
@@ -101,8 +95,9 @@ impl Subscription {
 
     /// The newest feed that the mirrors have now.
     pub async fn latest(mut self) -> Result<Feed, Error> {
-        let feed = self.chooser().await?.choose(Wanted::Present).await?;
-        self.remember(&feed).await.map(|()| feed)
+        let feed = self.driver().await?.wait_for(Follower::latest).await?.ok_or_else(ended)?;
+        self.accept(&feed).await?;
+        Ok(feed)
     }
 
     /// The newest feed, once it is newer than the last that this gave, or `None` after a
@@ -110,99 +105,88 @@ impl Subscription {
     ///
     /// It waits for a feed that is not there yet, and for a mirror that has gone down.
     pub async fn next(&mut self) -> Result<Option<Feed>, Error> {
-        if self.chosen.is_none() {
-            if self.last.as_ref().is_some_and(Feed::is_final) {
-                return Ok(None);
-            }
-            self.failures = 0;
-        }
-        loop {
-            let feed = self.peek().await?;
+        while let Some(feed) = self.offer().await? {
             match self.prove(&feed).await {
                 Ok(Ok(())) => {
-                    self.remember(&feed).await?;
+                    self.accept(&feed).await?;
                     if feed.is_growing() || self.prefix.is_some() {
                         self.prefix = Some((feed.hash(), feed.size().unverified()));
                     }
-                    (self.chosen, self.last) = (None, Some(feed.clone()));
                     return Ok(Some(feed));
                 }
-                Ok(Err(why)) => {
-                    self.chosen = None;
-                    self.chooser().await?.bar(&feed, why);
-                }
+                Ok(Err(why)) => self.driver().await?.follower().reject(&feed, why),
                 Err(error) => self.retry(error).await?,
             }
         }
+        Ok(None)
     }
 
-    /// Waits for the feed that [`Subscription::next`] would try first. Call it only before a
-    /// final one.
-    #[doc(hidden)]
+    /// Waits for the feed that [`Subscription::next`] would try first, and neither proves nor
+    /// remembers it. After a final one it fails.
     pub async fn peek(&mut self) -> Result<Feed, Error> {
-        if let Some(feed) = &self.chosen {
-            return Ok(feed.clone());
-        }
-        let wanted = self.last.as_ref().map_or(Wanted::First, |it| Wanted::After(it.sequence()));
-        let feed = self.chooser().await?.choose(wanted).await?;
-        Ok(self.chosen.insert(feed).clone())
+        self.offer().await?.ok_or_else(ended)
     }
 
     /// Takes the error from reading what the last feed names. If that may pass, as when a mirror
     /// is down or has yet to catch up, it pauses, and [`Subscription::next`] then gives that feed
     /// again or a newer one. Otherwise it returns the error.
     pub async fn retry(&mut self, error: Error) -> Result<(), Error> {
-        let retries = self.remote.mirrors.client.policy().retries;
-        let (Some(feed), Some(chooser), Some(report)) =
-            (self.chosen.take().or(self.last.clone()), &mut self.chooser, error.report())
-        else {
+        let (Some(driver), Some(report)) = (&self.driver, error.report()) else {
             return Err(error);
         };
-        let faults = || report.faults.iter().map(|(_, fault)| fault);
-        let is_lacking =
-            |it: &Fault| matches!(it, Fault::Behind | Fault::NoProof | Fault::Status(404));
-        let is_outage = faults().enumerate().any(|(index, fault)| chooser.is_outage(index, fault));
+        let faults: Vec<Fault> = report.faults.iter().map(|(_, fault)| fault.clone()).collect();
         self.failures = self.failures.saturating_add(1);
-        if !is_outage
-            && (!faults().any(is_lacking) || self.failures > retries.saturating_mul(2).max(1))
-        {
-            return Err(error);
-        }
-        // A run's files go when it ends. Other content stays, and a mirror that is behind must
-        // get time to catch up with one feed.
-        let is_ended =
-            |best: &Feed| feed.is_growing() && best.content().run() != feed.content().run();
-        if !chooser.best().as_ref().is_some_and(is_ended) {
-            if self.failures == 2 {
-                self.remote.mirrors.tell(Event::Waiting(&error.to_string()));
+        let retry = driver.follower().retry(driver.now(), &faults, self.failures);
+        match retry {
+            Retry::Never => return Err(error),
+            // A single failure is common, and not worth a message.
+            Retry::Later if self.failures == 2 => {
+                self.mirrors().tell(Event::Waiting(&error.to_string()));
             }
-            tokio::time::sleep(POLL).await;
+            Retry::Later | Retry::Replaced => {}
         }
-        let is_better = |best: &Feed| is_ended(best) || self.failures > retries;
-        self.chosen = Some(chooser.best().filter(is_better).unwrap_or(feed));
+        self.offer().await?;
         Ok(())
     }
 
-    async fn chooser(&mut self) -> Result<&mut Chooser, Error> {
-        let chooser = match self.chooser.take() {
-            Some(chooser) => chooser,
-            None => {
-                let (ledger, mirrors) = (self.ledger()?, self.remote.mirrors.clone());
-                let newest = unblock(move || ledger.update(|_| None)).await?;
-                Chooser::start(mirrors, self.signer, self.name.clone(), newest)
-            }
+    /// Waits for the follower's next feed, or `None` after a final one.
+    async fn offer(&mut self) -> Result<Option<Feed>, Error> {
+        if self.driver().await?.follower().is_reading() {
+            self.failures = 0;
+        }
+        self.driver().await?.wait_for(Follower::next).await
+    }
+
+    async fn driver(&mut self) -> Result<&mut Driver, Error> {
+        let driver = match self.driver.take() {
+            Some(driver) => driver,
+            None => self.start().await?,
         };
-        Ok(self.chooser.insert(chooser))
+        Ok(self.driver.insert(driver))
+    }
+
+    async fn start(&self) -> Result<Driver, Error> {
+        let mirrors = self.mirrors().clone();
+        let urls = mirrors.urls.iter().cloned();
+        let mut follower =
+            Follower::new(self.signer, self.name.clone(), urls, mirrors.client.policy());
+        let ledger = self.ledger()?;
+        if let Some(newest) = unblock(move || ledger.update(|_| None)).await? {
+            follower.refuse_before(newest);
+        }
+        Ok(Driver::start(mirrors, follower))
     }
 
     fn ledger(&self) -> Result<Ledger, Error> {
         Ok(Ledger::new(self.state.as_deref(), "seen", self.signer, &self.name)?)
     }
 
-    async fn remember(&mut self, feed: &Feed) -> Result<(), Error> {
-        let (ledger, mark) = (self.ledger()?, feed.mark());
+    /// Remembers `feed` durably, before anything is done with it.
+    async fn accept(&mut self, feed: &Feed) -> Result<(), Error> {
+        let ledger = self.ledger()?;
+        let mark = feed.mark();
         unblock(move || ledger.update(|_| Some(mark))).await?;
-        self.chooser().await?.newest = Some(mark);
+        self.driver().await?.follower().accept(feed);
         Ok(())
     }
 
@@ -233,6 +217,10 @@ impl Subscription {
     fn mirrors(&self) -> &Mirrors {
         &self.remote.mirrors
     }
+}
+
+fn ended() -> Error {
+    Error::Options("the feed has ended".into())
 }
 
 /// The prefix that every file starts with.

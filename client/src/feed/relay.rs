@@ -1,15 +1,15 @@
 //! What an edge passes on of its upstreams' feeds. It knows no signer, so its clients judge them.
 
-use super::ask::ask;
+use super::driver::fetch_feed;
 use crate::Fault;
 use crate::mirrors::Mirrors;
 use crate::session::unverified::UnverifiedFile;
+use baostream_protocol::fetch::Request;
 use baostream_protocol::{Feed, FeedName, feed::Part};
 use baostream_store::Error;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use std::{ops::Range, time::Duration};
-use tokio::time::timeout;
 
 /// How long an upstream gets to send a feed, before the next one is asked.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -20,8 +20,10 @@ impl Mirrors {
     pub(crate) async fn relay_feed(&self, name: &FeedName) -> Result<Option<Feed>, Error> {
         let mut result = Ok(None);
         for (mirror, url) in self.urls.iter().enumerate() {
-            let asked = timeout(PATIENCE, ask(self, mirror, name, None)).await;
-            match asked.map_or(Err(Fault::Stalled), |asked| asked.result) {
+            let mut request = Request::plain(mirror, url.feed_url(name, None));
+            request.fresh = true;
+            let limit = PATIENCE.min(self.client.policy().timeout);
+            match fetch_feed(self, request, limit).await.and_then(|response| response.feed()) {
                 Ok(feed) if feed.name() == name => return Ok(Some(feed)),
                 Ok(_) | Err(Fault::Status(404 | 410)) => {}
                 Err(fault) => result = Err(Error::Unavailable(format!("{url} {fault}").into())),

@@ -1,6 +1,6 @@
 //! Follows a growing file: each checkpoint is a download of the range that is new.
 
-use super::{Subscription, nothing};
+use super::{Subscription, ended, nothing};
 use crate::download::MemberOptions;
 use crate::download::pipeline::Pipeline;
 use crate::download::sink::Sink;
@@ -119,10 +119,10 @@ impl Tail {
 
     /// The next feed, where the last was not final.
     async fn next(&mut self) -> Result<Feed, Error> {
-        if self.subscription.last.is_none() {
+        if self.subscription.driver().await?.follower().last().is_none() {
             check_is_file(self.subscription.peek().await?)?;
         }
-        self.subscription.next().await?.ok_or_else(|| Error::Options("the feed has ended".into()))
+        self.subscription.next().await?.ok_or_else(ended)
     }
 
     /// `output` has `reused` bytes already.

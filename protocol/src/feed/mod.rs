@@ -2,11 +2,16 @@
 //!
 //! A feed is one line of JSON with an armoured SSH signature after it. The signature holds its
 //! key, so a feed can be checked against itself; whose key that is, is the reader's to check.
+//! A [`Follower`] makes those checks, and chooses among the feeds of several mirrors.
 
+mod ask;
+mod follower;
 mod name;
 mod signer;
 mod statement;
 
+pub use ask::{Ask, Response, Status};
+pub use follower::{Follower, Next, Now, Retry};
 pub use name::{FeedName, Part, Run, RunKey};
 pub use signer::Signer;
 pub use statement::{Content, Statement};
@@ -80,16 +85,28 @@ impl Feed {
     /// Fails unless it is the feed `name` of `signer`, and has not expired at the time `now`,
     /// in seconds since 1970.
     pub fn check(&self, signer: &Signer, name: &FeedName, now: u64) -> Result<(), FeedError> {
+        self.check_origin(signer, name)?;
+        self.check_expiry(now)
+    }
+
+    fn check_origin(&self, signer: &Signer, name: &FeedName) -> Result<(), FeedError> {
+        if self.signer() != *signer {
+            Err(FeedError::OtherSigner(self.signer()))
+        } else if self.name() != name {
+            Err(FeedError::OtherName(self.name().clone()))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_expiry(&self, now: u64) -> Result<(), FeedError> {
         match self.expires() {
-            _ if self.signer() != *signer => Err(FeedError::OtherSigner(self.signer())),
-            _ if self.name() != name => Err(FeedError::OtherName(self.name().clone())),
             Some(expires) if now >= expires => Err(FeedError::Expired(now - expires)),
             _ => Ok(()),
         }
     }
 
     /// Fails unless it is the feed that `newest` marks, or a later one.
-    #[doc(hidden)]
     pub fn check_order(&self, newest: Mark) -> Result<(), FeedError> {
         let sequence = self.sequence();
         if sequence < newest.sequence {
@@ -161,18 +178,17 @@ impl Feed {
         &self.0.text
     }
 
-    #[doc(hidden)]
+    /// What it names.
     pub fn content(&self) -> &Content {
         &self.0.statement.content
     }
 
-    #[doc(hidden)]
+    /// What a reader remembers of it.
     pub fn mark(&self) -> Mark {
         Mark { sequence: self.sequence(), digest: self.0.digest }
     }
 
     /// The ETag that our server gives it, by which a follower knows that it holds requests.
-    #[doc(hidden)]
     pub fn etag(&self) -> String {
         format!("\"{}\"", self.0.digest)
     }

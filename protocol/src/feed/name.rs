@@ -34,13 +34,11 @@ impl FeedName {
     }
 
     /// `NAME~RUN.data` or `NAME~RUN.tree`.
-    #[doc(hidden)]
     pub fn file_of(&self, run: Run, part: Part) -> String {
         format!("{self}~{run}.{}", if part == Part::Data { "data" } else { "tree" })
     }
 
     /// The reverse of [`FeedName::file_of`].
-    #[doc(hidden)]
     pub fn of_file(file: &str) -> Option<(Self, Run, Part)> {
         let (name, rest) = file.split_once('~')?;
         let (run, part) = match rest.split_once('.')? {

@@ -12,7 +12,7 @@ use std::{fmt, str::FromStr};
 pub struct Signer([u8; 32]);
 
 impl Signer {
-    #[doc(hidden)]
+    /// The signer that has `key`.
     pub fn of(key: &PublicKey) -> Result<Self, ParseFeedError> {
         match (key.algorithm(), key.fingerprint(HashAlg::Sha256).sha256()) {
             (Algorithm::Ed25519, Some(digest)) => Ok(Self(digest)),
@@ -21,7 +21,6 @@ impl Signer {
     }
 
     /// The SHA-256 of the key.
-    #[doc(hidden)]
     pub fn as_bytes(&self) -> &[u8; 32] {
         &self.0
     }

@@ -69,7 +69,7 @@ pub struct Head {
     pub is_compressed: bool,
     length: Option<u64>,
     media_type: String,
-    pub(super) etag: Option<String>,
+    pub(crate) etag: Option<String>,
     pub(super) retry_after: Option<Duration>,
     /// Whether it may have come from a cache.
     pub(super) is_cacheable: bool,

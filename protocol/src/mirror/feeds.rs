@@ -17,7 +17,6 @@ impl Mirror {
 
     /// The one signer that `given` and `mirrors` name, if they name any. It takes the place of
     /// the [agreed](Self::agreed_hash) `hash`, so having both is an error.
-    #[doc(hidden)]
     pub fn agreed_signer(
         given: Option<Signer>,
         hash: Option<Hash>,
@@ -39,7 +38,6 @@ impl Mirror {
     }
 
     /// The same host as a mirror of what `feed` names.
-    #[doc(hidden)]
     pub fn for_feed(&self, feed: &Feed) -> Self {
         let (prefix, path) = self.around_feed();
         let form = match path {
@@ -51,7 +49,6 @@ impl Mirror {
     }
 
     /// Where the feed `name` is. Our server holds the request until it has one `after` that sequence.
-    #[doc(hidden)]
     pub fn feed_url(&self, name: &FeedName, after: Option<u64>) -> Url {
         let mut url = self.beside_feeds(name.as_str());
         if let Some(after) = after {
@@ -61,7 +58,6 @@ impl Mirror {
     }
 
     /// Where a file of a run of the feed `name` is.
-    #[doc(hidden)]
     pub fn run_url(&self, name: &FeedName, run: Run, part: Part) -> Url {
         self.beside_feeds(&name.file_of(run, part))
     }
@@ -74,7 +70,6 @@ impl Mirror {
     }
 
     /// Whether it is the mirror of a growing file.
-    #[doc(hidden)]
     pub fn is_growing(&self) -> bool {
         self.growing.is_some()
     }
