@@ -94,9 +94,10 @@ fn code_of(cause: &(dyn Error + 'static)) -> Option<Code> {
 fn code_of_client(error: &baostream_client::Error) -> Option<Code> {
     use baostream_client::Error as Client;
     match error {
-        Client::Verification(_) | Client::PlaylistLeadsOut(_) | Client::BadPlaylist(_) => {
-            Some(Code::Verification)
-        }
+        Client::Verification(_)
+        | Client::OtherChecksum(_)
+        | Client::PlaylistLeadsOut(_)
+        | Client::BadPlaylist(_) => Some(Code::Verification),
         Client::Unavailable(_) | Client::NoProof(_) | Client::NoMember(_) => Some(Code::NoSource),
         Client::Options(_) | Client::Cleartext(_) | Client::IsSha256(_) => Some(Code::Usage),
         Client::Member { source, .. } => code_of_client(source),

@@ -29,7 +29,7 @@ pub fn watch(remote: Remote, label: &'static str, quiet: bool) -> (Remote, Progr
         Event::Unproven if !quiet => bar.suspend(|| {
             say("no outboard proves its parts, so the whole file is fetched and verified before any of it is released");
         }),
-        Event::Fault(mirror, fault) if fault.is_lie() || matches!(fault, Fault::TooLarge(_) | Fault::Feed(_)) => bar.suspend(|| say(format_args!("{mirror} {fault}"))),
+        Event::Fault(mirror, fault) if fault.is_lie() || matches!(fault, Fault::TooLarge(_) | Fault::WrongPiece(_) | Fault::Feed(_)) => bar.suspend(|| say(format_args!("{mirror} {fault}"))),
         Event::Waiting(error) => bar.suspend(|| say(format_args!("waiting, since {error}"))),
         Event::BadPack(mirror, why) => bar.suspend(|| {
             say(format_args!("the pack of {mirror} is bad: {why}; those bytes are fetched raw"));

@@ -109,6 +109,11 @@ pub enum Error {
         "the hash is the file's SHA-256, not its BLAKE3 hash; give it as the checksum sha256:{0}"
     )]
     IsSha256(Hash),
+    /// The blob has the hash that was given, and not the checksum.
+    #[error(
+        "the file has the hash {0}, but not the checksum; they are of different files, so check both"
+    )]
+    OtherChecksum(Hash),
     /// Credentials were not sent to this origin, since others could have read them. See
     /// [`ClientBuilder::allow_http`](crate::ClientBuilder::allow_http).
     #[error("a token, password or cookie would go to {0} unencrypted")]
@@ -303,6 +308,12 @@ impl Error {
     /// For `map_err`: names the file that an IO error is about.
     pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Self + '_ {
         |source| Self::Io { path: path.to_owned(), source }
+    }
+}
+
+impl From<baostream_protocol::ParseChecksumError> for Error {
+    fn from(error: baostream_protocol::ParseChecksumError) -> Self {
+        Self::Options(error.to_string())
     }
 }
 

@@ -49,11 +49,12 @@ mod session;
 pub use audit::{Audit, FolderAudit};
 pub use baostream_encoding::Hash;
 pub use baostream_protocol::fetch::{Fault, Standing};
-pub use baostream_protocol::{ByteRange, Feed, FeedError, Mirror, Signer, Token};
+pub use baostream_protocol::{
+    ByteRange, Checksum, Feed, FeedError, Mirror, Outline, ParseChecksumError, Signer, Token,
+};
 pub use baostream_store::{Blob, BlobReader, Filter, Pattern};
 pub use cache::MemoryCache;
 pub use directory::{Change, FolderDownload, FolderReport, ListedFile};
-pub use download::checksum::{Checksum, ParseChecksumError};
 pub use download::output::Output;
 pub use download::written::Written;
 pub use download::{Download, Downloaded};

@@ -45,6 +45,8 @@ pub enum Event<'a> {
     /// No mirror has a proof, so the whole file is fetched and verified before any
     /// of it is released.
     Unproven,
+    /// Such a file has turned out wrong, and so many bytes of it are fetched again to find out why.
+    Mismatch(u64),
     /// A mirror has gone wrong.
     Fault(&'a Mirror, &'a Fault),
     /// A mirror's pack is of no use, or a part of it, for this reason. Its bytes are fetched raw.

@@ -2,6 +2,10 @@
 
 #![no_main]
 
+#[path = "../../protocol/tests/simulation/bare_hosts.rs"]
+mod bare_hosts;
+#[path = "../../protocol/tests/simulation/net.rs"]
+mod net;
 #[path = "../../protocol/tests/simulation/unproven.rs"]
 mod unproven;
 

@@ -15,6 +15,7 @@
 // Shared by the server and the client, and no part of the stable API.
 #[doc(hidden)]
 pub mod batch;
+mod checksum;
 mod directory;
 pub mod feed;
 // Shared by the client and the browser, and no part of the stable API.
@@ -36,6 +37,7 @@ pub mod unproven;
 #[doc(hidden)]
 pub mod upload;
 
+pub use checksum::{Check, Checksum, Outline, ParseChecksumError};
 pub use directory::{Directory, DirectoryError, Entry, Member, Resolved, Symlink};
 #[doc(inline)]
 pub use feed::{Feed, FeedError, FeedName, ParseFeedError, Signer};

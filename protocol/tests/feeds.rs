@@ -2,8 +2,6 @@
 
 #[path = "simulation/feeds.rs"]
 mod feeds;
-#[path = "simulation/unproven.rs"]
-mod unproven;
 
 use baostream_encoding::{ClaimedLen, GrowingTree, Hash, Mode};
 use baostream_protocol::feed::{Content, NAMESPACE, Part, RunKey, Statement};

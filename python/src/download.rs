@@ -55,7 +55,7 @@ pub fn download(
     let (process, remote) = (Process::current(py)?, mirrors.named()?.clone());
     let urls: Vec<Mirror> = remote.standings().into_iter().map(|(url, _)| url).collect();
     let checksum = options.checksum.as_deref().map(parse).transpose()?;
-    let checksum = Checksum::agreed(checksum, &urls).map_err(Failure::from)?;
+    let checksum = Checksum::agreed(checksum, &urls).map_err(Error::from).map_err(Failure::from)?;
     let hash = options.hash.as_deref().map(arguments::hash).transpose()?;
     let (url, filter) = (mirrors.first.clone(), options.selection.filter()?);
     let followed = options.followed.as_deref().map(parse).transpose()?;

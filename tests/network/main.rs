@@ -4,6 +4,7 @@
 mod access;
 mod batches;
 #[cfg(unix)]
+mod checksums;
 mod contents;
 #[cfg(unix)]
 mod copies;

@@ -169,7 +169,14 @@ fn a_file_without_a_proof_is_bounded_by_any_known_size() {
 #[test]
 fn a_body_that_fills_the_disk_is_discarded_and_the_next_mirror_finishes() {
     let (program, blob) = (baostream!(), data(MIB));
-    let (good, hash) = (Host::with_files(&blob, None), hash(&blob).to_hex());
+    // A host that states its size would be preferred to one that does not.
+    let good = Host::start(|request| {
+        if request.is_outboard() {
+            return Response::new(404, "");
+        }
+        Response { framing: Framing::Close, ..Response::new(200, data(MIB)) }
+    });
+    let hash = hash(&blob).to_hex();
     // A limit on the size of files stands in for a small disk.
     let get = |urls: &[&str]| {
         let script = [

@@ -96,7 +96,8 @@ impl Get {
             Some(location) => location.with(&self.mirrors)?,
             None => (Vec::new(), None),
         };
-        self.checksum = Checksum::agreed(self.checksum.take(), &mirrors)?;
+        self.checksum = Checksum::agreed(self.checksum.take(), &mirrors)
+            .map_err(baostream_client::Error::from)?;
         let is_many = self.recursive || self.input_file.is_some();
         if self.to_stdout() && (is_many || self.json) {
             return Err(usage("-o - cannot be used with -r, -i or --json"));

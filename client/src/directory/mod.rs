@@ -120,7 +120,8 @@ impl Download {
     pub async fn to_folder(self, folder: impl AsRef<Path>) -> Result<Downloaded, Error> {
         let hash = self
             .expected
-            .provable()
+            .hash
+            .filter(|_| self.expected.checksum.is_none())
             .ok_or_else(|| Error::Options("a directory needs its BLAKE3 hash".into()))?;
         if self.range.is_some() {
             return Err(Error::Options("a range cannot be taken of a directory's files".into()));

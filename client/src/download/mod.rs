@@ -1,19 +1,23 @@
 //! A download's options, and its outputs: a writer or a file.
 
-pub(crate) mod checksum;
 pub(crate) mod compare;
+pub(crate) mod expected;
 pub(crate) mod inputs;
 pub(crate) mod output;
+mod partial;
 pub(crate) mod pipeline;
 pub(crate) mod sink;
-pub(crate) mod unproven;
+mod spread;
+mod trail;
+mod turns;
+mod unproven;
 pub(crate) mod written;
 
 use crate::download::compare::Local;
+use crate::download::expected::Expected;
 use crate::download::pipeline::Pipeline;
 use crate::download::sink::Sink;
-use crate::download::unproven::Expected;
-use crate::{ByteRange, Checksum, Error, Event, Remote, Written};
+use crate::{ByteRange, Checksum, Error, Event, Outline, Remote, Written};
 use baostream_encoding::{Hash, Params, ReadAt};
 use baostream_protocol::Directory;
 use baostream_protocol::fetch::Pace;
@@ -29,6 +33,7 @@ use std::sync::Arc;
 pub struct Download {
     pub(crate) remote: Remote,
     pub(crate) expected: Expected,
+    pub(crate) outline: Option<Outline>,
     pub(crate) range: Option<ByteRange>,
     pub(crate) max_size: Option<u64>,
     pub(crate) base: Option<PathBuf>,
@@ -83,6 +88,7 @@ impl Remote {
         Download {
             remote: self.clone(),
             expected,
+            outline: None,
             range: None,
             max_size: None,
             base: None,
@@ -106,11 +112,18 @@ impl Download {
         Self { max_size: Some(bytes), ..self }
     }
 
-    /// Requires this checksum too, and so verifies the whole file before it releases
-    /// any.
+    /// Requires this checksum too. Parts are still verified against the hash as they arrive, and a
+    /// writer gets them at once; a wrong checksum is an [`Error::OtherChecksum`] at the end. For a
+    /// range, the whole file is fetched first.
     pub fn checksum(mut self, checksum: Checksum) -> Self {
         self.expected.checksum = Some(checksum);
         self
+    }
+
+    /// Tells a download without a proof what size and pieces to expect, so that it finds a wrong
+    /// mirror early.
+    pub fn outline(self, outline: Outline) -> Self {
+        Self { outline: Some(outline), ..self }
     }
 
     /// Copies from this file the groups that are the same there, such as in an older
@@ -182,7 +195,7 @@ impl Download {
                 self.check_replaceable(path, Some(present), present)?;
                 return Ok((self.already_there(existing), None));
             }
-            match self.expected.provable() {
+            match self.expected.hash {
                 Some(hash) => self.check_replaceable(path, Some(present), hash)?,
                 None if self.keeps_existing => return Err(Error::Exists(path.to_owned())),
                 None => {}

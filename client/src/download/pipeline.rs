@@ -1,14 +1,16 @@
 //! The one way that a blob reaches a sink: from the cheapest source that has each part.
 //!
-//! Those are local files, the cache, a pack's frames and the mirrors, and last a mirror's whole
-//! file, which is one more local file once it has been verified.
+//! Those are local files, the cache, a pack's frames and the mirrors, and last the mirrors'
+//! files without a proof, of which nothing is released until all has been verified.
 
 use crate::download::compare::Local;
 use crate::download::sink::Sink;
+use crate::download::trail::{Overlay, Trail};
 use crate::pack::{Pack, Parts};
 use crate::session::readers::Shared;
 use crate::{ByteRange, Download, Downloaded, Error, Event};
 use baostream_encoding::{Hash, Ranges, VerifiedLen};
+use baostream_protocol::Check;
 use baostream_protocol::fetch::Pace;
 use baostream_store::unblock;
 use futures_util::StreamExt;
@@ -22,8 +24,10 @@ pub(crate) struct Pipeline<'a> {
     pub sink: Sink,
     pub len: Option<VerifiedLen>,
     /// What the sink has, and how much of that was on this machine.
-    done: Ranges,
-    reused: u64,
+    pub done: Ranges,
+    pub reused: u64,
+    /// It hashes the sink's file for a checksum that is required besides the hash.
+    trail: Option<Trail>,
 }
 
 /// A local file, and whether it is the sink's own, which needs no copying.
@@ -31,13 +35,13 @@ type Source = (Arc<Local>, bool);
 
 impl<'a> Pipeline<'a> {
     pub fn new(download: &'a Download, sink: Sink) -> Self {
-        Self { download, sink, len: None, done: Ranges::new(), reused: 0 }
+        Self { download, sink, len: None, done: Ranges::new(), reused: 0, trail: None }
     }
 
     /// `existing` is the file that the sink is to replace.
     pub async fn run(mut self, existing: Option<Arc<Local>>) -> Result<Downloaded, Error> {
-        let result = match self.download.expected.provable() {
-            Some(hash) => match self.proved(hash, existing).await {
+        let result = match self.provable_hash().await {
+            Some(hash) => match self.proved_and_checked(hash, existing).await {
                 Err(error) if error.report().is_some_and(|it| !it.unproven.is_empty()) => {
                     self.unproven(Some(error)).await
                 }
@@ -64,6 +68,48 @@ impl<'a> Pipeline<'a> {
             self.reuse(&copy(copies, self.sink.clone()).await?);
         }
         Ok(self.done)
+    }
+
+    /// The hash to ask for proofs against, if proofs can do.
+    async fn provable_hash(&self) -> Option<Hash> {
+        let Download { expected, range, remote, .. } = self.download;
+        match (expected.hash, &expected.checksum) {
+            // A checksum needs all of the file.
+            (Some(_), Some(_)) if range.is_some() => None,
+            (None, Some(checksum)) => {
+                // Until a proof has matched, it may be a SHA-256, so no mirror is to blame.
+                let hash = checksum.possible_hash()?;
+                Shared::start(remote.mirrors.aside(), hash).len().await.ok()?;
+                Some(hash)
+            }
+            (hash, _) => hash,
+        }
+    }
+
+    async fn proved_and_checked(
+        &mut self,
+        hash: Hash,
+        existing: Option<Arc<Local>>,
+    ) -> Result<Downloaded, Error> {
+        let check = match &self.download.expected.checksum {
+            Some(checksum) if checksum.possible_hash() != Some(hash) => Check::new(Some(checksum)),
+            _ => return self.proved(hash, existing).await,
+        };
+        match self.sink.as_file()? {
+            Some(file) => self.trail = Some(Trail::start(Overlay::of(file.into()), check)),
+            None => _ = self.sink.replace_check(Some(check)),
+        }
+        let result = self.proved(hash, existing).await;
+        let trail = self.trail.take();
+        let mut check = self.sink.replace_check(None);
+        let done = result?;
+        if let Some(trail) = trail {
+            check = Some(trail.finish(done.size).await.map_err(|error| self.sink.error(error))?);
+        }
+        match check.map(Check::finish) {
+            Some((_, true)) => Ok(done),
+            _ => Err(Error::OtherChecksum(hash)),
+        }
     }
 
     async fn proved(
@@ -126,15 +172,26 @@ impl<'a> Pipeline<'a> {
     /// `failure` is why the proofs did not do.
     async fn unproven(&mut self, failure: Option<Error>) -> Result<Downloaded, Error> {
         self.tell(Event::Discarded(self.done.bytes()));
-        let local = self.fetch_whole(failure).await?;
-        let (hash, range) = (local.root.hash(), self.resolve(local.root.verified_len())?);
+        let whole = self.fetch_whole(failure).await?;
+        let range = self.resolve(VerifiedLen::from_record(whole.size))?;
+        let size = range.end - range.start;
         if self.sink.pace == Pace::InOrder {
-            let rest = self.done.gaps(range.clone());
-            if copy(vec![(local.clone(), rest.clone())], self.sink.clone()).await? != rest {
-                return Err(Error::at(&local.path)(std::io::ErrorKind::InvalidData.into()));
-            }
+            let rest = self.done.gaps(range);
+            let sink = self.sink.clone();
+            let file = Overlay::of(whole.file);
+            let temporary = std::env::temp_dir();
+            unblock(move || {
+                for part in file.parts(&rest) {
+                    let (offset, bytes) = part.map_err(Error::at(&temporary))?;
+                    sink.write(offset, &bytes)?;
+                }
+                Ok::<_, Error>(())
+            })
+            .await?;
         }
-        Ok(Downloaded { hash, size: range.end - range.start, reused: 0 })
+        // What this run has proved before is in the file too, but was not at hand.
+        let reused = whole.reused.saturating_sub(self.done.bytes() - self.reused);
+        Ok(Downloaded { hash: whole.hash, size, reused })
     }
 
     /// The bytes to output, of a blob of `len` bytes.
@@ -226,6 +283,11 @@ impl<'a> Pipeline<'a> {
             let (written, result) = unblock(write).await;
             self.done.extend(written.iter());
             self.tell(Event::Transferred(written.bytes()));
+            if let (Some(trail), Some(Range { start: 0, end })) =
+                (&self.trail, self.done.iter().next())
+            {
+                trail.advance(end);
+            }
             result?;
         }
         Ok(())

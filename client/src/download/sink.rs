@@ -2,6 +2,7 @@
 
 use crate::Error;
 use baostream_encoding::{ReadAt, WriteAt};
+use baostream_protocol::Check;
 use baostream_protocol::fetch::Pace;
 use baostream_store::{StagedFile, check_room};
 use std::fs::File;
@@ -25,8 +26,8 @@ pub(crate) struct Sink {
 enum Output {
     /// Takes bytes at their offsets, and may hold some of the blob already.
     File(File),
-    /// Takes them in order.
-    Stream(Box<dyn Write + Send>),
+    /// Takes them in order, and may hash them on the way.
+    Stream(Box<dyn Write + Send>, Option<Box<Check>>),
 }
 
 impl Sink {
@@ -55,7 +56,7 @@ impl Sink {
 
     pub fn stream(writer: impl Write + Send + 'static, path: Option<&Path>) -> Self {
         Self {
-            output: Arc::new(Mutex::new(Output::Stream(Box::new(writer)))),
+            output: Arc::new(Mutex::new(Output::Stream(Box::new(writer), None))),
             pace: Pace::InOrder,
             path: path.map(Into::into),
             foreign_partial: None,
@@ -83,9 +84,20 @@ impl Sink {
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
         let result = match &mut *self.output() {
             Output::File(file) => file.write_all_at(offset, bytes),
-            Output::Stream(writer) => writer.write_all(bytes),
+            Output::Stream(writer, check) => {
+                if let Some(check) = check {
+                    check.update(bytes);
+                }
+                writer.write_all(bytes)
+            }
         };
         result.map_err(|error| self.error(error))
+    }
+
+    /// Makes a stream give what is written to `check`, and returns the one that it had.
+    pub fn replace_check(&self, check: Option<Check>) -> Option<Check> {
+        let Output::Stream(_, present) = &mut *self.output() else { return None };
+        std::mem::replace(present, check.map(Box::new)).map(|check| *check)
     }
 
     /// Flushes a stream. A file is cut to `size`, if that is given.
@@ -93,7 +105,7 @@ impl Sink {
         let result = match (&mut *self.output(), size) {
             (Output::File(file), Some(size)) => file.set_len(size),
             (Output::File(_), None) => Ok(()),
-            (Output::Stream(writer), _) => writer.flush(),
+            (Output::Stream(writer, _), _) => writer.flush(),
         };
         result.map_err(|error| self.error(error))
     }

@@ -55,6 +55,7 @@ impl Fetch {
             (Task::Transfer(_), Some(gather)) if matches!(fault, Fault::WrongProof(_)) => {
                 self.blame_tree(gather.tree, fault);
             }
+            (Task::Bare(_), _) => self.fail_bare(job, fault),
             (Task::Transfer(_) | Task::Unproven | Task::Parked, _) => self.blame_data(job, fault),
             (Task::Pages, _) => self.blame_tree(mirror, fault),
             (Task::Probe(_) | Task::Locate, _) => self.note_no_tree(&job, fault),
@@ -95,11 +96,12 @@ impl Fetch {
     /// as that gets further. Says whether it called any back.
     pub(super) fn recall_liars(&mut self, offset: u64) -> bool {
         let mut liars: Vec<_> = self.peers.iter_mut().map(|peer| &mut peer.dropped).collect();
-        liars.retain(|dropped| matches!(dropped, Some(Fault::WrongData(_))));
+        liars.retain(|dropped| matches!(dropped, Some(Fault::WrongData(_) | Fault::WrongPiece(_))));
         if self.recalled_at.replace(offset) == Some(offset) {
             return false;
         }
-        liars.retain(|dropped| **dropped != Some(Fault::WrongData(offset)));
+        let here = [Some(Fault::WrongData(offset)), Some(Fault::WrongPiece(offset))];
+        liars.retain(|dropped| !here.contains(dropped));
         liars.iter_mut().for_each(|dropped| **dropped = None);
         !liars.is_empty()
     }
@@ -117,7 +119,10 @@ impl Fetch {
         // The host may take only so many connections, which is no failure of its own.
         let others = self.jobs.iter().filter(|it| it.mirror == mirror && it.line != Line::Unsent);
         let others = others.count();
-        let is_crowded = others > 0 && job.received == 0;
+        // But if it sends nothing on any of them, fewer would not help.
+        let is_mute = |it: &Job| it.mirror != mirror || it.received == 0;
+        let has_stalled_whole = fault == Fault::Stalled && self.jobs.iter().all(is_mute);
+        let is_crowded = others > 0 && job.received == 0 && !has_stalled_whole;
         if is_crowded {
             self.peers[mirror].crowding = Some((self.now + CROWDED, others.div_ceil(2)));
             self.close_jobs(|job| job.mirror == mirror && job.line != Line::Awaited);
@@ -186,7 +191,7 @@ impl Fetch {
         resumes
     }
 
-    fn blame_data(&mut self, job: Job, fault: Fault) {
+    pub(super) fn blame_data(&mut self, job: Job, fault: Fault) {
         if self.gives_up_resuming(&job) {
             return;
         }

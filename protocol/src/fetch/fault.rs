@@ -78,6 +78,10 @@ pub enum Fault {
     /// Its data is wrong at this offset.
     #[error("sent wrong data at offset {0}")]
     WrongData(u64),
+    /// The piece that it sent for this offset differs from an [`Outline`](crate::Outline)'s, which
+    /// is only a hint.
+    #[error("sent a piece at offset {0} that does not match the Metalink")]
+    WrongPiece(u64),
     /// Its proof is wrong for this offset. At 0, the hash may be the wrong one.
     #[error("sent a proof that does not match the hash at offset {0}")]
     WrongProof(u64),
@@ -130,7 +134,11 @@ impl Fault {
 
     /// Whether bytes arrived that failed verification, whoever is to blame.
     pub fn failed_verification(&self) -> bool {
-        self.is_lie() || matches!(self, Self::Short(_) | Self::Mismatch(_) | Self::Feed(_))
+        self.is_lie()
+            || matches!(
+                self,
+                Self::Short(_) | Self::Mismatch(_) | Self::WrongPiece(_) | Self::Feed(_)
+            )
     }
 
     /// Whether the same request may well succeed later. A signed URL that a redirect led

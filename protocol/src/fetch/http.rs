@@ -102,6 +102,18 @@ impl Head {
         if self.status == 200 { self.length } else { self.range.as_ref()?.size }
     }
 
+    /// Whether its body is the file, or the one range of it that it states, as it is.
+    pub(super) fn is_plain(&self) -> bool {
+        let is_as_stated = match (self.status, &self.range) {
+            (200, None) => true,
+            (206, Some(ContentRange { range: Some(range), .. })) => {
+                self.length.is_none_or(|length| length == range.end - range.start)
+            }
+            _ => false,
+        };
+        is_as_stated && !self.is_compressed
+    }
+
     /// Whether its media type starts so.
     pub fn has_type(&self, start: &str) -> bool {
         self.media_type.starts_with(start)

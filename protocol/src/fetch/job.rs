@@ -1,5 +1,6 @@
 //! Work that is under way, and starting it.
 
+use super::bare::Run;
 use super::body::Body;
 use super::outboard::Gather;
 use super::peer::Caches;
@@ -51,6 +52,8 @@ pub(super) enum Task {
     Parked,
     /// Fetches ranges of a file, unverified.
     Unproven,
+    /// Fetches its share of a file that has no proof.
+    Bare(Box<Run>),
 }
 
 #[derive(Debug)]
@@ -78,6 +81,8 @@ pub(super) enum Proof {
 pub(super) enum Route {
     Slices,
     Outboard(usize),
+    /// There is none.
+    Bare,
 }
 
 impl Ranging {
@@ -98,7 +103,11 @@ impl Job {
 
     /// The groups that it has undertaken to supply.
     pub fn claim(&self) -> Option<&Ranges> {
-        Some(&self.transfer()?.rest)
+        match &self.task {
+            Task::Transfer(transfer) => Some(&transfer.rest),
+            Task::Bare(run) => Some(&run.rest),
+            _ => None,
+        }
     }
 
     pub fn gather(&self) -> Option<&Gather> {
@@ -142,6 +151,9 @@ impl Fetch {
         route: Route,
         ranges: Ranges,
     ) -> Option<&mut Job> {
+        if route == Route::Bare {
+            return self.start_bare(mirror, &ranges);
+        }
         let (params, peer) = (Params::default(), &self.peers[mirror]);
         let transfer = |asked: Ranges, proof, assembler| {
             let (rest, held) = (asked.clone(), Vec::new());

@@ -13,6 +13,7 @@
 //! outboard and another's data is the fault of the pair; afterwards it is known
 //! whose bytes were wrong.
 
+pub(crate) mod bare;
 mod blame;
 mod body;
 mod fault;
@@ -38,6 +39,7 @@ pub use standing::Standing;
 
 use crate::Mirror;
 use baostream_encoding::{GroupSize, Hash, Layout, Piece, Ranges, VerifiedLen};
+use bare::Bare;
 use bytes::Bytes;
 use job::{Job, Line};
 use outboard::Query;
@@ -56,6 +58,7 @@ pub struct Fetch {
     peers: Vec<Peer>,
     len: Option<VerifiedLen>,
     goal: Goal,
+    bare: Bare,
     demand: Demand,
     queries: Vec<Query>,
     jobs: Vec<Job>,
@@ -75,6 +78,8 @@ enum Goal {
     Nothing,
     /// The length, the demand and the queries.
     Proved,
+    /// The demand, of a file that has no proof.
+    Bare,
     /// These ranges of a mirror's file, unverified.
     Unproven {
         mirror: usize,
@@ -111,8 +116,12 @@ pub enum Action {
     Outboard(RequestId, Option<OutboardPart>),
     /// After [`Fetch::want_unproven`]: a response has begun.
     Begun(Head),
-    /// After [`Fetch::want_unproven`]: the bytes at this offset.
+    /// Of a file without a proof: the bytes at this offset.
     Unverified(u64, Bytes),
+    /// In a [`Spread`](crate::unproven::Spread): the size that the first mirror gives.
+    Claimed(u64),
+    /// In a [`Spread`](crate::unproven::Spread): this mirror has sent all of this range.
+    Arrived(usize, Range<u64>),
     /// A mirror has gone wrong. The fetch goes on without it, or tries it again.
     Fault {
         /// The mirror.
@@ -144,6 +153,7 @@ impl Fetch {
             peers: mirrors.into_iter().map(|(mirror, known)| Peer::new(mirror, known)).collect(),
             len,
             goal: Goal::Nothing,
+            bare: Bare::default(),
             demand: Demand::default(),
             queries: Vec::new(),
             jobs: Vec::new(),
@@ -236,6 +246,7 @@ impl Fetch {
             Goal::Proved => {
                 self.len.is_some() && self.demand.due.is_empty() && self.queries.is_empty()
             }
+            Goal::Bare => self.demand.due.is_empty(),
             Goal::Unproven { ref rest, .. } => rest.is_empty(),
         }
     }

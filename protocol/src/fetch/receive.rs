@@ -14,7 +14,7 @@ use std::time::Duration;
 const WHOLE_OUTBOARD: u64 = 16 << 20;
 
 /// What is to become of a job.
-enum Flow {
+pub(super) enum Flow {
     More,
     Hold,
     Done,
@@ -84,6 +84,9 @@ impl Fetch {
         peer.note_head(&head, self.now.saturating_sub(job.started));
         head.is_cacheable = !job.request.fresh && (head.is_cacheable || self.policy.is_browser);
         job.head = head;
+        if let Task::Bare(_) = job.task {
+            return self.take_bare_head(job);
+        }
         let (head, asked) = (&job.head, &job.request.ranges);
         let is_slice = matches!(job.transfer().map(|it| &it.proof), Some(Proof::Slice(_)));
         let is_declined = match job.transfer().filter(|_| is_slice) {
@@ -139,6 +142,7 @@ impl Fetch {
         let (mirror, next) = (job.mirror, front(&job.body.wanted));
         match (&mut job.task, bytes) {
             (Task::Transfer(_), bytes) => return self.take_groups(job, bytes.map(|it| it.1)),
+            (Task::Bare(_), bytes) => return self.take_bare(job, bytes),
             (_, Some((_, bytes))) if bytes.is_empty() => {}
             (Task::Probe(front), Some((_, bytes))) => front.extend_from_slice(&bytes),
             (Task::Probe(front), None) => {
@@ -236,7 +240,7 @@ impl Fetch {
     fn complete(&mut self, job: Job) {
         let peer = &mut self.peers[job.mirror];
         match job.task {
-            Task::Transfer(_) => {
+            Task::Transfer(_) | Task::Bare(_) => {
                 peer.note_transfer(job.received, self.now.saturating_sub(job.started));
                 let has_more = self.len.is_some_and(|len| job.body.position < len.get());
                 if peer.sends_all() && has_more && job.gather().is_some() {

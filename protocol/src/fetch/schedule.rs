@@ -53,6 +53,8 @@ impl Fetch {
                     self.add_job(mirror, url, ranging.ask(&batch), batch, Task::Unproven);
                 }
             }
+            Goal::Bare if self.bare.size().is_none() => self.find_size(&ranked),
+            Goal::Bare => self.share_out(&ranked),
             _ if self.len.is_none() => self.find_len(&ranked),
             _ => {
                 self.serve_queries(&ranked);
@@ -199,6 +201,9 @@ impl Fetch {
 
     /// How `mirror` can be verified. While that is unknown, it looks for outboards.
     fn route(&mut self, ranked: &[usize], mirror: usize) -> Option<Route> {
+        if let Goal::Bare = self.goal {
+            return Some(Route::Bare);
+        }
         let peer = &self.peers[mirror];
         let (slices, is_untried) = (peer.slices, matches!(peer.tree, Tree::Untried));
         // An answer to this tells a host that is down from one that refuses only slices.
@@ -316,6 +321,7 @@ impl Fetch {
         };
         let (most, ranging) = match route {
             Route::Slices => (MAX_SEGMENT, standing.ranging),
+            Route::Bare => (MAX_SEGMENT, Ranging::One),
             Route::Outboard(tree) => {
                 let group =
                     self.peers[tree].outboard().map_or(GROUP, |it| it.layout.group().bytes());
@@ -342,6 +348,7 @@ impl Fetch {
     fn take_over(&mut self, ranked: &[usize], mirror: usize, is_idle: bool) -> Option<Ranges> {
         let peer = &self.peers[mirror];
         let patience = peer.patience();
+        let unit = self.bare.unit();
         let offer = |job: &Job| {
             let rest = job.claim()?;
             let start = front(rest)?;
@@ -369,12 +376,12 @@ impl Fetch {
             };
             let len = (skipped + rest.bytes()) as f64;
             let share = (len * theirs / (ours + theirs)) as u64;
-            let kept = share.saturating_sub(skipped) / GROUP * GROUP;
+            let kept = share.saturating_sub(skipped) / unit * unit;
             let time_left = len / theirs;
             let gains = time_left > patience.max(allowed).as_secs_f64()
                 && time_left > 2.0 * (rest.bytes() - kept) as f64 / ours;
-            let mut groups = rest.iter().flat_map(|run| run.step_by(GROUP as usize));
-            let split = groups.nth((kept / GROUP) as usize)?;
+            let mut groups = rest.iter().flat_map(|run| run.step_by(unit as usize));
+            let split = groups.nth((kept / unit) as usize)?;
             gains.then_some((time_left, split, job.id))
         };
         let offers = self.working().filter_map(offer);
@@ -383,6 +390,7 @@ impl Fetch {
         let index = self.jobs.iter().position(|job| job.id == id)?;
         match &mut self.jobs[index].task {
             Task::Transfer(it) if front(&it.rest) < Some(split) => it.rest.remove(split..u64::MAX),
+            Task::Bare(it) if front(&it.rest) < Some(split) => it.rest.remove(split..u64::MAX),
             _ => {
                 let job = self.jobs.remove(index);
                 self.close(&job);

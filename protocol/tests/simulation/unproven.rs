@@ -1,155 +1,213 @@
 //! A file without a proof, from simulated mirrors onto a simulated disk, in simulated time. The
 //! tests and the fuzzer share it.
 
-use baostream_protocol::ContentRange;
-use baostream_protocol::fetch::{
-    Action, Fault, Fetch, Head, Policy, Reply, Request, Session, Standing,
-};
-use baostream_protocol::unproven::{Miss, Start, Step, Unproven};
-use baostream_protocol::{Mirror, Url};
-use bytes::Bytes;
-use std::collections::HashMap;
-use std::time::Duration;
+use super::bare_hosts::{Conduct, Host, LEN, Network, RIGHT, WRONG};
+use super::net::{Path, is_no_slower};
+use baostream_encoding::Ranges;
+use baostream_protocol::fetch::{Action, Fault, Fetch, Head, Policy, Session, Standing};
+use baostream_protocol::unproven::{Miss, Pass, Spread, Start, Step, Turns, Verdict, diagnose};
+use baostream_protocol::{Mirror, Outline, Url};
+use sha1::{Digest, Sha1};
+use std::sync::LazyLock;
 
-const LEN: usize = 100_000;
 /// The disk has room for this much.
-const ROOM: usize = 2 * LEN + 5000;
-const PART: usize = 10_000;
-/// How long a head or a part of a body takes.
-const DELAY: Duration = Duration::from_millis(20);
+const ROOM: usize = 3 * LEN;
+const PIECE: usize = 250_000;
+const URL: &str = "http://mirror/file";
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Conduct {
-    Honest,
-    /// Drops each connection after 30,000 bytes.
-    Cuts,
-    /// Answers 503 to every request for a range.
-    RefusesRanges,
-    IgnoresRanges,
-    /// Redirects to three hosts in turn, of which the first two have a wrong file.
-    Rotates,
-    /// Sends half of the right file, and is down from then on.
-    Dies,
-    Down,
-    Stalls,
-    Missing,
-    WrongFile,
-    /// Sends half of a wrong file, and is down from then on.
-    LiesAndDies,
-    Page,
-    /// Sends more than the disk has room for, and does not say how much.
-    Endless,
-}
+static PIECES: LazyLock<Vec<Vec<u8>>> =
+    LazyLock::new(|| RIGHT.chunks(PIECE).map(|piece| Sha1::digest(piece).to_vec()).collect());
 
-/// What a partial file holds.
+/// What the output holds at the start.
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Partial {
     Empty,
     Right(usize),
+    /// The right bytes, but for those from the first offset to the second.
+    Gap(usize, usize),
     Wrong(usize),
+}
+
+/// What is known of the file besides its checksum.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Known {
+    Nothing,
+    Limit,
+    Size,
+    Pieces,
+    WrongSize,
+    WrongPieces,
 }
 
 #[derive(Debug, Clone)]
 struct Scenario {
-    mirrors: Vec<Conduct>,
+    hosts: Vec<Host>,
     output: Partial,
-    foreign: Partial,
-    knows_size: bool,
+    known: Known,
 }
 
 struct World<'a> {
     scenario: &'a Scenario,
-    plan: Unproven,
-    right: Vec<u8>,
+    network: Network,
+    standings: Vec<Standing>,
     output: Vec<u8>,
-    now: Duration,
-    /// How many requests each mirror has had, and how many bytes all have sent.
-    requests: Vec<usize>,
-    received: usize,
     blamed: Vec<(usize, Fault)>,
-    shunned: Vec<Url>,
-}
-
-/// An open response: what is left of it, and what follows that.
-struct Body {
-    rest: Bytes,
-    ending: Option<Reply>,
-}
-
-impl Conduct {
-    fn is_enough(self) -> bool {
-        use Conduct::*;
-        matches!(self, Honest | Cuts | RefusesRanges | IgnoresRanges | Rotates)
-    }
-}
-
-impl Partial {
-    fn bytes(self) -> Vec<u8> {
-        match self {
-            Self::Empty => Vec::new(),
-            Self::Right(len) => (0..len).map(|offset| (offset % 251) as u8).collect(),
-            Self::Wrong(len) => vec![255; len],
-        }
-    }
 }
 
 impl<'a> World<'a> {
     fn new(scenario: &'a Scenario) -> Self {
-        let output = scenario.output.bytes();
-        let limit = if scenario.knows_size { Some(LEN as u64) } else { None };
-        let mut plan = Unproven::new(scenario.mirrors.len(), None, limit, output.len() as u64);
-        if let Partial::Right(len) | Partial::Wrong(len) = scenario.foreign {
-            plan.offer_foreign(len as u64);
-        }
+        let output = match scenario.output {
+            Partial::Empty => Vec::new(),
+            Partial::Right(len) => RIGHT[..len].into(),
+            Partial::Gap(start, end) => {
+                [&RIGHT[..start], &WRONG[start..end], &RIGHT[end..]].concat()
+            }
+            Partial::Wrong(len) => WRONG[..len].into(),
+        };
         Self {
             scenario,
-            plan,
-            right: Partial::Right(LEN).bytes(),
+            network: Network::new(&scenario.hosts),
+            standings: vec![Standing::default(); scenario.hosts.len()],
             output,
-            now: Duration::ZERO,
-            requests: vec![0; scenario.mirrors.len()],
-            received: 0,
             blamed: Vec::new(),
-            shunned: Vec::new(),
         }
     }
 
-    /// Takes the steps, and says whether the output has become the right file.
+    /// Says whether the output has been verified.
     fn run(&mut self) -> bool {
+        let mut plan = self.plan();
+        loop {
+            let mut session = self.session();
+            let pass = plan.start(&mut session.fetch);
+            let end = plan.held().iter().next_back().map_or(0, |last| last.end);
+            self.output.truncate(end as usize);
+            let Some(pass) = pass else { return self.take_turns(plan.turns(0, end)) };
+            let mut file = self.output.clone();
+            let verdict = self.receive(&mut plan, &mut session, &mut file);
+            let size = plan.size().unwrap_or(0) as usize;
+            let verdict = match verdict {
+                Err(verdict) => verdict,
+                Ok(()) if file[..size] != RIGHT[..] => {
+                    Verdict::Wrong(diagnose(&file[..size.min(512)]))
+                }
+                Ok(()) => {
+                    let damaged = differences(&self.output, &pass);
+                    self.blamed.extend(plan.succeed(&session.fetch, &damaged));
+                    self.output = file[..size].into();
+                    return true;
+                }
+            };
+            if pass == Pass::Fill {
+                self.output = file;
+            }
+            if verdict == Verdict::NoRoom && !plan.may_outlast_full_disk(&session.fetch) {
+                return false;
+            }
+            self.blamed.extend(plan.miss(&session.fetch, verdict));
+        }
+    }
+
+    fn plan(&self) -> Spread {
+        let Scenario { hosts, output, known } = self.scenario;
+        let mut held = Ranges::from(0..self.output.len() as u64);
+        if let Partial::Gap(start, end) = *output {
+            held.remove(start as u64..end as u64);
+        }
+        let limit = if *known == Known::Limit { Some(LEN as u64) } else { None };
+        let mut plan = Spread::new(vec![URL.parse().unwrap(); hosts.len()], None, limit, held);
+        let outline = Outline::new(LEN as u64);
+        let with = |digests| outline.clone().with_pieces("sha-1", PIECE as u64, digests);
+        match known {
+            Known::Nothing | Known::Limit => {}
+            Known::Size => plan.expect(outline),
+            Known::Pieces => plan.expect(with(PIECES.clone())),
+            Known::WrongSize => plan.expect(Outline::new(12_345)),
+            Known::WrongPieces => plan.expect(with(vec![vec![0; 20]; PIECES.len()])),
+        }
+        plan
+    }
+
+    fn session(&mut self) -> Session {
+        self.network.close_all();
+        let mirror: Mirror = URL.parse().unwrap();
+        let known = self.standings.iter().map(|standing| (mirror.clone(), standing.clone()));
+        Session::new(Fetch::new([0; 32].into(), None, known, Policy::default()))
+    }
+
+    /// Carries out requests until there is another action, or the fetch is idle.
+    fn next(&mut self, session: &mut Session) -> Option<Action> {
+        loop {
+            assert!(self.network.now.as_secs() < 5000, "it hangs: {:?}", self.scenario);
+            let action = session.poll(self.network.now);
+            session.fetch.report(&mut self.standings);
+            match action {
+                Some(Action::Send(request)) => self.network.send(&request),
+                Some(Action::Read(id)) => self.network.read(id),
+                Some(Action::Close(id)) => self.network.close(id),
+                Some(Action::Fault { mirror, fault, .. }) => self.blamed.push((mirror, fault)),
+                None if session.fetch.deadline().is_some() => {
+                    for (id, reply) in self.network.step() {
+                        session.fetch.reply(self.network.now, id, reply);
+                    }
+                }
+                other => return other,
+            }
+        }
+    }
+
+    fn receive(
+        &mut self,
+        plan: &mut Spread,
+        session: &mut Session,
+        file: &mut Vec<u8>,
+    ) -> Result<(), Verdict> {
+        while let Some(action) = self.next(session) {
+            let hashed = plan.complete_until();
+            plan.take(&action);
+            match action {
+                Action::Unverified(offset, bytes) => {
+                    assert!(offset >= hashed, "hashed bytes change in {:?}", self.scenario);
+                    let end = offset as usize + bytes.len();
+                    if end > ROOM {
+                        return Err(Verdict::NoRoom);
+                    }
+                    if end > file.len() {
+                        file.extend_from_slice(&WRONG[file.len()..end]);
+                    }
+                    file[offset as usize..end].copy_from_slice(&bytes);
+                }
+                Action::Failed(failure) => return Err(Verdict::Failed(failure)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn take_turns(&mut self, mut plan: Turns) -> bool {
         for _ in 0..200 {
-            match self.plan.step() {
-                Step::Fetch(mirror, start) => match self.attempt(mirror, start) {
+            match plan.step() {
+                Step::Fetch(mirror, start) => match self.attempt(&plan, mirror, start) {
                     Ok(()) => return true,
-                    Err(miss) => self.plan.missed(miss, self.output.len() as u64),
+                    Err(miss) => plan.missed(miss, self.output.len() as u64),
                 },
                 Step::Truncate(len) => self.output.truncate(len as usize),
-                Step::Shun(host, _) => self.shunned.push(host),
+                Step::Shun(host, _) => assert_eq!(host.host_str(), Some("wrong")),
                 Step::Blame(mirror, fault) => self.blamed.push((mirror, fault)),
-                Step::Failed(failure) => {
-                    assert_eq!(failure.faults.len(), self.scenario.mirrors.len());
-                    return false;
-                }
-                Step::Abort => return false,
+                Step::Failed(_) | Step::Abort => return false,
             }
         }
         panic!("it does not end: {:?}", self.scenario);
     }
 
-    fn attempt(&mut self, mirror: usize, start: Start) -> Result<(), Miss> {
-        let mut file = match start {
-            Start::Output(len) => {
-                assert_eq!(self.output.len() as u64, len);
-                std::mem::take(&mut self.output)
-            }
-            Start::Foreign(_) => {
-                assert!(self.output.is_empty());
-                self.scenario.foreign.bytes()
-            }
-            Start::Scratch => Vec::new(),
-        };
-        let result = match self.append(mirror, &mut file) {
-            Ok(_) if file == self.right => Ok(()),
-            Ok(host) => Err(Miss::Wrong(Unproven::diagnose(&file[..file.len().min(512)]), host)),
+    fn attempt(&mut self, plan: &Turns, mirror: usize, start: Start) -> Result<(), Miss> {
+        let mut file = Vec::new();
+        if let Start::Output(len) = start {
+            assert_eq!(self.output.len() as u64, len);
+            file = std::mem::take(&mut self.output);
+        }
+        let result = match self.append(plan, mirror, &mut file) {
+            Ok(_) if file == RIGHT[..] => Ok(()),
+            Ok(host) => Err(Miss::Wrong(diagnose(&file[..file.len().min(512)]), host)),
             Err(miss) => Err(miss),
         };
         if start != Start::Scratch || result.is_ok() {
@@ -159,192 +217,207 @@ impl<'a> World<'a> {
     }
 
     /// Appends the rest of the mirror's file, and gives the other host that sent it.
-    fn append(&mut self, mirror: usize, file: &mut Vec<u8>) -> Result<Option<Url>, Miss> {
-        let url: Url = "http://mirror/file".parse().unwrap();
-        let known = (url.as_str().parse::<Mirror>().unwrap(), Standing::default());
-        let mirrors = vec![known; self.scenario.mirrors.len()];
-        let mut session =
-            Session::new(Fetch::new([0; 32].into(), None, mirrors, Policy::default()));
+    fn append(
+        &mut self,
+        plan: &Turns,
+        mirror: usize,
+        file: &mut Vec<u8>,
+    ) -> Result<Option<Url>, Miss> {
+        let url: Url = URL.parse().unwrap();
+        let mut session = self.session();
         session.fetch.want_unproven(mirror, url.clone(), (file.len() as u64..u64::MAX).into());
         let mut head = Head::default();
-        let mut body = Body { rest: Bytes::new(), ending: None };
-        loop {
-            assert!(self.now.as_secs() < 5000, "it hangs: {:?}", self.scenario);
-            match session.poll(self.now) {
-                Some(Action::Send(request)) => {
-                    self.now += DELAY;
-                    let reply = self.answer(&request, &mut body);
-                    session.fetch.reply(self.now, request.id, reply);
-                }
-                Some(Action::Read(id)) if !body.rest.is_empty() => {
-                    self.now += DELAY;
-                    let part = body.rest.split_to(body.rest.len().min(PART));
-                    self.received += part.len();
-                    session.fetch.reply(self.now, id, Reply::Body(part));
-                }
-                Some(Action::Read(id)) => {
-                    if let Some(ending) = body.ending.take() {
-                        session.fetch.reply(self.now, id, ending);
-                    }
-                }
-                Some(Action::Begun(begun)) => {
+        while let Some(action) = self.next(&mut session) {
+            match action {
+                Action::Begun(begun) => {
                     head = begun;
-                    self.plan.check_host(&url, &head)?;
+                    plan.check_host(&url, &head)?;
                 }
-                Some(Action::Unverified(offset, bytes)) => {
+                Action::Unverified(offset, bytes) => {
                     assert_eq!(offset, file.len() as u64);
-                    self.plan.check_size(&url, &head, offset + bytes.len() as u64)?;
+                    plan.check_size(&url, &head, offset + bytes.len() as u64)?;
                     if self.output.len() + file.len() + bytes.len() > ROOM {
                         return Err(Miss::NoRoom(offset));
                     }
                     file.extend_from_slice(&bytes);
                 }
-                Some(Action::Failed(mut failure)) => {
+                Action::Failed(mut failure) => {
                     return Err(Miss::Failed(failure.faults.swap_remove(mirror)));
                 }
-                Some(_) => {}
-                None => match session.fetch.deadline() {
-                    Some(deadline) => self.now = deadline,
-                    None => return Ok(head.other_host(&url).cloned()),
-                },
+                _ => {}
             }
         }
-    }
-
-    fn answer(&mut self, request: &Request, body: &mut Body) -> Reply {
-        let conduct = self.scenario.mirrors[request.mirror];
-        let turn = self.requests[request.mirror];
-        self.requests[request.mirror] += 1;
-        let mut redirect = None;
-        if conduct == Conduct::Rotates {
-            redirect = format!("http://host{}/file", turn % 3).parse().ok();
-        }
-        let file = match conduct {
-            Conduct::Down => return Reply::Failed("refused".into()),
-            Conduct::Dies | Conduct::LiesAndDies if turn > 0 => {
-                return Reply::Failed("refused".into());
-            }
-            Conduct::WrongFile | Conduct::LiesAndDies => Partial::Wrong(LEN).bytes(),
-            Conduct::Rotates if turn % 3 < 2 => Partial::Wrong(LEN).bytes(),
-            Conduct::Endless => Partial::Wrong(2 * ROOM).bytes(),
-            Conduct::Page => b"<!DOCTYPE html>".to_vec(),
-            _ => self.right.clone(),
-        };
-        let size = file.len() as u64;
-        let mut headers = HashMap::new();
-        let (status, start) = match (conduct, request.ranges.iter().next()) {
-            (Conduct::Missing, _) => (404, size),
-            (Conduct::IgnoresRanges | Conduct::Endless, _) | (_, None) => (200, 0),
-            (Conduct::RefusesRanges, _) => (503, size),
-            (_, Some(range)) if range.start >= size => (416, size),
-            (_, Some(range)) => {
-                let sent = ContentRange { range: Some(range.start..size), size: Some(size) };
-                headers.insert("content-range", sent.to_string());
-                (206, range.start)
-            }
-        };
-        if conduct != Conduct::Endless {
-            headers.insert("content-length", (size - start).to_string());
-        }
-        *body = Body { rest: Bytes::from(file).slice(start as usize..), ending: Some(Reply::End) };
-        let (most, ending) = match conduct {
-            Conduct::Cuts => (30_000, Some(Reply::Failed("reset".into()))),
-            Conduct::Dies | Conduct::LiesAndDies => (LEN / 2, Some(Reply::Failed("reset".into()))),
-            Conduct::Stalls => (0, None),
-            _ => (usize::MAX, None),
-        };
-        if body.rest.len() > most {
-            body.rest.truncate(most);
-            body.ending = ending;
-        }
-        Reply::Head(Head::new(status, redirect, |name| headers.get(name).cloned()))
+        Ok(head.other_host(&url).cloned())
     }
 }
 
-/// Runs a world that `choose` makes up, by picking a number under each that it is given. It must
-/// end, blame only liars, succeed if one honest mirror remains, and lose no right bytes to a
-/// mirror that fails. Mirrors are tried in turn, so only one that is added last costs no time.
-pub fn check_any(mut choose: impl FnMut(u64) -> u64) {
+/// The first wrong offset of `output` in each group of a right trial's ranges.
+fn differences(output: &[u8], pass: &Pass) -> Ranges {
+    let mut damaged = Ranges::new();
+    let Pass::Trial(ranges) = pass else { return damaged };
+    for start in ranges.iter().flat_map(|range| range.step_by(16 << 10)) {
+        let mut group = start as usize..LEN.min(start as usize + (16 << 10));
+        if output[group.clone()] != RIGHT[group.clone()]
+            && let Some(offset) = group.find(|at| output[*at] != RIGHT[*at])
+        {
+            damaged.insert(offset as u64..offset as u64 + 1);
+        }
+    }
+    damaged
+}
+
+/// Runs `scenario`, checks the bytes and the blame, and gives the seconds until it succeeded.
+fn check(scenario: &Scenario) -> Option<f64> {
+    let mut world = World::new(scenario);
+    let has_succeeded = world.run();
+    for (mirror, fault) in &world.blamed {
+        let may_lie = scenario.hosts[*mirror].conduct.may_lie();
+        assert!(may_lie || !fault.is_lie(), "{mirror} {fault:?} in {scenario:?}");
+    }
+    if has_succeeded {
+        assert!(world.output == RIGHT[..], "{scenario:?}");
+        return Some(world.network.now.as_secs_f64());
+    }
+    assert!(!scenario.hosts.iter().any(|it| it.conduct.is_enough()), "{scenario:?}");
+    if let Partial::Right(len) = scenario.output {
+        let kept = len.saturating_sub(PIECE + (16 << 10));
+        assert!(world.output.starts_with(&RIGHT[..kept]), "{scenario:?}");
+    }
+    None
+}
+
+fn any_host(choose: &mut impl FnMut(u64) -> u64) -> Host {
     use Conduct::*;
     #[rustfmt::skip]
     let conducts = [
-        Honest, Cuts, RefusesRanges, IgnoresRanges, Rotates, Dies, Down, Stalls, Missing,
-        WrongFile, LiesAndDies, Page, Endless,
+        Honest, Honest, Honest, Honest, Honest, Cuts, RefusesRanges, IgnoresRanges, OneConnection,
+        Sizeless, Rotates, Changes, OneUse, Dies, Down, Stalls, Missing, Damaged, WrongFile,
+        OtherSize, LiesAndDies, Page, Huge, Endless,
     ];
-    let mut any_partial = || match choose(4) {
-        0 => Partial::Right(1 + choose(LEN as u64) as usize),
-        1 => Partial::Wrong(1 + choose(2 * LEN as u64) as usize),
+    Host { conduct: conducts[choose(conducts.len() as u64) as usize], path: Path::any(choose) }
+}
+
+/// Runs a world that `choose` makes up, by picking a number under each that it is given, and then
+/// the same with one more mirror. It must end, blame only liars, succeed if one honest mirror
+/// remains, and keep the right bytes that it had. Wrong bytes show only at the end, and so must
+/// cost time; any other mirror may cost 10% or one second beside one that serves ranges.
+pub fn check_any(mut choose: impl FnMut(u64) -> u64) {
+    use Known::*;
+    let [one, other] = [choose(LEN as u64 + 1) as usize, choose(LEN as u64 + 1) as usize];
+    let output = match choose(6) {
+        0 => Partial::Right(one),
+        1 => Partial::Gap(one.min(other), one.max(other)),
+        2 => Partial::Wrong(one + other),
         _ => Partial::Empty,
     };
-    let output = any_partial();
-    let foreign = any_partial();
-    let count = 2 + choose(4);
-    let mirrors = (0..count).map(|_| conducts[choose(conducts.len() as u64) as usize]).collect();
-    let scenario = Scenario { mirrors, output, foreign, knows_size: choose(2) == 1 };
+    let known = [Nothing, Nothing, Nothing, Limit, Size, Pieces, WrongSize, WrongPieces];
+    let known = known[choose(known.len() as u64) as usize];
+    let count = 1 + choose(3);
+    let hosts = (0..count).map(|_| any_host(&mut choose)).collect();
+    let mut scenario = Scenario { hosts, output, known };
+    let without = check(&scenario);
+    let has_ranges = scenario.hosts.iter().any(|host| host.conduct == Conduct::Honest);
 
-    let mut world = World::new(&scenario);
-    if world.run() {
-        assert!(world.output == world.right, "{scenario:?}");
-    } else {
-        assert!(!scenario.mirrors.iter().any(|it| it.is_enough()), "{scenario:?}");
-        if matches!(output, Partial::Right(_)) {
-            assert!(world.output.starts_with(&output.bytes()), "{scenario:?}");
-        }
-    }
-    for (mirror, fault) in &world.blamed {
-        let conduct = scenario.mirrors[*mirror];
-        let may_lie = matches!(conduct, WrongFile | LiesAndDies | Page | Endless);
-        assert!(!conduct.is_enough() && (may_lie || !fault.is_lie()), "{fault:?} in {scenario:?}");
-        assert!(conduct != WrongFile || *fault == Fault::WrongFile, "{fault:?} in {scenario:?}");
-        assert!(conduct != Page || *fault == Fault::Page, "{fault:?} in {scenario:?}");
-    }
-    assert!(world.shunned.iter().all(|host| host.host_str() != Some("host2")), "{scenario:?}");
-
-    let mut fewer = scenario.clone();
-    fewer.mirrors.pop();
-    let mut without = World::new(&fewer);
-    if without.run() {
-        assert_eq!(world.now, without.now, "{scenario:?}");
+    let place = choose(count + 1) as usize;
+    scenario.hosts.insert(place, any_host(&mut choose));
+    let with = check(&scenario);
+    let is_misled = scenario.hosts.iter().any(|host| host.conduct.may_lie())
+        || matches!(output, Partial::Wrong(_))
+        || matches!(known, WrongSize | WrongPieces);
+    if has_ranges && !is_misled {
+        let [with, without] = [with.unwrap(), without.unwrap()];
+        assert!(
+            is_no_slower(with, without),
+            "{with} against {without} without {place}: {scenario:?}"
+        );
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::net::UNLIMITED;
     use super::*;
+    use Conduct::*;
 
-    /// How many bytes are sent until the output is right.
-    fn received(mirrors: &[Conduct], output: Partial, foreign: Partial) -> usize {
-        let scenario = Scenario { mirrors: mirrors.into(), output, foreign, knows_size: false };
-        let mut world = World::new(&scenario);
-        assert!(world.run());
-        world.received
+    fn scenario(conducts: &[Conduct], output: Partial, known: Known) -> Scenario {
+        let path = Path { rate: 1_000_000, cap: UNLIMITED, latency_ms: 20 };
+        let hosts = conducts.iter().map(|&conduct| Host { conduct, path }).collect();
+        Scenario { hosts, output, known }
+    }
+
+    fn finished(scenario: &Scenario) -> World<'_> {
+        let mut world = World::new(scenario);
+        assert!(world.run(), "{scenario:?}");
+        world
     }
 
     #[test]
-    fn any_mix_ends_and_blames_only_liars_and_one_honest_mirror_is_enough() {
-        for seed in 0..300 {
+    fn any_mix_ends_blames_only_liars_and_one_honest_mirror_is_enough() {
+        for seed in 0..150 {
             let mut rng = fastrand::Rng::with_seed(seed);
             check_any(|bound| rng.u64(..bound));
         }
     }
 
     #[test]
-    fn right_bytes_are_not_fetched_again() {
-        use {Conduct::*, Partial::*};
-        assert_eq!(received(&[Dies, Cuts], Empty, Empty), LEN);
-        assert_eq!(received(&[Honest], Right(40_000), Empty), 60_000);
-        assert_eq!(received(&[Down, Missing, Honest], Empty, Right(40_000)), 60_000);
+    fn three_mirrors_take_a_third_of_the_time() {
+        let [one, three] = [&[Honest][..], &[Honest; 3]]
+            .map(|conducts| check(&scenario(conducts, Partial::Empty, Known::Nothing)).unwrap());
+        assert!(three < 0.4 * one, "{three} against {one}");
     }
 
     #[test]
-    fn wrong_bytes_cost_one_more_fetch() {
-        use {Conduct::*, Partial::*};
-        assert_eq!(received(&[LiesAndDies, Honest], Empty, Empty), 2 * LEN);
-        assert_eq!(received(&[Honest], Empty, Wrong(40_000)), 60_000 + LEN);
+    fn right_bytes_are_not_fetched_again() {
+        for (output, lacking) in [(Partial::Right(LEN - 70_000), 70_000), (Partial::Gap(9, 99), 90)]
+        {
+            let scenario = scenario(&[Down, Missing, Honest], output, Known::Nothing);
+            assert!(finished(&scenario).network.received < lacking + 40_000);
+        }
+    }
+
+    #[test]
+    fn one_bad_mirror_of_three_is_named_and_costs_one_more_file_or_two_pieces_at_most() {
+        for (known, most) in
+            [(Known::Nothing, 2 * LEN + LEN / 20), (Known::Pieces, LEN + 2 * PIECE)]
+        {
+            for (bad, place) in
+                [Damaged, WrongFile].into_iter().flat_map(|it| [(it, 0), (it, 1), (it, 2)])
+            {
+                let mut conducts = [Honest; 3];
+                conducts[place] = bad;
+                let scenario = scenario(&conducts, Partial::Empty, known);
+                let world = finished(&scenario);
+                assert!(
+                    world.network.received <= most,
+                    "{} in {scenario:?}",
+                    world.network.received
+                );
+                let blamed = world.blamed.iter().filter(|(_, fault)| fault.failed_verification());
+                assert_eq!(Vec::from_iter(blamed.map(|it| it.0)), [place], "{scenario:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_lone_mirror_with_a_wrong_file_sends_it_once() {
+        let scenario = scenario(&[WrongFile], Partial::Empty, Known::Nothing);
+        let mut world = World::new(&scenario);
+        assert!(!world.run() && world.network.received < LEN + LEN / 50);
+        assert_eq!((world.blamed, world.output.len()), (vec![(0, Fault::WrongFile)], 0));
+    }
+
+    #[test]
+    fn a_host_that_gives_one_response_at_a_time_or_ever_sends_the_file_once() {
+        for conduct in [OneUse, OneConnection, RefusesRanges, IgnoresRanges] {
+            let scenario = scenario(&[conduct], Partial::Empty, Known::Nothing);
+            let network = finished(&scenario).network;
+            assert_eq!(network.received, LEN, "{conduct:?}");
+            assert!(network.requests[0] <= 4, "{conduct:?}: {:?}", network.requests);
+        }
     }
 
     #[test]
     fn wrong_bytes_that_fill_the_disk_make_way() {
-        assert!(received(&[Conduct::Honest], Partial::Wrong(2 * LEN), Partial::Empty) < 2 * LEN);
+        finished(&scenario(&[Sizeless], Partial::Wrong(ROOM - 9), Known::Nothing));
     }
 }

@@ -170,22 +170,20 @@ fn a_users_own_part_file_is_only_read() {
     let blob = data(3 * MIB);
     let site = Tree::default().with("big", blob.clone()).hosted();
     let url = format!("{}/blobs/{}", site.host.origin(), blake3::hash(&blob));
+    let bare = baostream_harness::Host::with_files(&blob, None);
+    let bare_url = bare.url();
     let checksum = format!("blake2b:{}", blake2b_simd::blake2b(&blob).to_hex());
     for (mine, reused) in [(&b"my notes"[..], 0), (&blob[..2 * MIB], 2 * MIB)] {
-        for (args, is_proved) in [
-            (get(&site, ""), true),
-            (vec!["get", &url, "-o", "out/big"], true),
-            (vec!["get", &url, "-o", "out/big", "--checksum", &checksum], false),
+        for args in [
+            get(&site, ""),
+            vec!["get", &url, "-o", "out/big"],
+            vec!["get", &bare_url, "-o", "out/big", "--checksum", &checksum],
         ] {
             let program = holding(&Tree::default().with("big.part", mine.into()));
             let report = json(&program.ok(&[&args[..], &["--json"]].concat()));
             let both = Tree::default().with("big", blob.clone()).with("big.part", mine.into());
             assert_eq!(out(&program), both, "{args:?}");
-            if is_proved {
-                assert_eq!(report["reused"], reused, "{args:?}");
-            } else {
-                assert_eq!(report["mirrors"][0]["verified"], blob.len() - reused);
-            }
+            assert_eq!(report["reused"], reused, "{args:?}");
         }
     }
 }

@@ -1,16 +1,16 @@
-//! Fetching a file that has no proof, without IO.
+//! A file without a proof from one mirror after another, each asked for all of it.
 //!
-//! Such a file can only be judged whole, so the mirrors are tried in turn. An [`Unproven`] says
-//! which is next and where its bytes go. The caller fetches them with
+//! [`Turns`] says which is next and where its bytes go. The caller fetches them with
 //! [`Fetch::want_unproven`](crate::fetch::Fetch::want_unproven), which retries and resumes a broken
 //! response, and then hashes the result. If that is right it is done; otherwise it calls
-//! [`Unproven::missed`], and takes the next [`Step`].
+//! [`Turns::missed`], and takes the next [`Step`].
 //!
 //! What the output already holds may be good, so each mirror first goes on from there. But it
 //! may also be another mirror's lie, so a wrong result then proves nothing: the mirror is asked
 //! for the whole file, into a scratch file, and blamed only if that is wrong too. The output's
 //! bytes stay until something better has verified, or their room is needed.
 
+use super::more_telling;
 use crate::fetch::{Failure, Fault, Head};
 use std::collections::VecDeque;
 use url::Url;
@@ -20,29 +20,28 @@ const DETOURS: u32 = 6;
 
 /// The state of fetching one file without a proof. Mirrors are named by their index.
 #[derive(Debug)]
-pub struct Unproven {
-    mirrors: usize,
-    /// Why the proofs did not do, if they were tried.
-    earlier: Option<Failure>,
+pub struct Turns {
+    /// Why the ways before this one did not do.
+    earlier: Failure,
     /// The most bytes that the file may have.
     limit: Option<u64>,
     /// How many bytes the output holds.
     held: u64,
-    /// The size of another program's partial file, until that has been used.
-    foreign: Option<u64>,
+    /// Whether some of those are missing, so that it cannot be appended to.
+    pub(super) has_gaps: bool,
     /// What stopped each mirror whose turn is over. The next one's turn is now.
     faults: Vec<Fault>,
     /// How often that one has led to a wrong file on another host.
     detours: u32,
     /// The hosts behind redirects whose file was wrong.
-    shunned: Vec<(Url, Fault)>,
+    pub(super) shunned: Vec<(Url, Fault)>,
     /// Where the present attempt starts.
     start: Start,
-    has_filled_disk: bool,
+    pub(super) has_filled_disk: bool,
     steps: VecDeque<Step>,
 }
 
-/// What an [`Unproven`] wants done.
+/// What [`Turns`] wants done.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Step {
     /// Fetch the rest of this mirror's file, and check the whole.
@@ -64,8 +63,6 @@ pub enum Step {
 pub enum Start {
     /// The output, which has so many bytes.
     Output(u64),
-    /// The output, once another program's partial file of so many bytes has been copied into it.
-    Foreign(u64),
     /// An empty file, which replaces the output if it turns out right.
     Scratch,
 }
@@ -79,35 +76,25 @@ pub enum Miss {
     Wrong(Fault, Option<Url>),
     /// The disk filled up at this size, which may be the fault of either side.
     NoRoom(u64),
-    /// The partial file of [`Start::Foreign`] could not be copied.
-    NotCopied,
     /// Something else failed on this machine.
     Local,
 }
 
-impl Unproven {
-    /// A fetch of at most `limit` bytes into an output that has `held`. After an `earlier`
-    /// failure, only those of the `mirrors` are tried that lacked nothing but a proof.
-    pub fn new(mirrors: usize, earlier: Option<Failure>, limit: Option<u64>, held: u64) -> Self {
+impl Turns {
+    /// A fetch of at most `limit` bytes into an output that has `held`. Only the mirrors that
+    /// the `earlier` failure calls unproven are tried.
+    pub(super) fn new(earlier: Failure, limit: Option<u64>, held: u64) -> Self {
         Self {
-            mirrors,
             earlier,
             limit,
             held,
-            foreign: None,
+            has_gaps: false,
             faults: Vec::new(),
             detours: 0,
             shunned: Vec::new(),
             start: Start::Output(held),
             has_filled_disk: false,
             steps: VecDeque::new(),
-        }
-    }
-
-    /// Notes that another program has left a partial file of `size` bytes, which may be of use.
-    pub fn offer_foreign(&mut self, size: u64) {
-        if self.limit.is_none_or(|limit| size <= limit) {
-            self.foreign = Some(size);
         }
     }
 
@@ -148,19 +135,6 @@ impl Unproven {
         let mirror = self.faults.len();
         self.held = size;
         match (self.start, miss) {
-            (Start::Foreign(_), Miss::Wrong(..) | Miss::NoRoom(_) | Miss::NotCopied) => {
-                self.foreign = None;
-                self.truncate(0);
-            }
-            // This mirror brought nothing, and the next may.
-            (Start::Foreign(copied), miss) if size == copied => {
-                self.truncate(0);
-                self.end_attempt(miss);
-            }
-            (Start::Foreign(_), miss) => {
-                self.foreign = None;
-                self.end_attempt(miss);
-            }
             (Start::Output(start @ 1..), Miss::Wrong(..)) => {
                 self.truncate(start);
                 self.steps.push_back(Step::Fetch(mirror, Start::Scratch));
@@ -183,38 +157,19 @@ impl Unproven {
         }
     }
 
-    /// What a file that does not match most likely is, by its first few hundred bytes.
-    pub fn diagnose(start: &[u8]) -> Fault {
-        let start = start.trim_ascii_start().to_ascii_lowercase();
-        let has = |text: &str| start.windows(text.len()).any(|part| part == text.as_bytes());
-        if start.starts_with(b"v") && has("version https://git-lfs") {
-            Fault::LfsPointer
-        } else if has("<!doctype html") || has("<html") {
-            Fault::Page
-        } else {
-            Fault::WrongFile
-        }
-    }
-
     fn next_attempt(&mut self) -> Step {
-        while self.faults.len() < self.mirrors {
+        while let Some(fault) = self.earlier.faults.get(self.faults.len()) {
             let mirror = self.faults.len();
-            if let Some(earlier) = &self.earlier
-                && !earlier.unproven.contains(&mirror)
-            {
-                self.faults.push(earlier.faults[mirror].clone());
-                continue;
+            if self.earlier.unproven.contains(&mirror) {
+                let start = if self.has_gaps { Start::Scratch } else { Start::Output(self.held) };
+                return Step::Fetch(mirror, start);
             }
-            return match self.foreign {
-                Some(size) if self.held == 0 => Step::Fetch(mirror, Start::Foreign(size)),
-                _ => Step::Fetch(mirror, Start::Output(self.held)),
-            };
+            self.faults.push(fault.clone());
         }
         if self.has_filled_disk {
             return Step::Abort;
         }
-        let offset = self.earlier.as_ref().map_or(0, |earlier| earlier.offset);
-        Step::Failed(Failure::new(offset, self.faults.clone()))
+        Step::Failed(Failure::new(self.earlier.offset, self.faults.clone()))
     }
 
     /// `miss` is the mirror's own result, which nothing that the output held can explain.
@@ -232,7 +187,7 @@ impl Unproven {
                 self.has_filled_disk = true;
                 self.end_turn(Fault::TooLarge(size));
             }
-            Miss::NoRoom(_) | Miss::NotCopied | Miss::Local => self.steps.push_back(Step::Abort),
+            Miss::NoRoom(_) | Miss::Local => self.steps.push_back(Step::Abort),
         }
     }
 
@@ -240,19 +195,12 @@ impl Unproven {
         let mirror = self.faults.len();
         self.steps.push_back(Step::Blame(mirror, fault.clone()));
         self.detours = 0;
-        // An earlier failure against a proof is the better message, unless the file has turned
-        // out to be a web page or an LFS pointer.
-        let is_telling = matches!(fault, Fault::Page | Fault::LfsPointer);
-        match self.earlier.as_ref().map(|earlier| &earlier.faults[mirror]) {
-            Some(earlier) if earlier.failed_verification() && !is_telling => {
-                self.faults.push(earlier.clone());
-            }
-            _ => self.faults.push(fault),
-        }
+        self.faults.push(more_telling(&self.earlier.faults[mirror], fault));
     }
 
     fn truncate(&mut self, len: u64) {
         self.held = len;
+        self.has_gaps = false;
         self.steps.push_back(Step::Truncate(len));
     }
 
