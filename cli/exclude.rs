@@ -2,7 +2,8 @@
 
 use crate::exit::{Code, Exit, usage};
 use crate::input;
-use baostream_store::{Error, Filter, Obstacle, Pattern, Refusal};
+use baostream_blob::{Error, Obstacle, Refusal};
+use baostream_files::{Filter, Pattern};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -73,11 +74,15 @@ impl Exclude {
 
 /// Adds the flags that would get past an error from reading `folder`.
 pub fn advise(error: Error, folder: &Path) -> anyhow::Error {
-    if let Error::Refused(refusal) = &error {
+    if let Error::Guarded(refusal) = &error {
         return advise_refusal(refusal);
     }
     let Some(pattern) = obstacle(&error, folder) else { return error.into() };
-    anyhow::anyhow!("{:#}; to go on without it, add {}", anyhow::Error::from(error), flag(&pattern))
+    anyhow::anyhow!(
+        "{:#}; to go on without it, add {}",
+        anyhow::Error::from(error),
+        flag(&pattern.to_string())
+    )
 }
 
 fn advise_refusal(refusal: &Refusal) -> anyhow::Error {
@@ -104,7 +109,7 @@ fn advise_refusal(refusal: &Refusal) -> anyhow::Error {
 }
 
 fn leave_out(obstacles: &[Obstacle]) -> String {
-    let patterns = obstacles.iter().filter_map(|obstacle| obstacle.exclude.as_ref());
+    let patterns = obstacles.iter().filter_map(|obstacle| obstacle.exclude.as_deref());
     let flags = Vec::from_iter(patterns.take(32).map(flag));
     if flags.is_empty() {
         return "take it off the command line".into();
@@ -112,8 +117,8 @@ fn leave_out(obstacles: &[Obstacle]) -> String {
     format!("to leave it out add {}", flags.join(" "))
 }
 
-fn flag(pattern: &Pattern) -> String {
-    let text = pattern.to_string().replace(crate::exit::steers_terminal, "?");
+fn flag(pattern: &str) -> String {
+    let text = pattern.replace(crate::exit::steers_terminal, "?");
     format!("--exclude {}", shell_words::quote(&text))
 }
 

@@ -68,40 +68,38 @@ pub fn code(error: &anyhow::Error) -> Code {
 }
 
 fn code_of(cause: &(dyn Error + 'static)) -> Option<Code> {
-    use baostream_store::Error as Store;
     if let Some(error) = cause.downcast_ref::<io::Error>() {
         return code_of(error.get_ref()?);
     }
     if let Some(Exit(code, _)) = cause.downcast_ref() {
         return Some(*code);
     }
-    if let Some(error) = cause.downcast_ref() {
-        return code_of_client(error);
-    }
     match cause.downcast_ref() {
-        Some(Store::Damaged { .. } | Store::Changed(_) | Store::Mismatch { .. }) => {
-            Some(Code::Verification)
+        Some(error) => code_of_library(error),
+        None => {
+            (cause.is::<VerifyError>() || cause.is::<LayoutError>()).then_some(Code::Verification)
         }
-        Some(
-            Store::NotFound(_)
-            | Store::Unavailable(_)
-            | Store::Directory(DirectoryError::BrokenLink { .. }),
-        ) => Some(Code::NoSource),
-        _ => (cause.is::<VerifyError>() || cause.is::<LayoutError>()).then_some(Code::Verification),
     }
 }
 
-fn code_of_client(error: &baostream_client::Error) -> Option<Code> {
-    use baostream_client::Error as Client;
+fn code_of_library(error: &baostream_blob::Error) -> Option<Code> {
+    use baostream_blob::Error::*;
     match error {
-        Client::Verification(_)
-        | Client::OtherChecksum(_)
-        | Client::PlaylistLeadsOut(_)
-        | Client::BadPlaylist(_) => Some(Code::Verification),
-        Client::Unavailable(_) | Client::NoProof(_) | Client::NoMember(_) => Some(Code::NoSource),
-        Client::Options(_) | Client::Cleartext(_) | Client::IsSha256(_) => Some(Code::Usage),
-        Client::Member { source, .. } => code_of_client(source),
-        Client::Store(error) => code_of(error),
+        Damaged { .. }
+        | Changed(_)
+        | Mismatch { .. }
+        | Verification(_)
+        | OtherChecksum(_)
+        | PlaylistLeadsOut(_)
+        | BadPlaylist(_) => Some(Code::Verification),
+        NotFound(_)
+        | Unreachable(_)
+        | Unavailable(_)
+        | NoProof(_)
+        | NoMember(_)
+        | Directory(DirectoryError::BrokenLink { .. }) => Some(Code::NoSource),
+        Options(_) | NoHash | Cleartext(_) | IsSha256(_) => Some(Code::Usage),
+        Member { source, .. } => code_of_library(source),
         _ => None,
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::output;
 use anyhow::Context;
-use baostream_store::{StagedFile, create_folder};
+use baostream_files::{StagedFile, create_folder};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 

@@ -3,7 +3,7 @@
 use crate::exit::usage;
 use crate::{input, progress};
 use anyhow::Result;
-use baostream_store::Packer;
+use baostream_publish::Packer;
 use indicatif::ProgressBar;
 use std::path::PathBuf;
 use std::sync::Mutex;

@@ -1,6 +1,6 @@
 //! What ends a command from outside: Ctrl-C, SIGTERM, a size limit and a closed pipe.
 
-use baostream_store::abandon_temporary_files;
+use baostream_files::filesystem::temporary::abandon_temporary_files;
 use signal_hook::consts::SIGINT;
 use std::{ffi::c_int, io, time::Duration};
 

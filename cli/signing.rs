@@ -3,8 +3,9 @@
 use crate::exit::{say, usage};
 use crate::signals::stop_signal;
 use crate::{exclude, input, output};
+use baostream_blob::Error;
 use baostream_protocol::{Feed, FeedName};
-use baostream_store::{Error, FeedEvent, FeedWriter, Identity, Outlet};
+use baostream_publish::{FeedEvent, FeedWriter, Identity, Outlet};
 use serde_json::{Value, json};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -39,7 +40,7 @@ impl Signing {
     /// `line` gets each, and whether it is the first, and gives what to print for it.
     pub async fn run(
         &self,
-        outlet: impl Outlet + 'static,
+        outlet: impl Into<Outlet>,
         path: &Path,
         line: impl Fn(&Feed, bool) -> Option<String> + Send + Sync + 'static,
     ) -> anyhow::Result<Feed> {
@@ -60,7 +61,7 @@ impl Signing {
                 }
             }
             FeedEvent::Skipped(skipped) => say(skipped),
-            FeedEvent::Waiting(Error::Refused(_)) => say("waiting for the folder to have files"),
+            FeedEvent::Waiting(Error::Guarded(_)) => say("waiting for the folder to have files"),
             FeedEvent::Waiting(error) => say(format_args!("{error}; trying again")),
             FeedEvent::Rewritten => {
                 say("bytes that were signed have been overwritten since, so the file is published \
@@ -75,14 +76,11 @@ impl Signing {
             writer = writer.expires_after(expires);
         }
         let result = match self.follow {
-            true if path == "-" => writer.follow_reader(std::io::stdin(), stop_signal()?).await,
+            true if path == "-" => writer.follow_stdin(stop_signal()?).await,
             true => writer.follow(path, stop_signal()?).await,
             false => writer.publish(path).await,
         };
-        let feed = result.map_err(|error| match baostream_client::Error::from(error) {
-            baostream_client::Error::Store(error) => exclude::advise(error, path),
-            error => error.into(),
-        })?;
+        let feed = result.map_err(|error| exclude::advise(error, path))?;
         match unprinted.get() {
             Some(error) => anyhow::bail!("it is published, but cannot be printed: {error}"),
             None => Ok(feed),

@@ -1,7 +1,7 @@
 //! The `store` commands, as a user runs them.
 
+use baostream_files::Scan;
 use baostream_harness::{Program, baostream, data, hash, s3::S3};
-use baostream_store::Scan;
 use serde_json::{Value, json};
 use std::{fs, process::Stdio};
 
@@ -133,11 +133,11 @@ fn the_environment_names_the_store_and_a_closed_pipe_is_quiet() {
 
 #[cfg(unix)]
 #[test]
-fn symlinks_are_skipped_with_a_warning_and_odd_names_stay_on_one_line() {
+fn files_only_skips_symlinks_with_a_warning_and_odd_names_stay_on_one_line() {
     let baostream = baostream!();
     baostream.write("in/two\nlines\x1b[2J", "x");
     std::os::unix::fs::symlink("/", baostream.path("in/link")).unwrap();
-    let output = baostream.run(&["store", "add", "in"]);
+    let output = baostream.run(&["store", "add", "in", "--files-only"]);
     assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("symlink"));
     assert!(baostream.text(&["store", "ls", "-a"]).contains("in/two\\nlines\\u{1b}[2J\n"));
 }

@@ -2,8 +2,8 @@
 
 use super::options::{Connection, Location};
 use super::report;
-use super::target::Version;
 use crate::output;
+use baostream_client::Version;
 use baostream_client::{Error, FolderAudit, Hash, Remote};
 use std::io::Write;
 
@@ -40,19 +40,35 @@ impl Audit {
     pub async fn run(self) -> anyhow::Result<()> {
         let (mirrors, hash) = self.location.with(&[])?;
         let (remote, _) = report::watch(self.connection.remote(&mirrors)?, "", true);
-        let target = self.location.target(remote, &mirrors, hash).await?;
-        target.each(async |version| self.check(version).await).await
+        let mut versions = self.location.versions(&remote, &mirrors, hash)?;
+        while let Some(version) = versions.next().await? {
+            match self.check(&version).await {
+                Ok(findings) => self.print(findings)?,
+                Err(error) => versions.retry(error).await?,
+            }
+        }
+        Ok(())
     }
 
-    async fn check(&self, version: Version) -> anyhow::Result<()> {
-        let (hash, remote) = (self.location.hash_of(&version)?, &version.remote);
-        let recursive = self.recursive || self.location.is_folder(version.feed.as_ref());
+    async fn check(&self, version: &Version) -> Result<Findings, Error> {
+        let hash = version.known_hash()?;
+        let remote = &version.remote;
+        let mut recursive = self.recursive || version.is_feeds_folder();
+        if !recursive && version.feed.is_none() && version.url()?.member().is_none() {
+            // If this fails, the audit says why.
+            let is_directory = async { remote.blob(hash).await?.is_directory().await };
+            recursive = is_directory.await.unwrap_or(false);
+        }
         let (remote, hash) =
             if recursive { (remote.clone(), hash) } else { remote.follow(hash).await? };
         let (remote, bar) = report::watch(remote, "Auditing", false);
         let result = self.audit(&remote, hash, recursive).await;
         bar.finish_and_clear();
-        let Findings { hash, size, files, groups, samples, confidence } = result?;
+        result
+    }
+
+    fn print(&self, findings: Findings) -> anyhow::Result<()> {
+        let Findings { hash, size, files, groups, samples, confidence } = findings;
         let what = files.map_or("blob".into(), |files| format!("directory of {files} files"));
         let line = if self.json {
             let mut result = serde_json::json!({ "hash": hash.to_string(), "size": size, "groups": groups, "samples": samples, "loss": SHARE, "confidence": confidence });

@@ -56,7 +56,7 @@ impl Habits {
         }
         let makes_folder = self.create_dirs || self.output_dir.is_some();
         match output.as_deref().and_then(Path::parent).filter(|_| makes_folder) {
-            Some(folder) => baostream_store::create_folder(folder)
+            Some(folder) => baostream_files::create_folder(folder)
                 .with_context(|| format!("cannot make {folder:?}")),
             None => Ok(()),
         }

@@ -2,7 +2,6 @@
 
 use super::options::{Connection, Location};
 use super::report;
-use super::target::Version;
 use crate::output;
 use baostream_client::Mirror;
 use baostream_protocol::{Directory, Entry};
@@ -37,19 +36,22 @@ impl Ls {
     pub async fn run(self) -> anyhow::Result<()> {
         let (mirrors, hash) = self.location.with(&self.mirrors)?;
         let (remote, _) = report::watch(self.connection.remote(&mirrors)?, "", true);
-        let (target, mut listed) = (self.location.target(remote, &mirrors, hash).await?, None);
-        let list = async |version: Version| {
-            let (hash, directory) =
-                version.remote.directory(self.location.hash_of(&version)?).await?;
-            match listed.replace(hash) {
-                Some(last) if last == hash => return Ok(()),
-                // An empty line parts the states of a feed.
-                Some(_) => writeln!(output::data())?,
-                None => {}
+        let mut versions = self.location.versions(&remote, &mirrors, hash)?;
+        let mut listed = None;
+        while let Some(version) = versions.next().await? {
+            match version.remote.directory(version.known_hash()?).await {
+                Ok((hash, _)) if listed == Some(hash) => {}
+                Ok((hash, directory)) => {
+                    if listed.replace(hash).is_some() {
+                        // An empty line parts the states of a feed.
+                        writeln!(output::data())?;
+                    }
+                    self.print(&directory)?;
+                }
+                Err(error) => versions.retry(error).await?,
             }
-            self.print(&directory)
-        };
-        target.each(list).await
+        }
+        Ok(())
     }
 
     fn print(&self, directory: &Directory) -> anyhow::Result<()> {

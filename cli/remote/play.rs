@@ -1,19 +1,17 @@
 //! `play`: a gateway on loopback that turns a player's ranges into verified reads.
 
 use super::options::{Connection, Location};
-use super::target::{Target, Version};
 use crate::exit::{Code, Exit, say, usage};
 use crate::input;
 use crate::output;
 use crate::serve::{listen, logs};
 use crate::signals::stop_signal;
 use anyhow::Context;
-use baostream_client::{Feed, Live, MemoryCache, Mirror, Playback, Subscription};
-use baostream_protocol::{Directory, DirectoryError, blob_path, feed_path, member_path};
-use baostream_server::{Limits, Server};
-use baostream_store::{Error, Source};
+use baostream_blob::{Event, Listener};
+use baostream_client::{MemoryCache, Mirror, Playback};
+use baostream_gateway::Gateway;
 use std::io::Write;
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 /// Watch a video from untrusted mirrors in any player
 ///
@@ -54,35 +52,22 @@ impl Play {
         let remote =
             self.connection.remote(&mirrors)?.with_cache(Arc::new(MemoryCache::new(self.cache)));
         let playback = Playback::default();
-        let live = Arc::new(Live::new(playback.clone()));
-        let mut followed = None;
-        let (source, path) = match self.location.target(remote, &mirrors, hash).await? {
-            Target::Fixed(version) => self.open(&version, &playback).await?,
-            Target::Followed(_, subscription) => {
-                let path = self.await_entry(followed.insert(*subscription), &live).await?;
-                (live.clone() as _, path)
+        let versions = self.location.versions(&remote, &mirrors, hash)?;
+        let waiting = Listener::new(|event| {
+            if let Event::Waiting(why) = event {
+                say(format_args!("waiting, since {why}"));
             }
-        };
+        });
+        let gateway = Gateway::for_player(versions, &playback, &waiting).await?;
+        if gateway.is_growing() {
+            say("this file still grows; --follow also plays what is yet to come");
+        }
         let stop = stop_signal()?;
         let (listener, address) = listen(&self.listen).await?;
-        let url = format!("http://{address}/{path}");
+        let url = format!("http://{address}/{}", gateway.path());
         writeln!(output::report(), "{url}")?;
 
-        let mut limits = Limits::default();
-        limits.drain = Duration::ZERO;
-        let server = Server::new(source).for_player().limits(limits).run(listener, stop);
-        let follow = async {
-            while let Some(subscription) = &mut followed
-                && subscription.advance(&live).await?.is_some()
-            {}
-            std::future::pending().await
-        };
-        let server = async {
-            tokio::select! {
-                result = server => Ok::<_, anyhow::Error>(result?),
-                failure = follow => failure,
-            }
-        };
+        let server = gateway.serve(listener, stop);
         let Some(mut player) = player else {
             say("open this URL in a player; Ctrl-C stops");
             server.await?;
@@ -103,7 +88,7 @@ impl Play {
             .spawn()
             .with_context(|| format!("cannot start the player {program:?}"))?;
         let ended = tokio::select! {
-            result = server => result,
+            result = server => result.map_err(anyhow::Error::from),
             status = player.wait() => match status? {
                 status if status.success() => Ok(()),
                 status => Err(Exit(Code::Other, format!("the player {program:?} failed ({status})")).into()),
@@ -112,74 +97,6 @@ impl Play {
         // Players exit with 0 after a broken response, or fail without saying why.
         playback.finish().context("the player did not get all that it asked for")?;
         ended
-    }
-
-    /// The gateway's source for one blob or directory, and the path to play.
-    async fn open(
-        &self,
-        version: &Version,
-        playback: &Playback,
-    ) -> anyhow::Result<(Arc<dyn Source>, String)> {
-        let (hash, url) =
-            (self.location.hash_of(version)?, self.location.url_of(version.feed.as_ref()));
-        if version.feed.as_ref().is_some_and(Feed::is_growing) {
-            say("this file still grows; --follow also plays what is yet to come");
-        }
-        let (path, directory) = match version.remote.blob(hash).await?.directory().await {
-            Ok(directory) => (member_path(hash, Self::entry(&url, &directory)?), Some(directory)),
-            Err(Error::Directory(DirectoryError::NotADirectory)) if url.member().is_none() => {
-                (blob_path(hash, url.file_name()), None)
-            }
-            Err(error) => return Err(baostream_client::Error::from(error).into()),
-        };
-        Ok((playback.source(&version.remote, hash, directory.as_ref()), path))
-    }
-
-    /// Follows the feed until it has something to play, and gives the path of that.
-    async fn await_entry(
-        &self,
-        subscription: &mut Subscription,
-        live: &Live,
-    ) -> anyhow::Result<String> {
-        let mut failure = None;
-        while let Some((feed, directory)) = subscription.advance(live).await? {
-            let url = self.location.url_of(Some(&feed));
-            let Some(directory) = &directory else {
-                return Ok(feed_path(feed.name(), url.file_name().unwrap_or("file")));
-            };
-            match Self::entry(&url, directory) {
-                Ok(path) => return Ok(feed_path(feed.name(), path)),
-                Err(error) if failure.is_none() && !feed.is_final() => {
-                    say("waiting, since the feed's folder has nothing to play yet");
-                    failure = Some(error);
-                }
-                Err(error) => failure = Some(error),
-            }
-        }
-        Err(failure.unwrap_or_else(|| usage("the feed has ended")))
-    }
-
-    /// The member to play: the one in the URL, or else the topmost playlist.
-    fn entry<'a>(url: &'a Mirror, directory: &'a Directory) -> anyhow::Result<&'a str> {
-        if let Some(path) = url.member() {
-            return match directory.resolve_file(path).map_err(Error::from)? {
-                Some(_) => Ok(path),
-                None => Err(baostream_client::Error::NoMember(path.into()).into()),
-            };
-        }
-        let paths = directory.entries().map(|entry| entry.path());
-        let playlists = paths.filter(|path| path.ends_with(".m3u8") || path.ends_with(".mpd"));
-        let playlists =
-            playlists.filter(|path| matches!(directory.resolve_file(path), Ok(Some(_))));
-        let usual = ["master.", "main.", "manifest.", "index.", "playlist."];
-        let rank = |path: &&str| {
-            let name = path.rsplit('/').next().unwrap_or_default();
-            (
-                path.matches('/').count(),
-                usual.iter().position(|stem| name.starts_with(stem)).unwrap_or(usual.len()),
-            )
-        };
-        playlists.min_by_key(rank).ok_or_else(|| usage("the directory has no .m3u8 or .mpd playlist; name a file with a /dirs/HASH/PATH URL"))
     }
 }
 

@@ -2,7 +2,6 @@
 
 use super::options::{Connection, Location};
 use super::report;
-use super::target::{Target, Version};
 use crate::exit::{self, Code, Exit, say, usage};
 use crate::output;
 use baostream_client::{Hash, Left, Mirror, Pulled, Remote};
@@ -10,7 +9,7 @@ use baostream_store::Store;
 use std::io::Write;
 use std::sync::Arc;
 
-/// Copy a blob, a directory or a whole server into the store, verifying it and skipping what is there
+/// Copy a blob, a directory or a whole server into the store, verifying it and skipping what is there undamaged
 ///
 /// Run it again to resume, or to bring a copy of a server up to date.
 #[derive(clap::Args)]
@@ -28,7 +27,7 @@ pub struct Pull {
     /// Copy all that the server lists, with its packs, names and feeds
     #[arg(long, conflicts_with_all = ["hash", "signer", "follow"])]
     all: bool,
-    /// Also repair what is damaged in the store, move its names and replace its feeds
+    /// Also move the store's names and replace its feeds
     #[arg(short, long)]
     force: bool,
     /// Show no progress or summary
@@ -69,18 +68,25 @@ impl Pull {
             bar.finish_and_clear();
             return self.print(&remote, None, done);
         }
-        let target = self.location.target(remote, &mirrors, hash).await?;
-        if let Target::Fixed(version) = &target {
-            self.location.hash_of(version)?;
-        }
+        let mut versions = self.location.versions(&remote, &mirrors, hash)?;
+        let mut next = versions.next().await?;
         let store = Arc::new(store.await?);
-        let pull = async |version: Version| {
-            let (remote, hash) = version.remote.follow(self.location.hash_of(&version)?).await?;
-            let done = self.start(&remote, store.clone()).blob(hash).await?;
-            bar.finish_and_clear();
-            self.print(&remote, Some(hash), done)
-        };
-        target.each(pull).await
+        while let Some(version) = next {
+            let pull = async {
+                let (remote, hash) = version.remote.follow(version.known_hash()?).await?;
+                let done = self.start(&remote, store.clone()).blob(hash).await?;
+                Ok((remote, hash, done))
+            };
+            match pull.await {
+                Ok((remote, hash, done)) => {
+                    bar.finish_and_clear();
+                    self.print(&remote, Some(hash), done)?;
+                }
+                Err(error) => versions.retry(error).await?,
+            }
+            next = versions.next().await?;
+        }
+        Ok(())
     }
 
     fn start(&self, remote: &Remote, store: Arc<Store>) -> baostream_client::Pull {

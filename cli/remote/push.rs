@@ -34,7 +34,7 @@ pub struct Push {
     exclude: Exclude,
     #[command(flatten)]
     pack: pack::Pack,
-    /// Also send what the server has, which repairs blobs that have rotted there
+    /// Also send what the server has, which also replaces its label
     #[arg(short, long)]
     force: bool,
     /// Show no progress or summary
@@ -71,11 +71,10 @@ impl Push {
         let result = remote.push_with(&self.path, options).await;
         bar.finish_and_clear();
         let pushed = result.map_err(|error| match error {
-            Error::Store(error) => exclude::advise(error, &self.path),
             Error::Refused { status: 200..=399 | 404 | 405 | 501, .. } => anyhow::anyhow!(
                 "{error}; give the final URL of a baostream server that takes uploads, or use `baostream publish` for a static host"
             ),
-            error => error.into(),
+            error => exclude::advise(error, &self.path),
         })?;
         pushed.skipped.iter().for_each(say);
         if !self.quiet {

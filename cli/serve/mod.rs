@@ -10,11 +10,14 @@ use crate::output;
 use crate::signals::stop_signal;
 use crate::{input, progress};
 use access::{Access, Secrets};
-use baostream_client::{Client, MemoryCache, Mirror, Remote};
+use baostream_blob::{Layers, Source, unblock};
+use baostream_client::{Client, Error, MemoryCache, Mirror};
 use baostream_encoding::Hash;
+use baostream_files::{Files, Filter};
+use baostream_gateway::Edge;
 use baostream_protocol::blob_path;
 use baostream_server::{Prefix, Role, Server, SetupError, Tokens};
-use baostream_store::{Cache, Files, Filter, Layers, ServedPaths, Source, Store, unblock};
+use baostream_store::{ServedPaths, Store};
 use clap::builder::BoolishValueParser;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -25,7 +28,6 @@ use tokio::net::TcpListener;
 /// The cache of an edge that has no store.
 const MEMORY_CACHE: u64 = 64 << 20;
 /// What is fetched ahead for each of many readers.
-const EDGE_READ_AHEAD: u64 = 512 << 10;
 const BUCKET_READ_AHEAD: u64 = 3 << 20;
 
 /// Serve files, folders or a store over HTTP, with proofs
@@ -73,7 +75,7 @@ pub struct Serve {
     #[arg(long, env = "BAOSTREAM_NO_ACCESS_LOG", value_parser = BoolishValueParser::new())]
     no_access_log: bool,
     #[command(flatten)]
-    edge: Edge,
+    edge: EdgeFlags,
     #[command(flatten)]
     access: Access,
     #[command(flatten)]
@@ -82,7 +84,7 @@ pub struct Serve {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Edge cache")]
-struct Edge {
+struct EdgeFlags {
     /// Fetch missing blobs from this server or static host, verified, and cache them in the store
     #[arg(
         long,
@@ -163,12 +165,11 @@ impl Serve {
                 "--quota does nothing without --upstream: it bounds an edge's cache, and never what is added or uploaded"
             );
         }
-        let remote = self.edge.remote()?;
-        if let Some(remote) = &remote {
+        let edge = self.edge.upstreams()?;
+        if let Some(edge) = &edge {
             // This is known before a store is made, or anything is hashed.
-            self.with_access(Server::new(Arc::new(remote.clone())), &tokens)
-                .check()
-                .map_err(advise)?;
+            let server = edge.server(Layers::default(), Arc::new(MemoryCache::new(0)));
+            self.with_access(server, &tokens).check().map_err(advise)?;
         }
         let location = self.store_location()?;
         let is_bucket = location.as_deref().is_some_and(Store::is_bucket);
@@ -183,17 +184,6 @@ impl Serve {
         } else if store.is_none() && has_writers {
             tracing::warn!("writes are off, since uploads have nowhere to go; add --store");
         }
-        let cache: Arc<dyn Cache> = match store.clone() {
-            Some(store) => store,
-            None => Arc::new(MemoryCache::new(self.edge.quota.unwrap_or(MEMORY_CACHE))),
-        };
-        let upstream = remote.map(|remote| remote.with_cache(cache.clone()));
-
-        let read_ahead = match &upstream {
-            Some(_) => EDGE_READ_AHEAD,
-            None if is_bucket => BUCKET_READ_AHEAD,
-            None => 0,
-        };
 
         // All files with secrets have been read by now, so the filter withholds them.
         let filter = self.exclude.sharing();
@@ -218,15 +208,18 @@ impl Serve {
             }
             layers.push(store.clone());
         }
-        if let Some(remote) = upstream {
-            layers.push(Arc::new(remote.into_edge_source()));
-        }
-        let mut server =
-            Server::new(Arc::new(layers)).thread_per_core().limits(self.limits.limits());
-        server = server.source_reads_ahead(read_ahead);
-        if !self.edge.upstream.is_empty() {
-            server = server.source_caches_in(cache);
-        }
+        let server = match (edge, store.clone()) {
+            (Some(edge), Some(store)) => edge.server(layers, store),
+            (Some(edge), None) => edge.server(
+                layers,
+                Arc::new(MemoryCache::new(self.edge.quota.unwrap_or(MEMORY_CACHE))),
+            ),
+            (None, _) if is_bucket => {
+                Server::new(Arc::new(layers)).source_reads_ahead(BUCKET_READ_AHEAD)
+            }
+            (None, _) => Server::new(Arc::new(layers)),
+        };
+        let mut server = server.thread_per_core().limits(self.limits.limits());
         // A reload may bring the first token that writes.
         if let Some(store) = store.filter(|_| has_writers || self.access.tokens.is_some()) {
             server = server.writes_to(store);
@@ -267,30 +260,25 @@ impl Serve {
     }
 }
 
-impl Edge {
-    fn remote(&self) -> anyhow::Result<Option<Remote>> {
-        if let Some(upstream) = self.upstream.iter().find(|upstream| **upstream != upstream.base())
-        {
-            return Err(usage(format!(
-                "--upstream {upstream}: an upstream's URL has no path, or one that ends in /"
-            )));
-        }
+impl EdgeFlags {
+    fn upstreams(&self) -> anyhow::Result<Option<Edge>> {
         if self.upstream.is_empty() {
             return Ok(None);
         }
-        // A viewer is waiting, and will ask again. Packs are for the edge's own clients to use.
-        let mut builder = Client::builder().stay_on_origin().retries(2).without_packs();
+        let mut client = Client::builder();
         if let Some(path) = &self.upstream_token_file {
-            builder = builder.token(&input::token("--upstream-token-file", path)?);
+            client = client.token(&input::token("--upstream-token-file", path)?);
         }
         if self.allow_http {
-            builder = builder.allow_http();
+            client = client.allow_http();
         }
-        let remote = builder.build()?.remote(self.upstream.clone());
-        remote
-            .check_credentials()
-            .map_err(|error| usage(format!("{error}; use https://, or add --allow-http")))?;
-        Ok(Some(remote))
+        match Edge::new(client, self.upstream.clone()) {
+            Ok(edge) => Ok(Some(edge)),
+            Err(error @ Error::Cleartext(_)) => {
+                Err(usage(format!("{error}; use https://, or add --allow-http")))
+            }
+            Err(error) => Err(usage(format!("--upstream {error}"))),
+        }
     }
 }
 

@@ -4,9 +4,11 @@ use super::{Failures, print, printable, resolve, showing, size_of_members};
 use crate::exclude::{self, Exclude};
 use crate::{exit, input, pack, progress};
 use anyhow::Context;
+use baostream_blob::{Error, Uploads, unblock};
 use baostream_encoding::Hash;
+use baostream_files::{Added, Filter, Scan};
 use baostream_protocol::Directory;
-use baostream_store::{Added, Filter, Scan, Store, Uploads, unblock};
+use baostream_store::Store;
 use bytes::Bytes;
 use clap::Args;
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -131,12 +133,14 @@ fn is_stream(path: &Path) -> bool {
     path == "-" || path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
-fn stream_of(reader: impl Read + Send + 'static) -> BoxStream<'static, io::Result<Bytes>> {
+fn stream_of(reader: impl Read + Send + 'static) -> BoxStream<'static, Result<Bytes, Error>> {
     const STEP: usize = 1 << 20;
     let next = |mut reader| {
         unblock(move || {
             let mut bytes = Vec::with_capacity(STEP);
-            let count = Read::take(&mut reader, STEP as u64).read_to_end(&mut bytes)?;
+            let count = Read::take(&mut reader, STEP as u64)
+                .read_to_end(&mut bytes)
+                .map_err(Error::Input)?;
             // A terminal would wait for a second end of input.
             Ok((bytes.into(), (count == STEP).then_some(reader)))
         })

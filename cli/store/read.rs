@@ -4,7 +4,9 @@ use super::{all_entries, print_to, printable, resolve, showing, size_of_members}
 use crate::output;
 use crate::{exit, input, progress};
 use anyhow::{Context, ensure};
+use baostream_blob::Error;
 use baostream_encoding::Hash;
+use baostream_files::WriteOptions;
 use baostream_protocol::ByteRange;
 use baostream_store::{Entry, Kept, Store};
 use bytesize::ByteSize;
@@ -175,6 +177,9 @@ pub struct Export {
     blob: String,
     /// The file or folder to write
     target: PathBuf,
+    /// Also make symlinks that lead out of the folder
+    #[arg(long)]
+    unsafe_links: bool,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -199,7 +204,19 @@ impl Export {
         };
         let path = self.target.to_string_lossy();
         let bar = progress::bar(&printable(&path), Some(total));
-        showing(store, &bar).export(blob.hash(), &self.target).await?;
+        let mut options = WriteOptions::default();
+        options.delays = true;
+        options.allows_any_link = self.unsafe_links;
+        let exported = showing(store, &bar).export_with(blob.hash(), &self.target, options).await;
+        exported.map_err(|error| match &error {
+            Error::Member { source, .. } if matches!(**source, Error::UnsafeLink(_)) => {
+                anyhow::anyhow!(
+                    "{:#}; --unsafe-links makes it all the same",
+                    anyhow::Error::from(error)
+                )
+            }
+            _ => error.into(),
+        })?;
         let json = json!({ "hash": blob.hash().to_string(), "path": path, "size": bar.position() });
         drop(bar);
         if self.json {

@@ -4,8 +4,9 @@ use super::{Failures, all_entries, print, printable, read::reason, resolve, show
 use crate::exit::{self, Code, Exit};
 use crate::output;
 use crate::progress;
+use baostream_blob::Error;
 use baostream_protocol::ByteRange;
-use baostream_store::{Entry, Error, Kept, Store};
+use baostream_store::{Entry, Kept, Store};
 use bytesize::ByteSize;
 use clap::Args;
 use futures_util::TryStreamExt;

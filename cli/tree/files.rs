@@ -4,7 +4,7 @@ use crate::exit::usage;
 use crate::{input, output, progress};
 use anyhow::{Context, Result, ensure};
 use baostream_encoding::{Format, Params, ReadAt, Root};
-use baostream_store::{Counted, StagedFile, check_room};
+use baostream_files::{Counted, StagedFile, check_room};
 use indicatif::ProgressBar;
 use same_file::Handle;
 use std::fs::{File, Metadata};

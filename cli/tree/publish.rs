@@ -9,9 +9,11 @@ use crate::output;
 use crate::pack::{self, Pack};
 use crate::signing::{self, Signing};
 use anyhow::{Context, Result};
+use baostream_blob::Error;
 use baostream_encoding::{GroupSize, Hash};
 use baostream_protocol::Feed;
-use baostream_store::{BucketSite, Error, Packer, Published, Publisher, Store};
+use baostream_publish::{Packer, Published, Publisher};
+use baostream_store::{BucketSite, Store};
 use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -166,7 +168,7 @@ fn check(publisher: &Publisher, path: &Path, bucket: Option<&Path>) -> Result<()
 }
 
 async fn in_bucket(publisher: Publisher, url: &Path) -> Result<BucketSite, Error> {
-    publisher.in_bucket(&url.to_string_lossy(), &Store::builder()).await
+    BucketSite::open(&publisher, &url.to_string_lossy(), &Store::builder()).await
 }
 
 fn publish(publisher: Publisher, path: &Path, bucket: Option<&Path>) -> Result<Published> {

@@ -5,9 +5,10 @@ use super::key::Key;
 use crate::exit::{Code, Exit, say};
 use crate::{exclude, output};
 use anyhow::{Result, ensure};
+use baostream_blob::Error;
 use baostream_encoding::{GroupSize, Ranges, VerifyError};
 use baostream_protocol::ByteRange;
-use baostream_store::{Changes, Error, Outboard};
+use baostream_publish::{Changes, Outboard};
 use std::io::Write;
 use std::path::PathBuf;
 

@@ -27,44 +27,51 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Two features are on by default: `tls` for `https://` URLs, and `zstd` for packs.
+//! [`Get`] is all of the command `get` in one call: a file, a folder or a feed.
+//!
+//! Three features are on by default: `tls` for `https://` URLs, `zstd` for packs, and `push` for
+//! uploads.
 
 mod audit;
 pub mod blocking;
 mod cache;
 mod directory;
 mod download;
-mod error;
 mod feed;
 mod gateway;
+mod get;
 mod http;
 mod many;
 mod mirrors;
 mod pack;
 mod pull;
+#[cfg(feature = "push")]
 mod push;
 mod remote;
+mod server;
 mod session;
+mod versions;
 
 pub use audit::{Audit, FolderAudit};
+pub use baostream_blob::{Blob, BlobReader, Error, Event, Report};
 pub use baostream_encoding::Hash;
+pub use baostream_files::{Change, Filter, FolderReport, Pattern, WriteOptions, Written};
 pub use baostream_protocol::fetch::{Fault, Standing};
 pub use baostream_protocol::{
     ByteRange, Checksum, Feed, FeedError, Mirror, Outline, ParseChecksumError, Signer, Token,
 };
-pub use baostream_store::{Blob, BlobReader, Filter, Pattern};
 pub use cache::MemoryCache;
-pub use directory::{Change, FolderDownload, FolderReport, ListedFile};
+pub use directory::{FolderDownload, ListedFile};
 pub use download::output::Output;
-pub use download::written::Written;
 pub use download::{Download, Downloaded};
-pub use error::{Error, Report};
 pub use feed::{Live, Subscription, Tail};
 pub use gateway::playback::Playback;
+pub use get::{Get, GetOptions, Got, Outcome};
 pub use http::Client;
 pub use http::options::ClientBuilder;
-pub use mirrors::Event;
 pub use pull::catalogue::ListedBlob;
 pub use pull::{Left, Pull, Pulled};
+#[cfg(feature = "push")]
 pub use push::{PushOptions, Pushed};
 pub use remote::Remote;
+pub use versions::{Version, Versions};

@@ -1,12 +1,11 @@
 //! What all work on a set of mirrors shares: the client, the cache, the standings and the
 //! listener.
 
-use crate::{Client, Error, Fault, Standing};
+use crate::{Client, Error, Event, Standing};
+use baostream_blob::{Cache, Listener};
 use baostream_encoding::{Hash, VerifiedLen};
 use baostream_protocol::Mirror;
 use baostream_protocol::fetch::{Failure, Fetch, Policy, Session};
-use baostream_store::Cache;
-use std::path::Path;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use url::Origin;
@@ -16,43 +15,13 @@ pub(crate) struct Mirrors {
     pub client: Client,
     pub urls: Arc<[Mirror]>,
     pub cache: Option<Arc<dyn Cache>>,
-    pub listener: Option<Listener>,
+    pub listener: Listener,
     /// How many are reading their blobs now.
     pub readers: Arc<AtomicUsize>,
     /// The origin for the credentials, if that is not the first URL's.
     pub trusted: Option<Origin>,
     standings: Arc<Mutex<Vec<Standing>>>,
     is_silent: bool,
-}
-
-type Listener = Arc<dyn Fn(Event<'_>) + Send + Sync>;
-
-/// Something that happened, for a progress bar or a log.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub enum Event<'a> {
-    /// The transfer will take so many bytes in all. For a directory, or a file
-    /// without a proof, that is only a claim.
-    Total(u64),
-    /// So many more bytes have been transferred.
-    Transferred(u64),
-    /// So many more bytes need no transfer, as they are right where they are going.
-    Reused(u64),
-    /// So many bytes that were counted have turned out wrong, or must be sent again.
-    Discarded(u64),
-    /// A local file is being hashed.
-    Hashing(&'a Path),
-    /// No mirror has a proof, so the whole file is fetched and verified before any
-    /// of it is released.
-    Unproven,
-    /// Such a file has turned out wrong, and so many bytes of it are fetched again to find out why.
-    Mismatch(u64),
-    /// A mirror has gone wrong.
-    Fault(&'a Mirror, &'a Fault),
-    /// A mirror's pack is of no use, or a part of it, for this reason. Its bytes are fetched raw.
-    BadPack(&'a Mirror, &'a str),
-    /// A follower is held up for this reason, and keeps trying.
-    Waiting(&'a str),
 }
 
 impl Mirrors {
@@ -62,7 +31,7 @@ impl Mirrors {
             client,
             urls,
             cache: None,
-            listener: None,
+            listener: Listener::default(),
             readers: Arc::default(),
             trusted: None,
             standings,
@@ -110,8 +79,12 @@ impl Mirrors {
             Event::BadPack(mirror, why) => tracing::warn!("the pack of {mirror} is bad: {why}"),
             _ => {}
         }
-        if let Some(listener) = &self.listener {
-            listener(event);
-        }
+        self.listener.tell(event);
+    }
+
+    /// A listener that [tells](Mirrors::tell) each event.
+    pub fn as_listener(&self) -> Listener {
+        let mirrors = self.clone();
+        Listener::new(move |event| mirrors.tell(event))
     }
 }

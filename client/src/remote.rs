@@ -4,9 +4,9 @@ use crate::mirrors::Mirrors;
 use crate::session::readers::Shared;
 use crate::{Client, Error, Event, Standing};
 use async_trait::async_trait;
+use baostream_blob::{Blob, Cache, Source};
 use baostream_encoding::Hash;
 use baostream_protocol::Mirror;
-use baostream_store::{Blob, Cache, Source};
 use std::{convert::Infallible, fmt, sync::Arc};
 
 /// How many blobs keep their verified length and their mirrors' state between reads.
@@ -41,7 +41,7 @@ impl Remote {
 
     /// Calls `listener` with every event. It must return quickly.
     pub fn on_event(mut self, listener: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
-        self.mirrors.listener = Some(Arc::new(listener));
+        self.mirrors.listener = baostream_blob::Listener::new(listener);
         Self::new(self.mirrors)
     }
 
@@ -60,7 +60,7 @@ impl Remote {
             return Ok((self.clone(), hash));
         };
         let directory = self.blob(hash).await?.directory().await?;
-        let member = directory.resolve_file(path).map_err(baostream_store::Error::from)?;
+        let member = directory.resolve_file(path)?;
         let member = member.ok_or_else(|| Error::NoMember(path.into()))?;
         Ok((self.bases(), member.hash))
     }
@@ -91,7 +91,7 @@ impl Remote {
 
 #[async_trait]
 impl Source for Remote {
-    async fn open(&self, hash: Hash) -> Result<Blob, baostream_store::Error> {
+    async fn open(&self, hash: Hash) -> Result<Blob, Error> {
         self.blob(hash).await.map_err(|error| error.of_source(hash))
     }
 

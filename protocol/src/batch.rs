@@ -10,6 +10,8 @@ use bytes::{Buf, Bytes, BytesMut};
 pub const GET_PATH: &str = "batch/get";
 /// Takes a list, keeps the blobs that are there, and answers with a list of the others.
 pub const KEEP_PATH: &str = "batch/keep";
+/// The route that says which blobs are not there, and reads none.
+pub const ABSENT_PATH: &str = "batch/absent";
 /// Takes records, and stores their blobs.
 pub const PUT_PATH: &str = "batch/put";
 /// The media type of records.

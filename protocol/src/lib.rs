@@ -22,6 +22,7 @@ pub mod feed;
 #[doc(hidden)]
 pub mod fetch;
 mod hash;
+pub mod json;
 mod link;
 mod media;
 mod mirror;

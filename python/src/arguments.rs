@@ -1,8 +1,8 @@
 //! Python's arguments as the libraries' types. Text that is wrong is a `ValueError`.
 
 use baostream_encoding::Hash;
+use baostream_files::{Filter, Pattern};
 use baostream_protocol::{Mirror, parse_hash};
-use baostream_store::{Filter, Pattern};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use std::{fmt::Display, path::PathBuf, str::FromStr};

@@ -1,8 +1,8 @@
 //! A verified directory, for the file system to list and to find paths in.
 
 use crate::error::Failure;
+use baostream_blob::Error;
 use baostream_protocol::{self as protocol, Entry, Resolved};
-use baostream_store::Error;
 use pyo3::prelude::*;
 
 /// An entry's path and fsspec's name for its kind, with a file's hash and size or a link's target.

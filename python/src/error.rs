@@ -1,12 +1,12 @@
 //! The libraries' errors as Python's exceptions.
 
-use baostream_client::{Error as Client, Fault, Report};
+use baostream_blob::{Error, Obstacle, Refusal, Report};
+use baostream_client::Fault;
 use baostream_encoding::VerifyError;
 use baostream_protocol::DirectoryError;
-use baostream_store::{Error as Store, Obstacle, Refusal};
 use pyo3::exceptions::*;
 use pyo3::prelude::*;
-use std::{any::Any, error::Error, io, path::Path};
+use std::{any::Any, io, path::Path};
 
 // zipfile, tarfile and fsspec take an `OSError` for a bad or missing file, and would hide it.
 pyo3::create_exception!(
@@ -31,8 +31,7 @@ pub struct Failure(PyErr);
 
 impl Failure {
     /// The failure to read a blob, which may be a member of a directory and so known to exist.
-    pub fn of_read(error: impl Into<Client>, is_member: bool) -> Self {
-        let error = error.into();
+    pub fn of_read(error: Error, is_member: bool) -> Self {
         if is_member { Self(of_member(&error, describe(&error))) } else { error.into() }
     }
 }
@@ -55,15 +54,9 @@ impl From<io::Error> for Failure {
     }
 }
 
-impl From<Client> for Failure {
-    fn from(error: Client) -> Self {
-        Self(of_client(&error, describe(&error)))
-    }
-}
-
-impl From<Store> for Failure {
-    fn from(error: Store) -> Self {
-        Client::from(error).into()
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(of_library(&error, describe(&error)))
     }
 }
 
@@ -74,50 +67,61 @@ pub fn of_panic(panic: Box<dyn Any + Send>) -> PyErr {
     PyRuntimeError::new_err(format!("a bug in baostream: {text}"))
 }
 
-fn describe(error: &(dyn Error + 'static)) -> String {
+fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |cause| (*cause).source());
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
-fn of_client(error: &Client, text: String) -> PyErr {
+fn of_library(error: &Error, text: String) -> PyErr {
     match error {
-        Client::Verification(_) => VerificationError::new_err(text),
-        Client::Unavailable(report) | Client::NoProof(report) => of_mirrors(report, text),
-        Client::NoMember(_) => PyFileNotFoundError::new_err(text),
-        Client::Exists(_) => PyFileExistsError::new_err(format!("{text}; give a path to replace")),
-        Client::InTheWay(_) => {
-            PyFileExistsError::new_err(format!("{text}; delete=True removes it"))
-        }
-        Client::MassDelete { .. } => PyValueError::new_err(format!(
+        Error::Verification(_) | Error::OtherChecksum(_) => VerificationError::new_err(text),
+        Error::Unavailable(report) | Error::NoProof(report) => of_mirrors(report, text),
+        Error::NoMember(_) => PyFileNotFoundError::new_err(text),
+        Error::Exists(_) => PyFileExistsError::new_err(format!("{text}; give a path to replace")),
+        Error::InTheWay(_) => PyFileExistsError::new_err(format!("{text}; delete=True removes it")),
+        Error::MassDelete { .. } => PyValueError::new_err(format!(
             "{text}; if it is the right folder, pass allow_mass_delete=True"
         )),
-        Client::Protected(_) => PyValueError::new_err(format!("{text}; give another path")),
-        Client::TooLarge { .. } => PyValueError::new_err(format!("{text}; raise max_size")),
-        Client::Options(_) | Client::IsSha256(_) | Client::Range { .. } => {
-            PyValueError::new_err(text)
+        Error::Protected(_) => PyValueError::new_err(format!("{text}; give another path")),
+        Error::TooLarge { .. } => PyValueError::new_err(format!("{text}; raise max_size")),
+        Error::Options(_) | Error::IsSha256(_) | Error::Range { .. } => PyValueError::new_err(text),
+        Error::Cleartext(_) => PyValueError::new_err(format!("{text}; {USE_HTTPS}")),
+        Error::Io { path, source } => of_file(path, source),
+        Error::Member { source, .. } => of_member(source, text),
+        Error::Damaged { .. } | Error::Changed(_) | Error::Mismatch { .. } | Error::Slice(_) => {
+            VerificationError::new_err(text)
         }
-        Client::Cleartext(_) => PyValueError::new_err(format!("{text}; {USE_HTTPS}")),
-        Client::Io { path, source } => of_file(path, source),
-        Client::Member { source, .. } => of_member(source, text),
-        Client::Store(error) => of_store(error, text),
+        Error::NotFound(_) | Error::UnknownName(_) | Error::NoStore(_) => {
+            PyFileNotFoundError::new_err(text)
+        }
+        Error::Occupied(_) => PyFileExistsError::new_err(text),
+        Error::Directory(DirectoryError::NotADirectory) => PyNotADirectoryError::new_err(text),
+        Error::Directory(DirectoryError::BrokenLink { .. }) => UnavailableError::new_err(text),
+        Error::Guarded(refusal) => of_refusal(refusal, text),
+        Error::NeedsMirror(_) => PyValueError::new_err(format!("{text}; give it as `out`")),
+        Error::InvalidName(_)
+        | Error::Unsupported(_)
+        | Error::Identity(_)
+        | Error::FeedRefused(_)
+        | Error::Directory(_)
+        | Error::MirrorInside(_) => PyValueError::new_err(text),
         _ => PyOSError::new_err(text),
     }
 }
 
-fn of_member(error: &Client, text: String) -> PyErr {
+fn of_member(error: &Error, text: String) -> PyErr {
     match error {
-        Client::Unavailable(report) | Client::NoProof(report)
+        Error::Unavailable(report) | Error::NoProof(report)
             if report.faults.iter().any(|(_, it)| matches!(it, Fault::Cleartext(_))) =>
         {
             of_mirrors(report, text)
         }
-        Client::Unavailable(_)
-        | Client::NoProof(_)
-        | Client::Stopped
-        | Client::Store(Store::NotFound(_) | Store::Unavailable(_)) => {
-            UnavailableError::new_err(text)
-        }
-        _ => of_client(error, text),
+        Error::Unavailable(_)
+        | Error::NoProof(_)
+        | Error::Stopped
+        | Error::NotFound(_)
+        | Error::Unreachable(_) => UnavailableError::new_err(text),
+        _ => of_library(error, text),
     }
 }
 
@@ -135,30 +139,6 @@ fn of_mirrors(report: &Report, text: String) -> PyErr {
         Some(Fault::Cleartext(_)) => PyValueError::new_err(format!("{text}; {USE_HTTPS}")),
         Some(Fault::Connection(_)) => PyConnectionError::new_err(text),
         Some(_) => PyOSError::new_err(text),
-    }
-}
-
-fn of_store(error: &Store, text: String) -> PyErr {
-    match error {
-        Store::Damaged { .. } | Store::Changed(_) | Store::Mismatch { .. } | Store::Slice(_) => {
-            VerificationError::new_err(text)
-        }
-        Store::NotFound(_) | Store::UnknownName(_) | Store::NoStore(_) => {
-            PyFileNotFoundError::new_err(text)
-        }
-        Store::Occupied(_) => PyFileExistsError::new_err(text),
-        Store::Directory(DirectoryError::NotADirectory) => PyNotADirectoryError::new_err(text),
-        Store::Directory(DirectoryError::BrokenLink { .. }) => UnavailableError::new_err(text),
-        Store::Refused(refusal) => of_refusal(refusal, text),
-        Store::NeedsMirror(_) => PyValueError::new_err(format!("{text}; give it as `out`")),
-        Store::InvalidName(_)
-        | Store::Unsupported(_)
-        | Store::Identity(_)
-        | Store::FeedRefused(_)
-        | Store::Directory(_)
-        | Store::MirrorInside(_) => PyValueError::new_err(text),
-        Store::Io { path, source } => of_file(path, source),
-        _ => PyOSError::new_err(text),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::arguments::{invalid, parse};
 use crate::error::Failure;
-use baostream_store::{FeedWriter, Identity, Publisher};
+use baostream_publish::{FeedWriter, Identity, Publisher};
 use pyo3::prelude::*;
 use std::{io, path::PathBuf, time::Duration};
 

@@ -2,16 +2,13 @@
 
 use crate::arguments;
 use crate::process::Owned;
-use crate::remote::{self, Remote};
+use crate::remote::Remote;
 use crate::wait::wait;
 use baostream_client::{Error, MemoryCache};
-use baostream_protocol::{blob_path, member_path};
-use baostream_server::{Limits, Server};
-use baostream_store::Error as StoreError;
 use pyo3::prelude::*;
 use socket2::{SockRef, Socket};
 use std::net::{Ipv4Addr, Shutdown};
-use std::{io, sync::Arc, time::Duration};
+use std::{io, sync::Arc};
 use tokio::{net::TcpListener, sync::oneshot, task::JoinHandle};
 
 /// It serves until it is closed or dropped.
@@ -24,7 +21,7 @@ pub struct Gateway {
 
 struct Running {
     stop: oneshot::Sender<()>,
-    server: JoinHandle<io::Result<()>>,
+    server: JoinHandle<Result<(), Error>>,
     listener: Socket,
 }
 
@@ -32,27 +29,15 @@ struct Running {
 impl Gateway {
     #[new]
     fn new(py: Python<'_>, mirrors: &Remote, hash: &str, cache: u64) -> PyResult<Self> {
-        let (hash, first) = (arguments::hash(hash)?, &mirrors.first);
+        let hash = arguments::hash(hash)?;
         let remote = mirrors.named()?.clone().with_cache(Arc::new(MemoryCache::new(cache)));
         wait(py, async {
-            let (_, directory) = remote::open(&remote, hash).await?;
-            let path = match (&directory, first.member()) {
-                (None, None) => blob_path(hash, first.file_name()),
-                (Some(_), None) => member_path(hash, ""),
-                (Some(it), Some(path)) if it.resolve(path).map_err(StoreError::from)?.is_some() => {
-                    member_path(hash, path)
-                }
-                (_, Some(path)) => Err(Error::NoMember(path.into()))?,
-            };
-            let mut limits = Limits::default();
-            limits.drain = Duration::ZERO;
-            let server = Server::new(remote.gateway_source(hash, directory.as_ref())).for_player();
+            let gateway = baostream_gateway::Gateway::for_program(&remote, hash).await?;
             let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-            let url = format!("http://{}/{path}", socket.local_addr()?);
+            let url = format!("http://{}/{}", socket.local_addr()?, gateway.path());
             let (listener, (stop, stopped)) =
                 (SockRef::from(&socket).try_clone()?, oneshot::channel());
-            let server =
-                tokio::spawn(server.limits(limits).run(socket, async { _ = stopped.await }));
+            let server = tokio::spawn(gateway.serve(socket, async { _ = stopped.await }));
             Ok(Self { url, running: Owned::new(Some(Running { stop, server, listener })) })
         })
     }

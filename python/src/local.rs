@@ -4,10 +4,10 @@ use crate::arguments::{Selection, invalid};
 use crate::feed::Signing;
 use crate::process::Process;
 use crate::wait::{Meter, run};
+use baostream_blob::{Error, unblock};
 use baostream_encoding::{Hash, Mode, Params};
-use baostream_store::{
-    Counted, Error, FeedEvent, Packer, Publisher, Scan, Skipped, hash_file, unblock,
-};
+use baostream_files::{Counted, Scan, Skipped, hash_file};
+use baostream_publish::{FeedEvent, Packer, Publisher};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use std::path::PathBuf;

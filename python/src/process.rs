@@ -60,7 +60,9 @@ thread_local! {
 /// Takes the one lock that a child shares with its parent's threads.
 #[pyfunction]
 pub fn before_fork(py: Python<'_>) {
-    py.detach(|| PAUSE.set(Some(Box::new(baostream_store::pause_temporary_files()))));
+    py.detach(|| {
+        PAUSE.set(Some(Box::new(baostream_files::filesystem::temporary::pause_temporary_files())))
+    });
 }
 
 #[pyfunction]

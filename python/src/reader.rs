@@ -3,7 +3,7 @@
 use crate::error::Failure;
 use crate::process::Owned;
 use crate::wait::wait;
-use baostream_store::{Blob, BlobReader};
+use baostream_blob::{Blob, BlobReader};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use std::future::poll_fn;

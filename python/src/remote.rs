@@ -8,7 +8,6 @@ use crate::reader::Reader;
 use crate::wait::{Meter, run, wait};
 use baostream_client::{self as client, Blob, Event, Feed, Hash, Mirror};
 use baostream_protocol::{Directory, DirectoryError};
-use baostream_store::Error as StoreError;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -216,7 +215,7 @@ pub async fn open(
 ) -> Result<(Blob, Option<Directory>), client::Error> {
     let blob = remote.blob(hash).await?;
     match blob.directory().await {
-        Err(StoreError::Directory(DirectoryError::NotADirectory)) => Ok((blob, None)),
+        Err(baostream_client::Error::Directory(DirectoryError::NotADirectory)) => Ok((blob, None)),
         directory => Ok((blob, Some(directory?))),
     }
 }

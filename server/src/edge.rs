@@ -1,8 +1,8 @@
 //! Counts how much of what an edge serves its cache already had.
 
 use async_trait::async_trait;
+use baostream_blob::{Blob, Cache, Error, Pieces, Source};
 use baostream_encoding::{Hash, Piece, Ranges};
-use baostream_store::{Blob, Cache, Error, Pieces, Source};
 use bytes::Bytes;
 use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};

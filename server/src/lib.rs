@@ -2,8 +2,8 @@
 //! server verifies before it sends them, and uploads.
 //!
 //! ```
+//! use baostream_files::Files;
 //! use baostream_server::Server;
-//! use baostream_store::Files;
 //! use std::sync::Arc;
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -49,8 +49,7 @@ pub use limits::Limits;
 pub use mount::{Prefix, PrefixError};
 pub use setup::SetupError;
 
-use baostream_protocol::Token;
-use baostream_store::{Cache, Source, Uploads};
+use baostream_blob::{Cache, Source, Uploads};
 use std::{fmt, path::PathBuf, sync::Arc};
 use tokio_util::sync::CancellationToken;
 
@@ -62,8 +61,6 @@ pub struct Server {
     uploads: Option<Arc<dyn Uploads>>,
     cache: Option<Arc<dyn Cache>>,
     tokens: Tokens,
-    /// Those given to `uploads` and `read_token`, which outlast a replacement of `tokens`.
-    fixed_tokens: Tokens,
     source_uses_credentials: bool,
     is_public: bool,
     prefix: Prefix,
@@ -90,7 +87,6 @@ impl Server {
             uploads: None,
             cache: None,
             tokens: Tokens::default(),
-            fixed_tokens: Tokens::default(),
             is_public: false,
             prefix: Prefix::default(),
             limits: Limits::default(),
@@ -103,18 +99,6 @@ impl Server {
             for_player: false,
             has_own_threads: false,
         }
-    }
-
-    /// Takes uploads and deletions from holders of `token`, who are admins and may also read.
-    pub fn uploads(self, uploads: Arc<dyn Uploads>, token: Token) -> Self {
-        let fixed_tokens = self.fixed_tokens.with_unnamed(Role::Admin, token);
-        Self { fixed_tokens, ..self }.writes_to(uploads)
-    }
-
-    /// Lets only holders of a token read, and those with a link that `token` has signed.
-    pub fn read_token(self, token: Token) -> Self {
-        let fixed_tokens = self.fixed_tokens.with_unnamed(Role::Read, token);
-        Self { fixed_tokens, ..self }
     }
 
     /// Lets each of `tokens` do what its role allows. If one has the role [`Role::Read`], now

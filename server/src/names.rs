@@ -6,9 +6,9 @@ use crate::{Role, State, mount};
 use axum::extract::{Path, Query, rejection::QueryRejection};
 use axum::http::{StatusCode, header, request::Parts};
 use axum::response::IntoResponse;
+use baostream_blob::{Error, Listing};
 use baostream_protocol::blob_path;
-use baostream_store::{Error, Listing};
-use serde_json::json;
+use baostream_protocol::json::{NamePage, NameRow};
 
 const PAGE: usize = 100;
 const MAX_PAGE: usize = 1000;
@@ -39,16 +39,14 @@ pub(crate) async fn list(
         format!("{root}names?after={}&limit={limit}", String::from_iter(last))
     });
     names.truncate(limit);
-    let describe = |(name, blob): &(String, Listing)| {
-        json!({
-            "name": name,
-            "hash": blob.hash.to_string(),
-            "size": blob.len.get(),
-            "directory": blob.is_directory,
-            "url": format!("{root}{}", blob_path(blob.hash, blob.name.as_deref())),
-        })
+    let describe = |(name, blob): (String, Listing)| NameRow {
+        name,
+        hash: blob.hash,
+        size: blob.len.get(),
+        directory: blob.is_directory,
+        url: format!("{root}{}", blob_path(blob.hash, blob.name.as_deref())),
     };
-    let body = json!({ "names": Vec::from_iter(names.iter().map(describe)), "next": next });
+    let body = NamePage { names: names.into_iter().map(describe).collect(), next };
     Ok(([(header::CACHE_CONTROL, "no-store")], axum::Json(body)).into_response())
 }
 

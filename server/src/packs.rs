@@ -7,9 +7,9 @@ use crate::{App, mount};
 use axum::body::Body;
 use axum::http::{StatusCode, header, request::Parts};
 use axum::response::IntoResponse;
+use baostream_blob::{Error, Uploads};
 use baostream_encoding::Hash;
-use baostream_protocol::MediaType;
-use baostream_store::{Error, Uploads};
+use baostream_protocol::{MediaType, json::Stored};
 
 pub(crate) const SUFFIX: &str = ".pack";
 
@@ -47,6 +47,6 @@ pub(crate) async fn put(
         (header::LOCATION, format!("{}blobs/{hash}{SUFFIX}", mount::root(request))),
         (header::CACHE_CONTROL, "no-store".into()),
     ];
-    let body = serde_json::json!({ "hash": hash.to_string(), "size": size });
+    let body = Stored { hash, size };
     Ok((StatusCode::CREATED, headers, axum::Json(body)).into_response())
 }

@@ -3,8 +3,8 @@
 use axum::extract::rejection::PathRejection;
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use baostream_blob::Error;
 use baostream_protocol::{ParseHashError, ParseRangeError, Problem, SliceQueryError};
-use baostream_store::Error;
 use std::{fmt::Display, io};
 
 /// A request that is not served, with the reason for its sender.
@@ -111,7 +111,13 @@ impl From<Error> for Refusal {
                 StatusCode::INTERNAL_SERVER_ERROR,
                 format!("the server's copy is damaged: {source}"),
             ),
-            Error::Unavailable(_) => (
+            Error::Unreachable(_)
+            | Error::Unavailable(_)
+            | Error::Verification(_)
+            | Error::NoProof(_)
+            | Error::Stopped
+            | Error::PlaylistLeadsOut(_)
+            | Error::BadPlaylist(_) => (
                 StatusCode::SERVICE_UNAVAILABLE,
                 "the blob's source cannot supply it at present".into(),
             ),

@@ -68,6 +68,7 @@ fn service(app: &Arc<App>) -> Routes {
             "/uploads/{id}",
             of_tus(post(tus::post).head(tus::head).patch(tus::patch).delete(tus::delete)),
         ),
+        ("/batch/absent", post(batch::absent)),
         ("/batch/keep", post(batch::keep)),
         ("/batch/put", post(batch::put)),
         ("/names", get(names::list).route_layer(from_fn_with_state(app.clone(), memory::reserve))),

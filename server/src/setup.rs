@@ -16,7 +16,7 @@ pub enum SetupError {
         /// That folder.
         folder: PathBuf,
         /// What is in the way.
-        source: baostream_store::Error,
+        source: baostream_blob::Error,
     },
 }
 

@@ -11,7 +11,6 @@
 //! # Ok::<(), baostream_store::Error>(())
 //! ```
 
-use crate::local::MAY_BLOCK;
 use crate::{Added, BlobReader, Entry, Error, Filter, Garbage, Held, Kept};
 use baostream_encoding::{GroupSize, Hash, Ranges};
 use bytes::Bytes;
@@ -157,16 +156,8 @@ struct Driver(Option<Handle>);
 
 impl Driver {
     fn wait<T>(&self, work: impl Future<Output = T>) -> T {
-        struct Restore(bool);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                MAY_BLOCK.set(self.0);
-            }
-        }
-        let _restore = Restore(MAY_BLOCK.replace(true));
         let _runtime = self.0.as_ref().map(Handle::enter);
-        // Inside another runtime's task, a yield for fairness would never be woken.
-        pollster::block_on(tokio::task::coop::unconstrained(work))
+        baostream_blob::block_on(work)
     }
 }
 
@@ -176,7 +167,7 @@ fn network() -> Result<Option<Handle>, Error> {
     static RUNTIME: std::sync::LazyLock<io::Result<Runtime>> = std::sync::LazyLock::new(|| {
         Builder::new_multi_thread().worker_threads(1).enable_all().build()
     });
-    let runtime = RUNTIME.as_ref().map_err(|error| Error::Unavailable(error.into()))?;
+    let runtime = RUNTIME.as_ref().map_err(|error| Error::Unreachable(error.into()))?;
     Ok(Some(runtime.handle().clone()))
 }
 

@@ -36,61 +36,30 @@
     allow(dead_code, unused_imports)
 )]
 
-mod blob;
 #[cfg(any(feature = "disk", feature = "bucket"))]
 pub mod blocking;
 #[cfg(feature = "bucket")]
 mod bucket;
 #[cfg(feature = "disk")]
 mod disk;
-mod error;
-mod feed;
-mod filesystem;
-mod folder;
-mod local;
-mod pack;
-mod packer;
-mod publish;
-mod refusal;
-mod source;
 #[cfg(any(feature = "disk", feature = "bucket"))]
 mod store;
 
-pub use baostream_encoding::{GroupSize, Hash, Ranges};
-pub use blob::reader::BlobReader;
-pub use blob::{Blob, Pieces};
 #[cfg(feature = "bucket")]
 pub use bucket::BucketSite;
-pub use error::Error;
-pub use feed::{FeedEvent, FeedWriter, Identity, Outlet};
-pub use filesystem::staged::StagedFile;
-pub use filesystem::{check_room, create_folder, make_durable, state_folder, sync_file};
-pub use folder::collisions::check_members;
-pub use folder::filter::Filter;
-pub use folder::pattern::{Pattern, PatternError};
-pub use folder::place_member;
-pub use folder::scan::Skipped;
-pub use local::files::{Added, Files};
-pub use pack::Pack;
-pub use packer::{Packed, Packer};
-pub use publish::{Changes, Outboard, Published, Publisher};
-pub use refusal::{Obstacle, Refusal};
-pub use source::{Cache, CacheStats, Held, Layers, Listing, Source, Uploads};
 #[cfg(any(feature = "disk", feature = "bucket"))]
 pub use store::{Builder, Entry, Garbage, Holder, Kept, Recovered, ServedPaths, Store, Usage};
 
-// Plumbing that baostream's own crates share, and no part of the stable API.
-#[doc(hidden)]
-pub use {
-    feed::{Append, Ledger, Stored},
-    filesystem::marker::Marker,
-    filesystem::record::Record,
-    filesystem::staged::{StagedGroup, SyncedGroup},
-    filesystem::temporary::{abandon_temporary_files, pause_temporary_files},
-    folder::scan::{Scan, ScannedFile, hash_file},
-    folder::{links, set_executable},
-    local::files::Counted,
-    local::unblock,
-    pack::PackBlock,
-    source::{resumable, terms::Terms},
+// What a store's own calls take and return, and what programs that use one mostly need beside it.
+pub use baostream_blob::{
+    Blob, BlobReader, Cache, CacheStats, Destination, Error, Held, Layers, Listing, Obstacle, Pack,
+    Pieces, Refusal, Source, Uploads,
+};
+pub use baostream_encoding::{GroupSize, Hash, Ranges};
+pub use baostream_files::{
+    Added, Files, Filter, Pattern, PatternError, Skipped, StagedFile, check_members, place_member,
+};
+pub use baostream_publish::{
+    Changes, FeedEvent, FeedWriter, Identity, Outboard, Outlet, Packed, Packer, Published,
+    Publisher,
 };

@@ -282,7 +282,7 @@ fn a_web_folder_is_hosted_and_nothing_beside_it() {
 
 #[cfg(unix)]
 #[test]
-fn a_directory_with_links_is_listed_and_served_and_no_link_is_followed() {
+fn a_directory_with_links_is_listed_and_served_through_them() {
     let program = baostream!();
     program.write("site/real/a.txt", "content");
     std::fs::create_dir(program.path("site/empty")).unwrap();
@@ -295,8 +295,11 @@ fn a_directory_with_links_is_listed_and_served_and_no_link_is_followed() {
         let hash = server.url.split('/').nth(4).unwrap();
         let member = |path| fetch(&format!("{}/dirs/{hash}/{path}", server.origin()));
         assert_eq!(member("real/a.txt").text().unwrap(), "content");
-        assert_eq!(["file", "folder/a.txt", "empty"].map(|path| member(path).status()), [404; 3]);
-        assert!(member("file").text().unwrap().contains("symlink"));
+        assert_eq!(
+            ["file", "folder/a.txt"].map(|path| member(path).text().unwrap()),
+            ["content"; 2]
+        );
+        assert_eq!(member("empty").status(), 404);
         let command = format!("baostream get -r '{}/dirs/{hash}/'", server.origin());
         assert!(fetch(&server.origin()).text().unwrap().contains(&command));
     }

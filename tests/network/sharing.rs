@@ -184,12 +184,12 @@ fn a_program_gets_the_same_refusals() {
     let publisher = Publisher::new().out(it.program.path("site"));
     let added = Files::new().add(&app, &|_| {});
     for error in [publisher.publish(&app).unwrap_err(), added.unwrap_err()] {
-        assert!(matches!(error, Error::Refused(it) if matches!(*it, Refusal::Secrets(_))));
+        assert!(matches!(error, Error::Guarded(it) if matches!(*it, Refusal::Secrets(_))));
     }
     let allowed = Filter::default().allow_secrets(true);
     let withheld = publisher.clone().filter(allowed.clone().withhold([app.join(".env")]));
     let error = withheld.publish(&app).unwrap_err();
-    assert!(matches!(error, Error::Refused(it) if matches!(*it, Refusal::Withheld(_))));
+    assert!(matches!(error, Error::Guarded(it) if matches!(*it, Refusal::Withheld(_))));
     assert!(!it.program.path("site").exists());
     publisher.filter(allowed).publish(&app).unwrap();
 }

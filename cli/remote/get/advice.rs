@@ -1,11 +1,15 @@
 //! The next step after a failed download, in terms of `get`'s flags.
 
 use crate::exit::{Code, Exit, usage};
-use baostream_client::Error;
+use baostream_client::{Error, Fault, FeedError};
 use std::io;
 
 /// Adds what to try, where that is a matter of this command's flags.
-pub(super) fn advise(error: Error) -> anyhow::Error {
+pub(super) fn advise(error: Error, to_disk: bool) -> anyhow::Error {
+    let mut faults = error.report().into_iter().flat_map(|report| &report.faults);
+    if to_disk && faults.any(|(_, fault)| matches!(fault, Fault::Feed(FeedError::Rewritten(_)))) {
+        return Exit(Code::Verification, format!("{error}; --force replaces the output")).into();
+    }
     let cause = if let Error::Member { source, .. } = &error { &**source } else { &error };
     let advice = match cause {
         Error::Exists(_) => "use --force to replace it, or -o to choose another name",
@@ -27,6 +31,11 @@ pub(super) fn advise(error: Error) -> anyhow::Error {
             "--delete removes it, unless it is a mount, this command depends on it, or --include or --exclude leaves some of it out"
         }
         Error::UnsafeLink(_) => "--unsafe-links makes it all the same, and --exclude leaves it out",
+        Error::Io { path, source }
+            if source.kind() == io::ErrorKind::NotADirectory && path.is_file() =>
+        {
+            return usage(format!("{path:?} is a file; remove it, or name a folder with -o"));
+        }
         Error::TooLarge { .. } => "raise --max-size to allow it",
         Error::Io { source, .. } if source.kind() == io::ErrorKind::StorageFull => {
             "make room, then run the same command to resume"

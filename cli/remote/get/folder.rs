@@ -5,7 +5,7 @@ use crate::exit::{self, Code, Exit, say};
 use crate::output;
 use crate::remote::ls::shown;
 use crate::remote::report;
-use baostream_client::{Change, Error, Filter, FolderDownload, FolderReport, Pattern, Remote};
+use baostream_client::{Change, Error, Filter, FolderReport, Pattern, Remote, WriteOptions};
 use indicatif::{HumanBytes, HumanCount};
 use serde_json::json;
 use std::io::{BufWriter, Write};
@@ -49,25 +49,16 @@ pub struct Manner {
 }
 
 impl Flags {
-    pub fn apply(&self, download: FolderDownload) -> FolderDownload {
-        let filter = Filter::default().include(self.include.clone()).exclude(self.exclude.clone());
-        let mut download = download.filter(filter);
-        if self.delete {
-            download = download.delete();
-        }
-        if self.allow_mass_delete {
-            download = download.allow_mass_delete();
-        }
-        if self.delay_updates {
-            download = download.delay_updates();
-        }
-        if self.dry_run {
-            download = download.dry_run();
-        }
-        if self.unsafe_links {
-            download = download.unsafe_links();
-        }
-        download
+    pub fn options(&self) -> WriteOptions {
+        let mut options = WriteOptions::default();
+        options.filter =
+            Filter::default().include(self.include.clone()).exclude(self.exclude.clone());
+        options.deletes = self.delete;
+        options.allows_mass_delete = self.allow_mass_delete;
+        options.delays = self.delay_updates;
+        options.is_dry = self.dry_run;
+        options.allows_any_link = self.unsafe_links;
+        options
     }
 
     /// Prints the result, and fails if any entry did.
@@ -104,7 +95,7 @@ impl Flags {
         };
         let printed = printed.and_then(|()| out.flush());
         if let Some(error) = refusal {
-            return Err(advise(error));
+            return Err(advise(error, true));
         }
         self.verdict(&failures, done.is_held_back)?;
         Ok(printed?)
@@ -199,7 +190,7 @@ struct Failure {
 impl Failure {
     fn new(error: Error) -> Self {
         let path = if let Error::Member { path, .. } = &error { path.clone() } else { "".into() };
-        let error = advise(error);
+        let error = advise(error, true);
         let code = Some(exit::code(&error)).filter(|code| *code != Code::Usage);
         Self { path, message: format!("{error:#}"), code: code.unwrap_or(Code::Other) }
     }

@@ -1,18 +1,19 @@
-//! `get`: its arguments, and the choice between a file, a growing file and many files.
+//! `get`: its arguments.
 
 mod advice;
 mod file;
 mod folder;
-mod many;
 
 use super::habits::Habits;
-use super::options::{Connection, Location};
-use super::target::{Target, Version};
+use super::options::{Connection, Location, no_hash};
 use super::{list, report};
 use crate::exit::{Code, Exit, usage};
-use crate::input;
-use crate::signals::stop_signal;
-use baostream_client::{ByteRange, Checksum, Feed, ListedFile, Mirror, Written};
+use crate::signals::{closed_pipe, stop_signal};
+use crate::{input, output};
+use advice::advise;
+use baostream_client::{
+    ByteRange, Checksum, Feed, GetOptions, Got, Hash, ListedFile, Mirror, Outcome, Remote, Versions,
+};
 use baostream_store::Store;
 use indicatif::ProgressBar;
 use std::path::PathBuf;
@@ -84,9 +85,6 @@ pub struct Get {
     habits: Habits,
     #[command(flatten)]
     pub connection: Connection,
-    /// What a follower may replace, where the name is from the URL.
-    #[arg(skip)]
-    written: Written,
 }
 
 impl Get {
@@ -98,13 +96,10 @@ impl Get {
         };
         self.checksum = Checksum::agreed(self.checksum.take(), &mirrors)
             .map_err(baostream_client::Error::from)?;
-        let is_many = self.recursive || self.input_file.is_some();
-        if self.to_stdout() && (is_many || self.json) {
-            return Err(usage("-o - cannot be used with -r, -i or --json"));
-        }
+        self.check_flags()?;
         mirrors.dedup();
         let list = self.input_file.as_ref().map(|path| list::read(path, !mirrors.is_empty()));
-        let mut list = list.transpose()?;
+        let list = list.transpose()?;
         let mut remote = self.connection.remote(&mirrors)?;
         if let Some(folder) = &self.store {
             if Store::is_bucket(folder) {
@@ -113,21 +108,81 @@ impl Get {
             remote = remote.with_cache(Arc::new(crate::store::open(folder, None).await?));
         }
         let (remote, bar) = report::watch(remote, "Downloading", self.quiet);
+        let mut get = self.versions(&remote, &mirrors, hash)?.get(self.options(list));
+        if self.to_stdout() {
+            get = get.to_writer(output::data());
+        }
         let work = async {
-            let Some(location) = &self.location else {
-                return self.fetch(Version { remote, hash, feed: None }, list, &bar).await;
-            };
-            let mut target = location.target(remote, &mirrors, hash).await?;
-            if let Target::Followed(remote, mut subscription) = target {
-                let first = subscription.peek().await?;
-                if !first.is_directory() && !self.recursive {
-                    return self.tail(&remote, *subscription, &first, &bar).await;
-                }
-                target = Target::Followed(remote, subscription);
+            loop {
+                let got = tokio::select! {
+                    got = get.next() => got.map_err(|error| advise(error, !self.to_stdout()))?,
+                    error = closed_pipe(), if self.follows() && self.to_stdout() => return Err(error.into()),
+                };
+                let Some(got) = got else { return Ok(()) };
+                bar.finish_and_clear();
+                self.print(got)?;
             }
-            target.each(async |version| self.fetch(version, list.take(), &bar).await).await
         };
         self.until_signal(work, bar.clone()).await
+    }
+
+    /// Refuses the combinations that clap cannot.
+    fn check_flags(&self) -> anyhow::Result<()> {
+        let is_many = self.recursive || self.input_file.is_some();
+        let names_member = self.location.as_ref().is_some_and(|it| it.url.member().is_some());
+        if self.to_stdout() && (is_many || self.json) {
+            return Err(usage("-o - cannot be used with -r, -i or --json"));
+        }
+        if is_many && self.connection.short_netrc {
+            return Err(usage(
+                "-n is a dry run in rsync and a login in curl; write --dry-run or --netrc",
+            ));
+        }
+        if self.input_file.is_some() && self.folder.delete && self.output.is_none() {
+            return Err(usage("--delete with -i needs the folder named with -o"));
+        }
+        if self.follows() && self.range.is_some() && !self.to_stdout() && !names_member {
+            return Err(usage("--range with --follow writes to standard output; add -o -"));
+        }
+        match &self.output {
+            Some(path) => input::not_a_url(path, input::UPLOAD_AFTERWARDS),
+            None => Ok(()),
+        }
+    }
+
+    fn versions(
+        &self,
+        remote: &Remote,
+        mirrors: &[Mirror],
+        hash: Option<Hash>,
+    ) -> anyhow::Result<Versions> {
+        let Some(location) = &self.location else { return Ok(remote.version(None)) };
+        if let Some(versions) = location.feed(remote, mirrors, hash)? {
+            return Ok(versions);
+        }
+        if hash.is_some() || self.checksum.is_some() || self.input_file.is_some() {
+            return Ok(remote.version(hash));
+        }
+        Err(match location.no_signer() {
+            Some(error) => error,
+            None if self.recursive => no_hash(),
+            None => usage(format!("{}, or another digest with --checksum sha256:HEX", no_hash())),
+        })
+    }
+
+    fn options(&self, list: Option<Vec<ListedFile>>) -> GetOptions {
+        let mut options = GetOptions::default();
+        options.output.clone_from(&self.output);
+        options.force = self.force;
+        options.checksum.clone_from(&self.checksum);
+        options.range = self.range;
+        options.expects_folder = self.recursive;
+        options.list = list;
+        options.write = self.folder.options();
+        options.write.base.clone_from(&self.base);
+        options.write.max_size = self.max_size;
+        options.write.protected = self.inputs();
+        options
     }
 
     /// The files and folders that this command depends on.
@@ -147,24 +202,15 @@ impl Get {
         self.location.as_ref().is_some_and(|location| location.follow)
     }
 
-    /// Downloads one file or folder, and prints the result.
-    async fn fetch(
-        &self,
-        version: Version,
-        list: Option<Vec<ListedFile>>,
-        bar: &ProgressBar,
-    ) -> anyhow::Result<()> {
-        let feed = version.feed.as_ref();
-        let is_folder = self.location.as_ref().is_some_and(|location| location.is_folder(feed));
-        if is_folder && (self.to_stdout() || self.range.is_some() || self.checksum.is_some()) {
-            return Err(usage(
-                "the feed names a folder; for one of its files, add its path to the URL",
-            ));
-        }
-        if is_folder || self.recursive || list.is_some() {
-            self.fetch_many(&version, list, bar).await
-        } else {
-            self.fetch_file(&version, bar).await
+    fn print(&self, got: Got) -> anyhow::Result<()> {
+        let Got { version, path, outcome, .. } = got;
+        match outcome {
+            Outcome::File(done) => self.print_file(&version, &done, path.as_deref()),
+            Outcome::Folder(done) => {
+                let goes_on = self.follows() && !version.feed.as_ref().is_some_and(Feed::is_final);
+                let manner = folder::Manner { quiet: self.quiet || goes_on, json: self.json };
+                self.folder.print(&version.remote, done, &path.unwrap_or_default(), manner)
+            }
         }
     }
 
@@ -183,14 +229,6 @@ impl Get {
         };
         bar.finish_and_clear();
         result
-    }
-
-    fn location(&self) -> anyhow::Result<&Location> {
-        self.location.as_ref().ok_or_else(|| usage("give a URL"))
-    }
-
-    fn url(&self, feed: Option<&Feed>) -> anyhow::Result<Mirror> {
-        Ok(self.location()?.url_of(feed))
     }
 
     fn to_stdout(&self) -> bool {

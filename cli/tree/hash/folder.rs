@@ -5,7 +5,7 @@ use crate::exit::say;
 use crate::tree::files;
 use anyhow::{Context, Result};
 use baostream_encoding::Hash;
-use baostream_store::{Filter, Scan};
+use baostream_files::{Filter, Scan};
 use std::path::Path;
 
 pub fn hash(folder: &Path, filter: &Filter) -> Result<Hash> {

@@ -1,8 +1,9 @@
 //! Gives the cache the blobs of finished files, whichever source those came from.
 
 use crate::mirrors::Mirrors;
+use baostream_blob::{Cache, Error, Source, unblock};
 use baostream_encoding::{Hash, Piece};
-use baostream_store::{Cache, Error, Files, Source, unblock};
+use baostream_files::Files;
 use futures_util::TryStreamExt;
 use std::path::PathBuf;
 

@@ -3,8 +3,8 @@
 mod fill;
 
 use async_trait::async_trait;
+use baostream_blob::{Cache, CacheStats, Error, Held};
 use baostream_encoding::{Hash, Piece};
-use baostream_store::{Cache, CacheStats, Error, Held};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -1,11 +1,10 @@
 //! A list of files, taken as a directory whose members each have their own URLs.
 
-use super::job::{Job, Listing, Options};
 use crate::mirrors::Mirrors;
 use crate::{Error, Hash, Mirror, Remote};
 use baostream_encoding::ClaimedLen;
 use baostream_protocol::{Directory, Member};
-use std::path::PathBuf;
+use std::collections::HashMap;
 use std::sync::Arc;
 use url::Origin;
 
@@ -31,52 +30,60 @@ impl ListedFile {
     }
 }
 
+/// Of the lines that have one hash, so many are tried before that content is given up.
+const LINES_TRIED: usize = 4;
+
 /// Where the files of a list are.
-pub(super) struct Origins {
-    /// By member, its own mirrors, if it has any.
-    own: Vec<Arc<[Mirror]>>,
+pub(crate) struct Origins {
+    /// The list's base URLs.
+    bases: Mirrors,
+    lines: HashMap<Hash, Vec<ListedFile>>,
     /// The one origin that gets the credentials. If each file's first mirror got them, any line of
     /// a list could have them sent to its host.
     trusted: Origin,
 }
 
-impl Job {
-    pub fn for_list(
-        remote: Remote,
-        mut files: Vec<ListedFile>,
-        folder: PathBuf,
-        options: Options,
-    ) -> Result<Self, Error> {
-        let bases = &remote.mirrors.urls;
-        if let Some(file) = files.iter().find(|file| file.mirrors.is_empty() && bases.is_empty()) {
-            return Err(Error::Options(format!("there is no URL for {:?}", file.path)));
-        }
-        let first = bases.first().or(files.first().and_then(|file| file.mirrors.first()));
-        let trusted = first.map_or_else(Origin::new_opaque, |first| first.url().origin());
-        let urls = files.iter().flat_map(|file| file.mirrors.iter().cloned());
-        let mut listed = Mirrors::new(remote.mirrors.client.clone(), urls.collect());
-        listed.trusted = Some(trusted.clone());
-        Remote::new(listed).check_credentials()?;
-        files.sort_by(|a, b| a.path.cmp(&b.path));
-        let (members, own) = (files.into_iter())
-            .map(|file| {
-                (Member::new(file.path, file.hash, ClaimedLen::new(0), false), file.mirrors.into())
-            })
-            .unzip();
-        let directory = Directory::new(members).map_err(baostream_store::Error::from)?;
-        let listing = Listing::List(Origins { own, trusted });
-        Ok(Self { remote, directory, listing, folder, options })
+/// The files as the members of a directory, with no sizes.
+pub(super) fn as_directory(
+    remote: &Remote,
+    files: Vec<ListedFile>,
+) -> Result<(Directory, Origins), Error> {
+    let bases = &remote.mirrors.urls;
+    if let Some(file) = files.iter().find(|file| file.mirrors.is_empty() && bases.is_empty()) {
+        return Err(Error::Options(format!("there is no URL for {:?}", file.path)));
     }
+    let first = bases.first().or(files.first().and_then(|file| file.mirrors.first()));
+    let trusted = first.map_or_else(Origin::new_opaque, |first| first.url().origin());
+    let urls = files.iter().flat_map(|file| file.mirrors.iter().cloned());
+    let mut listed = Mirrors::new(remote.mirrors.client.clone(), urls.collect());
+    listed.trusted = Some(trusted.clone());
+    Remote::new(listed).check_credentials()?;
+
+    let mut members = Vec::with_capacity(files.len());
+    let mut lines: HashMap<Hash, Vec<ListedFile>> = HashMap::new();
+    for file in files {
+        members.push(Member::new(&*file.path, file.hash, ClaimedLen::new(0), false));
+        let alike = lines.entry(file.hash).or_default();
+        if alike.len() < LINES_TRIED {
+            alike.push(file);
+        }
+    }
+    Ok((Directory::new(members)?, Origins { bases: remote.mirrors.clone(), lines, trusted }))
 }
 
 impl Origins {
-    pub fn mirrors(&self, bases: &Mirrors, index: usize, member: &Member) -> Mirrors {
-        let mut mirrors = bases.clone();
-        if self.own[index].is_empty() {
-            mirrors.urls = bases.urls.iter().map(|base| below(base, &member.path)).collect();
+    /// The mirrors of each line that has `hash`.
+    pub fn mirrors(&self, hash: Hash) -> impl Iterator<Item = Mirrors> {
+        self.lines.get(&hash).into_iter().flatten().map(|file| self.mirrors_of(file))
+    }
+
+    fn mirrors_of(&self, file: &ListedFile) -> Mirrors {
+        let mut mirrors = self.bases.clone();
+        if file.mirrors.is_empty() {
+            mirrors.urls = self.bases.urls.iter().map(|base| below(base, &file.path)).collect();
         } else {
-            mirrors = Mirrors::new(mirrors.client, self.own[index].clone());
-            mirrors.listener.clone_from(&bases.listener);
+            mirrors = Mirrors::new(mirrors.client, Arc::from(&file.mirrors[..]));
+            mirrors.listener.clone_from(&self.bases.listener);
         }
         mirrors.trusted = Some(self.trusted.clone());
         mirrors

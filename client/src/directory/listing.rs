@@ -3,11 +3,12 @@
 use crate::pack::{Pack, Prefixes};
 use crate::session::readers::Shared;
 use crate::{Error, Event, Hash, Remote};
+use baostream_blob::unblock;
 use baostream_encoding::{Mode, ReadAt};
+use baostream_files::LocalIndex;
 use baostream_protocol::Directory;
 use baostream_protocol::fetch::Pace;
 use baostream_protocol::pack::listing_parts;
-use baostream_store::{Filter, Scan, unblock};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use std::collections::HashMap;
@@ -15,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::{fs::File, ops::Range, sync::Arc};
 
 /// A directory's pack, and what it takes to use it.
-pub(super) struct Packed {
+pub(crate) struct Packed {
     pub pack: Arc<Pack>,
     pub old: Arc<Old>,
     /// Where each member's bytes lie in the pack's content.
@@ -24,13 +25,14 @@ pub(super) struct Packed {
 
 /// The files on the disk before the run, and the parts of the listings that they make.
 #[derive(Default)]
-pub(super) struct Old {
-    files: HashMap<Hash, PathBuf>,
+pub(crate) struct Old {
+    /// There is none unless a folder could be read.
+    pub index: Option<Arc<LocalIndex>>,
     parts: HashMap<Hash, Bytes>,
 }
 
 /// The directory `hash`, with its pack if it has one. `folders` may hold an old version.
-pub(super) async fn fetch(
+pub(crate) async fn fetch(
     remote: &Remote,
     hash: Hash,
     folders: Vec<PathBuf>,
@@ -61,7 +63,7 @@ pub(super) async fn fetch(
     }
     shared.saved().await;
     unblock(move || {
-        let directory = Directory::parse(&listing).map_err(baostream_store::Error::from)?;
+        let directory = Directory::parse(&listing)?;
         let (mut places, mut start) = (HashMap::new(), len);
         for member in directory.members() {
             let end = start.saturating_add(member.size.unverified());
@@ -74,16 +76,13 @@ pub(super) async fn fetch(
 }
 
 impl Old {
-    pub fn is_empty(&self) -> bool {
-        self.files.is_empty()
-    }
-
     /// Adds `folder`, if it can be read and has at most `most` bytes. This blocks.
     fn with(mut self, folder: &Path, most: u64) -> Self {
-        let scan = Scan::filtered(folder, &Filter::default().archive(true)).ok();
-        let scan = scan.filter(|scan| scan.size() <= most);
-        let Some(archive) = scan.and_then(|scan| scan.hash(&|_| {}).ok()) else { return self };
-        self.files.extend(archive.members().iter().map(|it| (it.hash, folder.join(&it.path))));
+        let index = self.index.clone().unwrap_or_default();
+        let Some(archive) = index.directory_of(folder, most) else { return self };
+        if !archive.members().is_empty() {
+            self.index = Some(index);
+        }
         // Its publisher may or may not have kept links and empty folders.
         let plain =
             Directory::new(archive.members().to_vec()).ok().filter(|plain| *plain != archive);
@@ -97,13 +96,15 @@ impl Old {
 
 impl Prefixes for Old {
     fn has(&self, hash: Hash) -> bool {
-        self.files.contains_key(&hash) || self.parts.contains_key(&hash)
+        self.parts.contains_key(&hash) || self.index.as_ref().is_some_and(|index| index.has(hash))
     }
 
     fn read(&self, hash: Hash, offset: u64, buffer: &mut [u8]) {
         if let Some(part) = self.parts.get(&hash) {
             part[..].read_exact_at(offset, buffer).ok();
-        } else if let Some(Ok(file)) = self.files.get(&hash).map(File::open) {
+        } else if let Some(path) = self.index.as_ref().and_then(|index| index.find(hash))
+            && let Ok(file) = File::open(path)
+        {
             file.read_exact_at(offset, buffer).ok();
         }
     }

@@ -1,38 +1,17 @@
-//! Brings a folder up to date with a directory, or with a list of files.
-//!
-//! The `plan` says what each entry needs, and `holdings` what the disk has, by hash. The
-//! `sources`, cheapest first, each take the members that are still wanted, and hand those
-//! that verify to `staging`. What cannot be undone waits for `finish`. Before any of that,
-//! `protected` and `history` may refuse the plan.
+//! Brings a folder up to date with a directory on mirrors, or with a list of files.
 
-mod finish;
-mod history;
-mod holdings;
-mod job;
-mod links;
-mod list;
-mod listing;
-mod plan;
-mod protected;
-mod report;
-mod sources;
-mod staging;
-mod strays;
-mod survey;
+pub(crate) mod list;
+pub(crate) mod listing;
 
 pub use list::ListedFile;
-pub use report::{Change, FolderReport};
 
-use crate::{Download, Downloaded, Error, Event, Hash, Mirror, Remote, Written};
+use crate::many::MirrorSource;
+use crate::{Download, Downloaded, Error, FolderReport, Hash, Mirror, Remote, Written};
+use baostream_blob::unblock;
 use baostream_encoding::Mode;
+use baostream_files::{Filter, FolderWriter, WriteOptions};
 use baostream_protocol::{Directory, Resolved};
-use baostream_store::{Filter, Marker, create_folder, unblock};
-use history::History;
-use job::{Item, Job, Options};
 use listing::Packed;
-use plan::Plan;
-use protected::Protected;
-use staging::Staging;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -52,7 +31,7 @@ use std::sync::Arc;
 pub struct FolderDownload {
     remote: Remote,
     content: Content,
-    options: Options,
+    options: WriteOptions,
 }
 
 #[derive(Debug, Clone)]
@@ -93,7 +72,7 @@ impl Remote {
         let Some(path) = self.mirrors.urls.first().and_then(Mirror::member) else {
             return Ok(((hash, whole), packed));
         };
-        let path = match whole.resolve(path).map_err(baostream_store::Error::from)? {
+        let path = match whole.resolve(path)? {
             Some(Resolved::File(member)) => {
                 let (inner, packed) = listing::fetch(&self.bases(), member.hash, folders).await?;
                 return Ok(((member.hash, inner), packed));
@@ -126,9 +105,13 @@ impl Download {
         if self.range.is_some() {
             return Err(Error::Options("a range cannot be taken of a directory's files".into()));
         }
-        let Self { remote, base, max_size, keeps_existing, written, .. } = self;
-        let options = Options { base, max_size, keeps_existing, written, ..Options::default() };
-        let download = FolderDownload { remote, content: Content::Blob(hash), options };
+        let mut options = WriteOptions::default();
+        options.base = self.base;
+        options.max_size = self.max_size;
+        options.keeps_existing = self.keeps_existing;
+        options.written = self.written;
+        let download =
+            FolderDownload { remote: self.remote, content: Content::Blob(hash), options };
         let report = download.run(folder).await?.into_result()?;
         Ok(Downloaded { hash, size: report.size, reused: report.reused })
     }
@@ -136,7 +119,12 @@ impl Download {
 
 impl FolderDownload {
     fn new(remote: &Remote, content: Content) -> Self {
-        Self { remote: remote.clone(), content, options: Options::default() }
+        Self { remote: remote.clone(), content, options: WriteOptions::default() }
+    }
+
+    /// Sets all its options at once.
+    pub fn options(self, options: WriteOptions) -> Self {
+        Self { options, ..self }
     }
 
     /// Takes only the entries that `filter` allows, and deletes nothing else.
@@ -217,84 +205,49 @@ impl FolderDownload {
     }
 
     /// Writes the entries under `folder`, which is made if need be. Nothing is written or
-    /// deleted outside it, and each file is at all times the old one or the new one.
+    /// deleted outside it, and each file is at all times the old one or the new one. If another run
+    /// is writing to the folder, this waits for it.
     ///
     /// An entry that fails is not an error here: it is in [`FolderReport::failures`], the
     /// others are finished, and nothing is deleted.
     pub async fn run(self, folder: impl AsRef<Path>) -> Result<FolderReport, Error> {
         let Self { remote, content, options } = self;
-        let (folder, mirrors) = (folder.as_ref().to_owned(), remote.mirrors.clone());
-        let olds = options.base.iter().chain([&folder]).cloned().collect();
-        let (job, packed) = match content {
+        let folder = folder.as_ref();
+        let olds = options.base.iter().cloned().chain([folder.to_owned()]).collect();
+        let mut source = MirrorSource::new(&remote, options.max_size);
+        let (hash, directory) = match content {
             Content::Named(hash) => {
-                let (directory, packed) = remote.named_directory(hash, olds).await?;
-                (Job::new(&remote, directory, folder, options), packed)
+                let ((hash, directory), packed) = remote.named_directory(hash, olds).await?;
+                source.packed = packed;
+                (Some(hash), directory)
             }
             Content::Blob(hash) => {
                 let (directory, packed) = listing::fetch(&remote, hash, olds).await?;
-                (Job::new(&remote, (hash, directory), folder, options), packed)
+                source.packed = packed;
+                (Some(hash), directory)
             }
             Content::List(files) => {
-                (unblock(move || Job::for_list(remote, files, folder, options)).await?, None)
+                let remote = remote.clone();
+                let (directory, origins) =
+                    unblock(move || list::as_directory(&remote, files)).await?;
+                source.origins = Some(origins);
+                (None, directory)
             }
         };
-        let job = Arc::new(unblock(move || job.with_filter_as_meant()).await?);
-        let shared = job.clone();
-        if job.options.is_dry {
-            return unblock(move || preview(&job)).await;
+        let mut to_cache = Vec::new();
+        if remote.mirrors.cache.is_some() && !options.is_dry {
+            let taken = directory.members().iter().filter(|it| options.filter.allows(&it.path));
+            to_cache.extend(taken.map(|member| (member.hash, folder.join(&member.path))));
         }
-        let (mut plan, marker, history) = unblock(move || prepare(&shared)).await?;
-        let report = std::mem::take(&mut plan.report);
-        let staging = Arc::new(Staging::new(job, marker, report));
-        let (wanted, holdings) = (std::mem::take(&mut plan.wanted), plan.holdings.clone());
-        let (job, cached) = (&staging.job, wanted.iter().filter(|_| mirrors.cache.is_some()));
-        let files = cached.map(|it| (job.member(it.member).hash, job.target(it.member))).collect();
-        sources::supply(&staging, &holdings, packed, wanted).await?;
-        let finish = move || {
-            let report = finish::finish(&staging, plan)?;
-            history.end(report.failures.is_empty());
-            Ok::<_, Error>(report)
+        let mut writer = match hash {
+            Some(hash) => FolderWriter::new(hash, directory, folder, options),
+            None => FolderWriter::for_list(directory, folder, options),
         };
-        let report = unblock(finish).await?;
-        mirrors.fill_cache(files).await;
+        if let Some(index) = source.packed.as_ref().and_then(|packed| packed.old.index.clone()) {
+            writer = writer.builds_on(index);
+        }
+        let report = writer.listener(remote.mirrors.as_listener()).write(Arc::new(source)).await?;
+        remote.mirrors.fill_cache(to_cache).await;
         Ok(report)
     }
-}
-
-/// The entries to write, unless they cannot be written or are too large.
-fn select(job: &Job) -> Result<Vec<(&str, Item)>, Error> {
-    let entries = job.select()?;
-    if let Some(size) = job.claimed_size(&entries) {
-        Error::check_size(size, job.options.max_size)?;
-        job.tell(Event::Total(size));
-    }
-    Ok(entries)
-}
-
-/// Makes the folder, looks at what it has, and refuses a plan that would do harm.
-fn prepare(job: &Job) -> Result<(Plan, Marker, History), Error> {
-    let entries = select(job)?;
-    let protected = Protected::new(job)?;
-    create_folder(&job.folder).map_err(Error::at(&job.folder))?;
-    let marker = Marker::for_folder(&job.folder);
-    let plan = Plan::new(job, &entries, &marker, &protected)?;
-    protected.check(job, &plan)?;
-    let mut history = History::open(job);
-    history.check(job, &plan, &protected)?;
-    history.begin(job, &entries, &plan)?;
-    Ok((plan, marker, history))
-}
-
-/// The dry run. It shows the deletions that would be refused, so that the user can judge them.
-fn preview(job: &Job) -> Result<FolderReport, Error> {
-    let entries = select(job)?;
-    let protected = Protected::new(job)?;
-    let plan = Plan::new(job, &entries, &Marker::default(), &protected)?;
-    protected.check(job, &plan)?;
-    let refusal = History::open(job).check(job, &plan, &protected);
-    let mut report = report::preview(job, plan);
-    if let Err(error) = refusal {
-        report.failures.insert(0, error);
-    }
-    Ok(report)
 }

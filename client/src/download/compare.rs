@@ -5,12 +5,12 @@ use crate::Error;
 use crate::download::sink::Sink;
 use crate::pack::Prefixes;
 use crate::session::readers::Shared;
+use baostream_blob::unblock;
 use baostream_encoding::{
     Diff, DiffStep, Encoding, Format, GroupSize, Hash, Layout, Params, Piece, Ranges, ReadAt, Root,
     Side, Tree, WriteAt,
 };
 use baostream_protocol::fetch::OutboardPart;
-use baostream_store::unblock;
 use bytes::Bytes;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -2,7 +2,6 @@
 
 pub(crate) mod compare;
 pub(crate) mod expected;
-pub(crate) mod inputs;
 pub(crate) mod output;
 mod partial;
 pub(crate) mod pipeline;
@@ -11,17 +10,18 @@ mod spread;
 mod trail;
 mod turns;
 mod unproven;
-pub(crate) mod written;
 
 use crate::download::compare::Local;
 use crate::download::expected::Expected;
 use crate::download::pipeline::Pipeline;
 use crate::download::sink::Sink;
 use crate::{ByteRange, Checksum, Error, Event, Outline, Remote, Written};
+use baostream_blob::unblock;
 use baostream_encoding::{Hash, Params, ReadAt};
+use baostream_files::filesystem::has_holes;
+use baostream_files::{StagedFile, make_durable};
 use baostream_protocol::Directory;
 use baostream_protocol::fetch::Pace;
-use baostream_store::{StagedFile, make_durable, unblock};
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -72,16 +72,17 @@ impl Remote {
         self.prepare(Expected { hash: Some(hash), checksum: None })
     }
 
-    /// Prepares to download a file that is known by another checksum. All of it is
-    /// fetched and verified before any is released.
-    pub fn download_by_checksum(&self, checksum: Checksum) -> Download {
-        self.prepare(Expected { hash: None, checksum: Some(checksum) })
-    }
-
-    /// Prepares to download a file by whichever of the two are known, if either is.
-    #[doc(hidden)]
-    pub fn download_by(&self, hash: Option<Hash>, checksum: Option<Checksum>) -> Option<Download> {
-        (hash.is_some() || checksum.is_some()).then(|| self.prepare(Expected { hash, checksum }))
+    /// Prepares to download a file by its BLAKE3 hash, by another checksum, or by both. With only
+    /// a checksum, all of it is verified before any is released.
+    pub fn download_by(
+        &self,
+        hash: Option<Hash>,
+        checksum: Option<Checksum>,
+    ) -> Result<Download, Error> {
+        if hash.is_none() && checksum.is_none() {
+            return Err(Error::NoHash);
+        }
+        Ok(self.prepare(Expected { hash, checksum }))
     }
 
     fn prepare(&self, expected: Expected) -> Download {
@@ -203,7 +204,9 @@ impl Download {
         }
         let mut staged = self.stage(path).await?;
         let pace = if self.range.is_some() { Pace::InOrder } else { Pace::AnyOrder };
-        let sink = Sink::staged(&mut staged, path, pace)?;
+        let mut sink = Sink::staged(&mut staged, path, pace)?;
+        let older = [Some(path), self.base.as_deref()].into_iter().flatten();
+        sink.keeps_holes = older.flat_map(Path::metadata).any(|it| has_holes(&it));
         let downloaded = Pipeline::new(self, sink).run(existing).await?;
         let download = self.clone();
         let path = path.to_owned();
@@ -226,11 +229,9 @@ impl Download {
         if let Some(hash) = self.expected.hash
             && self.wants_file()
             && has_folder
+            && self.remote.blob(hash).await?.is_directory().await?
         {
-            let blob = self.remote.blob(hash).await?;
-            if Directory::is_header(&blob.read(0..Directory::HEADER.len() as u64).await?) {
-                return Err(Error::IsDirectory);
-            }
+            return Err(Error::IsDirectory);
         }
         Ok(())
     }

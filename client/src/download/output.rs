@@ -1,7 +1,7 @@
 //! Chooses where a download goes, as `curl -o` and `curl -O` do.
 
-use super::inputs::resolve;
 use crate::{Error, Hash, Mirror};
+use baostream_files::folder::inputs::resolve;
 use std::path::{Path, PathBuf};
 
 /// The path of a download, and who chose its name.
@@ -20,7 +20,7 @@ impl Output {
     pub fn for_file(given: Option<&Path>, url: &Mirror, hash: Option<Hash>) -> Result<Self, Error> {
         let folder = given.unwrap_or("".as_ref());
         if folder.to_string_lossy().ends_with(std::path::is_separator) {
-            baostream_store::create_folder(folder).map_err(Error::at(folder))?;
+            baostream_files::create_folder(folder).map_err(Error::at(folder))?;
         }
         if given.is_some() && !folder.is_dir() {
             return Ok(Self::Given(folder.into()));

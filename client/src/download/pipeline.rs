@@ -9,10 +9,10 @@ use crate::download::trail::{Overlay, Trail};
 use crate::pack::{Pack, Parts};
 use crate::session::readers::Shared;
 use crate::{ByteRange, Download, Downloaded, Error, Event};
+use baostream_blob::unblock;
 use baostream_encoding::{Hash, Ranges, VerifiedLen};
 use baostream_protocol::Check;
 use baostream_protocol::fetch::Pace;
-use baostream_store::unblock;
 use futures_util::StreamExt;
 use std::{fs::File, ops::Range, sync::Arc};
 

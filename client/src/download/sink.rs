@@ -1,10 +1,11 @@
 //! Where a download's verified bytes go.
 
 use crate::Error;
+use baostream_blob::{Partial, write_keeping_holes};
 use baostream_encoding::{ReadAt, WriteAt};
+use baostream_files::{StagedFile, check_room};
 use baostream_protocol::Check;
 use baostream_protocol::fetch::Pace;
-use baostream_store::{StagedFile, check_room};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -19,6 +20,8 @@ pub(crate) struct Sink {
     pub path: Option<PathBuf>,
     /// A file of somebody else's that may hold some of the blob, and is only to be read.
     pub foreign_partial: Option<PathBuf>,
+    /// Whether zeros are left as holes, as they are in an older version.
+    pub keeps_holes: bool,
     /// The device or FIFO that it writes to.
     special: Option<Arc<File>>,
 }
@@ -45,21 +48,34 @@ impl Sink {
         if pace == Pace::InOrder {
             return Ok(Self::stream(file, Some(path)));
         }
+        Ok(Self { foreign_partial: staged.foreign_partial(), ..Self::file(file, path) })
+    }
+
+    /// Writes to the file of `partial`, at any offset.
+    pub fn partial(partial: &Partial) -> Result<Self, Error> {
+        let file = partial.file.try_clone().map_err(Error::at(&partial.path))?;
         Ok(Self {
-            output: Arc::new(Mutex::new(Output::File(file))),
-            pace,
-            path: Some(path.into()),
-            foreign_partial: staged.foreign_partial(),
-            special: None,
+            foreign_partial: partial.leftover.clone(),
+            keeps_holes: partial.keeps_holes,
+            ..Self::file(file, &partial.path)
         })
     }
 
+    fn file(file: File, path: &Path) -> Self {
+        Self::new(Output::File(file), Pace::AnyOrder, Some(path))
+    }
+
     pub fn stream(writer: impl Write + Send + 'static, path: Option<&Path>) -> Self {
+        Self::new(Output::Stream(Box::new(writer), None), Pace::InOrder, path)
+    }
+
+    fn new(output: Output, pace: Pace, path: Option<&Path>) -> Self {
         Self {
-            output: Arc::new(Mutex::new(Output::Stream(Box::new(writer), None))),
-            pace: Pace::InOrder,
+            output: Arc::new(Mutex::new(output)),
+            pace,
             path: path.map(Into::into),
             foreign_partial: None,
+            keeps_holes: false,
             special: None,
         }
     }
@@ -83,6 +99,7 @@ impl Sink {
 
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
         let result = match &mut *self.output() {
+            Output::File(file) if self.keeps_holes => write_keeping_holes(file, offset, bytes),
             Output::File(file) => file.write_all_at(offset, bytes),
             Output::Stream(writer, check) => {
                 if let Some(check) = check {

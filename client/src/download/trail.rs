@@ -3,9 +3,9 @@
 //! The bytes are read back, which costs little while they are in the page cache, and so no memory
 //! holds those that came early.
 
+use baostream_blob::unblock;
 use baostream_encoding::{Ranges, ReadAt};
 use baostream_protocol::Check;
-use baostream_store::unblock;
 use std::fs::File;
 use std::io;
 use std::ops::Range;

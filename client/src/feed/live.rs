@@ -3,8 +3,8 @@
 use super::Subscription;
 use crate::{Blob, Hash, Playback};
 use async_trait::async_trait;
+use baostream_blob::{Error, Source};
 use baostream_protocol::{Directory, Feed, FeedName, feed::Part};
-use baostream_store::{Error, Source};
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use std::collections::VecDeque;

@@ -14,11 +14,12 @@ pub use tail::Tail;
 
 use crate::mirrors::Mirrors;
 use crate::{Error, Event, Fault, Hash, MemoryCache, Mirror, Remote};
+use baostream_blob::unblock;
 use baostream_encoding::Mode;
+use baostream_files::Ledger;
 use baostream_protocol::feed::{Follower, Retry};
 use baostream_protocol::fetch::Pace;
 use baostream_protocol::{Feed, FeedError, FeedName, Signer};
-use baostream_store::{Ledger, unblock};
 use driver::Driver;
 use std::{fmt, path::PathBuf, sync::Arc};
 

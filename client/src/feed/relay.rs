@@ -4,9 +4,9 @@ use super::driver::fetch_feed;
 use crate::Fault;
 use crate::mirrors::Mirrors;
 use crate::session::unverified::UnverifiedFile;
+use baostream_blob::Error;
 use baostream_protocol::fetch::Request;
 use baostream_protocol::{Feed, FeedName, feed::Part};
-use baostream_store::Error;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use std::{ops::Range, time::Duration};
@@ -26,7 +26,7 @@ impl Mirrors {
             match fetch_feed(self, request, limit).await.and_then(|response| response.feed()) {
                 Ok(feed) if feed.name() == name => return Ok(Some(feed)),
                 Ok(_) | Err(Fault::Status(404 | 410)) => {}
-                Err(fault) => result = Err(Error::Unavailable(format!("{url} {fault}").into())),
+                Err(fault) => result = Err(Error::Unreachable(format!("{url} {fault}").into())),
             }
         }
         result
@@ -51,7 +51,7 @@ impl Mirrors {
                         bytes if bytes.len() as u64 == count => {
                             Ok(Some((bytes, (file, left - count))))
                         }
-                        _ => Err(Error::Unavailable("an upstream has cut a growing file".into())),
+                        _ => Err(Error::Unreachable("an upstream has cut a growing file".into())),
                     },
                 }
             };

@@ -4,9 +4,9 @@ use crate::Remote;
 use crate::pack::{ASKED, FIRST_READ};
 use crate::session::unverified::UnverifiedFile;
 use async_trait::async_trait;
+use baostream_blob::{Blob, Error, Pack, PackBlock, Source};
 use baostream_encoding::{Hash, Mode};
 use baostream_protocol::{Feed, FeedName, feed::Part, fetch::Request, pack::Index};
-use baostream_store::{Blob, Error, Pack, PackBlock, Source};
 use bytes::Bytes;
 use futures_util::future::join_all;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -53,7 +53,6 @@ impl Remote {
     /// As a source for an edge, which also passes on the mirrors' packs and keeps what is read
     /// of them in its [cache](Remote::with_cache). It sees a replaced one within five seconds.
     /// It passes on their feeds too.
-    #[doc(hidden)]
     pub fn into_edge_source(self) -> impl Source {
         let mut options = quick_cache::OptionsBuilder::new();
         options.shards(1).estimated_items_capacity(256).weight_capacity(IN_MEMORY);
@@ -192,7 +191,7 @@ impl Relay {
         if bytes.len() as u64 != len || file.head.size().is_some_and(|size| size != pack.size) {
             self.known.remove(&pack.hash);
             let mirror = &self.remote.mirrors.urls[pack.mirror];
-            return Err(Error::Unavailable(format!("{mirror} has cut or replaced a pack").into()));
+            return Err(Error::Unreachable(format!("{mirror} has cut or replaced a pack").into()));
         }
         // Readers do not depend on the cache, so a failure is only logged.
         if let Err(error) = self.save(block, bytes.clone()).await {

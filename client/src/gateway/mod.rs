@@ -6,8 +6,8 @@ mod playlist;
 
 use crate::{Blob, Hash, Remote};
 use async_trait::async_trait;
+use baostream_blob::{Error, Source};
 use baostream_protocol::Directory;
-use baostream_store::{Error, Source};
 use std::{collections::HashSet, sync::Arc};
 
 struct Gateway {
@@ -46,6 +46,6 @@ impl Gateway {
 #[async_trait]
 impl Source for Gateway {
     async fn open(&self, hash: Hash) -> Result<Blob, Error> {
-        Ok(self.remote_of(hash)?.blob(hash).await.map_err(|error| error.of_read(hash))?)
+        self.remote_of(hash)?.blob(hash).await.map_err(|error| error.of_read(hash))
     }
 }

@@ -4,9 +4,9 @@
 use super::{Gateway, playlist};
 use crate::{Blob, Error, Hash, Remote};
 use async_trait::async_trait;
+use baostream_blob::{Pieces, Source};
 use baostream_encoding::Piece;
 use baostream_protocol::Directory;
-use baostream_store::{Error as StoreError, Pieces, Source};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use std::collections::{HashMap, HashSet};
@@ -71,17 +71,9 @@ impl Playback {
     }
 
     /// Remembers `error`, and gives it back.
-    fn note(&self, gap: Gap, error: Error) -> StoreError {
-        let copy = match &error {
-            Error::Verification(report) => Error::Verification(report.clone()),
-            Error::Unavailable(report) => Error::Unavailable(report.clone()),
-            Error::NoProof(report) => Error::NoProof(report.clone()),
-            Error::PlaylistLeadsOut(url) => Error::PlaylistLeadsOut(url.clone()),
-            Error::BadPlaylist(why) => Error::BadPlaylist(why.clone()),
-            other => Error::Store(StoreError::Unavailable(other.to_string().into())),
-        };
-        self.gaps().insert(gap, error);
-        copy.into()
+    fn note(&self, gap: Gap, error: Error) -> Error {
+        self.gaps().insert(gap, error.duplicate());
+        error
     }
 
     /// Forgets the gaps that `range` of `file` fills.
@@ -105,7 +97,7 @@ struct Watched {
 
 #[async_trait]
 impl Source for Watched {
-    async fn open(&self, hash: Hash) -> Result<Blob, StoreError> {
+    async fn open(&self, hash: Hash) -> Result<Blob, Error> {
         let file = if hash == self.gateway.hash { File::Top } else { File::Member(hash) };
         let opened = self.gateway.remote_of(hash)?.blob(hash).await;
         let gap = Gap { file, offset: None };
@@ -140,7 +132,7 @@ impl WatchedBlob {
 
 #[async_trait]
 impl Pieces for WatchedBlob {
-    fn pieces(self: Arc<Self>, range: Range<u64>) -> BoxStream<'static, Result<Piece, StoreError>> {
+    fn pieces(self: Arc<Self>, range: Range<u64>) -> BoxStream<'static, Result<Piece, Error>> {
         let pieces = self.blob.pieces(range.clone());
         let cursor = Cursor { watched: self, pieces, offset: range.start, is_checked: false };
         let next = |mut cursor: Cursor| async move {
@@ -153,7 +145,7 @@ impl Pieces for WatchedBlob {
         stream::try_unfold(cursor, next).boxed()
     }
 
-    async fn outboard(self: Arc<Self>, range: Range<u64>) -> Result<Option<Bytes>, StoreError> {
+    async fn outboard(self: Arc<Self>, range: Range<u64>) -> Result<Option<Bytes>, Error> {
         let parts: Vec<Bytes> = self.blob.outboard(range).try_collect().await?;
         Ok(Some(parts.concat().into()))
     }
@@ -162,7 +154,7 @@ impl Pieces for WatchedBlob {
 /// How far one reader has come.
 struct Cursor {
     watched: Arc<WatchedBlob>,
-    pieces: BoxStream<'static, Result<Piece, StoreError>>,
+    pieces: BoxStream<'static, Result<Piece, Error>>,
     offset: u64,
     is_checked: bool,
 }

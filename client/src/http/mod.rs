@@ -19,8 +19,6 @@ use url::{Origin, Url};
 
 /// As many as curl follows.
 const MAX_REDIRECTS: usize = 50;
-pub(crate) const UNTRUSTED: &str =
-    "its certificate is not signed by an authority that is trusted here";
 
 /// Connections, cookies and options, shared by its clones.
 ///
@@ -188,7 +186,7 @@ pub(crate) fn describe(error: reqwest::Error) -> String {
     // rustls has only its own names for these.
     match &cause {
         _ if cause.contains("CaUsedAsEndEntity") || cause.contains("UnknownIssuer") => {
-            UNTRUSTED.into()
+            crate::Report::UNTRUSTED.into()
         }
         _ if cause.contains("InvalidContentType") => "it does not speak TLS; try http://".into(),
         _ if cause.contains("invalid HTTP version") => {

@@ -3,9 +3,9 @@
 use super::trial::{Content, Trial};
 use crate::pack::{Pack, Prefixes, Stopwatch, Yield};
 use crate::session::unverified::UnverifiedFile;
+use baostream_blob::unblock;
 use baostream_encoding::Ranges;
 use baostream_protocol::fetch::pack::{Choice, Race, Rival, Step};
-use baostream_store::unblock;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use std::collections::VecDeque;
 use std::sync::Arc;

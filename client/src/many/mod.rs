@@ -1,17 +1,20 @@
 //! Many blobs from mirrors, for any destination.
 //!
-//! The choices are made in `protocol`, and these only carry them out. A copy uses them in turn:
-//! [`frames`] for what a pack brings, [`fetch_small`] for the small blobs that are left, and then a
-//! download for each of the others, with one record of [`Outages`] for all of those.
+//! The choices are made in `protocol`, and these only carry them out. [`MirrorSource`] gives a copy
+//! what a pack's frames bring, then the small blobs that are left, and then a download for each
+//! of the others, with one record of outages for all of those.
 
 mod frames;
 mod outages;
+mod packed;
+mod proved;
 mod small;
+mod source;
 mod trial;
 
 pub(crate) use frames::frames;
-pub(crate) use outages::Outages;
-pub(crate) use small::{SMALL, SmallBlob, fetch_small};
+pub(crate) use small::SMALL;
+pub(crate) use source::MirrorSource;
 pub(crate) use trial::Content;
 
 /// How many of `most` things may be under way, if each is to have `share` of the descriptors

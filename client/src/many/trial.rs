@@ -1,6 +1,6 @@
 //! Fetches from the rivals of a pack's frames, only to measure them.
 
-use super::{SmallBlob, fetch_small};
+use super::small::{SmallBlob, fetch_small};
 use crate::Mirror;
 use crate::mirrors::Mirrors;
 use crate::pack::Pack;

@@ -1,11 +1,12 @@
 //! Reads what a server says that it holds.
 
-use crate::push::request::Server;
+use crate::server::Server;
 use crate::{Error, Remote};
 use baostream_encoding::{ClaimedLen, Hash};
 use baostream_protocol::FeedName;
+use baostream_protocol::json::{BlobPage, FeedList, NamePage};
 use reqwest::{Method, header};
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 use std::time::Duration;
 
 /// The most entries that a server gives in one answer.
@@ -32,12 +33,12 @@ pub struct ListedBlob {
 impl Remote {
     /// The names in the first mirror's store, sorted.
     pub async fn names(&self) -> Result<Vec<ListedBlob>, Error> {
-        self.pages("names", "names", "name").await
+        self.pages::<NamePage>("names").await
     }
 
     /// The whole blobs of the first mirror, directories' members included, by their hashes.
     pub async fn blobs(&self) -> Result<Vec<ListedBlob>, Error> {
-        self.pages("", "blobs", "hash").await
+        self.pages::<BlobPage>("").await
     }
 
     /// The names of the first mirror's feeds.
@@ -45,14 +46,11 @@ impl Remote {
         let server = Server::first_of(&self.mirrors)?;
         let request = || server.request(Method::GET, server.route("feeds"));
         let answer = server.ask(request, SLOWEST_PAGE).await.map_err(Error::of_listing)?;
-        let page: Value = serde_json::from_slice(&answer.body).map_err(|_| answer.unexpected())?;
-        let names =
-            page["feeds"].as_array().map(|names| names.iter().map(|it| it.as_str()?.parse().ok()));
-        names.and_then(Iterator::collect).ok_or_else(|| answer.unexpected())
+        Ok(answer.json::<FeedList>()?.feeds.into_iter().map(|feed| feed.0).collect())
     }
 
-    /// The array `list` of each page at `route`, whose entries are sorted by their field `key`.
-    async fn pages(&self, route: &str, list: &str, key: &str) -> Result<Vec<ListedBlob>, Error> {
+    /// The entries of all pages at `route`.
+    async fn pages<P: Page>(&self, route: &str) -> Result<Vec<ListedBlob>, Error> {
         let server = Server::first_of(&self.mirrors)?;
         let (mut all, mut after) = (Vec::new(), None::<String>);
         loop {
@@ -64,28 +62,71 @@ impl Remote {
                 server.request(Method::GET, url.clone()).header(header::ACCEPT, "application/json")
             };
             let answer = server.ask(request, SLOWEST_PAGE).await.map_err(Error::of_listing)?;
-            let page: Value =
-                serde_json::from_slice(&answer.body).map_err(|_| answer.unexpected())?;
-            let entries = page[list].as_array().ok_or_else(|| answer.unexpected())?;
-            for entry in entries {
+            let page: P = answer.json()?;
+            let has_next = page.has_next();
+            let entries = page.entries();
+            let is_last = !has_next || entries.is_empty();
+            for (place, entry) in entries {
                 // A cache that ignores the query would give the first page for ever.
-                let place = entry[key].as_str().filter(|place| Some(*place) > after.as_deref());
-                after = Some(place.ok_or_else(|| answer.unexpected())?.to_owned());
-                all.push(listed(entry).ok_or_else(|| answer.unexpected())?);
+                if after.is_some_and(|after| place <= after) {
+                    return Err(answer.unexpected());
+                }
+                after = Some(place);
+                all.push(entry);
             }
-            if page["next"].is_null() || entries.is_empty() {
+            if is_last {
                 return Ok(all);
             }
         }
     }
 }
 
-fn listed(entry: &Value) -> Option<ListedBlob> {
-    Some(ListedBlob {
-        hash: Hash::from_hex(entry["hash"].as_str()?).ok()?,
-        size: ClaimedLen::new(entry["size"].as_u64()?),
-        is_directory: entry["directory"].as_bool()?,
-        name: entry["name"].as_str().map(str::to_owned),
-        is_added: entry["added"] == true,
-    })
+/// A page of one of a server's lists.
+trait Page: DeserializeOwned {
+    fn has_next(&self) -> bool;
+
+    /// Each with the text by which the list is sorted.
+    fn entries(self) -> Vec<(String, ListedBlob)>;
+}
+
+impl Page for BlobPage {
+    fn has_next(&self) -> bool {
+        self.next.is_some()
+    }
+
+    fn entries(self) -> Vec<(String, ListedBlob)> {
+        let mut entries = Vec::new();
+        for row in self.blobs {
+            let blob = ListedBlob {
+                hash: row.hash,
+                size: ClaimedLen::new(row.size),
+                is_directory: row.directory,
+                name: row.name,
+                is_added: row.added,
+            };
+            entries.push((row.hash.to_string(), blob));
+        }
+        entries
+    }
+}
+
+impl Page for NamePage {
+    fn has_next(&self) -> bool {
+        self.next.is_some()
+    }
+
+    fn entries(self) -> Vec<(String, ListedBlob)> {
+        let mut entries = Vec::new();
+        for row in self.names {
+            let blob = ListedBlob {
+                hash: row.hash,
+                size: ClaimedLen::new(row.size),
+                is_directory: row.directory,
+                name: Some(row.name.clone()),
+                is_added: false,
+            };
+            entries.push((row.name, blob));
+        }
+        entries
+    }
 }

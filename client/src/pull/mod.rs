@@ -2,28 +2,22 @@
 
 pub(crate) mod catalogue;
 
+use crate::directory::listing;
+use crate::many::MirrorSource;
 use crate::{Blob, Error, Event, Feed, ListedBlob, Remote};
-use baostream_encoding::{Hash, Mode};
+use baostream_blob::{Copied, Copier, Role, Source, Uploads, Wanted};
+use baostream_encoding::Hash;
 use baostream_protocol::{Directory, FeedName};
-use baostream_store::resumable::{Continuation, Upload};
-use baostream_store::{Error as StoreError, Source, Terms, Uploads};
-use bytes::Bytes;
-use futures_util::stream::{self, StreamExt, TryStreamExt};
-use std::collections::{HashMap, HashSet};
+use futures_util::stream::{self, StreamExt};
+use std::collections::HashSet;
+use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::{fmt, io, time::Duration};
 
-/// Members up to this size are read into memory, so many at a time, and share their commits.
-const SMALL: u64 = 256 << 10;
-const SMALL_AT_ONCE: usize = 32;
-const PER_COMMIT: usize = 128;
-const LARGE_AT_ONCE: usize = 4;
-/// A blob over this size can be resumed after a cut, within `RESUMED_FOR`.
-const RESUMED_FROM: u64 = 8 << 20;
-const RESUMED_FOR: Duration = Duration::from_hours(7 * 24);
+/// How many of a server's files, with their packs, are under way.
+const FILES_AT_ONCE: usize = 8;
 
 /// A copy into a store that has not started. It verifies all that it fetches, skips what the
-/// store has, and goes on from where an earlier one was cut.
+/// store has undamaged, and goes on from where an earlier one was cut.
 #[must_use]
 pub struct Pull {
     remote: Remote,
@@ -75,22 +69,21 @@ impl Remote {
 }
 
 impl Pull {
-    /// Has it read what the store has, and fetch again what is damaged there. It may then also move
-    /// a name, and replace a feed that is newer or another signer's.
+    /// Lets it move a name, and replace a feed that is newer or another signer's.
     pub fn force(self) -> Self {
         Self { forces: true, ..self }
     }
 
     /// Copies the blob `hash`, and if it is a directory its members, and fails if any does.
     pub async fn blob(self, hash: Hash) -> Result<Pulled, Error> {
-        let directory = self.directory(hash).await?;
-        let members = directory.as_ref().map(|it| sizes(it, |_| true));
-        let len = self.open(hash).await?.verified_len().get();
-        let total =
-            members.iter().flat_map(HashMap::values).fold(len, |sum, it| it.saturating_add(sum));
-        self.tell(Event::Total(total));
-        let label = self.remote.mirrors.urls.first().and_then(|url| url.file_name());
-        self.store_with_members(hash, label.map(str::to_owned), members).await?;
+        let (source, directory) = self.source_of(hash).await?;
+        let members = directory.map(|it| Wanted::members(&it, None)).unwrap_or_default();
+        let members = Copier::distinct(members);
+        let size = source.top.as_ref().map(|top| top.verified_len().get());
+        let mut top = Wanted::new(hash, size, Role::Own);
+        top.name = self.remote.mirrors.urls.first().and_then(|url| url.file_name()).map(Into::into);
+        self.tell(Event::Total(Wanted::total(members.iter().chain([&top]))));
+        self.copy(source, top, members).await?;
         Ok(std::mem::take(&mut self.done()))
     }
 
@@ -104,28 +97,33 @@ impl Pull {
         self.tell(Event::Total(
             blobs.iter().fold(0, |sum, it| it.size.unverified().saturating_add(sum)),
         ));
-        let (packs, mut members) = (self.remote.clone().into_edge_source(), HashSet::new());
-        let (directories, files): (Vec<_>, Vec<_>) =
+        let packs = self.remote.clone().into_edge_source();
+        let (directories, mut files): (Vec<_>, Vec<_>) =
             blobs.into_iter().partition(|it| it.is_directory);
-        for ListedBlob { hash, name, .. } in directories {
+        let mut copied_members = HashSet::new();
+        for listed in directories {
             let copy = async {
-                let own =
-                    self.directory(hash).await?.map(|it| sizes(&it, |it| !members.contains(it)));
-                self.store_with_members(hash, name, own.clone()).await?;
-                members.extend(own.into_iter().flat_map(HashMap::into_keys));
-                self.copy_pack(&packs, hash).await
+                let (source, directory) = self.source_of(listed.hash).await?;
+                let mut members =
+                    directory.map(|it| Wanted::members(&it, None)).unwrap_or_default();
+                members.retain(|member| !copied_members.contains(&member.hash));
+                let hashes = Vec::from_iter(members.iter().map(|member| member.hash));
+                self.copy(source, wanted(&listed), members).await?;
+                copied_members.extend(hashes);
+                self.copy_pack(&packs, listed.hash).await
             };
-            self.note(hash, copy.await);
+            self.note(listed.hash, copy.await);
         }
-        let copy = async |ListedBlob { hash, name, .. }| {
+        files.retain(|file| file.is_added || !copied_members.contains(&file.hash));
+        let copy = async |listed: ListedBlob| {
             let copy = async {
-                self.store_with_members(hash, name, None).await?;
-                self.copy_pack(&packs, hash).await
+                self.copy(MirrorSource::new(&self.remote, None), wanted(&listed), Vec::new())
+                    .await?;
+                self.copy_pack(&packs, listed.hash).await
             };
-            self.note(hash, copy.await);
+            self.note(listed.hash, copy.await);
         };
-        let files = files.into_iter().filter(|file| file.is_added || !members.contains(&file.hash));
-        stream::iter(files).for_each_concurrent(LARGE_AT_ONCE, copy).await;
+        stream::iter(files).for_each_concurrent(FILES_AT_ONCE, copy).await;
 
         // Each feed sets the name that keeps its blob.
         let of_feeds: HashSet<String> =
@@ -141,149 +139,58 @@ impl Pull {
         Ok(std::mem::take(&mut self.done()))
     }
 
-    /// Stores a blob after its `members`, which come with their claimed sizes.
-    async fn store_with_members(
+    /// Where the blob `hash` and any members of it come from, and its directory if it is one.
+    async fn source_of(&self, hash: Hash) -> Result<(MirrorSource, Option<Directory>), Error> {
+        let mut source = MirrorSource::new(&self.remote, None);
+        // A directory that is here needs no mirror, unless it lacks members.
+        if let Ok(blob) = self.source.open(hash).await
+            && let Ok(directory) = blob.directory().await
+        {
+            source.top = Some(Blob::from_bytes(directory.to_bytes()));
+            return Ok((source, Some(directory)));
+        }
+        let blob = self.remote.blob(hash).await?;
+        if blob.is_directory().await? {
+            match listing::fetch(&self.remote, hash, Vec::new()).await {
+                Ok((directory, packed)) => {
+                    source.top = Some(Blob::from_bytes(directory.to_bytes()));
+                    source.packed = packed;
+                    return Ok((source, Some(directory)));
+                }
+                Err(Error::Directory(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        source.top = Some(blob);
+        Ok((source, None))
+    }
+
+    async fn copy(
         &self,
-        hash: Hash,
-        label: Option<String>,
-        members: Option<HashMap<Hash, u64>>,
+        source: MirrorSource,
+        top: Wanted,
+        members: Vec<Wanted>,
     ) -> Result<(), Error> {
-        let (terms, members) = (Terms { label, ..Terms::default() }, members.unwrap_or_default());
-        let mut missing = self.missing(&members).await?;
-        for hash in members.keys() {
-            missing.extend(self.needs_repair(*hash).await.then_some(hash));
-        }
-        let present = members.iter().filter(|(hash, _)| !missing.contains(hash));
-        self.tell(Event::Reused(present.fold(0, |sum, (_, size)| size.saturating_add(sum))));
-        self.done().present += members.len() - missing.len();
-        self.store_members(missing, &members).await?;
-        let kept = match self.needs_repair(hash).await {
-            true => Err(StoreError::NotFound(hash)),
-            false => self.uploads_on(&terms).keep(hash).await,
-        };
-        match kept {
-            Ok(listing) => {
-                self.tell(Event::Reused(listing.len.get()));
-                self.done().present += 1;
-            }
-            Err(StoreError::NotFound(_)) => {
-                self.store(self.remote.blob(hash).await?, terms).await?
-            }
-            Err(error) => return Err(error.into()),
-        }
-        // A gc may have taken members before their directory was stored, so they are checked again.
-        self.store_members(self.missing(&members).await?, &members).await
-    }
-
-    /// Whether a pull by force finds that the store cannot give all of a blob.
-    async fn needs_repair(&self, hash: Hash) -> bool {
-        let read = async {
-            let bytes = self.source.open(hash).await?.bytes(0..u64::MAX);
-            bytes.try_for_each(|_| std::future::ready(Ok(()))).await
-        };
-        self.forces && read.await.is_err()
-    }
-
-    async fn missing(&self, members: &HashMap<Hash, u64>) -> Result<HashSet<Hash>, Error> {
-        let (hashes, uploads, mut missing) = (
-            Vec::from_iter(members.keys().copied()),
-            self.uploads_on(&member_terms()),
-            HashSet::new(),
-        );
-        for some in hashes.chunks(baostream_protocol::batch::MAX_HASHES) {
-            missing.extend(uploads.keep_many(some.to_vec()).await?);
-        }
-        Ok(missing)
-    }
-
-    async fn store_members(
-        &self,
-        wanted: HashSet<Hash>,
-        sizes: &HashMap<Hash, u64>,
-    ) -> Result<(), Error> {
-        let (small, large): (Vec<_>, Vec<_>) =
-            wanted.into_iter().partition(|hash| sizes[hash] <= SMALL);
-        let bases = &self.remote.bases();
-        let read = |hash| async move {
-            let blob = bases.blob(hash).await?;
-            if blob.verified_len().get() > SMALL {
-                return self.store(blob, member_terms()).await.map(|()| None);
-            }
-            Ok(Some(blob.read(0..SMALL).await?))
-        };
-        let mut commits =
-            stream::iter(small).map(read).buffer_unordered(SMALL_AT_ONCE).chunks(PER_COMMIT);
-        while let Some(results) = commits.next().await {
-            let blobs = Vec::from_iter(results.iter().flatten().flatten().cloned());
-            let (count, bytes) = (blobs.len(), blobs.iter().map(Bytes::len).sum::<usize>());
-            self.uploads_on(&member_terms()).receive_many(blobs).await?;
-            self.tell(Event::Transferred(bytes as u64));
-            self.done().fetched += count;
-            results.into_iter().try_for_each(|result| result.map(drop))?;
-        }
-        let store = |hash| async move { self.store(bases.blob(hash).await?, member_terms()).await };
-        stream::iter(large).map(Ok).try_for_each_concurrent(LARGE_AT_ONCE, store).await
-    }
-
-    async fn store(&self, blob: Blob, terms: Terms) -> Result<(), Error> {
-        let (hash, len, uploads) =
-            (blob.hash(), blob.verified_len().get(), self.uploads_on(&terms));
-        let content = |offset| {
-            let mirrors = self.remote.mirrors.clone();
-            let count = move |bytes: &Bytes| mirrors.tell(Event::Transferred(bytes.len() as u64));
-            blob.bytes(offset..len).inspect_ok(count).map_err(io::Error::other).boxed()
-        };
-        let stored = match uploads.resumable().filter(|_| len > RESUMED_FROM) {
-            None => uploads.receive(content(0), Some(hash)).await.map(drop),
-            Some(resumable) => {
-                let id = Mode::PLAIN
-                    .hasher()
-                    .update(format!("pull {hash} {}", terms.is_member).as_bytes())
-                    .finalize();
-                let upload =
-                    Upload { expected: Some(hash), terms, ..Upload::new(len, RESUMED_FOR) };
-                let upload = resumable.clone().create_upload(id, upload).await?;
-                self.tell(Event::Reused(upload.offset));
-                let rest = Continuation::of(&upload, content(upload.offset));
-                resumable.continue_upload(id, rest).await.map(drop)
-            }
-        };
-        stored.map(|()| self.done().fetched += 1).map_err(|error| match error {
-            // The store passes on what the mirrors did as a failure of its input.
-            StoreError::Input(cause) => {
-                cause.downcast::<StoreError>().unwrap_or_else(StoreError::Input).into()
-            }
-            error => error.into(),
-        })
-    }
-
-    /// The blob from the store, or from the mirrors if that lacks it or is in doubt.
-    async fn open(&self, hash: Hash) -> Result<Blob, Error> {
-        match self.source.open(hash).await {
-            Ok(blob) if !self.forces => Ok(blob),
-            _ => self.remote.blob(hash).await,
-        }
-    }
-
-    async fn directory(&self, hash: Hash) -> Result<Option<Directory>, Error> {
-        match self.open(hash).await?.directory().await {
-            Err(StoreError::Directory(_)) => Ok(None),
-            result => Ok(Some(result?)),
-        }
+        let copier = Copier::new(Arc::new(source), self.uploads.clone());
+        let copier = copier.listener(self.remote.mirrors.as_listener());
+        let Copied { sent, present } = copier.tree(top, members).await?;
+        let mut done = self.done();
+        done.fetched += sent;
+        done.present += present;
+        Ok(())
     }
 
     async fn copy_pack(&self, packs: &impl Source, hash: Hash) -> Result<(), Error> {
         let Some(pack) = packs.pack(hash).await? else { return Ok(()) };
         if self.source.pack(hash).await?.is_none_or(|ours| ours.size() != pack.size()) {
-            let content = pack.bytes(0..pack.size()).map_err(io::Error::from).boxed();
-            self.uploads.receive_pack(hash, content).await?;
+            self.uploads.take_pack(hash, pack).await?;
             self.done().packs += 1;
         }
         Ok(())
     }
 
     async fn copy_name(&self, name: &str, hash: Hash) -> Result<(), Error> {
-        match self.uploads.keep_name(name, hash, self.forces).await? {
+        match self.uploads.take_name(name, hash, self.forces).await? {
             true => self.done().names += 1,
             false => self.done().left.push(Left::Name(name.into())),
         }
@@ -295,7 +202,7 @@ impl Pull {
         for name in self.remote.feed_names().await? {
             match self.remote.mirrors.relay_feed(&name).await {
                 Ok(feed) => feeds.extend(feed),
-                Err(error) => self.note(format_args!("feeds/{name}"), Err(error.into())),
+                Err(error) => self.note(format_args!("feeds/{name}"), Err(error)),
             }
         }
         Ok(feeds)
@@ -306,18 +213,18 @@ impl Pull {
             self.done().left.push(Left::Growing(feed.name().clone()));
             return Ok(());
         }
-        let mut result = self.uploads.receive_feed(feed).await;
-        if self.forces && matches!(result, Err(StoreError::FeedRefused(_))) {
+        let mut result = self.uploads.take_feed(feed).await;
+        if self.forces && matches!(result, Err(Error::FeedRefused(_))) {
             self.source.open(feed.hash()).await?;
             self.uploads.release_feed(feed.name()).await?;
-            result = self.uploads.receive_feed(feed).await;
+            result = self.uploads.take_feed(feed).await;
         }
         match result {
             Ok(()) => self.done().names += 1,
-            Err(StoreError::FeedRefused(_)) => {
+            Err(Error::FeedRefused(_)) => {
                 self.done().left.push(Left::Feed(feed.name().clone()));
             }
-            Err(error) => return Err(error.into()),
+            Err(error) => return Err(error),
         }
         Ok(())
     }
@@ -326,10 +233,6 @@ impl Pull {
         if let Err(error) = result {
             self.done().failures.push(error.of_member(what.to_string()));
         }
-    }
-
-    fn uploads_on(&self, terms: &Terms) -> Arc<dyn Uploads> {
-        self.uploads.with_terms(terms.clone()).unwrap_or_else(|| self.uploads.clone())
     }
 
     fn tell(&self, event: Event<'_>) {
@@ -341,14 +244,9 @@ impl Pull {
     }
 }
 
-fn member_terms() -> Terms {
-    Terms { is_member: true, ..Terms::default() }
-}
-
-/// The claimed size of each member whose hash is `wanted`.
-fn sizes(directory: &Directory, wanted: impl Fn(&Hash) -> bool) -> HashMap<Hash, u64> {
-    let members = directory.members().iter().filter(|member| wanted(&member.hash));
-    members.map(|member| (member.hash, member.size.unverified())).collect()
+fn wanted(listed: &ListedBlob) -> Wanted {
+    let wanted = Wanted::new(listed.hash, Some(listed.size.unverified()), Role::Own);
+    Wanted { name: listed.name.clone(), ..wanted }
 }
 
 impl fmt::Debug for Pull {

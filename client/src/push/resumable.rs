@@ -1,6 +1,6 @@
 //! Uploads a large blob by tus, and after a failure goes on from what the server has.
 
-use super::request::{Answer, Outgoing, Server};
+use crate::server::{Answer, Outgoing, Server};
 use crate::{Blob, Error, Event};
 use baostream_protocol::UPLOAD_LENGTH;
 use baostream_protocol::upload::{self, Metadata};
@@ -27,17 +27,12 @@ struct Upload<'a> {
 }
 
 impl Server<'_> {
-    /// Returns `false`, with nothing sent, if the server has no resumable uploads.
-    pub async fn send_resumably(&self, blob: &Blob, metadata: &Metadata) -> Result<bool, Error> {
-        let (hash, resume) = (Some(blob.hash()), Some(SHARED.to_owned()));
-        let metadata = Metadata { hash, resume, ..metadata.clone() };
+    pub async fn send_resumably(&self, blob: &Blob, metadata: &Metadata) -> Result<(), Error> {
+        let resume = Some(SHARED.to_owned());
+        let metadata = Metadata { hash: Some(blob.hash()), resume, ..metadata.clone() };
         let mut upload = Upload { server: *self, blob, metadata, shown: 0 };
-        match upload.create().await {
-            Ok((url, offset)) => upload.complete(url, offset).await.map(|()| true),
-            // It is older, or a proxy knows only the older routes.
-            Err(Error::Refused { .. }) => Ok(false),
-            Err(error) => Err(error),
-        }
+        let (url, offset) = upload.create().await?;
+        upload.complete(url, offset).await
     }
 }
 

@@ -4,9 +4,9 @@ use crate::Error;
 use crate::pack::Parts;
 use crate::session::readers::Shared;
 use async_trait::async_trait;
+use baostream_blob::Pieces;
 use baostream_encoding::{GroupSize, Layout, Params, Piece, VerifiedLen};
 use baostream_protocol::fetch::Pace;
-use baostream_store::{Error as SourceError, Pieces};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use std::{ops::Range, sync::Arc};
@@ -25,10 +25,7 @@ struct Cursor {
 
 #[async_trait]
 impl Pieces for Shared {
-    fn pieces(
-        self: Arc<Self>,
-        range: Range<u64>,
-    ) -> BoxStream<'static, Result<Piece, SourceError>> {
+    fn pieces(self: Arc<Self>, range: Range<u64>) -> BoxStream<'static, Result<Piece, Error>> {
         if range.is_empty() {
             let layout = Layout::new(VerifiedLen::from_record(0), GroupSize::DEFAULT);
             let empty = Piece::new(Params::default(), &layout, range, Bytes::new(), Bytes::new());
@@ -44,7 +41,7 @@ impl Pieces for Shared {
         stream::try_unfold(cursor, next).boxed()
     }
 
-    async fn outboard(self: Arc<Self>, range: Range<u64>) -> Result<Option<Bytes>, SourceError> {
+    async fn outboard(self: Arc<Self>, range: Range<u64>) -> Result<Option<Bytes>, Error> {
         let part = self.outboard_part(Some(GroupSize::DEFAULT), range).await;
         Ok(part.map_err(|error| error.of_source(self.hash))?.map(|part| part.bytes))
     }

@@ -5,9 +5,9 @@ use crate::Error;
 use crate::mirrors::Mirrors;
 use crate::pack::{Pack, Parts, Prefixes, blend};
 use crate::session::driver::Driver;
+use baostream_blob::Held;
 use baostream_encoding::{GroupSize, Hash, Piece, Ranges, VerifiedLen};
 use baostream_protocol::fetch::{Action, Failure, Next, OutboardPart, Pace, ReaderId, RequestId};
-use baostream_store::{Error as SourceError, Held};
 use bytes::Bytes;
 use futures_util::future::{Fuse, FusedFuture, FutureExt};
 use futures_util::stream::{self, StreamExt};
@@ -120,9 +120,7 @@ impl Shared {
     /// The bytes at `range` of one of its pieces.
     pub fn bytes_of(&self, piece: &Piece, range: Range<u64>) -> Result<Bytes, Error> {
         let hash = self.hash;
-        Ok(piece
-            .verify_part(hash, range)
-            .map_err(|source| SourceError::Damaged { hash, source })?)
+        Ok(piece.verify_part(hash, range).map_err(|source| Error::Damaged { hash, source })?)
     }
 
     pub async fn len(self: &Arc<Self>) -> Result<VerifiedLen, Error> {

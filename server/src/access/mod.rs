@@ -9,9 +9,9 @@ use crate::{Role, Server};
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
+use baostream_blob::Uploads;
 use baostream_encoding::Hash;
 use baostream_protocol::{LinkError, Token};
-use baostream_store::Uploads;
 use std::{net::IpAddr, time::SystemTime};
 
 /// Who has sent a request.
@@ -28,7 +28,7 @@ impl Server {
     }
 
     pub(crate) fn has_readers(&self) -> bool {
-        self.tokens.closes_reads() || self.fixed_tokens.closes_reads()
+        self.tokens.closes_reads()
     }
 
     /// Whether open reads would give anyone what only the source's credentials can read.
@@ -42,9 +42,8 @@ impl Server {
             headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
         let offered: Token =
             scheme.eq_ignore_ascii_case("bearer").then_some(offered)?.parse().ok()?;
-        let (tokens, fixed) = (self.tokens.grants(), self.fixed_tokens.grants());
-        let grants = [&tokens, &fixed].into_iter().filter_map(|it| it.by_token.get(&offered));
-        let Grant { name, role, .. } = grants.max_by_key(|grant| grant.rank())?;
+        let tokens = self.tokens.grants();
+        let Grant { name, role, .. } = tokens.by_token.get(&offered)?;
         Some(Sender { name: name.clone(), role: *role })
     }
 
@@ -74,8 +73,8 @@ impl Server {
         check: impl Fn(&Token, u64) -> Result<T, LinkError>,
     ) -> Result<T, LinkError> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        let (tokens, fixed) = (self.tokens.grants(), self.fixed_tokens.grants());
-        let signers = tokens.all.iter().chain(&fixed.all).filter(|it| it.role == Role::Read);
+        let tokens = self.tokens.grants();
+        let signers = tokens.all.iter().filter(|it| it.role == Role::Read);
         let mut results = signers.map(|signer| check(&signer.token, now));
         results.find(|it| !matches!(it, Err(LinkError::Invalid))).unwrap_or(Err(LinkError::Invalid))
     }

@@ -67,7 +67,6 @@ impl Grant {
 impl Tokens {
     /// These, with `token` as the one of its role that has no name. Its uploads belong to the admins.
     #[must_use]
-    #[doc(hidden)]
     pub fn with_unnamed(&self, role: Role, token: Token) -> Self {
         let mut grants = self.grants().all.clone();
         grants.retain(|grant| grant.name.is_some() || grant.role != role);
@@ -84,7 +83,6 @@ impl Tokens {
     }
 
     /// Whether any token has just this role.
-    #[doc(hidden)]
     pub fn has(&self, role: Role) -> bool {
         self.grants().all.iter().any(|grant| grant.role == role)
     }

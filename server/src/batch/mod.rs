@@ -4,7 +4,7 @@ mod get;
 mod put;
 
 pub(crate) use get::get;
-pub(crate) use put::{keep, put};
+pub(crate) use put::{absent, keep, put};
 
 use crate::App;
 use crate::problem::Refusal;
@@ -13,7 +13,6 @@ use axum::body::Body;
 use axum::http::{StatusCode, header, request::Parts};
 use baostream_encoding::Hash;
 use baostream_protocol::batch::{self, BatchError, MAX_HASHES, MAX_LIST};
-use baostream_store::Error;
 use futures_util::TryStreamExt;
 
 /// The most bytes that a request's list can have, or a refusal before any is read.
@@ -25,7 +24,7 @@ fn list_size(request: &Parts, body: &Body) -> Result<u64, Refusal> {
 
 async fn read_list(app: &App, body: Body) -> Result<Vec<Hash>, Refusal> {
     let (mut parts, mut list) = (incoming(app, body, u64::MAX), Vec::new());
-    while let Some(bytes) = parts.try_next().await.map_err(Error::Input)? {
+    while let Some(bytes) = parts.try_next().await? {
         list.extend_from_slice(&bytes);
         if list.len() as u64 > MAX_LIST {
             return Err(BatchError::TooMany.into());

@@ -1,32 +1,63 @@
-//! `POST /batch/keep` and `POST /batch/put`: an upload of many blobs in two requests.
+//! `POST /batch/keep`, `/batch/put` and `/batch/absent`: an upload of many blobs in few requests.
 
 use super::{list_size, read_list};
-use crate::State;
-use crate::memory::Wait;
+use crate::memory::{Share, Wait};
 use crate::problem::{Answer, Refusal};
 use crate::uploads::Writer;
 use crate::uploads::body::{check_announced, check_size, incoming, size_at_most};
+use crate::{App, State};
 use axum::body::Body;
 use axum::http::{StatusCode, header, request::Parts};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
+use baostream_blob::{Listener, Role, Uploads, Wanted};
+use baostream_encoding::Hash;
 use baostream_protocol::batch::{self, BatchError, MAX_HASHES, MAX_PUT, Reader};
-use baostream_store::Error;
+use baostream_protocol::json::BatchStored;
 use futures_util::TryStreamExt;
+use std::sync::Arc;
 
 /// Blobs are committed once this much waits.
 const COMMIT: usize = 3 << 20;
+/// What a store holds of the blobs that it reads back.
+const READ_BACK: u64 = 2 << 20;
 /// The most that a request holds: the waiting blobs, one more, and twice the reader's buffer.
 const MOST_HELD: u64 = 6 << 20;
 
-/// Keeps the blobs of a list that are here, and lists the others.
+/// Verifies and keeps the blobs of a list that are here, and lists the others.
 pub(crate) async fn keep(app: State, request: Parts, body: Body) -> Answer {
-    let uploads = Writer::of(&app, &request)?.uploads;
-    let size = list_size(&request, &body)?;
-    let share = app.memory.for_batch(3 * size, Wait::with_body(&request)).await?;
-    let missing = uploads.keep_many(read_list(&app, body).await?).await?;
+    let (uploads, wanted, share) = list(&app, &request, body, READ_BACK).await?;
+    Ok(answer(uploads.missing(wanted, &Listener::default()).await?, share))
+}
+
+/// Lists the blobs of a list that are not here, and neither reads nor keeps the others.
+pub(crate) async fn absent(app: State, request: Parts, body: Body) -> Answer {
+    let (uploads, wanted, share) = list(&app, &request, body, 0).await?;
+    Ok(answer(uploads.lost(wanted).await?, share))
+}
+
+/// The blobs that a writer asks about, with room for them and for `more` bytes.
+async fn list(
+    app: &App,
+    request: &Parts,
+    body: Body,
+    more: u64,
+) -> Result<(Arc<dyn Uploads>, Vec<Wanted>, Share), Refusal> {
+    let uploads = Writer::of(app, request)?.uploads;
+    let size = list_size(request, &body)?;
+    let share = app.memory.for_batch(4 * size + more, Wait::with_body(request)).await?;
+    Ok((uploads, read_list(app, body).await?.into_iter().map(wanted).collect(), share))
+}
+
+/// The upload's terms say whether it is a member.
+fn wanted(hash: Hash) -> Wanted {
+    Wanted::new(hash, None, Role::Own)
+}
+
+fn answer(blobs: Vec<Wanted>, share: Share) -> Response {
     let headers =
         [(header::CONTENT_TYPE, batch::LIST_MEDIA_TYPE), (header::CACHE_CONTROL, "no-store")];
-    Ok((headers, share.cover(batch::write_list(missing).into())).into_response())
+    let list = batch::write_list(blobs.iter().map(|blob| blob.hash));
+    (headers, share.cover(list.into())).into_response()
 }
 
 /// Stores the blobs of records. If one is refused, some of those before it may stay.
@@ -38,7 +69,7 @@ pub(crate) async fn put(app: State, request: Parts, body: Body) -> Answer {
 
     let mut parts = incoming(&app, body, MAX_PUT);
     let (mut reader, mut blobs, mut waiting, mut count) = (Reader::default(), Vec::new(), 0, 0);
-    while let Some(bytes) = parts.try_next().await.map_err(Error::Input)? {
+    while let Some(bytes) = parts.try_next().await? {
         reader.push(&bytes);
         while let Some(record) = reader.next_record()? {
             let Some(blob) = record.bytes else {
@@ -50,17 +81,17 @@ pub(crate) async fn put(app: State, request: Parts, body: Body) -> Answer {
                 return Err(BatchError::TooMany.into());
             }
             (count, waiting) = (count + 1, waiting + blob.len());
-            blobs.push(blob);
+            blobs.push((wanted(record.hash), blob));
             if waiting >= COMMIT {
-                uploads.receive_many(std::mem::take(&mut blobs)).await?;
+                uploads.take_small(std::mem::take(&mut blobs), &Listener::default()).await?;
                 waiting = 0;
             }
         }
     }
     reader.finish()?;
     if !blobs.is_empty() {
-        uploads.receive_many(blobs).await?;
+        uploads.take_small(blobs, &Listener::default()).await?;
     }
-    let answer = axum::Json(serde_json::json!({ "stored": count }));
+    let answer = axum::Json(BatchStored { stored: count });
     Ok((StatusCode::CREATED, [(header::CACHE_CONTROL, "no-store")], answer).into_response())
 }

@@ -54,7 +54,7 @@ impl Cores {
     pub async fn stop(self) {
         drop(self.running);
         for thread in self.threads {
-            let _ = baostream_store::unblock(|| thread.join()).await;
+            let _ = baostream_blob::unblock(|| thread.join()).await;
         }
     }
 }

@@ -68,7 +68,7 @@ impl Server {
             .initial_connection_window_size(WINDOW);
         // Dropping the set ends its task.
         let mut upkeep = JoinSet::new();
-        if let Some(place) = self.uploads.as_ref().and_then(|uploads| uploads.resumable()) {
+        if let Some(place) = self.uploads.as_ref().map(|uploads| uploads.resumable()) {
             upkeep.spawn(tus::sweep(place, limits.upload_expiry));
         }
         let mut cores = cores::Cores::start(self.has_own_threads)?;

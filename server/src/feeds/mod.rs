@@ -16,6 +16,7 @@ use axum::extract::Path;
 use axum::http::{StatusCode, header, request::Parts};
 use axum::response::IntoResponse;
 use baostream_protocol::feed::{Part, Run};
+use baostream_protocol::json::{FeedList, ListedFeed};
 use baostream_protocol::{Feed, FeedName, MediaType};
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
@@ -27,7 +28,7 @@ pub(crate) async fn list(app: State, request: Parts) -> Answer {
     let mut names = app.options.source.feed_names().await?;
     names.sort();
     names.dedup();
-    let body = serde_json::json!({ "feeds": Vec::from_iter(names.iter().map(FeedName::as_str)) });
+    let body = FeedList { feeds: names.into_iter().map(ListedFeed).collect() };
     Ok(([(header::CACHE_CONTROL, "no-store")], axum::Json(body)).into_response())
 }
 

@@ -2,9 +2,9 @@
 
 use crate::App;
 use crate::problem::Refusal;
+use baostream_blob::Error;
 use baostream_protocol::feed::{HOLD, Part, Run};
 use baostream_protocol::{Feed, FeedName};
-use baostream_store::Error;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use quick_cache::sync::Cache;

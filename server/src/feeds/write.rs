@@ -12,12 +12,12 @@ use axum::body::Body;
 use axum::extract::Path;
 use axum::http::{StatusCode, header, request::Parts};
 use axum::response::IntoResponse;
+use baostream_blob::{Append, Error};
 use baostream_protocol::feed::{APPEND_OFFSET, MAX_APPEND, RunKey};
+use baostream_protocol::json::{Appended, FeedStored};
 use baostream_protocol::{Feed, FeedName};
-use baostream_store::{Append, Error};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use serde_json::{Value, json};
 use std::time::SystemTime;
 
 /// `PUT /feeds/{name}`
@@ -29,10 +29,10 @@ pub(crate) async fn put(app: State, name: Segments<String>, request: Parts, body
     let feed = feed.map_err(|error| {
         Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, format!("the feed {error}"))
     })?;
-    writer.uploads.receive_feed(&feed).await.map_err(refusal)?;
+    writer.uploads.take_feed(&feed).await.map_err(refusal)?;
     // Reading the feed wakes its followers. If the read fails, they get that error themselves.
     app.feed(&name).await.ok();
-    done(json!({ "hash": feed.hash().to_string(), "sequence": feed.sequence() }))
+    done(FeedStored { hash: feed.hash(), sequence: feed.sequence() })
 }
 
 /// `PATCH /feeds/{name}~{run}.data` and `.tree`
@@ -58,7 +58,7 @@ pub(crate) async fn append(
     let size = offset.saturating_add(bytes.len() as u64);
     check_size(size, app.options.limits.upload_bytes)?;
     uploads.append(Append { name, key, part, offset, bytes }).await.map_err(refusal)?;
-    done(json!({ "size": size }))
+    done(Appended { size })
 }
 
 /// `DELETE /feeds/{name}`
@@ -76,7 +76,7 @@ pub(crate) async fn delete(app: State, name: Segments<String>, request: Parts) -
 
 async fn read_body(app: &App, request: &Parts, body: Body, most: u64) -> Result<Bytes, Refusal> {
     check_announced(request, header::CONTENT_LENGTH.as_str(), most)?;
-    let parts: Vec<Bytes> = incoming(app, body, most).try_collect().await.map_err(Error::Input)?;
+    let parts: Vec<Bytes> = incoming(app, body, most).try_collect().await?;
     Ok(parts.concat().into())
 }
 
@@ -91,6 +91,6 @@ fn refusal(error: Error) -> Refusal {
     }
 }
 
-fn done(body: Value) -> Answer {
+fn done(body: impl serde::Serialize) -> Answer {
     Ok(([(header::CACHE_CONTROL, "no-store")], axum::Json(body)).into_response())
 }

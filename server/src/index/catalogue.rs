@@ -4,8 +4,8 @@
 use super::rows::{Kind, MAX_ROWS, Row, Rows, Search};
 use crate::App;
 use crate::problem::Refusal;
+use baostream_blob::{Listing, unblock};
 use baostream_encoding::Hash;
-use baostream_store::{Listing, unblock};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

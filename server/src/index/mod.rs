@@ -14,11 +14,11 @@ use crate::{App, State, mount};
 use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode, header, request::Parts};
 use axum::response::{IntoResponse, Redirect};
+use baostream_blob::{Listing, unblock};
 use baostream_encoding::Hash;
+use baostream_protocol::json::{BlobPage, BlobRow};
 use baostream_protocol::{Entry, blob_path, member_path, parse_hash};
-use baostream_store::{Listing, unblock};
 use rows::{Rows, Search};
-use serde_json::json;
 use view::{Place, Site};
 
 const PAGE: usize = 100;
@@ -71,18 +71,16 @@ async fn as_json(app: &App, request: &Parts, after: Option<Hash>, limit: usize) 
     let next = (blobs.len() > limit)
         .then(|| format!("{root}?after={}&limit={limit}", blobs[limit - 1].hash));
     blobs.truncate(limit);
-    let describe = |blob: &Listing| {
-        json!({
-            "hash": blob.hash.to_string(),
-            "size": blob.len.get(),
-            "name": blob.name,
-            "directory": blob.is_directory,
-            "added": blob.is_added,
-            "uploaders": blob.uploaders,
-            "url": format!("{root}{}", blob_path(blob.hash, blob.name.as_deref())),
-        })
+    let describe = |blob: Listing| BlobRow {
+        url: format!("{root}{}", blob_path(blob.hash, blob.name.as_deref())),
+        hash: blob.hash,
+        size: blob.len.get(),
+        name: blob.name,
+        directory: blob.is_directory,
+        added: blob.is_added,
+        uploaders: blob.uploaders,
     };
-    let body = json!({ "blobs": Vec::from_iter(blobs.iter().map(describe)), "next": next });
+    let body = BlobPage { blobs: blobs.into_iter().map(describe).collect(), next };
     Ok((view::HEADERS, axum::Json(body)).into_response())
 }
 

@@ -4,12 +4,17 @@ use crate::App;
 use crate::problem::Refusal;
 use axum::body::{Body, BodyDataStream};
 use axum::http::{StatusCode, request::Parts};
+use baostream_blob::Error;
 use bytes::Bytes;
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use std::io::{self, ErrorKind};
 
 /// The bytes of `body`. The stream fails if the sender stalls, or sends more than `limit`.
-pub(crate) fn incoming(app: &App, body: Body, limit: u64) -> BoxStream<'static, io::Result<Bytes>> {
+pub(crate) fn incoming(
+    app: &App,
+    body: Body,
+    limit: u64,
+) -> BoxStream<'static, Result<Bytes, Error>> {
     let stall = app.options.limits.stall;
     let next = move |(mut parts, room): (BodyDataStream, u64)| async move {
         let part = tokio::time::timeout(stall, parts.next()).await;
@@ -19,7 +24,7 @@ pub(crate) fn incoming(app: &App, body: Body, limit: u64) -> BoxStream<'static, 
         let room = room.ok_or_else(|| io::Error::new(ErrorKind::FileTooLarge, too_large(limit)))?;
         Ok(Some((bytes, (parts, room))))
     };
-    stream::try_unfold((body.into_data_stream(), limit), next).boxed()
+    stream::try_unfold((body.into_data_stream(), limit), next).map_err(Error::Input).boxed()
 }
 
 /// The size that the sender has announced for `body`, or `limit` if that is less or there is none.

@@ -15,13 +15,13 @@ use axum::extract::Path;
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use baostream_blob::{Error, Listing, Terms, Uploads};
 use baostream_encoding::Hash;
+use baostream_protocol::json::Stored;
 use baostream_protocol::upload::{METADATA, Metadata};
 use baostream_protocol::{Selection, UPLOAD_LENGTH, blob_path, parse_hash};
-use baostream_store::{Error, Listing, Terms, Uploads};
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-use std::io;
 use std::sync::Arc;
 
 /// The most that an upload holds: what a store gathers for one write, plus one more read.
@@ -38,8 +38,7 @@ impl Writer {
     pub fn of(app: &App, request: &Parts) -> Result<Self, Refusal> {
         let (uploads, sender) = app.options.check_role(request, Role::Write)?;
         let terms = terms(sender, &metadata(request)?);
-        let uploads = uploads.with_terms(terms.clone()).or_else(|| app.options.uploads.clone());
-        Ok(Self { uploads: uploads.expect("writes are on"), terms })
+        Ok(Self { uploads: uploads.with_terms(terms.clone()), terms })
     }
 }
 
@@ -158,7 +157,7 @@ pub(crate) async fn admit(
     app: &App,
     request: &Parts,
     body: Body,
-) -> Result<(Share, BoxStream<'static, io::Result<Bytes>>), Refusal> {
+) -> Result<(Share, BoxStream<'static, Result<Bytes, Error>>), Refusal> {
     let limits = app.options.limits;
     check_announced(request, header::CONTENT_LENGTH.as_str(), limits.upload_bytes)?;
     let held = size_at_most(&body, GATHERED.min(limits.upload_bytes));
@@ -172,6 +171,6 @@ fn stored(status: StatusCode, request: &Parts, terms: &Terms, blob: &Listing) ->
         (header::LOCATION, mount::root(request) + &blob_path(blob.hash, None)),
         (header::CACHE_CONTROL, "no-store".into()),
     ];
-    let body = serde_json::json!({ "hash": blob.hash.to_string(), "size": blob.len.get() });
+    let body = Stored { hash: blob.hash, size: blob.len.get() };
     (status, headers, axum::Json(body)).into_response()
 }

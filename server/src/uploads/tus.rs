@@ -11,11 +11,11 @@ use crate::{App, Role, State, mount};
 use axum::body::Body;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header, request::Parts};
 use axum::response::{IntoResponse, Response};
+use baostream_blob::Error;
+use baostream_blob::resumable::{Continuation, Resumable, Upload, UploadId};
 use baostream_encoding::Mode;
 use baostream_protocol::upload::{self, METADATA, OFFSET, RESUMABLE, VERSION};
 use baostream_protocol::{UPLOAD_LENGTH, blob_path};
-use baostream_store::Error;
-use baostream_store::resumable::{Continuation, Resumable, Upload, UploadId};
 use futures_util::stream::{self, StreamExt};
 use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep};
@@ -86,7 +86,7 @@ pub(crate) async fn patch(app: State, id: Segments<String>, request: Parts, body
         let adding = add(place, id, Continuation::of(&upload, content));
         // A broken connection drops this handler. A task outlives it, and saves what has arrived.
         let task = tokio::spawn(async move { (adding.await, share).0 });
-        upload = task.await.map_err(|error| Error::Unavailable(error.into()))??;
+        upload = task.await.map_err(|error| Error::Unreachable(error.into()))??;
     }
     Ok((StatusCode::NO_CONTENT, progress(&request, &upload)).into_response())
 }
@@ -157,11 +157,7 @@ impl App {
                 refusal.with_header(header::HeaderName::from_static("tus-version"), VERSION)
             );
         }
-        let lacking = || {
-            let detail = "this store has no resumable uploads; use PUT /blobs/{hash}";
-            Refusal::new(StatusCode::NOT_IMPLEMENTED, detail)
-        };
-        Ok((uploads.resumable().ok_or_else(lacking)?, sender))
+        Ok((uploads.resumable(), sender))
     }
 
     /// The upload that a request names, if the sender began it or is an admin.
@@ -179,8 +175,7 @@ impl App {
         // A client that is told that all has arrived sends nothing, and reports success.
         if let Some(hash) = upload.stored
             && let Some(uploads) = &self.options.uploads
-            && let Some(uploads) = uploads.with_terms(upload.terms.clone())
-            && !uploads.still_keeps(hash).await?
+            && !uploads.with_terms(upload.terms.clone()).still_keeps(hash).await?
         {
             return Err(Error::NoUpload.into());
         }
@@ -251,6 +246,6 @@ fn number(request: &Parts, name: &str) -> Result<u64, Refusal> {
 
 fn random_id() -> Result<UploadId, Error> {
     let mut id = [0; 32];
-    getrandom::fill(&mut id).map_err(|error| Error::Unavailable(error.to_string().into()))?;
+    getrandom::fill(&mut id).map_err(|error| Error::Unreachable(error.to_string().into()))?;
     Ok(id.into())
 }

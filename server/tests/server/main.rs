@@ -4,8 +4,8 @@ mod connections;
 mod memory;
 
 use baostream_encoding::Hash;
+use baostream_files::Files;
 use baostream_server::Server;
-use baostream_store::Files;
 use std::{future::pending, net::SocketAddr, sync::Arc};
 use tempfile::NamedTempFile;
 use tokio::net::{TcpSocket, TcpStream};

@@ -4,11 +4,15 @@ use crate::*;
 use async_trait::async_trait;
 use axum::http::{Request, Response, StatusCode};
 use axum::{Router, body::Body};
-use baostream_encoding::Params;
+use baostream_blob::resumable::Resumable;
+use baostream_blob::{
+    Blob, Destination, Error, Listener, Listing, Terms, Uploads, Wanted, block_on, gather,
+};
+use baostream_protocol::FeedName;
 use baostream_server::Limits;
-use baostream_store::{Error, Listing, Uploads};
+use baostream_store::Store;
 use bytes::Bytes;
-use futures_util::stream::{self, BoxStream, TryStreamExt};
+use futures_util::stream::{self, BoxStream};
 use h2::client::{ResponseFuture, SendRequest};
 use http_body_util::BodyExt;
 use std::{future::poll_fn, io, time::Duration};
@@ -17,34 +21,80 @@ use tokio::time::{Instant, timeout};
 use tower::ServiceExt;
 
 /// A store that reads its uploads only while it is open, and keeps nothing.
-struct Gated(watch::Receiver<bool>);
+#[derive(Clone)]
+struct Gated {
+    is_open: watch::Receiver<bool>,
+    unfinished: Store,
+    _folder: Arc<tempfile::TempDir>,
+}
+
+type Content = BoxStream<'static, Result<Bytes, Error>>;
+
+const UNUSED: Error = Error::Unsupported("the tests only upload");
 
 #[async_trait]
 impl Uploads for Gated {
-    async fn receive(
-        &self,
-        content: BoxStream<'static, io::Result<Bytes>>,
-        _: Option<Hash>,
-    ) -> Result<Listing, Error> {
-        self.0.clone().wait_for(|is_open| *is_open).await.unwrap();
-        let parts: Vec<Bytes> = content.try_collect().await.map_err(Error::Input)?;
-        let (_, root) = Params::default().outboard(&parts.concat());
-        Ok(Listing::new(root.hash(), root.verified_len()))
+    fn with_terms(&self, _: Terms) -> Arc<dyn Uploads> {
+        Arc::new(self.clone())
     }
 
-    async fn keep(&self, hash: Hash) -> Result<Listing, Error> {
-        Err(Error::NotFound(hash))
+    fn resumable(&self) -> Arc<dyn Resumable> {
+        self.unfinished.resumable()
     }
 
-    async fn release(&self, hash: Hash) -> Result<(), Error> {
-        Err(Error::NotFound(hash))
+    async fn receive(&self, content: Content, _: Option<Hash>) -> Result<Listing, Error> {
+        self.is_open.clone().wait_for(|is_open| *is_open).await.unwrap();
+        let blob = Blob::from_bytes(gather(content).await?);
+        Ok(Listing::new(blob.hash(), blob.verified_len()))
+    }
+
+    async fn receive_pack(&self, _: Hash, _: Content) -> Result<u64, Error> {
+        Err(UNUSED)
+    }
+
+    async fn keep(&self, _: Hash) -> Result<Listing, Error> {
+        Err(UNUSED)
+    }
+
+    async fn still_keeps(&self, _: Hash) -> Result<bool, Error> {
+        Err(UNUSED)
+    }
+
+    async fn release(&self, _: Hash) -> Result<(), Error> {
+        Err(UNUSED)
+    }
+
+    async fn release_hold(&self, _: Hash, _: &str) -> Result<(), Error> {
+        Err(UNUSED)
+    }
+
+    async fn release_name(&self, _: &str) -> Result<(), Error> {
+        Err(UNUSED)
+    }
+
+    async fn release_feed(&self, _: &FeedName) -> Result<(), Error> {
+        Err(UNUSED)
+    }
+}
+
+#[async_trait]
+impl Destination for Gated {
+    async fn missing(&self, _: Vec<Wanted>, _: &Listener) -> Result<Vec<Wanted>, Error> {
+        Err(UNUSED)
+    }
+
+    async fn take_blob(&self, _: &Wanted, _: Blob, _: &Listener) -> Result<(), Error> {
+        Err(UNUSED)
     }
 }
 
 fn limited(server: Server, memory: usize) -> (Server, watch::Sender<bool>) {
     let (mut limits, (gate, is_open)) = (Limits::default(), watch::channel(false));
     limits.memory_bytes = memory as u64;
-    (server.limits(limits).uploads(Arc::new(Gated(is_open)), "w".parse().unwrap()), gate)
+    let folder = Arc::new(tempfile::tempdir().unwrap());
+    let unfinished = block_on(Store::open(folder.path())).unwrap();
+    let store = Arc::new(Gated { is_open, unfinished, _folder: folder });
+    (server.limits(limits).tokens("admin admin w".parse().unwrap()).writes_to(store), gate)
 }
 
 async fn get(router: &Router, path: &str) -> Response<Body> {

@@ -4,11 +4,12 @@
 use super::Bucket;
 use super::objects::Serving;
 use crate::Error;
-use crate::feed::{Append, PAGE, Shelf, Work};
 use async_trait::async_trait;
+use baostream_blob::Append;
 use baostream_encoding::Mode;
 use baostream_protocol::FeedName;
 use baostream_protocol::feed::{Part, Run};
+use baostream_publish::feed::{FeedStorage, PAGE, Work};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{TryStreamExt, future::ready};
@@ -36,7 +37,7 @@ fn pages(range: Range<u64>) -> impl Iterator<Item = (u64, Range<usize>)> {
 }
 
 #[async_trait]
-impl Shelf for Bucket {
+impl FeedStorage for Bucket {
     async fn names(&self) -> Result<Vec<FeedName>, Error> {
         let names =
             self.objects.list(FEEDS, None).map_ok(|it| it.location.filename()?.parse().ok());

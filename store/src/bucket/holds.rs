@@ -3,7 +3,8 @@
 use super::Bucket;
 use super::objects::{ADDED, HOLDS, Record};
 use crate::store::backend::{Holders, Release};
-use crate::{Error, Listing, Terms};
+use crate::{Error, Listing};
+use baostream_blob::Terms;
 use baostream_encoding::Hash;
 use bytes::Bytes;
 use data_encoding::HEXLOWER;

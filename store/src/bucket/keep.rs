@@ -3,7 +3,8 @@
 use super::Bucket;
 use super::objects::{AT_ONCE, Name, RECORDS, Record};
 use crate::store::backend::Keeper;
-use crate::{Error, Listing, Terms};
+use crate::{Error, Listing};
+use baostream_blob::Terms;
 use baostream_encoding::{GroupSize, Hash, Layout, VerifiedLen};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use std::collections::HashSet;
@@ -16,22 +17,25 @@ impl Bucket {
             Keeper::Upload(terms) if terms.is_member => {
                 return Ok(self.whole_record(hash).await?.listing(hash));
             }
-            Keeper::Upload(terms) => terms.label.clone(),
+            Keeper::Upload(terms) | Keeper::Add(terms) => terms.label.clone(),
             Keeper::Name(name) => Some(name.clone()),
         };
         // Most blobs that a client asks about are new, and those need no lease.
         self.record(hash).await?;
         let work = async {
             let old = self.whole_record(hash).await?;
-            let mut record = Record { label: old.label.clone().or(label), ..old.clone() };
-            if let Keeper::Upload(terms) = &by {
+            let mut record = old.clone();
+            if label.is_some() && (record.label.is_none() || matches!(by, Keeper::Add(_))) {
+                record.label = label;
+            }
+            if let Keeper::Upload(terms) | Keeper::Add(terms) = &by {
                 record.first_holder = self.first_holder(hash, Some(&old), terms).await?;
             }
             if record != old {
                 objects.put_json(&objects.key(RECORDS, hash), &record).await?;
             }
             match by {
-                Keeper::Upload(terms) => self.add_hold(hash, &terms).await?,
+                Keeper::Upload(terms) | Keeper::Add(terms) => self.add_hold(hash, &terms).await?,
                 Keeper::Name(name) => {
                     let key = self.name_key(&name);
                     objects.put_json(&key, &Name { name, hash: hash.to_string() }).await?;

@@ -16,14 +16,15 @@ mod write;
 
 pub use site::BucketSite;
 
-use crate::feed::Shelf;
 use crate::store::backend::{Backend, Found, Holders, Keeper, Release, Take};
 use crate::store::batch::{Batch, Item};
 use crate::store::packs::NewPack;
-use crate::{Builder, Entry, Error, Garbage, Held, Kept, Listing, Pack, Terms};
+use crate::{Builder, Entry, Error, Garbage, Held, Kept, Listing, Pack};
 use async_trait::async_trait;
+use baostream_blob::Terms;
 use baostream_encoding::{GroupSize, Hash, Layout, Mode, Piece, Ranges, VerifiedLen};
 use baostream_protocol::FeedName;
+use baostream_publish::feed::FeedStorage;
 use connect::Patience;
 use futures_util::future::try_join;
 use futures_util::stream::{StreamExt, TryStreamExt};
@@ -142,11 +143,11 @@ impl Backend for Bucket {
         None
     }
 
-    fn shelf(self: Arc<Self>) -> Arc<dyn Shelf> {
+    fn feed_storage(self: Arc<Self>) -> Arc<dyn FeedStorage> {
         self
     }
 
-    fn take(&self, batch: &mut Batch, path: &std::path::Path, how: Take) -> Result<Item, Error> {
+    fn take(&self, batch: &Batch, path: &std::path::Path, how: Take) -> Result<Item, Error> {
         match how {
             // Progress counts the upload, which takes far longer than this.
             Take::Copy => batch.outside(path, &|_| {}),

@@ -342,5 +342,5 @@ pub(super) fn join_hashes<'a>(hashes: impl IntoIterator<Item = &'a Hash>) -> Byt
 }
 
 fn failure(url: &str, cause: &dyn fmt::Display) -> Error {
-    Error::Unavailable(Box::new(Failure { url: url.to_owned(), cause: cause.to_string() }))
+    Error::Unreachable(Box::new(Failure { url: url.to_owned(), cause: cause.to_string() }))
 }

@@ -2,10 +2,10 @@
 
 use super::Bucket;
 use super::objects::{BLOBS, Serving};
-use crate::local::in_place::Stamp;
 use crate::store::packs::NewPack;
 use crate::{Error, Pack};
 use baostream_encoding::{Hash, Mode};
+use baostream_files::local::in_place::Stamp;
 use futures_util::stream::TryStreamExt;
 use object_store::{GetOptions, ObjectMeta, ObjectStore};
 use std::collections::HashMap;
@@ -37,7 +37,11 @@ impl Bucket {
 
     pub(super) async fn store_pack(self: Arc<Self>, hash: Hash, new: NewPack) -> Result<(), Error> {
         let stamp = Stamp { len: new.size, ..Stamp::default() };
-        let pack = Pack::in_file(new.file, stamp, new.batch.scratch.folder.clone());
+        let pack = baostream_files::local::packs::pack_in_file(
+            new.file,
+            stamp,
+            new.batch.scratch.folder().to_owned(),
+        );
         // Under the lease its blob cannot go meanwhile, and leave it behind.
         let work = async {
             self.record(hash).await?;

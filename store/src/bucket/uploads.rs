@@ -6,12 +6,13 @@
 
 use super::Bucket;
 use super::objects::{Serving, UPLOADS};
-use crate::local::in_place::Stamp;
-use crate::source::resumable::{Continuation, Resumable, Swept, Upload, UploadId};
+use crate::Error;
 use crate::store::{backend::Backend, batch::Batch};
-use crate::{Error, Pack, unblock};
 use async_trait::async_trait;
+use baostream_blob::resumable::{Continuation, Resumable, Swept, Upload, UploadId};
+use baostream_blob::unblock;
 use baostream_encoding::WriteAt;
+use baostream_files::local::in_place::Stamp;
 use bytes::Bytes;
 use futures_util::future::join;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
@@ -120,7 +121,9 @@ impl Bucket {
         let key = self.upload_key(id, number);
         if !range.is_empty() {
             let stamp = Stamp { len: range.end, ..Stamp::default() };
-            let bytes = Pack::in_file(spool.clone(), stamp, temp_dir()).bytes(range.clone());
+            let bytes =
+                baostream_files::local::packs::pack_in_file(spool.clone(), stamp, temp_dir())
+                    .bytes(range.clone());
             self.send(&key, range.end - range.start, bytes, Serving::Plain).await?;
         }
         let add = async {
@@ -152,7 +155,7 @@ impl Bucket {
             self.delete_upload(id).await?;
         }
         read?;
-        let mut batch = Batch::new(None, Arc::new(|_| {}), upload.terms.clone());
+        let batch = Batch::new(None, Arc::new(|_| {}), upload.terms.clone());
         let hash = move || batch.hash_spool(&spool, None).map(|item| (batch, item));
         let (mut batch, item) = unblock(hash).await.map_err(Error::at(&temp_dir()))?;
         let hash = batch.push_received(item, upload.expected)?.hash;

@@ -3,18 +3,19 @@
 use super::Bucket;
 use super::objects::{AT_ONCE, DIRECTORIES, RECORDS, Record, Serving, join_hashes};
 use super::read::{self, BucketBlob};
-use crate::local::in_place::open_regular;
-use crate::local::{LocalBlob, Place};
 use crate::store::backend::Progress;
 use crate::store::batch::{Batch, Data, Item};
-use crate::{Blob, Error, Listing, Terms, unblock};
-use baostream_encoding::{Hash, Layout};
+use crate::{Blob, Error, Listing};
+use baostream_blob::{Terms, run_all, unblock};
+use baostream_encoding::{GroupSize, Hash, Layout, VerifiedLen};
+use baostream_files::local::in_place::open_regular;
+use baostream_files::local::{LocalBlob, Place};
 use bytes::Bytes;
-use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use object_store::{Attributes, MultipartUpload, ObjectStore, PutPayload, path::Path};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
 
@@ -52,13 +53,11 @@ impl Bucket {
             unique.values().partition(|item| item.listing.is_directory);
         let work = async {
             for items in [files, directories] {
-                let uploads = items.into_iter().map(|item| {
-                    self.upload(item, members.get(&item.listing.hash), &terms, &progress)
-                });
-                run_all(uploads.collect()).await?;
+                let upload = |item| self.upload(item, &members, &terms, &progress);
+                run_all(items, AT_ONCE, upload).await?;
             }
-            let added = unique.values().filter(|item| item.added);
-            run_all(added.map(|item| self.add_hold(item.listing.hash, &terms)).collect()).await
+            let added = unique.values().filter(|item| item.added).map(|item| item.listing.hash);
+            run_all(added.collect(), AT_ONCE, |hash| self.add_hold(hash, &terms)).await
         };
         let result = self.patient.writing(&hashes, work).await;
         if result.is_err()
@@ -72,7 +71,7 @@ impl Bucket {
     async fn upload(
         self: &Arc<Self>,
         item: &Item,
-        members: Option<&HashSet<Hash>>,
+        members: &HashMap<Hash, HashSet<Hash>>,
         terms: &Terms,
         progress: &Progress,
     ) -> Result<(), Error> {
@@ -85,10 +84,10 @@ impl Bucket {
             }
         };
         let (old, edition) = (self.patient.record(hash).await?, fastrand::u32(..));
-        if old.is_none() || !self.holds_sound_copy(item, edition, &reached).await? {
+        if old.is_none() || !self.holds_sound_copy(hash, len, edition, &reached).await? {
             self.send_blob(item, &reached).await?;
         }
-        if let Some(members) = members {
+        if let Some(members) = members.get(&hash) {
             self.patient.put(&self.objects.key(DIRECTORIES, hash), join_hashes(members)).await?;
         }
         let mut first_holder = old.as_ref().and_then(|old| old.first_holder.clone());
@@ -112,28 +111,25 @@ impl Bucket {
 
     /// Reads a blob back. Sending it again without looking would repair it too, but a bucket with
     /// versions keeps every copy that it is sent.
-    async fn holds_sound_copy(
+    pub(super) async fn holds_sound_copy(
         self: &Arc<Self>,
-        item: &Item,
+        hash: Hash,
+        len: VerifiedLen,
         edition: u32,
         reached: &(dyn Fn(u64) + Sync),
     ) -> Result<bool, Error> {
-        let (Listing { hash, len, .. }, layout) = (&item.listing, item.layout());
-        for (key, size) in self.objects.blob_keys(*hash).iter().zip([len.get(), layout.size()]) {
+        let layout = Layout::new(len, GroupSize::DEFAULT);
+        for (key, size) in self.objects.blob_keys(hash).iter().zip([len.get(), layout.size()]) {
             if self.patient.size(key).await? != Some(size) {
                 return Ok(false);
             }
         }
         let _memory = self.reserve(len.get().min(read::BUFFERED)).await?;
-        let pieces = BucketBlob { bucket: self.clone(), hash: *hash, layout, edition };
-        let blob = Blob::new(*hash, *len, Arc::new(pieces));
+        let pieces = BucketBlob { bucket: self.clone(), hash, layout, edition };
+        let offset = AtomicU64::new(0);
+        let progress = |count| reached(offset.fetch_add(count, Ordering::Relaxed) + count);
         // What cannot be read for any reason is sent, which has more patience.
-        let header = blob.outboard(0..Layout::HEADER_LEN as u64).try_next().await;
-        if !header.is_ok_and(|header| header.is_some_and(|it| it[..] == len.get().to_le_bytes())) {
-            return Ok(false);
-        }
-        let content = counted(blob.bytes(0..u64::MAX), reached);
-        Ok(content.try_for_each(|_| std::future::ready(Ok(()))).await.is_ok())
+        Ok(Blob::new(hash, len, Arc::new(pieces)).check(progress).await.is_ok())
     }
 
     async fn send_blob(&self, item: &Item, reached: &(dyn Fn(u64) + Sync)) -> Result<(), Error> {
@@ -203,22 +199,6 @@ pub(super) fn counted<'a>(
         reached(offset);
     };
     content.inspect_ok(count).boxed()
-}
-
-/// Runs several at once. After a failure it starts no more, but lets the others
-/// end, so that none is cut off between its parts.
-pub(super) async fn run_all(
-    work: Vec<impl Future<Output = Result<(), Error>>>,
-) -> Result<(), Error> {
-    let has_failed = AtomicBool::new(false);
-    let work = work.into_iter().take_while(|_| !has_failed.load(Ordering::Relaxed));
-    let mut results = stream::iter(work).buffer_unordered(AT_ONCE);
-    let mut first = Ok(());
-    while let Some(result) = results.next().await {
-        has_failed.fetch_or(result.is_err(), Ordering::Relaxed);
-        first = first.and(result);
-    }
-    first
 }
 
 /// An item as a blob on this machine.

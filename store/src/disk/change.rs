@@ -4,11 +4,11 @@ use super::Disk;
 use super::connection::Fault;
 use super::logbook::Notes;
 use super::record::{Queries, Record, hash_at, origins};
-use crate::filesystem::is_full;
 use crate::store::backend::{Keeper, Release};
 use crate::store::batch::read_directory;
 use crate::{Error, Garbage, Kept, Listing};
 use baostream_encoding::Hash;
+use baostream_files::filesystem::is_full;
 use rusqlite::{Connection, params};
 use std::io;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -109,7 +109,7 @@ impl Change<'_> {
                 Some(name)
             }
             Keeper::Upload(terms) if terms.is_member => return Ok(Some(record.listing(hash))),
-            Keeper::Upload(terms) => {
+            Keeper::Upload(terms) | Keeper::Add(terms) => {
                 self.add_hold(hash, &mut record, terms.uploader.as_deref())?;
                 if record.is_directory && terms.uploader.is_none() {
                     self.confirm_hold(hash)?;
@@ -117,7 +117,9 @@ impl Change<'_> {
                 terms.label.as_ref()
             }
         };
-        record.label = record.label.or(label.cloned());
+        if label.is_some() && (record.label.is_none() || matches!(by, Keeper::Add(_))) {
+            record.label = label.cloned();
+        }
         if record != old {
             record.save(self.db, hash)?;
         }

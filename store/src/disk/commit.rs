@@ -6,14 +6,15 @@ use super::change::{Change, now};
 use super::connection::Fault;
 use super::holds::holders;
 use super::record::{Queries, Record, hash_at, origins};
-use crate::filesystem::staged::StagedGroup;
-use crate::filesystem::temporary::Temporary;
-use crate::local::Place;
-use crate::local::in_place::InPlace;
+use crate::Error;
 use crate::store::backend::Release;
 use crate::store::batch::{Batch, Data, Item, SMALL};
-use crate::{Error, Terms};
+use baostream_blob::Terms;
 use baostream_encoding::Hash;
+use baostream_files::filesystem::staged::StagedGroup;
+use baostream_files::filesystem::temporary::Temporary;
+use baostream_files::local::Place;
+use baostream_files::local::in_place::InPlace;
 use rusqlite::params;
 use std::io::{self, Write};
 
@@ -23,7 +24,7 @@ impl Disk {
         let mut group = StagedGroup::default();
         let mut large = Vec::new();
         for item in items.iter_mut().filter(|item| item.listing.len.get() > SMALL) {
-            self.stage(&mut batch, item, &mut group).map_err(Error::at(&self.root))?;
+            self.stage(&batch, item, &mut group).map_err(Error::at(&self.root))?;
             large.push(item.listing.hash);
         }
         let group = group.sync().map_err(Error::at(&self.root))?;
@@ -46,7 +47,7 @@ impl Disk {
     }
 
     /// Puts the files of a large blob in `group`.
-    fn stage(&self, batch: &mut Batch, item: &mut Item, group: &mut StagedGroup) -> io::Result<()> {
+    fn stage(&self, batch: &Batch, item: &mut Item, group: &mut StagedGroup) -> io::Result<()> {
         let [data, outboard] = self.paths(item.listing.hash);
         // The item keeps an empty placeholder, which tells `record` that the store has the data.
         let stored = Data::At(Place::Memory(bytes::Bytes::new()));
@@ -65,7 +66,7 @@ impl Disk {
 }
 
 /// Copies `len` bytes to a file of their own.
-fn spill(batch: &mut Batch, place: &Place, len: u64) -> io::Result<Temporary> {
+fn spill(batch: &Batch, place: &Place, len: u64) -> io::Result<Temporary> {
     const STEP: u64 = 1 << 20;
     let (mut file, path) = batch.create_file()?;
     for start in (0..len).step_by(STEP as usize) {

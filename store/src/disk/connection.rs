@@ -1,8 +1,8 @@
 //! Connections to SQLite, and its errors as the store's.
 
 use crate::Error;
-use crate::filesystem::{folder_of, is_full};
 use baostream_encoding::WriteAt;
+use baostream_files::filesystem::{folder_of, is_full};
 use rusqlite::{Connection, ErrorCode, ffi};
 use std::{io, path::Path, time::Duration};
 

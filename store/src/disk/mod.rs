@@ -23,17 +23,15 @@ mod take;
 mod transaction;
 mod uploads;
 
-use crate::feed::{Folder, Shelf};
 use crate::store::backend::{Backend, Found, Holders, Keeper, Progress, Release, Take};
 use crate::store::batch::{Batch, Item};
 use crate::store::packs::NewPack;
-use crate::{
-    Builder, CacheStats, Entry, Error, Garbage, Kept, Listing, Pack, PackBlock, Recovered, Terms,
-    unblock,
-};
+use crate::{Builder, CacheStats, Entry, Error, Garbage, Kept, Listing, Pack, Recovered};
 use async_trait::async_trait;
+use baostream_blob::{PackBlock, Terms, unblock};
 use baostream_encoding::{ClaimedLen, GroupSize, Hash, Layout, Piece, Ranges};
 use baostream_protocol::FeedName;
+use baostream_publish::feed::{FeedFolder, FeedStorage};
 use bytes::Bytes;
 use catalogue::{BLOBS, Catalogue};
 use change::Change;
@@ -119,11 +117,11 @@ impl Backend for Disk {
         Some(&self.root)
     }
 
-    fn shelf(self: Arc<Self>) -> Arc<dyn Shelf> {
-        Folder::under(&self.root)
+    fn feed_storage(self: Arc<Self>) -> Arc<dyn FeedStorage> {
+        FeedFolder::under(&self.root)
     }
 
-    fn take(&self, batch: &mut Batch, path: &Path, how: Take) -> Result<Item, Error> {
+    fn take(&self, batch: &Batch, path: &Path, how: Take) -> Result<Item, Error> {
         self.take_file(batch, path, how)
     }
 
@@ -197,6 +195,24 @@ impl Backend for Disk {
 
     async fn unconfirmed_paths(self: Arc<Self>) -> Result<Vec<PathBuf>, Error> {
         self.reading(|db| Ok(kept::unconfirmed_paths(db)?)).await
+    }
+
+    async fn paths_in_place(
+        self: Arc<Self>,
+        hashes: Vec<Hash>,
+    ) -> Result<Vec<Option<PathBuf>>, Error> {
+        self.reading(move |db| {
+            let _snapshot = db.unchecked_transaction()?;
+            let mut paths = Vec::with_capacity(hashes.len());
+            for hash in hashes {
+                paths.push(match Record::find(db, hash)? {
+                    Some(record) => record.path(db, hash)?,
+                    None => None,
+                });
+            }
+            Ok(paths)
+        })
+        .await
     }
 
     async fn holders(self: Arc<Self>, hash: Hash) -> Result<Holders, Error> {

@@ -6,10 +6,10 @@ use super::change::now;
 use super::kept;
 use super::record::{Loaded, Queries, Record, origins};
 use crate::Error;
-use crate::local::in_place::{InPlace, Stamp, open_unchanged};
-use crate::local::{LocalBlob, MAY_BLOCK, Place};
 use crate::store::backend::Found;
 use baostream_encoding::{ClaimedLen, GroupSize, Hash, Layout, VerifiedLen};
+use baostream_files::local::in_place::{InPlace, Stamp, open_unchanged};
+use baostream_files::local::{LocalBlob, Place};
 use quick_cache::{Weighter, sync::Cache};
 use rusqlite::params;
 use std::collections::HashMap;
@@ -136,7 +136,7 @@ impl Disk {
         }
         let found = opened.found.clone();
         // Without a thread to hop to, reading a small blob again is as quick.
-        if found.small.is_none() || !MAY_BLOCK.get() {
+        if found.small.is_none() || !baostream_blob::may_block() {
             self.open.blobs.insert(hash, opened);
         }
         Ok(found)

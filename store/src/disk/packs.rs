@@ -9,11 +9,12 @@ use super::catalogue::BLOBS;
 use super::change::Change;
 use super::connection::Fault;
 use super::record::{Record, origins};
-use crate::filesystem::staged::StagedGroup;
 use crate::store::packs::NewPack;
 use crate::store::private::open_or_create;
-use crate::{Error, Kept, Pack, PackBlock};
+use crate::{Error, Kept, Pack};
+use baostream_blob::PackBlock;
 use baostream_encoding::{Hash, Mode, ReadAt, WriteAt};
+use baostream_files::filesystem::staged::StagedGroup;
 use bytes::Bytes;
 use std::fs::{File, Metadata};
 use std::path::PathBuf;
@@ -37,11 +38,15 @@ impl Disk {
 
     /// Its own pack, or else one beside a file in place.
     pub(super) fn find_pack(&self, hash: Hash) -> Result<Option<Pack>, Error> {
-        if let Some(pack) = Pack::at(&self.pack_paths(hash)[0], hash) {
+        if let Some(pack) = baostream_files::local::packs::pack_at(&self.pack_paths(hash)[0], hash)
+        {
             return Ok(Some(pack));
         }
         let origins = self.catalogue.read(|db| Ok(origins(db, hash)?))?;
-        Ok(Pack::beside(origins.iter().map(|origin| &*origin.path), hash))
+        Ok(baostream_files::local::packs::pack_beside(
+            origins.iter().map(|origin| &*origin.path),
+            hash,
+        ))
     }
 
     pub(super) fn store_pack(&self, hash: Hash, pack: NewPack) -> Result<(), Error> {

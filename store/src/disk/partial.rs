@@ -6,11 +6,11 @@ use super::catalogue::BLOBS;
 use super::change::{Change, now};
 use super::connection::Fault;
 use super::record::{Queries, Record};
-use crate::filesystem::{sync_data, sync_folder};
 use crate::store::batch::SMALL;
 use crate::store::private::open_or_create;
 use crate::{Error, Kept};
 use baostream_encoding::{Hash, Piece, Ranges, WriteAt};
+use baostream_files::filesystem::{sync_data, sync_folder};
 use std::{fs, io};
 
 /// The quota of a store that was given none.

@@ -1,8 +1,8 @@
 //! The catalogue's rows, and the queries that read them.
 
-use crate::local::in_place::{InPlace, Stamp};
 use crate::{Entry, Held, Kept, Listing};
 use baostream_encoding::{Hash, Mode, Ranges, VerifiedLen};
+use baostream_files::local::in_place::{InPlace, Stamp};
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, Params, Result, Row, params};
 use std::path::PathBuf;
@@ -174,9 +174,14 @@ impl Record {
         Listing { name: self.label, is_directory: self.is_directory, ..Listing::new(hash, len) }
     }
 
-    pub fn entry(self, db: &Connection, hash: Hash, pack_size: Option<u64>) -> Result<Entry> {
+    /// The file that it is read from, if it was added in place.
+    pub fn path(&self, db: &Connection, hash: Hash) -> Result<Option<PathBuf>> {
         let origins = if self.in_place { origins(db, hash)? } else { Vec::new() };
-        let path = origins.into_iter().next().map(|origin| origin.path);
+        Ok(origins.into_iter().next().map(|origin| origin.path))
+    }
+
+    pub fn entry(self, db: &Connection, hash: Hash, pack_size: Option<u64>) -> Result<Entry> {
+        let path = self.path(db, hash)?;
         let (held, kept) = (self.held(), self.kept(db, hash)?);
         Ok(Entry {
             hash,

@@ -6,12 +6,13 @@ use super::change::Change;
 use super::connection::Fault;
 use super::logbook::commits;
 use super::record::{Queries, Record, hash_at};
-use crate::filesystem::temporary::Temporary;
-use crate::filesystem::{rename, sync_folder};
 use crate::store::backend::{Progress, Release};
 use crate::store::batch::Batch;
-use crate::{Error, Recovered, Terms};
+use crate::{Error, Recovered};
+use baostream_blob::Terms;
 use baostream_encoding::Hash;
+use baostream_files::filesystem::temporary::Temporary;
+use baostream_files::filesystem::{rename, sync_folder};
 use std::collections::HashSet;
 use std::fs::{DirEntry, File};
 

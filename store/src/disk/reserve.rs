@@ -4,8 +4,8 @@
 //! Only the holder of the write lock may touch it.
 
 use super::connection::PAGE_CACHE;
-use crate::filesystem::is_full;
 use crate::store::private::adopt;
+use baostream_files::filesystem::is_full;
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;

@@ -2,27 +2,23 @@
 
 use super::Disk;
 use super::record::{Queries, Record, hash_at};
-use crate::filesystem::temporary::{PREFIX, Temporary};
-use crate::folder::refuse;
-use crate::local::Place;
-use crate::local::in_place::{InPlace, open_regular};
+use crate::Error;
 use crate::store::backend::Take;
 use crate::store::batch::{Batch, Data, Item, SMALL};
 use crate::store::private::adopt;
-use crate::{Counted, Error};
 use baostream_encoding::{Hash, Params, ReadAt, WriteAt};
+use baostream_files::Counted;
+use baostream_files::filesystem::temporary::Temporary;
+use baostream_files::folder::refuse;
+use baostream_files::local::Place;
+use baostream_files::local::in_place::{InPlace, open_regular};
 use rusqlite::params;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::{path::Path, sync::Mutex};
 
 impl Disk {
-    pub(super) fn take_file(
-        &self,
-        batch: &mut Batch,
-        path: &Path,
-        how: Take,
-    ) -> Result<Item, Error> {
+    pub(super) fn take_file(&self, batch: &Batch, path: &Path, how: Take) -> Result<Item, Error> {
         let progress = batch.progress.clone();
         if how == Take::Copy {
             return self.copy(batch, path, &*progress);
@@ -71,12 +67,12 @@ impl Disk {
     /// The hash is always that of the bytes kept, even if the file changes meanwhile.
     fn copy(
         &self,
-        batch: &mut Batch,
+        batch: &Batch,
         path: &Path,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Item, Error> {
         let (file, stamp) = open_regular(path).map_err(Error::at(path))?;
-        let waiting = batch.scratch.folder.clone();
+        let waiting = batch.scratch.folder().to_owned();
         if stamp.len <= SMALL {
             let mut bytes = Vec::with_capacity(stamp.len as usize + 1);
             (&file).take(SMALL + 1).read_to_end(&mut bytes).map_err(Error::at(path))?;
@@ -84,12 +80,11 @@ impl Disk {
                 return Err(refuse(path, "the file grew while it was being read"));
             }
             progress(bytes.len() as u64);
-            let mut tail = batch.scratch.tail().map_err(Error::at(&waiting))?;
-            tail.write_all(&bytes).map_err(Error::at(&waiting))?;
-            return Ok(Item { data: Data::At(tail.place()), ..Item::in_memory(bytes.into()) });
+            let place = batch.scratch.hold(&bytes).map_err(Error::at(&waiting))?;
+            return Ok(Item { data: Data::At(place), ..Item::in_memory(bytes.into()) });
         }
         let workspace = batch.workspace().map_err(Error::at(&waiting))?;
-        let mut stage = || match linked(&workspace, |to| reflink_copy::reflink(path, to)) {
+        let stage = || match linked(&workspace, |to| reflink_copy::reflink(path, to)) {
             Ok((clone, staged)) => {
                 batch.hash(Counted(&clone, progress), &clone, Data::Staged(staged))
             }
@@ -120,7 +115,7 @@ fn linked(
     workspace: &Path,
     link: impl Fn(&Path) -> io::Result<()>,
 ) -> io::Result<(File, Temporary)> {
-    let ((), path) = Temporary::make_in(workspace, PREFIX, link)?;
+    let ((), path) = Temporary::make_in(workspace, link)?;
     adopt(&path)?;
     Ok((File::open(&*path)?, path))
 }

@@ -2,14 +2,15 @@
 //! they are for, and `ID.lock` is held for each change to those.
 
 use super::Disk;
-use crate::filesystem::temporary::{PREFIX, Temporary};
-use crate::filesystem::{self, lock_is_needed, sync_data, sync_folder};
-use crate::source::resumable::{Continuation, Resumable, Swept, Upload, UploadId};
+use crate::Error;
 use crate::store::batch::{Batch, lock_file};
 use crate::store::private::{adopt, open_or_create};
-use crate::{Error, unblock};
 use async_trait::async_trait;
+use baostream_blob::resumable::{Continuation, Resumable, Swept, Upload, UploadId};
+use baostream_blob::unblock;
 use baostream_encoding::WriteAt;
+use baostream_files::filesystem::temporary::Temporary;
+use baostream_files::filesystem::{self, lock_is_needed, sync_data, sync_folder};
 use same_file::Handle;
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -110,7 +111,7 @@ impl Disk {
         let path = &locked.place.data;
         let mut batch = Batch::new(Some(&self.root), Arc::new(|_| {}), upload.terms.clone());
         let workspace = batch.workspace().map_err(Error::at(&self.root))?;
-        let link = Temporary::make_in(&workspace, PREFIX, |to| fs::hard_link(path, to));
+        let link = Temporary::make_in(&workspace, |to| fs::hard_link(path, to));
         let staged = link.map_or_else(|_| Temporary::lasting(path.clone()), |((), link)| link);
         let item = batch.hash_spool(file, Some(staged));
         let hash = batch.push_received(item.map_err(Error::at(path))?, upload.expected)?.hash;

@@ -3,12 +3,13 @@
 use super::batch::{Batch, Item};
 use super::packs::NewPack;
 use super::{Entry, Garbage, Kept, Recovered};
-use crate::feed::Shelf;
-use crate::source::resumable::Resumable;
-use crate::{CacheStats, Error, Held, Listing, Pack, PackBlock, Pieces, Terms};
+use crate::{CacheStats, Error, Held, Listing, Pack, Pieces};
 use async_trait::async_trait;
+use baostream_blob::resumable::Resumable;
+use baostream_blob::{PackBlock, Terms};
 use baostream_encoding::{Hash, Piece, Ranges};
 use baostream_protocol::FeedName;
+use baostream_publish::feed::FeedStorage;
 use bytes::Bytes;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -33,6 +34,8 @@ pub(crate) enum Take {
 pub(crate) enum Keeper {
     Name(String),
     Upload(Terms),
+    /// As an upload, but its label takes the place of any other.
+    Add(Terms),
 }
 
 /// Whose holds on a blob end.
@@ -86,10 +89,10 @@ pub(crate) trait Backend: Resumable {
     fn folder(&self) -> Option<&Path>;
 
     /// Where its feeds are.
-    fn shelf(self: Arc<Self>) -> Arc<dyn Shelf>;
+    fn feed_storage(self: Arc<Self>) -> Arc<dyn FeedStorage>;
 
     /// Hashes a file, and gets it ready to be committed. This blocks.
-    fn take(&self, batch: &mut Batch, path: &Path, how: Take) -> Result<Item, Error>;
+    fn take(&self, batch: &Batch, path: &Path, how: Take) -> Result<Item, Error>;
 
     /// Stores a batch durably, replacing any content that its blobs had.
     async fn commit(self: Arc<Self>, batch: Batch) -> Result<(), Error>;
@@ -125,6 +128,14 @@ pub(crate) trait Backend: Resumable {
 
     async fn unconfirmed_paths(self: Arc<Self>) -> Result<Vec<PathBuf>, Error> {
         Ok(Vec::new())
+    }
+
+    /// For each blob that was added in place, its file.
+    async fn paths_in_place(
+        self: Arc<Self>,
+        hashes: Vec<Hash>,
+    ) -> Result<Vec<Option<PathBuf>>, Error> {
+        Ok(vec![None; hashes.len()])
     }
 
     async fn holders(self: Arc<Self>, hash: Hash) -> Result<Holders, Error>;

@@ -2,17 +2,20 @@
 
 use super::backend::Progress;
 use super::private::{adopt, open_or_create};
-use crate::filesystem::lock_is_needed;
-use crate::filesystem::temporary::{PREFIX, Temporary};
-use crate::local::Place;
-use crate::local::in_place::{InPlace, read_steady};
-use crate::local::scratch::Scratch;
-use crate::{Counted, Error, Listing, Terms};
-use baostream_encoding::{Format, GroupSize, Hash, Layout, Params, ReadAt, Root};
+use crate::{Error, Listing};
+use baostream_blob::Terms;
+use baostream_encoding::{GroupSize, Hash, Layout, Params, ReadAt, Root};
+use baostream_files::Counted;
+use baostream_files::filesystem::lock_is_needed;
+use baostream_files::filesystem::temporary::Temporary;
+use baostream_files::local::Place;
+use baostream_files::local::in_place::{InPlace, read_steady};
+use baostream_files::local::scratch::Scratch;
 use baostream_protocol::Directory;
 use bytes::Bytes;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::{io, ops::Range};
 use tempfile::TempDir;
 
@@ -37,7 +40,7 @@ pub(crate) struct Batch {
     /// Whether it is on the store's own file system.
     pub in_store: bool,
     /// A folder for files with names, and the lock that shows GC that it is in use.
-    workspace: Option<(TempDir, File)>,
+    workspace: Mutex<Option<(TempDir, File)>>,
 }
 
 /// A blob in a batch.
@@ -72,41 +75,43 @@ impl Batch {
             progress,
             terms,
             in_store: store.is_some(),
-            workspace: None,
+            workspace: Mutex::default(),
         }
     }
 
     /// Its own folder in the store, made on first use.
-    pub fn workspace(&mut self) -> io::Result<PathBuf> {
-        if let Some((folder, _)) = &self.workspace {
+    pub fn workspace(&self) -> io::Result<PathBuf> {
+        let mut workspace = self.workspace.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((folder, _)) = &*workspace {
             return Ok(folder.path().to_owned());
         }
         // GC holds this alone, so it never finds a workspace that is yet to be locked.
-        let gate = lock_file(&self.scratch.folder.join(LOCK))?;
+        let gate = lock_file(&self.scratch.folder().join(LOCK))?;
         gate.lock_shared().map_err(lock_is_needed)?;
-        let folder = tempfile::Builder::new().prefix(WORKSPACE).tempdir_in(&self.scratch.folder)?;
+        let folder =
+            tempfile::Builder::new().prefix(WORKSPACE).tempdir_in(self.scratch.folder())?;
         adopt(folder.path())?;
         let lock = lock_file(&folder.path().join(LOCK))?;
         lock.lock()?;
-        Ok(self.workspace.insert((folder, lock)).0.path().to_owned())
+        Ok(workspace.insert((folder, lock)).0.path().to_owned())
     }
 
     /// A new file in its workspace.
-    pub fn create_file(&mut self) -> io::Result<(File, Temporary)> {
-        let (file, path) = Temporary::create_in(&self.workspace()?, PREFIX)?;
+    pub fn create_file(&self) -> io::Result<(File, Temporary)> {
+        let (file, path) = Temporary::create_in(&self.workspace()?)?;
         adopt(&path).map(|()| (file, path))
     }
 
     /// A new file for what is being sent. In a store's folder it has a name in the workspace.
-    pub fn create_spool(&mut self) -> io::Result<(File, Option<Temporary>)> {
+    pub fn create_spool(&self) -> io::Result<(File, Option<Temporary>)> {
         match self.in_store {
             true => self.create_file().map(|(file, path)| (file, Some(path))),
-            false => Ok((tempfile::tempfile_in(&self.scratch.folder)?, None)),
+            false => Ok((tempfile::tempfile_in(self.scratch.folder())?, None)),
         }
     }
 
     /// Hashes such a file, once it is whole.
-    pub fn hash_spool(&mut self, file: &File, path: Option<Temporary>) -> io::Result<Item> {
+    pub fn hash_spool(&self, file: &File, path: Option<Temporary>) -> io::Result<Item> {
         let data = match path {
             Some(path) if file.size()? > SMALL => Data::Staged(path),
             _ => Data::At(Place::File(file.try_clone()?.into(), 0)),
@@ -130,17 +135,16 @@ impl Batch {
     }
 
     /// Hashes a file that stays where it is.
-    pub fn outside(&mut self, path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Item, Error> {
+    pub fn outside(&self, path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Item, Error> {
         let hash = |file: &File| self.hash(Counted(file, progress), file, Data::Outside);
         let (item, origin) = read_steady(path, hash).map_err(Error::at(path))?;
         Ok(Item { origin: Some(origin), ..item })
     }
 
     /// Hashes `input`, whose bytes can afterwards be read from `kept`.
-    pub fn hash(&mut self, input: impl ReadAt, kept: &File, data: Data) -> io::Result<Item> {
-        let mut outboard = self.scratch.tail()?;
-        let root = Params::default().encode_file(Format::Outboard, input, &mut outboard)?;
-        Item::in_file(&root, kept, data, outboard.place())
+    pub fn hash(&self, input: impl ReadAt, kept: &File, data: Data) -> io::Result<Item> {
+        let (root, outboard) = self.scratch.encode(input)?;
+        Item::in_file(&root, kept, data, outboard)
     }
 }
 

@@ -62,7 +62,9 @@ impl Builder {
             #[cfg(feature = "disk")]
             None => {
                 let folder = location.to_owned();
-                Arc::new(crate::unblock(move || crate::disk::Disk::new(&folder, &self)).await?)
+                Arc::new(
+                    baostream_blob::unblock(move || crate::disk::Disk::new(&folder, &self)).await?,
+                )
             }
             #[cfg(not(feature = "disk"))]
             None => return Err(Error::Unsupported("this build lacks the feature `disk`")),
@@ -86,7 +88,7 @@ impl Store {
     /// system's folder for a user's data. `None` if the user has no such folder.
     #[cfg(feature = "disk")]
     pub fn default_location() -> Option<std::path::PathBuf> {
-        Some(crate::filesystem::user_folder("XDG_DATA_HOME", None)?.join("store"))
+        Some(baostream_files::filesystem::user_folder("XDG_DATA_HOME", None)?.join("store"))
     }
 
     /// Whether `location` names a bucket, which can be no cache and hold no file in place.

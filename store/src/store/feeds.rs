@@ -6,7 +6,7 @@ use crate::{Error, Uploads};
 use baostream_encoding::Hash;
 use baostream_protocol::feed::Part;
 use baostream_protocol::{Feed, FeedName};
-use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use futures_util::FutureExt;
 use std::time::{Duration, SystemTime};
 
 /// How long a state stays readable after its feed has moved on, for readers who are late.
@@ -14,17 +14,17 @@ const GRACE: Duration = Duration::from_hours(1);
 
 impl Store {
     pub(super) async fn put_feed(&self, feed: &Feed) -> Result<(), Error> {
-        let (shelf, name) = (self.backend.clone().shelf(), keeper(feed.name()));
-        if let Some(old) = shelf.run_ended_by(feed).await?
+        let (storage, name) = (self.backend.clone().feed_storage(), keeper(feed.name()));
+        if let Some(old) = storage.run_ended_by(feed).await?
             && matches!(self.blob(feed.hash()).await, Err(Error::NotFound(_)))
         {
-            let data = shelf.clone().run_bytes(&old, Part::Data, 0..old.size().unverified());
-            self.receive(data.map_err(Into::into).boxed(), Some(feed.hash())).await?;
+            let data = storage.clone().run_bytes(&old, Part::Data, 0..old.size().unverified());
+            self.receive(data, Some(feed.hash())).await?;
         }
         let outgoing = outgoing(feed.name());
         let keep = async {
             // After a crash the old feed may still be in place, and must have its blob.
-            if let Some(old) = shelf.feed(feed.name()).await?.filter(|old| !old.is_growing()) {
+            if let Some(old) = storage.feed(feed.name()).await?.filter(|old| !old.is_growing()) {
                 match self.set_keeper(&outgoing, old.hash()).await {
                     Ok(()) => {
                         let until = seconds_now() + GRACE.as_secs();
@@ -41,22 +41,22 @@ impl Store {
                 self.set_keeper(&name, feed.hash()).await
             }
         };
-        shelf.replace(feed, keep.boxed()).await?;
+        storage.replace(feed, keep.boxed()).await?;
         self.drop_keeper(&outgoing).await
     }
 
     pub(super) async fn remove_feed(&self, name: &FeedName) -> Result<(), Error> {
-        let shelf = self.backend.clone().shelf();
+        let storage = self.backend.clone().feed_storage();
         let remove = async {
-            let feed = shelf.get(name).await?;
-            shelf.put(name, None).await?;
-            shelf.clear(name, None).await?;
+            let feed = storage.get(name).await?;
+            storage.put(name, None).await?;
+            storage.clear(name, None).await?;
             self.drop_keeper(&keeper(name)).await?;
             self.drop_keeper(&outgoing(name)).await?;
             self.backend.clone().drop_earlier_states(name.clone()).await?;
             feed.map(drop).ok_or_else(|| Error::UnknownName(keeper(name)))
         };
-        shelf.exclusively(name, remove.boxed()).await
+        storage.exclusively(name, remove.boxed()).await
     }
 
     /// Refuses to move or drop a name that a feed needs.
@@ -64,7 +64,7 @@ impl Store {
         let Some(Ok(feed)) = name.strip_prefix("feeds/").map(str::parse::<FeedName>) else {
             return Ok(());
         };
-        match self.backend.clone().shelf().get(&feed).await? {
+        match self.backend.clone().feed_storage().get(&feed).await? {
             Some(_) => Err(Error::FeedsName(feed)),
             None => Ok(()),
         }
@@ -72,16 +72,16 @@ impl Store {
 
     /// Has each feed keep its blob again, where the store has that.
     pub(super) async fn renew_feeds_names(&self) -> Result<(), Error> {
-        let shelf = self.backend.clone().shelf();
-        for name in shelf.names().await? {
+        let storage = self.backend.clone().feed_storage();
+        for name in storage.names().await? {
             let renew = async {
-                let Some(feed) = shelf.feed(&name).await? else { return Ok(()) };
+                let Some(feed) = storage.feed(&name).await? else { return Ok(()) };
                 match self.set_keeper(&keeper(&name), feed.hash()).await {
                     Err(Error::NotFound(_)) => Ok(()),
                     result => result,
                 }
             };
-            shelf.exclusively(&name, renew.boxed()).await?;
+            storage.exclusively(&name, renew.boxed()).await?;
         }
         Ok(())
     }

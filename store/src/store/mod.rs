@@ -1,9 +1,11 @@
 //! The store: what is the same whether blobs are in a folder or in a bucket.
 
+mod add;
 pub(crate) mod backend;
 pub(crate) mod batch;
 mod builder;
 mod cached;
+mod destination;
 mod export;
 pub(crate) mod feeds;
 pub(crate) mod packs;
@@ -20,10 +22,11 @@ pub use recover::Recovered;
 pub use served::ServedPaths;
 pub use usage::{Holder, Usage};
 
-use crate::blob::{gather, verified};
-use crate::{Blob, Error, Filter, Held, Listing, Pack, Source, Terms};
+use crate::{Blob, Error, Filter, Held, Listing, Pack, Source};
 use async_trait::async_trait;
 use backend::{Backend, Found, Keeper, Progress, Release};
+use baostream_blob::Terms;
+use baostream_blob::{gather, verified};
 use baostream_encoding::{Hash, Mode};
 use baostream_protocol::{Feed, FeedName, feed::Part};
 use bytes::Bytes;
@@ -301,11 +304,11 @@ impl Source for Store {
     }
 
     async fn feed(&self, name: &FeedName) -> Result<Option<Feed>, Error> {
-        self.backend.clone().shelf().feed(name).await
+        self.backend.clone().feed_storage().feed(name).await
     }
 
     async fn feed_names(&self) -> Result<Vec<FeedName>, Error> {
-        self.backend.clone().shelf().names().await
+        self.backend.clone().feed_storage().names().await
     }
 
     async fn read_run(
@@ -314,7 +317,7 @@ impl Source for Store {
         part: Part,
         range: Range<u64>,
     ) -> Result<BoxStream<'static, Result<Bytes, Error>>, Error> {
-        let mut bytes = self.backend.clone().shelf().run_bytes(feed, part, range);
+        let mut bytes = self.backend.clone().feed_storage().run_bytes(feed, part, range);
         let first = bytes.try_next().await?;
         Ok(stream::iter(first.map(Ok)).chain(bytes).boxed())
     }

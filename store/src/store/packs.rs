@@ -3,10 +3,11 @@
 use super::Store;
 use super::batch::Batch;
 use super::put::fill_step;
-use crate::filesystem::temporary::Temporary;
-use crate::local::Place;
-use crate::{Error, Pack, Packer, unblock};
+use crate::{Error, Pack, Packer};
+use baostream_blob::unblock;
 use baostream_encoding::{Hash, VerifiedLen};
+use baostream_files::filesystem::temporary::Temporary;
+use baostream_files::local::Place;
 use baostream_protocol::pack::{HEADER_LEN, Index, PackError};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -35,8 +36,9 @@ impl Store {
         path: impl AsRef<Path>,
         packer: Packer,
     ) -> Result<u64, Error> {
-        let pack = packer.filter((*self.filter).clone()).make(path.as_ref(), hash).await?;
-        self.spool_pack(hash, pack.bytes(0..u64::MAX).map_err(io::Error::from).boxed()).await
+        let packer = packer.filter(self.own_filter());
+        let pack = packer.make(path.as_ref(), hash, &std::env::temp_dir()).await?;
+        self.spool_pack(hash, pack.bytes(0..u64::MAX)).await
     }
 
     /// As [`Store::add_pack`] for a pack that has been made. What is no whole pack of that blob
@@ -48,10 +50,10 @@ impl Store {
     pub(super) async fn spool_pack(
         &self,
         hash: Hash,
-        mut content: BoxStream<'static, io::Result<Bytes>>,
+        mut content: BoxStream<'static, Result<Bytes, Error>>,
     ) -> Result<u64, Error> {
         let (len, batch) = (self.blob(hash).await?.verified_len(), self.batch());
-        let folder = batch.scratch.folder.clone();
+        let folder = batch.scratch.folder().to_owned();
         let mut pack = unblock(move || NewPack::new(batch)).await.map_err(Error::at(&folder))?;
         let mut has_more = true;
         while has_more {
@@ -81,7 +83,7 @@ impl Store {
 }
 
 impl NewPack {
-    fn new(mut batch: Batch) -> io::Result<Self> {
+    fn new(batch: Batch) -> io::Result<Self> {
         let (file, path) = batch.create_spool()?;
         Ok(Self { file: file.into(), path, size: 0, batch })
     }
@@ -97,7 +99,7 @@ impl NewPack {
             offset = range.end;
             let ours = Place::File(self.file.clone(), 0);
             let ours = unblock(move || ours.read(range)).await;
-            if ours.map_err(Error::at(&self.batch.scratch.folder))? != bytes {
+            if ours.map_err(Error::at(self.batch.scratch.folder()))? != bytes {
                 return Ok(false);
             }
         }
@@ -111,7 +113,7 @@ impl NewPack {
         let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
         let start = |len: u64| {
             let read = Place::File(self.file.clone(), 0).read(0..len.min(self.size));
-            read.map_err(Error::at(&self.batch.scratch.folder))
+            read.map_err(Error::at(self.batch.scratch.folder()))
         };
         let index_len = Index::len_in(&start(HEADER_LEN as u64)?).map_err(refused)?;
         let index = Index::parse(&start(index_len)?, hash).map_err(refused)?;

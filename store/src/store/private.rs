@@ -1,7 +1,7 @@
 //! A new store is for its owner alone. What is made in a store is as private as the folder that
 //! it lies in, so one that its owner has opened up stays readable.
 
-use crate::filesystem::{self, folder_of, hand_over};
+use baostream_files::filesystem::{self, folder_of, hand_over};
 use std::fs::File;
 use std::{io, path::Path};
 

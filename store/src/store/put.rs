@@ -1,21 +1,19 @@
-//! The ways into a store for whole blobs: bytes, streams, files and folders.
+//! The ways into a store for whole blobs: bytes and streams.
 
 use super::Store;
-use super::backend::{Keeper, Release, Take};
+use super::backend::{Keeper, Release};
 use super::batch::{Batch, Item, SMALL};
-use crate::filesystem::temporary::Temporary;
-use crate::folder::{locate, refuse};
-use crate::local::in_place::{InPlace, Stamp};
-use crate::source::resumable::{Resumable, STEP};
-use crate::{Added, Error, Listing, Scan, Terms, Uploads, unblock};
+use crate::{Error, Listing, Uploads};
 use async_trait::async_trait;
+use baostream_blob::resumable::{Resumable, STEP};
+use baostream_blob::{Listener, Terms, unblock};
 use baostream_encoding::Hash;
-use baostream_protocol::Member;
-use baostream_protocol::{Feed, FeedName};
+use baostream_files::filesystem::temporary::Temporary;
+use baostream_protocol::FeedName;
 use bytes::Bytes;
-use futures_util::stream::{BoxStream, Stream, StreamExt};
+use futures_util::stream::{BoxStream, Stream, StreamExt, TryStreamExt};
 use std::io::{self, Write};
-use std::{fs::File, path::Path, pin::pin, sync::Arc};
+use std::{fs::File, pin::pin, sync::Arc};
 use tokio::io::AsyncRead;
 use tokio_util::io::ReaderStream;
 
@@ -41,77 +39,19 @@ impl Store {
     /// As [`Store::put`] for all that `reader` gives, in bounded memory.
     pub async fn put_reader(&self, reader: impl AsyncRead) -> Result<Hash, Error> {
         let content = ReaderStream::with_capacity(reader, 256 * 1024);
-        let content =
-            content.inspect(|bytes| (self.progress)(bytes.as_ref().map_or(0, Bytes::len) as u64));
+        let content = content.inspect_ok(|bytes| (self.progress)(bytes.len() as u64));
+        let content = content.map_err(Error::Input);
         Ok(self.put_stream(content, None).await?.hash)
-    }
-
-    /// Copies a file into the store, by a reflink where the file system can. A
-    /// folder becomes a directory that keeps its files, all in one commit.
-    pub async fn add(&self, path: impl AsRef<Path>) -> Result<Added, Error> {
-        self.add_as(path.as_ref(), Take::Copy).await
-    }
-
-    /// As [`Store::add`], but the store keeps only the proofs, and reads the files
-    /// where they lie. A file that is unchanged since it was last added is not
-    /// read. After one changes, its blob is [`Error::Changed`].
-    ///
-    /// A bucket cannot do this.
-    pub async fn add_in_place(&self, path: impl AsRef<Path>) -> Result<Added, Error> {
-        match self.add_as(path.as_ref(), Take::Reference).await {
-            // A blob that was known was deleted before the commit.
-            Err(Error::NotFound(_)) => self.add_as(path.as_ref(), Take::Rehash).await,
-            result => result,
-        }
-    }
-
-    async fn add_as(&self, path: &Path, how: Take) -> Result<Added, Error> {
-        let (store, path) = (self.clone(), path.to_owned());
-        let (batch, added) = unblock(move || store.take_path(&path, how)).await?;
-        self.backend.clone().commit(batch).await.map(|()| added)
-    }
-
-    fn take_path(&self, path: &Path, how: Take) -> Result<(Batch, Added), Error> {
-        let (absolute, name) = locate(path)?;
-        // Closing a second descriptor on the catalogue would drop SQLite's locks.
-        if self.backend.folder().is_some_and(|ours| absolute.starts_with(ours)) {
-            return Err(refuse(path, "this is part of the store itself"));
-        }
-        let mut batch = self.batch();
-        let (mut top, directory, skipped) = if absolute.is_dir() {
-            let scan = Scan::without_store(self.backend.folder(), &absolute, &self.filter)?;
-            let mut members = Vec::with_capacity(scan.files.len());
-            for file in &scan.files {
-                let mut item = self.backend.take(&mut batch, &file.path, how)?;
-                (item.added, item.listing.name) = (false, Some(format!("{name}/{}", file.member)));
-                let Listing { hash, len, .. } = item.listing;
-                members.push(Member::new(&*file.member, hash, len, file.executable));
-                batch.items.push(item);
-            }
-            let directory = scan.directory(members)?;
-            let mut top = Item::in_memory(directory.to_bytes().into());
-            // This origin lets the next add of the folder find the directory that it supersedes.
-            let origin = InPlace { path: absolute.clone(), stamp: Stamp::default(), matches: true };
-            top.origin = (how != Take::Copy && absolute.to_str().is_some()).then_some(origin);
-            (top, Some(directory), scan.skipped)
-        } else {
-            Scan::check_file(path, &self.filter)?;
-            (self.backend.take(&mut batch, &absolute, how)?, None, Vec::new())
-        };
-        top.listing.name = Some(name);
-        let added = Added { hash: top.listing.hash, directory, skipped };
-        batch.items.push(top);
-        Ok((batch, added))
     }
 
     async fn put_stream(
         &self,
-        content: impl Stream<Item = io::Result<Bytes>>,
+        content: impl Stream<Item = Result<Bytes, Error>>,
         expected: Option<Hash>,
     ) -> Result<Listing, Error> {
         let mut content = pin!(content);
         let mut spool = Box::new(Spool { file: None, batch: self.batch(), pending: Vec::new() });
-        let folder = spool.batch.scratch.folder.clone();
+        let folder = spool.batch.scratch.folder().to_owned();
         while fill_step(&mut content, &mut spool.pending).await? {
             let flush = move || spool.flush().map(|()| spool);
             spool = unblock(flush).await.map_err(Error::at(&folder))?;
@@ -131,12 +71,12 @@ impl Store {
 
 /// Adds `content` to `step` until that is worth a write. Says whether more may follow.
 pub(super) async fn fill_step(
-    content: &mut (impl Stream<Item = io::Result<Bytes>> + Unpin),
+    content: &mut (impl Stream<Item = Result<Bytes, Error>> + Unpin),
     step: &mut Vec<u8>,
 ) -> Result<bool, Error> {
     while step.len() < STEP {
         let Some(bytes) = content.next().await else { return Ok(false) };
-        step.extend_from_slice(&bytes.map_err(Error::Input)?);
+        step.extend_from_slice(&bytes?);
     }
     Ok(true)
 }
@@ -176,13 +116,16 @@ impl Spool {
 impl Uploads for Store {
     async fn receive(
         &self,
-        content: BoxStream<'static, io::Result<Bytes>>,
+        content: BoxStream<'static, Result<Bytes, Error>>,
         expected: Option<Hash>,
     ) -> Result<Listing, Error> {
         self.put_stream(content, expected).await
     }
 
     async fn keep(&self, hash: Hash) -> Result<Listing, Error> {
+        if !self.is_sound(hash, &Listener::default()).await? {
+            return Err(Error::NotFound(hash));
+        }
         self.backend.clone().keep(hash, Keeper::Upload((*self.terms).clone())).await
     }
 
@@ -190,12 +133,12 @@ impl Uploads for Store {
         self.remove(hash).await.map(drop)
     }
 
-    fn with_terms(&self, terms: Terms) -> Option<Arc<dyn Uploads>> {
-        Some(Arc::new(Self { terms: Arc::new(terms), ..self.clone() }))
+    fn with_terms(&self, terms: Terms) -> Arc<dyn Uploads> {
+        Arc::new(Self { terms: Arc::new(terms), ..self.clone() })
     }
 
-    fn resumable(&self) -> Option<Arc<dyn Resumable>> {
-        Some(self.backend.clone())
+    fn resumable(&self) -> Arc<dyn Resumable> {
+        self.backend.clone()
     }
 
     async fn still_keeps(&self, hash: Hash) -> Result<bool, Error> {
@@ -214,42 +157,19 @@ impl Uploads for Store {
         self.backend.clone().remove(hash, Release::Uploader(uploader.to_owned())).await.map(drop)
     }
 
-    async fn keep_name(&self, name: &str, hash: Hash, moves: bool) -> Result<bool, Error> {
-        match self.backend.clone().resolve(name.to_owned()).await? {
-            Some(old) if old == hash || !moves => Ok(old == hash),
-            _ => self.set_name(name, hash).await.map(|()| true),
-        }
-    }
-
     async fn release_name(&self, name: &str) -> Result<(), Error> {
         self.remove_named(name).await.map(drop)
-    }
-
-    async fn receive_many(&self, blobs: Vec<Bytes>) -> Result<(), Error> {
-        self.put_many(blobs).await.map(drop)
-    }
-
-    async fn keep_many(&self, hashes: Vec<Hash>) -> Result<Vec<Hash>, Error> {
-        self.backend.clone().keep_many(hashes, (*self.terms).clone()).await
     }
 
     async fn receive_pack(
         &self,
         hash: Hash,
-        content: BoxStream<'static, io::Result<Bytes>>,
+        content: BoxStream<'static, Result<Bytes, Error>>,
     ) -> Result<u64, Error> {
         self.spool_pack(hash, content).await
     }
 
-    async fn receive_feed(&self, feed: &Feed) -> Result<(), Error> {
-        self.put_feed(feed).await
-    }
-
     async fn release_feed(&self, name: &FeedName) -> Result<(), Error> {
         self.remove_feed(name).await
-    }
-
-    async fn append(&self, append: crate::Append) -> Result<(), Error> {
-        self.backend.clone().shelf().append(append).await
     }
 }

@@ -4,10 +4,10 @@
 //! lists or reads but through this. So a path is offered only by a run that names it.
 
 use super::Store;
-use crate::folder::locate;
 use crate::{Added, Blob, Error, Listing, Pack, Source};
 use async_trait::async_trait;
 use baostream_encoding::Hash;
+use baostream_files::folder::locate;
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};

@@ -1,8 +1,9 @@
 //! Parts of blobs: slices that a user imports, and pieces that a gateway caches.
 
 use super::{Store, backend::Found};
-use crate::{Cache, CacheStats, Error, Held, PackBlock, unblock};
+use crate::{Cache, CacheStats, Error, Held};
 use async_trait::async_trait;
+use baostream_blob::{PackBlock, unblock};
 use baostream_encoding::{Assembler, GroupSize, Hash, Params, Piece, Ranges, VerifyError};
 use bytes::Bytes;
 use futures_util::TryStreamExt;

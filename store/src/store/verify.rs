@@ -2,7 +2,7 @@
 
 use super::{Store, backend::Found};
 use crate::Error;
-use crate::blob::verified;
+use baostream_blob::verified;
 use baostream_encoding::{GroupSize, Hash, Layout, Ranges};
 use futures_util::StreamExt;
 use std::ops::Range;

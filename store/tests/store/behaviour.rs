@@ -1,6 +1,7 @@
 //! What a store does, the same in a folder and in a bucket.
 
 use crate::cases::{GROUP, Site, directory, pack, slice, sorted, tree, upload};
+use baostream_blob::{Destination, Listener, Role, Wanted};
 use baostream_encoding::Params;
 use baostream_harness::{data, hash, s3::S3};
 use baostream_store::{Error, GroupSize, Kept, Ranges, Source, Uploads};
@@ -221,7 +222,7 @@ async fn a_failed_upload_leaves_nothing(site: Site) {
     for blob in [10, 3_000_000].map(data) {
         let wrong = store.receive(upload(&blob), Some(hash(b"other"))).await;
         assert!(matches!(wrong, Err(Error::Mismatch { actual, .. }) if actual == hash(&blob)));
-        let cut = upload(&blob).chain(stream::iter([Err(io::Error::other("cut"))]));
+        let cut = upload(&blob).chain(stream::iter([Err(Error::Input(io::Error::other("cut")))]));
         assert!(matches!(store.receive(cut.boxed(), None).await, Err(Error::Input(_))));
 
         let (stall, stalled) = tokio::sync::oneshot::channel();
@@ -267,8 +268,8 @@ async fn damage_is_named_and_adding_again_repairs_it(site: Site) {
             );
         }
         assert_eq!(store.verify(good).await.unwrap(), Ranges::new());
-        // Whoever offers a blob whose files are short must be asked to send it.
-        assert_eq!(store.keep(bad).await.is_ok(), case < 3);
+        // Whoever offers a blob that is damaged must be asked to send it.
+        assert!(matches!(store.keep(bad).await, Err(Error::NotFound(_))), "case {case}");
         site.open().await.add(site.write("again", &blob)).await.unwrap();
         assert!(store.get(bad).await.unwrap() == blob);
         assert_eq!(store.verify(bad).await.unwrap(), Ranges::new());
@@ -284,8 +285,11 @@ async fn a_folder_comes_out_as_it_went_in(site: Site) {
     }
     #[cfg(unix)]
     {
-        baostream_store::set_executable(&fs::File::open(site.path("in/run")).unwrap(), true)
-            .unwrap();
+        fs::set_permissions(
+            site.path("in/run"),
+            std::os::unix::fs::PermissionsExt::from_mode(0o755),
+        )
+        .unwrap();
         std::os::unix::fs::symlink("run", site.path("in/link")).unwrap();
     }
     let added = store.add(site.path("in")).await.unwrap();
@@ -364,7 +368,8 @@ async fn many_blobs_are_kept_at_once(site: Site) {
     let folder = store.add(site.path("folder")).await.unwrap().hash;
     let hashes = blobs.each_ref().map(|blob| hash(blob));
     site.tamper(&format!("blobs/{}", hashes[2]), None);
-    assert_eq!(store.keep_many(hashes.into()).await.unwrap(), hashes[2..]);
+    let wanted = hashes.map(|hash| Wanted::new(hash, None, Role::Own));
+    assert_eq!(store.missing(wanted.to_vec(), &Listener::default()).await.unwrap(), wanted[2..]);
     store.remove(folder).await.unwrap();
     assert_eq!(store.gc().await.unwrap().blobs, [hashes[2]]);
     assert!(store.get_many(&hashes[..2]).await.unwrap() == blobs[..2]);

@@ -168,7 +168,7 @@ async fn a_failed_upload_is_aborted_and_a_good_one_is_never_copied() {
         });
         assert!(matches!(
             watched.store.receive(upload(&blob), None).await,
-            Err(Error::Unavailable(_))
+            Err(Error::Unreachable(_))
         ));
         assert_eq!(s3.keys("parts"), ["baostream.json"], "{refused}");
         assert!(
@@ -194,7 +194,7 @@ async fn a_bucket_out_of_reach_is_unavailable_and_never_not_found() {
     let (watched, direct) =
         (Watched::open(&s3, &location).await, builder(s3.env()).open(&location).await.unwrap());
     let there = direct.put("there").await.unwrap();
-    assert!(matches!(builder(s3.env()).open("s3://absent").await, Err(Error::Unavailable(_))));
+    assert!(matches!(builder(s3.env()).open("s3://absent").await, Err(Error::Unreachable(_))));
     for (store, status) in
         [(&watched.store, Some(404)), (&watched.store, Some(403)), (&direct, None)]
     {
@@ -221,7 +221,7 @@ async fn a_bucket_out_of_reach_is_unavailable_and_never_not_found() {
             results.5.err(),
         ];
         assert!(
-            errors.iter().all(|error| matches!(error, Some(Error::Unavailable(_)))),
+            errors.iter().all(|error| matches!(error, Some(Error::Unreachable(_)))),
             "{errors:#?}"
         );
     }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::{fs, io, ops::Range, sync::Arc};
+use std::{fs, ops::Range, sync::Arc};
 
 pub const GROUP: u64 = 16 * 1024;
 
@@ -107,11 +107,11 @@ pub fn builder(env: Vec<(&str, String)>) -> baostream_store::Builder {
 
 /// The files under a folder.
 pub fn tree(folder: &Path) -> BTreeMap<String, Vec<u8>> {
-    let files = baostream_store::Scan::new(folder).unwrap().files.into_iter();
+    let files = baostream_files::Scan::new(folder).unwrap().files.into_iter();
     files.map(|file| (file.member, fs::read(file.path).unwrap())).collect()
 }
 
-pub fn upload(bytes: &[u8]) -> BoxStream<'static, io::Result<Bytes>> {
+pub fn upload(bytes: &[u8]) -> BoxStream<'static, Result<Bytes, baostream_store::Error>> {
     stream::iter(Vec::from_iter(bytes.chunks(70_001).map(Bytes::copy_from_slice))).map(Ok).boxed()
 }
 

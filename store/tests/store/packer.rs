@@ -2,9 +2,10 @@
 
 use crate::cases::{Site, tree};
 use baostream_encoding::{GroupSize, Hash, Params, Ranges};
+use baostream_files::Scan;
 use baostream_harness::{data, hash};
 use baostream_protocol::pack::{Frame, Index, listing_parts};
-use baostream_store::{Error, Filter, Packer, Publisher, Scan};
+use baostream_store::{Error, Filter, Packer, Publisher};
 use std::collections::HashMap;
 use std::fs;
 use std::path::Path;

@@ -63,6 +63,7 @@ pub const CASES: &[Case] = &[
     case(Writes, 0, "store rm old v1", STORE),
     case(Writes, 4, "store rm old missing v1", STORE),
     case(Writes, 0, "store gc", GARBAGE),
+    case(Writes, 0, "store recover", "baostream store add in/new; rm work/store/baostream.db*"),
     case(Writes, 0, "store export $NEW work/file --store origin", OLD_FILE),
     case(Writes, 0, "store export $V2 work/app --store origin", "mkdir work/app; cp in/old work/app/data"),
     case(Writes, 3, "store export $NEW work/file", ROTTEN_STORE),

@@ -2,11 +2,12 @@
 //! script's runtime has one thread that may block, and so makes all its system calls.
 
 use super::{Run, SITE, on_two_threads, points};
+use baostream_blob::resumable::{Continuation, Upload, UploadId};
+use baostream_blob::{Append, Terms, unblock};
 use baostream_encoding::{ClaimedLen, GrowingTree};
 use baostream_harness::{data, hash};
 use baostream_protocol::feed::{Content, Part, RunKey, Statement};
-use baostream_store::resumable::{Continuation, Upload, UploadId};
-use baostream_store::{Append, Error, Identity, Source, Store, Terms, Uploads, unblock};
+use baostream_store::{Destination, Error, Identity, Source, Store, Uploads};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use ssh_key::{LineEnding, PrivateKey, private::Ed25519Keypair};
 use std::{env, io::Write, path::Path, time::Duration};
@@ -26,7 +27,7 @@ fn block_on<T>(work: impl Future<Output = T>) -> T {
 
 /// Brings the upload to `end`, from wherever it is.
 async fn upload(store: &Store, end: usize) -> Result<(), Error> {
-    let (place, mut upload) = (store.resumable().unwrap(), Upload::new(LEN as u64, Duration::MAX));
+    let (place, mut upload) = (store.resumable(), Upload::new(LEN as u64, Duration::MAX));
     (upload.expected, upload.terms.uploader) = (Some(hash(&data(LEN))), Some("ann".into()));
     let upload = place.clone().create_upload(ID, upload).await?;
     let rest = &data(LEN)[upload.offset as usize..end];
@@ -51,14 +52,14 @@ async fn publish(store: &Store, sequence: usize) -> Result<(), Error> {
                 .await?;
         }
     } else if sequence < 2 {
-        let unheld = store.with_terms(Terms { is_member: true, ..Terms::default() }).unwrap();
-        unheld.receive_many(vec![blob.into()]).await?;
+        let unheld = store.with_terms(Terms { is_member: true, ..Terms::default() });
+        unheld.receive(crate::cases::upload(&blob), None).await?;
     }
     let key = PrivateKey::from(Ed25519Keypair::from_seed(&[1; 32])).to_openssh(LineEnding::LF);
     let identity = Identity::from_openssh(&key.unwrap(), || unreachable!()).unwrap();
     let (sequence, file) = (sequence as u64, "file".into());
     let statement = Statement { name, sequence, time: 1, expires: None, file, content };
-    store.receive_feed(&identity.sign(&statement)?).await
+    store.take_feed(&identity.sign(&statement)?).await
 }
 
 async fn play(site: &Path) -> Result<(), Error> {
@@ -84,7 +85,7 @@ async fn play(site: &Path) -> Result<(), Error> {
 async fn check(run: &Run) {
     let (store, blob) = (run.site.open().await, data(LEN));
     store.gc().await.unwrap();
-    let found = store.resumable().unwrap().find_upload(ID).await.ok();
+    let found = store.resumable().find_upload(ID).await.ok();
     let acknowledged = ENDS.iter().take(run.acknowledged).next_back().map(|end| *end as u64);
     assert!(found.as_ref().map(|upload| upload.offset) >= acknowledged);
     if found.is_none_or(|upload| upload.offset < LEN as u64) {

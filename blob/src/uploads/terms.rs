@@ -1,0 +1,24 @@
+//! For whom, and as what, an upload is kept.
+
+use serde::{Deserialize, Serialize};
+
+/// How a store keeps what it is sent. The default is the admins' hold, with no label.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    /// Who holds it. Each uploader has a hold of their own, and `None` is the admins.
+    pub uploader: Option<String>,
+    /// Whether it gets no hold at all, since a directory is to keep it.
+    pub is_member: bool,
+    /// The name of its file.
+    pub label: Option<String>,
+    /// Whether the uploader is an admin, who may replace any blob's label and pack.
+    #[serde(default)]
+    pub is_admin: bool,
+}
+
+impl Terms {
+    /// The uploader, unless that is an admin.
+    pub fn writer(&self) -> Option<&str> {
+        if self.is_admin { None } else { self.uploader.as_deref() }
+    }
+}

@@ -1,0 +1,289 @@
+//! All of `get` in one call: it finds out what a URL names, chooses the output, and downloads.
+
+use crate::{
+    ByteRange, Checksum, Downloaded, Error, FolderReport, ListedFile, Output, Subscription,
+    Version, Versions, WriteOptions, Written,
+};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// The options of [`Versions::get`].
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct GetOptions {
+    /// Where to write, replacing what is there. Without it, or if a file is to go into this folder,
+    /// the name is from the URL, and other content under that name is not replaced.
+    pub output: Option<PathBuf>,
+    /// Whether a name from the URL may replace other content.
+    pub force: bool,
+    /// Another checksum that a file must have. It may take the place of the hash.
+    pub checksum: Option<Checksum>,
+    /// Only these bytes of a file.
+    pub range: Option<ByteRange>,
+    /// Whether it must be a folder. A folder is fetched as one without this too.
+    pub expects_folder: bool,
+    /// The files to fetch, in place of what the URL names.
+    pub list: Option<Vec<ListedFile>>,
+    /// How a folder is written. Its base, its limit on the size and the paths that it protects
+    /// count for a file too.
+    pub write: WriteOptions,
+}
+
+/// A download of each version that has not started.
+///
+/// ```no_run
+/// use baostream_client::{Client, GetOptions};
+///
+/// # async fn follow(signer: baostream_client::Signer) -> Result<(), Box<dyn std::error::Error>> {
+/// let remote = Client::new()?.remote(["https://dl.example/feeds/docs".parse()?]);
+/// let mut get = remote.versions(signer, true)?.get(GetOptions::default());
+/// while let Some(got) = get.next().await? {
+///     println!("{:?} is up to date", got.into_result()?.path);
+/// }
+/// # Ok(()) }
+/// ```
+#[must_use]
+pub struct Get {
+    versions: Versions,
+    options: GetOptions,
+    writer: Option<SharedWriter>,
+    /// What a follower may replace, where the name is from the URL.
+    written: Written,
+    has_started: bool,
+}
+
+/// One version that has been downloaded.
+#[derive(Debug)]
+#[non_exhaustive]
+#[must_use = "entries of a folder may have failed"]
+pub struct Got {
+    /// What was read.
+    pub version: Version,
+    /// Where it is, unless it went to a writer.
+    pub path: Option<PathBuf>,
+    /// What it turned out to be.
+    pub outcome: Outcome,
+}
+
+/// How a download has ended.
+#[derive(Debug)]
+pub enum Outcome {
+    /// It was a file.
+    File(Downloaded),
+    /// It was a folder or a list, of which entries may have failed.
+    Folder(FolderReport),
+}
+
+#[derive(Clone)]
+struct SharedWriter(Arc<Mutex<dyn Write + Send>>);
+
+impl Versions {
+    /// Prepares to download each of them.
+    pub fn get(self, options: GetOptions) -> Get {
+        Get {
+            versions: self,
+            options,
+            writer: None,
+            written: Written::default(),
+            has_started: false,
+        }
+    }
+}
+
+impl Got {
+    /// The first entry of a folder that has failed, as an error.
+    pub fn into_result(mut self) -> Result<Self, Error> {
+        if let Outcome::Folder(report) = self.outcome {
+            self.outcome = Outcome::Folder(report.into_result()?);
+        }
+        Ok(self)
+    }
+}
+
+impl Get {
+    /// Writes a file to `writer`, in order. Of a folder it then gives the listing.
+    pub fn to_writer(self, writer: impl Write + Send + 'static) -> Self {
+        Self { writer: Some(SharedWriter(Arc::new(Mutex::new(writer)))), ..self }
+    }
+
+    /// Downloads the next version, if there is another. A followed file is one version, which is
+    /// appended to until it is final. A follower waits for mirrors that are down or behind.
+    pub async fn next(&mut self) -> Result<Option<Got>, Error> {
+        let is_first = !std::mem::replace(&mut self.has_started, true);
+        if is_first
+            && !self.options.expects_folder
+            && let Some((subscription, version)) = self.versions.take_followed_file().await?
+        {
+            return self.tail(subscription, version).await.map(Some);
+        }
+        while let Some(version) = self.versions.next().await? {
+            let error = match self.fetch(version).await {
+                Ok(mut got) => match self.take_mirrors_failure(&mut got) {
+                    Some(error) => error,
+                    None => return Ok(Some(got)),
+                },
+                Err(error) => error,
+            };
+            self.versions.retry(error).await?;
+        }
+        Ok(None)
+    }
+
+    /// For a follower, an entry that has failed for want of a mirror, which is worth another try.
+    fn take_mirrors_failure(&mut self, got: &mut Got) -> Option<Error> {
+        self.versions.followed()?;
+        let Outcome::Folder(report) = &mut got.outcome else { return None };
+        let index = report.failures.iter().position(|failure| failure.report().is_some())?;
+        Some(report.failures.swap_remove(index))
+    }
+
+    async fn fetch(&self, version: Version) -> Result<Got, Error> {
+        let is_folder =
+            self.options.expects_folder || self.options.list.is_some() || version.is_feeds_folder();
+        if is_folder && !self.may_be_folder() {
+            return Err(Error::Options(if version.is_feeds_folder() {
+                "the feed names a folder; for one of its files, add its path to the URL".into()
+            } else {
+                "a checksum, a range or a writer is for one file, and this is a folder".into()
+            }));
+        }
+        if !is_folder && let Some((done, path)) = self.file(&version).await? {
+            return Ok(Got { version, path, outcome: Outcome::File(done) });
+        }
+        let (report, path) = self.folder(&version).await?;
+        Ok(Got { version, path: Some(path), outcome: Outcome::Folder(report) })
+    }
+
+    fn may_be_folder(&self) -> bool {
+        self.writer.is_none() && self.options.range.is_none() && self.options.checksum.is_none()
+    }
+
+    /// Gives none if the URL turns out to be a folder's.
+    async fn file(
+        &self,
+        version: &Version,
+    ) -> Result<Option<(Downloaded, Option<PathBuf>)>, Error> {
+        let options = &self.options;
+        let (remote, hash) = match version.hash {
+            Some(hash) => match version.remote.follow(hash).await {
+                Ok((remote, hash)) => (remote, Some(hash)),
+                // It may be a subtree.
+                Err(Error::NoMember(_)) if self.may_be_folder() => return Ok(None),
+                Err(error) => return Err(error),
+            },
+            None => (version.remote.clone(), None),
+        };
+        let mut download = remote.download_by(hash, options.checksum.clone())?;
+        download.range = options.range;
+        download.base.clone_from(&options.write.base);
+        download.max_size = options.write.max_size;
+        if let Some(writer) = self.writer.clone() {
+            return Ok(Some((download.to_writer(writer).await?, None)));
+        }
+        let output = self.file_output(version, hash)?;
+        if matches!(output, Output::Derived(_)) && !options.force {
+            download = download.keep_existing_except(&self.written);
+        }
+        let path = output.path();
+        // A folder's member is a file, whatever it holds, and so is what a feed calls one.
+        if self.may_be_folder() && hash == version.hash && version.feed.is_none() {
+            download = download.refuse_directory();
+        } else {
+            refuse_folder(path)?;
+        }
+        match download.to_file(path).await {
+            Ok(done) => Ok(Some((done, Some(path.to_owned())))),
+            Err(Error::IsDirectory) => Ok(None),
+            Err(error) if error.report().is_some() => Err(error),
+            Err(error) => refuse_folder(path).and(Err(error)),
+        }
+    }
+
+    async fn tail(&self, subscription: Subscription, version: Version) -> Result<Got, Error> {
+        let mut tail = subscription.tail();
+        if let Some(range) = self.options.range {
+            tail = tail.range(range);
+        }
+        if let Some(max_size) = self.options.write.max_size {
+            tail = tail.max_size(max_size);
+        }
+        if self.options.force {
+            tail = tail.force();
+        }
+        let (done, path) = match self.writer.clone() {
+            Some(writer) => (tail.to_writer(writer).await?, None),
+            None => {
+                let path = self.file_output(&version, version.hash)?.path().to_owned();
+                refuse_folder(&path)?;
+                (tail.to_file(&path).await?, Some(path))
+            }
+        };
+        Ok(Got { version: Version { feed: None, ..version }, path, outcome: Outcome::File(done) })
+    }
+
+    fn file_output(&self, version: &Version, hash: Option<crate::Hash>) -> Result<Output, Error> {
+        let output = Output::for_file(self.options.output.as_deref(), version.url()?, hash)?;
+        if let Some(folder) = output.path().parent()
+            && folder != ""
+            && matches!(folder.try_exists(), Ok(false))
+        {
+            let why = format!("there is no folder {folder:?}; make it first");
+            return Err(Error::at(output.path())(io::Error::new(ErrorKind::NotFound, why)));
+        }
+        output.protect(&self.options.write.protected)
+    }
+
+    async fn folder(&self, version: &Version) -> Result<(FolderReport, PathBuf), Error> {
+        let GetOptions { output, list, force, write, .. } = &self.options;
+        let (download, output) = match (list.clone(), output) {
+            (Some(_), None) if write.deletes => {
+                return Err(Error::Options("deleting beside a list needs the folder named".into()));
+            }
+            (Some(files), None) => {
+                (version.remote.download_list(files), Output::Derived(".".into()))
+            }
+            (Some(files), Some(path)) => {
+                (version.remote.download_list(files), Output::Given(path.clone()))
+            }
+            (None, path) => {
+                let download = version.remote.download_folder(version.known_hash()?);
+                (download, Output::for_folder(path.as_deref(), version.url()?, version.hash)?)
+            }
+        };
+        let mut download = download.options(write.clone());
+        if matches!(output, Output::Derived(_)) && !force && !write.deletes {
+            download = download.keep_existing_except(&self.written);
+        }
+        let path = output.path();
+        if path.is_file() {
+            let why = "it is a file; remove it, or name a folder";
+            return Err(Error::at(path)(io::Error::new(ErrorKind::NotADirectory, why)));
+        }
+        Ok((download.run(path).await?, path.to_owned()))
+    }
+}
+
+fn refuse_folder(path: &Path) -> Result<(), Error> {
+    if path.is_dir() {
+        let why = "it names a folder; add the file's name";
+        return Err(Error::at(path)(io::Error::new(ErrorKind::IsADirectory, why)));
+    }
+    Ok(())
+}
+
+impl Write for SharedWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).flush()
+    }
+}
+
+impl std::fmt::Debug for Get {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Get").field("options", &self.options).finish_non_exhaustive()
+    }
+}

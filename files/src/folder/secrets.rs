@@ -1,0 +1,271 @@
+//! The one check that all which is shared must pass: that it holds no secret.
+//!
+//! What the caller has withheld is found by its content, so a copy or a link is too. Other secrets
+//! are guessed at, by their names, and for a private key by its mode and its first line. The
+//! guesses are kept narrow, since software often comes with sample keys that anyone may read.
+
+use crate::folder::{Links, real_path};
+use crate::local::in_place::open_regular;
+use crate::{Filter, Pattern, ScannedFile};
+use baostream_blob::{Error, Obstacle, Refusal};
+use rayon::prelude::*;
+use std::collections::HashSet;
+use std::fs::Metadata;
+use std::io::Read;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::{fmt, sync::Arc};
+
+/// `.env` is not here, since a folder of that name is a Python environment.
+const FOLDERS: [&str; 8] = [".aws", ".azure", ".git", ".gnupg", ".hg", ".kube", ".ssh", ".svn"];
+const FILES: [&str; 8] =
+    [".env", ".envrc", ".git-credentials", ".htpasswd", ".netrc", ".pgpass", ".pypirc", "_netrc"];
+/// `.env.local` is as secret as `.env`, and these are not.
+const SAMPLES: [&str; 6] = ["defaults", "dist", "example", "sample", "schema", "template"];
+/// The file by which a store's folder is known.
+pub const CATALOGUE: &str = "baostream.db";
+
+const KEY_SIZES: RangeInclusive<u64> = 64..=64 << 10;
+const MAX_WITHHELD: u64 = 4 << 20;
+/// A copy of a secret may have this much more around it: a byte order mark, or line ends.
+const PADDING: u64 = 8;
+
+/// Something that is never shared.
+#[derive(Clone)]
+pub(crate) enum Withheld {
+    /// A file or a folder.
+    Path(PathBuf),
+    /// What a file would hold.
+    Text(Arc<[u8]>),
+}
+
+impl fmt::Debug for Withheld {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path(path) => path.fmt(f),
+            Self::Text(_) => f.write_str("a secret"),
+        }
+    }
+}
+
+/// Refuses to share the `files` of `folder` if there are secrets among them.
+pub(super) fn check_folder(
+    folder: &Path,
+    files: &[ScannedFile],
+    filter: &Filter,
+) -> Result<(), Error> {
+    let top = real_path(folder).map_err(Error::at(folder))?;
+    let check = Check::new(filter);
+    let named = || Obstacle { path: folder.to_owned(), exclude: None };
+    if check.withheld_folder(&top).is_some() {
+        return Err(Refusal::Withheld(named()).into());
+    }
+    check.withheld_in(folder, &top, files)?;
+    if filter.allows_secrets {
+        return Ok(());
+    }
+    if is_secret_folder(&top) {
+        return Err(Refusal::Secrets(vec![named()]).into());
+    }
+    let mut secrets: Vec<Obstacle> =
+        files.par_iter().filter_map(|file| check.guess(folder, file)).collect();
+    // A store may have another inside it, which goes with it.
+    let paths: HashSet<PathBuf> = secrets.iter().map(|secret| secret.path.clone()).collect();
+    secrets.retain(|secret| !secret.path.ancestors().skip(1).any(|above| paths.contains(above)));
+    let mut seen = HashSet::new();
+    secrets.retain(|secret| seen.insert(secret.exclude.clone()));
+    if secrets.is_empty() { Ok(()) } else { Err(Refusal::Secrets(secrets).into()) }
+}
+
+/// The same for one file that the caller has named, as a shell does for `*`.
+pub(super) fn check_file(path: &Path, metadata: &Metadata, filter: &Filter) -> Result<(), Error> {
+    let real = real_path(path).map_err(Error::at(path))?;
+    let check = Check::new(filter);
+    let named = Obstacle { path: path.to_owned(), exclude: None };
+    if check.withheld_folder(&real).is_some() || check.has_withheld_text(path, metadata.len()) {
+        return Err(Refusal::Withheld(named).into());
+    }
+    let is_secret = has_secret_name(path)
+        || has_secret_name(&real)
+        || (is_private(path, metadata) && is_key(path, metadata.len()));
+    if is_secret && !filter.allows_secrets {
+        return Err(Refusal::Secrets(vec![named]).into());
+    }
+    Ok(())
+}
+
+/// The same for the first bytes of a stream, which has neither a name nor a mode.
+pub(super) fn check_start(path: &Path, bytes: &[u8], filter: &Filter) -> Result<(), Error> {
+    let named = Obstacle { path: path.to_owned(), exclude: None };
+    let bytes = unpadded(bytes);
+    let is_start = |text: &Vec<u8>| match bytes.strip_prefix(&text[..]) {
+        Some(rest) => rest.first().is_none_or(|next| matches!(next, b'\r' | b'\n')),
+        None => false,
+    };
+    if Check::new(filter).texts.iter().any(is_start) {
+        return Err(Refusal::Withheld(named).into());
+    }
+    if !filter.allows_secrets && str::from_utf8(bytes).is_ok_and(has_key) {
+        return Err(Refusal::Secrets(vec![named]).into());
+    }
+    Ok(())
+}
+
+/// Whether the file at this path inside a folder holds keys, a repository's history or a store's
+/// catalogue, which nothing else could bring back.
+pub(crate) fn is_precious(path: &Path) -> bool {
+    let mut folders = path.parent().into_iter().flatten();
+    folders.any(|name| FOLDERS.iter().any(|it| name == *it)) || path.ends_with(CATALOGUE)
+}
+
+struct Check {
+    folders: Vec<PathBuf>,
+    texts: Vec<Vec<u8>>,
+    follows_links: bool,
+}
+
+impl Check {
+    fn new(filter: &Filter) -> Self {
+        let follows_links = filter.links == Links::Followed;
+        let mut check = Self { folders: Vec::new(), texts: Vec::new(), follows_links };
+        for withheld in &filter.withheld {
+            match withheld {
+                Withheld::Path(path) if path.is_dir() => check.folders.extend(real_path(path)),
+                // A pipe, as from a shell's `<(command)`, lies in no folder.
+                Withheld::Path(path) => check.texts.extend(content(path, MAX_WITHHELD)),
+                Withheld::Text(text) => check.texts.push(unpadded(text).to_vec()),
+            }
+        }
+        check.texts.retain(|text| !text.is_empty());
+        check
+    }
+
+    fn withheld_in(&self, folder: &Path, top: &Path, files: &[ScannedFile]) -> Result<(), Error> {
+        for file in files {
+            if !self.folders.is_empty() {
+                let real = self.real_path_of(file).unwrap_or_else(|| top.join(&file.member));
+                if let Some(withheld) = self.withheld_folder(&real) {
+                    let inside = withheld.strip_prefix(top).unwrap_or(file.member.as_ref());
+                    return Err(Refusal::Withheld(obstacle(folder, inside)).into());
+                }
+            }
+            if self.has_withheld_text(&file.path, file.size) {
+                let found = obstacle(folder, file.member.as_ref());
+                return Err(Refusal::Withheld(found).into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Where a file really is, if links may have led to it.
+    fn real_path_of(&self, file: &ScannedFile) -> Option<PathBuf> {
+        if self.follows_links { file.path.canonicalize().ok() } else { None }
+    }
+
+    fn withheld_folder(&self, real: &Path) -> Option<&PathBuf> {
+        self.folders.iter().find(|folder| real.starts_with(folder))
+    }
+
+    fn has_withheld_text(&self, path: &Path, size: u64) -> bool {
+        self.texts.iter().any(|text| {
+            let len = text.len() as u64;
+            (len..=len + PADDING).contains(&size) && content(path, size).as_ref() == Some(text)
+        })
+    }
+
+    /// What to leave out, if `file` seems secret.
+    fn guess(&self, folder: &Path, file: &ScannedFile) -> Option<Obstacle> {
+        let member = Path::new(&file.member);
+        let (above, name) = file.member.rsplit_once('/').unwrap_or(("", &file.member));
+        // One pattern for a name gets past all that have it.
+        let by_name = |inside: &str, name: &str| {
+            Some(Obstacle { path: folder.join(inside), exclude: Some(name.to_owned()) })
+        };
+        let mut end = 0;
+        for name in above.split('/') {
+            end += name.len();
+            if FOLDERS.contains(&name) {
+                return by_name(&above[..end], name);
+            }
+            end += 1;
+        }
+        if FILES.contains(&name) {
+            return by_name(&file.member, name);
+        }
+        if name == CATALOGUE && !above.is_empty() {
+            return Some(obstacle(folder, above.as_ref()));
+        }
+        let is_secret = is_secret_file(name)
+            || self.real_path_of(file).is_some_and(|real| has_secret_name(&real))
+            || (file.is_private && is_key(&file.path, file.size));
+        is_secret.then(|| obstacle(folder, member))
+    }
+}
+
+/// What lies at `inside` in `folder`.
+pub(super) fn obstacle(folder: &Path, inside: &Path) -> Obstacle {
+    let exclude = Pattern::for_path(inside).ok().map(|pattern| pattern.to_string());
+    Obstacle { path: folder.join(inside), exclude }
+}
+
+fn is_secret_folder(path: &Path) -> bool {
+    let has_name = path.file_name().is_some_and(|name| FOLDERS.iter().any(|it| name == *it));
+    has_name || path.join(CATALOGUE).exists()
+}
+
+fn is_secret_file(name: &str) -> bool {
+    // Editors leave their backups under such a name.
+    let name = name.trim_end_matches('~');
+    match name.strip_prefix(".env.") {
+        Some(rest) => !rest.split('.').any(|word| SAMPLES.contains(&word)),
+        None => FILES.contains(&name) || name == CATALOGUE,
+    }
+}
+
+fn has_secret_name(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    is_secret_file(&name) || file.parent().is_some_and(is_secret_folder)
+}
+
+/// Whether the other users of this machine are kept from reading it.
+#[cfg(unix)]
+pub(super) fn is_private(_: &Path, metadata: &Metadata) -> bool {
+    std::os::unix::fs::PermissionsExt::mode(&metadata.permissions()) & 0o004 == 0
+}
+
+/// Without modes, only the name hints at that.
+#[cfg(not(unix))]
+pub(super) fn is_private(path: &Path, _: &Metadata) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("id_") || name.ends_with(".key") || name.ends_with(".ppk")
+}
+
+/// Whether it holds a private key as OpenSSH, OpenSSL, GnuPG, PuTTY, age or a cloud saves one.
+fn is_key(path: &Path, size: u64) -> bool {
+    if !KEY_SIZES.contains(&size) {
+        return false;
+    }
+    let Some(Ok(text)) = content(path, size).map(String::from_utf8) else { return false };
+    has_key(&text)
+}
+
+fn has_key(text: &str) -> bool {
+    text.lines().any(|line| {
+        (line.starts_with("-----BEGIN ") && line.contains("PRIVATE KEY"))
+            || line.starts_with("PuTTY-User-Key-File-")
+            || line.starts_with("AGE-SECRET-KEY-")
+            || line.trim_start().starts_with(r#""private_key": "-----BEGIN "#)
+    })
+}
+
+/// What a regular file holds, without padding. One that cannot be read cannot be shared either.
+fn content(path: &Path, limit: u64) -> Option<Vec<u8>> {
+    let (file, stamp) = open_regular(path).ok()?;
+    let mut bytes = Vec::with_capacity(stamp.len.min(limit) as usize);
+    file.take(limit).read_to_end(&mut bytes).ok()?;
+    Some(unpadded(&bytes).to_vec())
+}
+
+fn unpadded(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii()
+}

@@ -1,0 +1,121 @@
+//! The JSON that a server answers with, for the server to write and its clients to read.
+
+use crate::FeedName;
+use baostream_encoding::Hash;
+use serde::{Deserialize, Serialize};
+
+/// A blob or a pack has been stored, or kept.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stored {
+    /// The blob.
+    #[serde(with = "as_text")]
+    pub hash: Hash,
+    /// Its bytes, or its pack's.
+    pub size: u64,
+}
+
+/// A batch has been stored.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BatchStored {
+    /// How many blobs it had.
+    pub stored: usize,
+}
+
+/// A feed has been stored.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FeedStored {
+    /// What it names.
+    #[serde(with = "as_text")]
+    pub hash: Hash,
+    /// Its sequence.
+    pub sequence: u64,
+}
+
+/// Bytes have been added to a file of a run.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Appended {
+    /// Where they end.
+    pub size: u64,
+}
+
+/// `GET /feeds`
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FeedList {
+    /// Their names, sorted.
+    pub feeds: Vec<ListedFeed>,
+}
+
+/// A feed's name in a list.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListedFeed(#[serde(with = "as_text")] pub FeedName);
+
+/// `GET /`: a page of blobs, in the order of their hashes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BlobPage {
+    /// The blobs.
+    pub blobs: Vec<BlobRow>,
+    /// The URL of the next page, if there is one.
+    pub next: Option<String>,
+}
+
+/// A blob on such a page.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BlobRow {
+    /// Its hash.
+    #[serde(with = "as_text")]
+    pub hash: Hash,
+    /// Its bytes.
+    pub size: u64,
+    /// Its label.
+    pub name: Option<String>,
+    /// Whether it is a directory.
+    pub directory: bool,
+    /// Whether it is kept even if no directory lists it.
+    pub added: bool,
+    /// The names of those who hold it.
+    pub uploaders: Vec<String>,
+    /// Where to read it.
+    pub url: String,
+}
+
+/// `GET /names`: a page of names, in their order.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamePage {
+    /// The names.
+    pub names: Vec<NameRow>,
+    /// The URL of the next page, if there is one.
+    pub next: Option<String>,
+}
+
+/// A name on such a page.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NameRow {
+    /// The name.
+    pub name: String,
+    /// The blob that it points at.
+    #[serde(with = "as_text")]
+    pub hash: Hash,
+    /// That blob's bytes.
+    pub size: u64,
+    /// Whether that is a directory.
+    pub directory: bool,
+    /// Where to read it.
+    pub url: String,
+}
+
+mod as_text {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+    use std::{fmt::Display, str::FromStr};
+
+    pub fn serialize<S: Serializer>(value: &impl Display, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(value)
+    }
+
+    pub fn deserialize<'a, T, D>(from: D) -> Result<T, D::Error>
+    where
+        T: FromStr<Err: Display>,
+        D: Deserializer<'a>,
+    {
+        String::deserialize(from)?.parse().map_err(Error::custom)
+    }
+}
