@@ -159,7 +159,7 @@ fn what_cannot_be_read_is_named_with_the_flag_that_gets_past_it() {
             let output = unprivileged(&program, &Vec::from_iter(line.split(' '))).output().unwrap();
             let message = String::from_utf8_lossy(&output.stderr);
             assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b""[..]), "{line}");
-            assert!(message.contains(&format!("in/{name}: Permission denied")), "{message}");
+            assert!(message.contains(&format!("in/{name}\": Permission denied")), "{message}");
             let flag = &message[message.find("--exclude").expect(&message)..];
             assert!(first_word(&program, &format!("{line} {flag}")).contains(&hash), "{line}");
         }

@@ -497,7 +497,9 @@ fn publish_leaves_another_kind_of_pack_alone_and_refuses_bad_flags_at_once() {
     program.write("file", "content");
     program.write("file.pack", "PACK of another program");
     assert!(program.fails(1, &["publish", "file", "--pack"]).contains("move it first"));
-    assert!(program.fails(2, &["publish", "file", "--from", "missing"]).contains("--from missing"));
+    assert!(
+        program.fails(2, &["publish", "file", "--from", "missing"]).contains(r#"--from "missing""#)
+    );
     assert!(program.fails(2, &["publish", "file", "--level", "20"]).contains("19"));
     assert!(!program.path("file.obao").exists());
     assert_eq!(program.text(&["publish", "file", "file.pack"]).lines().count(), 2);

@@ -215,7 +215,7 @@ pub enum Error {
     },
     /// The download would write to this path, which it was told to
     /// protect, or which is in its base or its state folder.
-    #[error("the download would write to {0:?}, which it depends on itself")]
+    #[error("this would write to {0:?}, which it depends on itself; name another target")]
     Protected(PathBuf),
     /// The blob is a directory, and a file was wanted.
     #[error("the blob is a folder, not a file")]

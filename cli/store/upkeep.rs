@@ -165,7 +165,7 @@ impl Verify {
         }
         if bad > 0 {
             let message = format!(
-                "{bad} of {} failed; to repair it, add the content again, or push or pull it with --force",
+                "{bad} of {} failed; to repair it, add, push or pull the content again",
                 blobs(count)
             );
             failures.note::<()>(Err(Exit(Code::Verification, message).into()));

@@ -4,7 +4,7 @@ use super::files::{self, Input, Output};
 use super::key::Key;
 use super::slice::{Selection, combined_group};
 use crate::exit::{Code, Exit};
-use anyhow::Result;
+use anyhow::{Result, bail};
 use baostream_encoding::{
     Decoder, Encoding, GroupSize, Hash, Layout, LayoutError, Params, VerifyError,
 };
@@ -90,6 +90,9 @@ impl Decode {
         };
         if let Some(len) = claimed {
             let (start, count) = self.start_and_count(|| Ok(len))?;
+            if let Some(range) = self.range.filter(|_| start > 0 && start >= len) {
+                bail!("the range {range} lies outside {input}, which claims {len} bytes");
+            }
             output.check_room(count.min(len.saturating_sub(start)))?;
         }
 

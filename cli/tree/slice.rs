@@ -2,8 +2,8 @@
 
 use super::files::{Input, Output};
 use super::key::Key;
-use crate::exit::{say, usage};
-use anyhow::{Context, Result};
+use crate::exit::usage;
+use anyhow::{Context, Result, bail};
 use baostream_encoding::{Encoding, GroupSize, Layout, Ranges};
 use baostream_protocol::ByteRange;
 use std::path::PathBuf;
@@ -75,13 +75,10 @@ impl Slice {
                 format!("{input} with the outboard {outboard}"),
             ),
             None => {
-                let inferred = combined_group(&input);
-                if inferred.is_none() {
-                    say(format_args!(
-                        "{input} is no whole combined encoding; for a plain file add --outboard"
-                    ));
-                }
-                let params = params.with_group(inferred.unwrap_or(group));
+                let Some(inferred) = combined_group(&input) else {
+                    bail!("{input} is no whole combined encoding; for a plain file add --outboard");
+                };
+                let params = params.with_group(inferred);
                 (Encoding::combined(params, &input.file), input.to_string())
             }
         };

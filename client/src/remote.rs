@@ -1,10 +1,11 @@
 //! A set of mirrors, and the blobs that are open on them.
 
+use crate::many::MirrorSource;
 use crate::mirrors::Mirrors;
 use crate::session::readers::Shared;
 use crate::{Client, Error, Event, Standing};
 use async_trait::async_trait;
-use baostream_blob::{Blob, Cache, Source};
+use baostream_blob::{Blob, Bulk, Cache, Listener, Partial, Source, Wanted};
 use baostream_encoding::Hash;
 use baostream_protocol::Mirror;
 use std::{convert::Infallible, fmt, sync::Arc};
@@ -41,7 +42,7 @@ impl Remote {
 
     /// Calls `listener` with every event. It must return quickly.
     pub fn on_event(mut self, listener: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
-        self.mirrors.listener = baostream_blob::Listener::new(listener);
+        self.mirrors.listener = Listener::new(listener);
         Self::new(self.mirrors)
     }
 
@@ -93,6 +94,14 @@ impl Remote {
 impl Source for Remote {
     async fn open(&self, hash: Hash) -> Result<Blob, Error> {
         self.blob(hash).await.map_err(|error| error.of_source(hash))
+    }
+
+    async fn supply(&self, wanted: &[Wanted], bulk: &Bulk) -> Result<(), Error> {
+        MirrorSource::new(self, None).supply(wanted, bulk).await
+    }
+
+    async fn fill(&self, wanted: &Wanted, file: Partial, listener: &Listener) -> Result<(), Error> {
+        MirrorSource::new(self, None).fill(wanted, file, listener).await
     }
 
     fn uses_credentials(&self) -> bool {

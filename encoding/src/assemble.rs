@@ -37,7 +37,6 @@ impl Assembler {
     }
 
     /// As [`Assembler::outboard`], for all of `ranges` at once.
-    #[doc(hidden)]
     pub fn outboard_of(params: Params, hash: Hash, layout: &Layout, ranges: &Ranges) -> Self {
         let params = params.with_group(layout.group);
         let mut verifier = Verifier::with_unit(params, hash, ranges, Unit::Group);
@@ -87,7 +86,6 @@ impl Assembler {
 
     /// As [`Assembler::feed_apart`]. If `data` is large and has 16 KiB groups, the pieces
     /// share it, and only a group that is split between fragments is copied.
-    #[doc(hidden)]
     pub fn feed_shared(
         &mut self,
         proof: &mut &[u8],

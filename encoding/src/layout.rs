@@ -86,7 +86,6 @@ impl Layout {
     }
 
     /// As [`Layout::proof`], for all of `ranges` at once.
-    #[doc(hidden)]
     pub fn proof_of(&self, ranges: &Ranges) -> Vec<Range<u64>> {
         self.runs(Walk::new(self.len, ranges.iter(), self.group, Unit::Group))
     }

@@ -61,7 +61,6 @@ impl Piece {
     }
 
     /// As [`Piece::verify`], for the bytes of the blob at `part`, which must lie within it.
-    #[doc(hidden)]
     pub fn verify_part(&self, hash: Hash, part: Range<u64>) -> Result<Bytes, VerifyError> {
         Ok(self.verify(hash)?.slice_ref(self.bytes(part)?))
     }

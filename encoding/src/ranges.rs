@@ -50,7 +50,6 @@ impl Ranges {
     }
 
     /// Takes out all that is in `other`.
-    #[doc(hidden)]
     pub fn subtract(&mut self, other: &Self) {
         other.iter().for_each(|range| self.remove(range));
     }

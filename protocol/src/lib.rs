@@ -12,30 +12,22 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// Shared by the server and the client, and no part of the stable API.
-#[doc(hidden)]
 pub mod batch;
 mod checksum;
 mod directory;
 pub mod feed;
-// Shared by the client and the browser, and no part of the stable API.
-#[doc(hidden)]
 pub mod fetch;
 mod hash;
 pub mod json;
 mod link;
 mod media;
 mod mirror;
-// Shared by the publisher, the server and the client, and no part of the stable API.
-#[doc(hidden)]
 pub mod pack;
 mod problem;
 mod range;
 mod selection;
 mod slice;
 pub mod unproven;
-// Shared by the server and the client, and no part of the stable API.
-#[doc(hidden)]
 pub mod upload;
 
 pub use checksum::{Check, Checksum, Outline, ParseChecksumError};

@@ -116,7 +116,6 @@ pub struct DirectoryLink {
 
 impl DirectoryLink {
     /// What the segment starts with.
-    #[doc(hidden)]
     pub const MARK: &str = "signed~";
 
     /// A link that works until `expires`, in seconds since 1970.
@@ -136,7 +135,6 @@ impl DirectoryLink {
     }
 
     /// What follows the mark, if `segment` is meant as a link. Some programs escape its tilde.
-    #[doc(hidden)]
     pub fn secret_in(segment: &str) -> Option<&str> {
         [Self::MARK, "signed%7E", "signed%7e"].iter().find_map(|mark| segment.strip_prefix(mark))
     }

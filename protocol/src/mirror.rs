@@ -248,7 +248,6 @@ pub fn member_path(directory: Hash, path: &str) -> String {
 }
 
 /// `feeds/{name}/{path}`, with each segment of `path` escaped.
-#[doc(hidden)]
 pub fn feed_path(name: &crate::FeedName, path: &str) -> String {
     format!("feeds/{name}/{}", utf8_percent_encode(path, ESCAPED_IN_PATH))
 }

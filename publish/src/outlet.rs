@@ -69,6 +69,11 @@ impl Outlet {
         Self { listener, ..self }
     }
 
+    /// The site or the server, for a copy from another source.
+    pub fn destination(&self) -> Arc<dyn Destination> {
+        self.destination.clone()
+    }
+
     /// Sends a file, or a folder and all in it. All is durable when this returns, and a directory
     /// never names a blob that is missing.
     pub async fn send(&self, path: &Path) -> Result<Sent, Error> {

@@ -1,6 +1,7 @@
 //! The routes that read a blob.
 
 use crate::content::{Content, Life};
+use crate::directories::OpenDirectory;
 use crate::problem::{Answer, Refusal};
 use crate::routes::{Head, Segments};
 use crate::{App, State, index, packs};
@@ -8,10 +9,7 @@ use axum::extract::Path;
 use axum::http::{StatusCode, request::Parts};
 use baostream_blob::{Blob, Error};
 use baostream_encoding::{GroupSize, Hash, Layout, Slicer};
-use baostream_protocol::{Directory, MediaType, SliceQuery, parse_hash};
-use quick_cache::{Weighter, sync::Cache};
-use std::collections::HashSet;
-use std::sync::{Arc, OnceLock};
+use baostream_protocol::{DirectoryError, MediaType, Member, SliceQuery, parse_hash};
 
 /// `/blobs/{hash}`, `/blobs/{hash}.obao` and `/blobs/{hash}.pack`
 pub(crate) async fn blob(app: State, segment: Segments<String>, Head(request): Head) -> Answer {
@@ -81,11 +79,8 @@ pub(crate) async fn member(
     let Path((hash, path)) = segments?;
     let hash = parse_hash(&hash)?;
     scope.check_directory(hash)?;
-    if index::is_browser(&request.headers) {
-        let parsed = app.directory(hash).await?;
-        if matches!(parsed.directory.resolve_file(&path), Ok(None)) {
-            return index::folder(&app, &request, hash, &path).await;
-        }
+    if index::is_browser(&request.headers) && app.member(hash, &path).await? == Ok(None) {
+        return index::folder(&app, &request, hash, &path).await;
     }
     member_for(Life::Immutable, &app, &request, hash, &path).await
 }
@@ -98,8 +93,7 @@ pub(crate) async fn member_for(
     hash: Hash,
     path: &str,
 ) -> Answer {
-    let directory = &app.directory(hash).await?.directory;
-    let member = directory.resolve_file(path);
+    let member = app.member(hash, path).await?;
     let member = member.map_err(|error| Refusal::new(StatusCode::BAD_GATEWAY, error))?;
     let missing = || Refusal::new(StatusCode::NOT_FOUND, "the directory has no file at this path");
     let member = member.ok_or_else(missing)?;
@@ -153,7 +147,7 @@ impl App {
         let hash = parse_hash(hash);
         let scope = self.scope(request, hash.clone().ok()).await?;
         let hash = hash?;
-        scope.check_blob(hash).map(|()| hash)
+        scope.check_blob(hash).await.map(|()| hash)
     }
 
     async fn open(&self, request: &Parts, hash: &str) -> Result<Blob, Refusal> {
@@ -180,45 +174,18 @@ impl App {
     }
 
     /// A directory that the source has now.
-    pub(crate) async fn directory(&self, hash: Hash) -> Result<Arc<Parsed>, Refusal> {
-        let blob = self.options.source.open(hash).await.map_err(|error| self.refusal(error))?;
-        let parsed = |directory| Arc::new(Parsed { directory, members: OnceLock::new() });
-        let read = async { blob.directory().await.map(parsed) };
-        self.directories.get_or_insert_async(&hash, read).await.map_err(|error| self.refusal(error))
+    pub(crate) async fn directory(&self, hash: Hash) -> Result<OpenDirectory, Refusal> {
+        let open = async { self.directories.open(self.options.source.open(hash).await?).await };
+        open.await.map_err(|error| self.refusal(error))
     }
-}
 
-/// A directory, and once a signed link has needed them, its members' hashes.
-pub(crate) struct Parsed {
-    pub directory: Directory,
-    members: OnceLock<HashSet<Hash>>,
-}
-
-impl Parsed {
-    pub fn has_member(&self, hash: Hash) -> bool {
-        let hashes = || self.directory.members().iter().map(|member| member.hash).collect();
-        self.members.get_or_init(hashes).contains(&hash)
-    }
-}
-
-/// The directories last used.
-pub(crate) type Directories = Cache<Hash, Arc<Parsed>, ByMembers>;
-
-pub(crate) fn directories() -> Directories {
-    // One shard, so that the largest directory still fits.
-    let mut options = quick_cache::OptionsBuilder::new();
-    options.shards(1).estimated_items_capacity(64).weight_capacity(Directory::MAX_LEN / 100);
-    let options = options.build().expect("the capacities are set");
-    Cache::with_options(options, ByMembers, Default::default(), Default::default())
-}
-
-#[derive(Clone)]
-pub(crate) struct ByMembers;
-
-impl Weighter<Hash, Arc<Parsed>> for ByMembers {
-    fn weight(&self, _: &Hash, parsed: &Arc<Parsed>) -> u64 {
-        let directory = &parsed.directory;
-        let others = directory.symlinks().len() + directory.empty_folders().len();
-        (directory.members().len() + others) as u64 + 10
+    /// The file at `path` in the directory `hash`. The inner error is a link's.
+    async fn member(
+        &self,
+        hash: Hash,
+        path: &str,
+    ) -> Result<Result<Option<Member>, DirectoryError>, Refusal> {
+        let found = self.directory(hash).await?.resolve_file(path).await;
+        found.map_err(|error| self.refusal(error).of_known_file())
     }
 }

@@ -27,6 +27,7 @@ mod batch;
 mod blobs;
 mod connections;
 mod content;
+mod directories;
 mod edge;
 mod feeds;
 mod index;
@@ -208,8 +209,8 @@ struct App {
     options: Server,
     metrics: observe::Metrics,
     memory: memory::Memory,
-    directories: blobs::Directories,
-    desk: index::Desk,
+    directories: Arc<directories::Directories>,
+    index_pages: index::IndexPages,
     feeds: feeds::Feeds,
     /// Cancelled when the server begins to shut down.
     draining: CancellationToken,
@@ -221,7 +222,15 @@ impl App {
     fn new(options: Server) -> Self {
         let metrics = observe::Metrics::new(options.cache.clone());
         let memory = memory::Memory::new(&options, metrics.memory.clone());
-        let (directories, (desk, feeds, draining)) = (blobs::directories(), Default::default());
-        Self { options, metrics, memory, directories, desk, feeds, draining }
+        let directories = directories::Directories::new(options.limits.memory_bytes).into();
+        Self {
+            options,
+            metrics,
+            memory,
+            directories,
+            index_pages: Default::default(),
+            feeds: Default::default(),
+            draining: CancellationToken::new(),
+        }
     }
 }

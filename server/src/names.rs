@@ -54,7 +54,7 @@ pub(crate) async fn list(
 pub(crate) async fn delete(app: State, name: Segments<String>, request: Parts) -> Answer {
     let ((uploads, _), Path(name)) = (app.options.check_role(&request, Role::Admin)?, name?);
     let released = uploads.release_name(&name).await;
-    app.desk.forget();
+    app.index_pages.forget();
     match released {
         Ok(()) => Ok(StatusCode::NO_CONTENT.into_response()),
         Err(error @ Error::UnknownName(_)) => Err(Refusal::new(StatusCode::NOT_FOUND, error)),

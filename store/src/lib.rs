@@ -45,10 +45,10 @@ mod disk;
 #[cfg(any(feature = "disk", feature = "bucket"))]
 mod store;
 
-#[cfg(feature = "bucket")]
-pub use bucket::BucketSite;
 #[cfg(any(feature = "disk", feature = "bucket"))]
 pub use store::{Builder, Entry, Garbage, Holder, Kept, Recovered, ServedPaths, Store, Usage};
+#[cfg(feature = "bucket")]
+pub use {bucket::BucketSite, object_store};
 
 // What a store's own calls take and return, and what programs that use one mostly need beside it.
 pub use baostream_blob::{

@@ -2,7 +2,7 @@
 
 use crate::uploads::writable;
 use crate::*;
-use baostream_harness::{Host, hash};
+use baostream_harness::hash;
 use baostream_protocol::batch::{self, Reader};
 
 fn post(origin: &str, route: &str, body: impl Into<Vec<u8>>) -> RequestBuilder {
@@ -120,26 +120,4 @@ fn push_sends_a_folder_in_a_few_requests_and_then_only_what_has_changed() {
     program.write("site/7", "changed");
     assert_eq!(push(&[]), [2, 2001]);
     assert_eq!(push(&["--force"]), [2003, 0]);
-}
-
-#[test]
-fn push_keeps_many_requests_in_flight_to_a_server_without_batches_or_packs() {
-    let (program, crowd) = (baostream!(), std::sync::Barrier::new(40));
-    (0..40).for_each(|n| program.write(format!("site/{n}"), n.to_string()));
-    let asked = std::sync::atomic::AtomicUsize::new(0);
-    let older = Host::start(move |request| match request.path().strip_prefix("/blobs/") {
-        None => baostream_harness::Response::new(404, ""),
-        Some(_) if request.is_pack() => baostream_harness::Response::new(400, ""),
-        Some(hash) => {
-            // No file is answered until all have been asked about.
-            if asked.fetch_add(1, std::sync::atomic::Ordering::Relaxed) < 40 {
-                crowd.wait();
-            }
-            baostream_harness::Response::new(200, format!(r#"{{"hash":"{hash}"}}"#))
-        }
-    });
-    let pushed = program.ok(&["push", "site", &older.origin(), "--json", "--retries", "0"]);
-    assert_eq!(json(&pushed)["present"], 41);
-    let message = program.fails(1, &["push", "site", &older.origin(), "--pack"]);
-    assert!(message.contains("is stored, but not its pack: the server is too old"), "{message}");
 }

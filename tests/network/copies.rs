@@ -82,7 +82,7 @@ fn all_of_a_server_is_pulled_and_then_only_what_is_new() {
 }
 
 #[test]
-fn a_forced_pull_repairs_the_copy() {
+fn a_pull_repairs_the_copy() {
     let (team, blobs) = (Team::on_disk(), [data(MIB), data(9 * MIB)]);
     let (program, server) = (&team.program, team.serve(&[]));
     program.write("tree/member", &blobs[0]);
@@ -96,7 +96,7 @@ fn a_forced_pull_repairs_the_copy() {
     assert!(String::from_utf8(report.stdout).unwrap().contains("  tree/member: damaged"));
     for url in [tree, file] {
         program.fails(3, &["store", "verify", "--store", "copy"]);
-        program.ok(&["store", "pull", &url, "--force", "--store", "copy"]);
+        program.ok(&["store", "pull", &url, "--store", "copy"]);
     }
     program.ok(&["store", "verify", "--store", "copy"]);
 }

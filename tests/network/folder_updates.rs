@@ -28,7 +28,7 @@ pub fn lacking(tree: &Tree, content: &'static str) -> Site {
     })
 }
 
-fn random_tree(random: &mut fastrand::Rng) -> Tree {
+pub fn random_tree(random: &mut fastrand::Rng) -> Tree {
     let mut tree = Tree::default();
     for _ in 0..random.usize(..14) {
         let depth = random.usize(1..4);

@@ -3,14 +3,16 @@
 
 mod access;
 mod batches;
-#[cfg(unix)]
 mod checksums;
+#[cfg(unix)]
 mod contents;
 #[cfg(unix)]
 mod copies;
 mod credentials;
 mod deployment;
 mod directories;
+#[cfg(unix)]
+mod every_pair;
 #[cfg(unix)]
 mod exposure;
 #[cfg(unix)]
@@ -29,6 +31,8 @@ mod manual;
 mod mirrors;
 mod names;
 mod odd_hosts;
+#[cfg(unix)]
+mod one_copy;
 #[cfg(target_os = "linux")]
 mod outcomes;
 mod packed_folders;

@@ -299,3 +299,23 @@ fn what_is_made_from_a_private_file_is_private_but_a_site_is_not() {
         assert_eq!(mode(name), 0o644, "{name}");
     }
 }
+
+#[test]
+fn a_secret_on_standard_input_is_not_followed() {
+    let program = with_keys(baostream!());
+    let line = words("publish - --follow --feed f --identity key --out site");
+    let output = program.pipe(&line, &program.read("key"));
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    let key = program.read("key");
+    assert!(files_under(&program.path("site")).iter().all(|path| program.read(path) != key));
+}
+
+#[test]
+fn a_stream_that_ends_empty_does_not_replace_what_a_feed_names() {
+    let program = with_keys(baostream!());
+    let line = words("publish - --follow --feed f --identity key --out site");
+    assert!(program.pipe(&line, b"yesterday's dump").status.success());
+    let feed = program.read("site/feeds/f");
+    assert_eq!(program.pipe(&line, b"").status.code(), Some(1));
+    assert_eq!(program.read("site/feeds/f"), feed);
+}

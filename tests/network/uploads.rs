@@ -126,25 +126,6 @@ fn push_says_why_it_was_refused() {
 }
 
 #[test]
-fn a_forced_push_repairs_a_blob_that_has_rotted_on_the_server() {
-    let ((program, server), blob) = (writable(&[]), data(MIB));
-    program.write("file", &blob);
-    let origin = server.origin();
-    let push =
-        |flags: &[&str]| {
-            json(&program.ok(
-                &[&["push", "file", &origin, "--token-file", "token", "--json"], flags].concat(),
-            ))
-        };
-    let url = push(&[])["url"].as_str().unwrap().to_owned();
-    program.write(format!("s/blobs/{}", hash(&blob)), flipped(&blob, 5));
-    assert_eq!(push(&[])["sent"], 0);
-    assert_eq!(fetch(&url).status(), 500);
-    assert_eq!(push(&["--force"])["sent"], 1);
-    assert!(fetch(&url).bytes().unwrap() == blob);
-}
-
-#[test]
 fn a_push_does_not_rest_on_a_file_that_the_server_has_in_place() {
     let (program, blob) = (baostream!(), data(MIB));
     ["theirs", "ours"].iter().for_each(|name| program.write(name, &blob));

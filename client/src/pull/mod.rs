@@ -7,14 +7,16 @@ use crate::many::MirrorSource;
 use crate::{Blob, Error, Event, Feed, ListedBlob, Remote};
 use baostream_blob::{Copied, Copier, Role, Source, Uploads, Wanted};
 use baostream_encoding::Hash;
-use baostream_protocol::{Directory, FeedName};
+use baostream_protocol::{Directory, FeedName, batch};
 use futures_util::stream::{self, StreamExt};
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// How many of a server's files, with their packs, are under way.
+/// How many of a server's large files are under way.
 const FILES_AT_ONCE: usize = 8;
+/// How many packs are asked for at once. Most files have none.
+const PACKS_AT_ONCE: usize = 64;
 
 /// A copy into a store that has not started. It verifies all that it fetches, skips what the
 /// store has undamaged, and goes on from where an earlier one was cut.
@@ -115,15 +117,9 @@ impl Pull {
             self.note(listed.hash, copy.await);
         }
         files.retain(|file| file.is_added || !copied_members.contains(&file.hash));
-        let copy = async |listed: ListedBlob| {
-            let copy = async {
-                self.copy(MirrorSource::new(&self.remote, None), wanted(&listed), Vec::new())
-                    .await?;
-                self.copy_pack(&packs, listed.hash).await
-            };
-            self.note(listed.hash, copy.await);
-        };
-        stream::iter(files).for_each_concurrent(FILES_AT_ONCE, copy).await;
+        let copied = self.copy_files(files).await;
+        let copy_pack = async |hash: Hash| self.note(hash, self.copy_pack(&packs, hash).await);
+        stream::iter(copied).for_each_concurrent(PACKS_AT_ONCE, copy_pack).await;
 
         // Each feed sets the name that keeps its blob.
         let of_feeds: HashSet<String> =
@@ -171,13 +167,47 @@ impl Pull {
         top: Wanted,
         members: Vec<Wanted>,
     ) -> Result<(), Error> {
-        let copier = Copier::new(Arc::new(source), self.uploads.clone());
-        let copier = copier.listener(self.remote.mirrors.as_listener());
-        let Copied { sent, present } = copier.tree(top, members).await?;
-        let mut done = self.done();
-        done.fetched += sent;
-        done.present += present;
+        self.count(self.copier(source).tree(top, members).await?);
         Ok(())
+    }
+
+    /// Returns the hashes of those that the store now has.
+    async fn copy_files(&self, files: Vec<ListedBlob>) -> Vec<Hash> {
+        let (small, mut singly): (Vec<_>, Vec<_>) =
+            files.into_iter().partition(|file| file.size.unverified() <= batch::MAX_BLOB);
+        let mut copied = Vec::new();
+        let source = MirrorSource::new(&self.remote, None);
+        match self.copier(source).blobs(small.iter().map(wanted).collect()).await {
+            Ok(counts) => {
+                self.count(counts);
+                copied.extend(small.iter().map(|file| file.hash));
+            }
+            // A copy ends at its first failure. Taken singly, only the files at fault are left.
+            Err(_) => singly.extend(small),
+        }
+        let copy = async |listed: ListedBlob| {
+            let source = MirrorSource::new(&self.remote, None);
+            (listed.hash, self.copy(source, wanted(&listed), Vec::new()).await)
+        };
+        let mut results = stream::iter(singly).map(copy).buffer_unordered(FILES_AT_ONCE);
+        while let Some((hash, result)) = results.next().await {
+            if result.is_ok() {
+                copied.push(hash);
+            }
+            self.note(hash, result);
+        }
+        copied
+    }
+
+    fn copier(&self, source: MirrorSource) -> Copier {
+        Copier::new(Arc::new(source), self.uploads.clone())
+            .listener(self.remote.mirrors.as_listener())
+    }
+
+    fn count(&self, copied: Copied) {
+        let mut done = self.done();
+        done.fetched += copied.sent;
+        done.present += copied.present;
     }
 
     async fn copy_pack(&self, packs: &impl Source, hash: Hash) -> Result<(), Error> {

@@ -57,6 +57,10 @@ impl Pattern {
         let could_match = |pattern: &str| exists(&plain_start(pattern));
         let own = format!("/{}", names(text).join("/"));
         let mut others = readings_as_path(text, folder);
+        // Windows parts the names of a path with backslashes.
+        if text.contains('\\') && exists(&text.replace('\\', "/")) {
+            others.push(format!("/{}", text.replace('\\', "/")));
+        }
         others.retain(|other| other.trim_end_matches('/') != own && could_match(other));
         let Some(other) = others.first().and_then(|other| other.parse::<Self>().ok()) else {
             return Ok(self.clone());

@@ -1,8 +1,9 @@
 //! Which of a run's links may be made.
 
-use super::job::Job;
+use super::job::{Item, Job};
 use super::plan::Plan;
 use super::report::failure;
+use super::survey::PathState;
 use crate::folder::links::PlannedFolder;
 use baostream_blob::Error;
 
@@ -34,4 +35,17 @@ pub(super) fn refuse_unsafe(job: &Job, plan: &mut Plan, failures: &mut Vec<Error
             break;
         }
     }
+}
+
+/// Fails if any of `entries` is a link that would lead out of a folder that is still to be made.
+pub(super) fn check_for_new_folder(job: &Job, entries: &[Item]) -> Result<(), Error> {
+    let mut plan = Plan::default();
+    for entry in entries {
+        if let Item::Link(index) = entry {
+            plan.links.push((*index, PathState::Free(0)));
+        }
+    }
+    let mut failures = Vec::new();
+    refuse_unsafe(job, &mut plan, &mut failures);
+    failures.into_iter().next().map_or(Ok(()), Err)
 }

@@ -109,6 +109,9 @@ impl FolderWriter {
         let (entries, protected, scope) = unblock(move || {
             let entries = shared.select()?;
             let protected = Protected::new(&shared)?;
+            if shared.options.delays && !shared.folder.exists() {
+                links::check_for_new_folder(&shared, &entries)?;
+            }
             let opened = create_folder(&shared.folder).and_then(|()| Scope::below(&shared.folder));
             Ok::<_, Error>((entries, protected, opened.map_err(Error::at(&shared.folder))?))
         })

@@ -78,8 +78,24 @@ impl Directory {
             .filter(|(header, _)| Self::is_header(header))
             .ok_or(DirectoryError::NotADirectory)?;
         Self::check_len(bytes.len() as u64)?;
-        let (mut directory, mut last, mut spelled) = (Self::default(), String::new(), Vec::new());
-        for (text, line) in lines.split_inclusive(|byte| *byte == b'\n').zip(2..) {
+        let directory = Self::parse_part(header, lines, 2)?;
+        if header != directory.header() {
+            return Err(DirectoryError::NotCanonical { line: 1 });
+        }
+        Ok(directory)
+    }
+
+    /// Reads some whole `lines` of the directory that starts with `header`, as a directory of their
+    /// own. The first of them has the number `first_line`, for messages.
+    pub fn parse_part(
+        header: &[u8],
+        lines: &[u8],
+        first_line: usize,
+    ) -> Result<Self, DirectoryError> {
+        let mut directory = Self::default();
+        let mut last = String::new();
+        let mut spelled = Vec::new();
+        for (text, line) in lines.split_inclusive(|byte| *byte == b'\n').zip(first_line..) {
             let entry = directory.push(text).ok_or(DirectoryError::NotCanonical { line })?;
             spelled.clear();
             entry.write(&mut spelled);
@@ -88,9 +104,6 @@ impl Directory {
                 return Err(DirectoryError::NotCanonical { line });
             }
             entry.path().clone_into(&mut last);
-        }
-        if header != directory.header() {
-            return Err(DirectoryError::NotCanonical { line: 1 });
         }
         directory.checked()
     }

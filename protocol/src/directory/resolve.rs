@@ -20,7 +20,16 @@ impl Directory {
     /// A link that leads out of the directory, to nothing or in a circle is an error, so that
     /// no reader takes what it stood for to be absent.
     pub fn resolve(&self, path: &str) -> Result<Option<Resolved<'_>>, DirectoryError> {
-        if let Some(member) = self.get(path) {
+        Self::resolve_in_parts(path, |_| self)
+    }
+
+    /// As [`Directory::resolve`] for a directory that is held in [parts](Directory::parse_part).
+    /// For a path, `part_at` gives the part with the first entry that does not sort before it.
+    pub fn resolve_in_parts<'a>(
+        path: &str,
+        mut part_at: impl FnMut(&str) -> &'a Self,
+    ) -> Result<Option<Resolved<'a>>, DirectoryError> {
+        if let Some(member) = part_at(path).get(path) {
             return Ok(Some(Resolved::File(member)));
         }
         // The names still to be taken, last first, each with the link whose target it is from.
@@ -39,7 +48,7 @@ impl Directory {
                 _ if at.is_empty() => at.push_str(name),
                 _ => at.extend(["/", name]),
             }
-            match self.entry(&at) {
+            match part_at(&at).entry(&at) {
                 Some(Entry::File(member)) => {
                     return match ahead.last() {
                         None if !path.ends_with('/') => Ok(Some(Resolved::File(member))),
@@ -55,7 +64,7 @@ impl Directory {
                     leave(&mut at);
                     ahead.extend(link.target.rsplit('/').map(|name| (name, Some(link))));
                 }
-                None if !self.has_folder(&at) => return absent(source),
+                None if !part_at(&format!("{at}/")).has_folder(&at) => return absent(source),
                 Some(Entry::EmptyFolder(_)) | None => {}
             }
         }

@@ -1,19 +1,18 @@
 //! Which blobs a request may read, when it may carry a signed link to a directory.
 
 use crate::App;
-use crate::blobs::Parsed;
+use crate::directories::OpenDirectory;
 use crate::mount::Signed;
 use crate::problem::Refusal;
 use axum::http::{StatusCode, request::Parts};
 use baostream_encoding::Hash;
 use baostream_protocol::{DirectoryLink, LinkError};
-use std::sync::Arc;
 
 pub(crate) enum Scope {
     /// Whatever it asked for.
     Unlimited,
     /// This directory and its members.
-    Directory(Hash, Arc<Parsed>),
+    Directory(Hash, OpenDirectory),
 }
 
 impl App {
@@ -38,11 +37,13 @@ impl App {
 }
 
 impl Scope {
-    pub fn check_blob(&self, hash: Hash) -> Result<(), Refusal> {
-        match self {
-            Self::Directory(_, directory) if directory.has_member(hash) => Ok(()),
-            _ => self.check_directory(hash),
+    pub async fn check_blob(&self, hash: Hash) -> Result<(), Refusal> {
+        if let Self::Directory(_, directory) = self
+            && directory.has_member(hash).await?
+        {
+            return Ok(());
         }
+        self.check_directory(hash)
     }
 
     /// Only the signed directory may be browsed, not another that is a member of it.

@@ -66,7 +66,7 @@ pub(crate) async fn delete(app: State, name: Segments<String>, request: Parts) -
     let ((uploads, _), name) =
         (app.options.check_role(&request, Role::Admin)?, parse_name(&name?)?);
     let released = uploads.release_feed(&name).await;
-    app.desk.forget();
+    app.index_pages.forget();
     match released {
         Ok(()) => Ok(StatusCode::NO_CONTENT.into_response()),
         Err(Error::UnknownName(_)) => Err(no_feed(&name)),

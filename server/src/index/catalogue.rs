@@ -21,12 +21,12 @@ const KEPT: Duration = Duration::from_secs(60);
 
 /// One page is made at a time, which bounds their memory. It holds the catalogue that is kept.
 #[derive(Default)]
-pub(crate) struct Desk {
+pub(crate) struct IndexPages {
     pub turn: tokio::sync::Mutex<Option<(Instant, Arc<Catalogue>)>>,
     is_outdated: AtomicBool,
 }
 
-impl Desk {
+impl IndexPages {
     /// Call this after a removal, so that the next page does not show what has gone.
     pub fn forget(&self) {
         self.is_outdated.store(true, Ordering::Relaxed);
@@ -40,16 +40,16 @@ pub(crate) struct Catalogue {
 
 /// The top's rows or, with a search, whatever matches at any depth.
 pub(super) async fn rows(app: &App, search: Option<Search>) -> Result<Rows, Refusal> {
-    let mut desk = app.desk.turn.lock().await;
-    if app.desk.is_outdated.swap(false, Ordering::Relaxed) {
-        *desk = None;
+    let mut kept = app.index_pages.turn.lock().await;
+    if app.index_pages.is_outdated.swap(false, Ordering::Relaxed) {
+        *kept = None;
     }
-    let catalogue = match &*desk {
+    let catalogue = match &*kept {
         Some((made, catalogue)) if made.elapsed() < KEPT => catalogue.clone(),
         _ => {
             let started = Instant::now();
             let catalogue = Arc::new(Catalogue::read(app).await?);
-            *desk = (started.elapsed() > SLOW).then(|| (Instant::now(), catalogue.clone()));
+            *kept = (started.elapsed() > SLOW).then(|| (Instant::now(), catalogue.clone()));
             catalogue
         }
     };
@@ -62,13 +62,8 @@ pub(super) async fn rows(app: &App, search: Option<Search>) -> Result<Rows, Refu
             break;
         }
         let Some(hash) = row.hash else { continue };
-        let Ok(parsed) = app.directory(hash).await else { continue };
-        let above = format!("{}/", row.title());
-        rows = unblock(move || {
-            rows.add_folder(hash, &parsed.directory, "", &above);
-            rows
-        })
-        .await;
+        let Ok(directory) = app.directory(hash).await else { continue };
+        rows = rows.with_folder(hash, &directory, "", &format!("{}/", row.title())).await;
     }
     Ok(unblock(move || {
         catalogue.rows.iter().for_each(|row| rows.add(row.clone()));
@@ -104,11 +99,14 @@ impl Catalogue {
                 break;
             }
             // One that cannot be read is still listed, and its own page says why.
-            let Ok(parsed) = app.directory(hash).await else { continue };
+            let Ok(directory) = app.directory(hash).await else { continue };
             let size = sizes.entry(hash).or_insert(0u64);
-            for member in parsed.directory.members() {
-                *size = size.saturating_add(member.size.unverified());
-                blobs.entry(member.hash).and_modify(|named| named.is_member = true);
+            for number in directory.pages_under("") {
+                let Ok(page) = directory.page(number).await else { break };
+                for member in page.members() {
+                    *size = size.saturating_add(member.size.unverified());
+                    blobs.entry(member.hash).and_modify(|named| named.is_member = true);
+                }
             }
         }
         let rows = unblock(move || blobs.into_values().flat_map(|it| it.rows(&sizes)).collect());

@@ -5,7 +5,7 @@ mod error;
 mod rows;
 mod view;
 
-pub(crate) use catalogue::Desk;
+pub(crate) use catalogue::IndexPages;
 pub(crate) use error::for_browsers;
 
 use crate::problem::{Answer, Refusal};
@@ -17,7 +17,7 @@ use axum::response::{IntoResponse, Redirect};
 use baostream_blob::{Listing, unblock};
 use baostream_encoding::Hash;
 use baostream_protocol::json::{BlobPage, BlobRow};
-use baostream_protocol::{Entry, blob_path, member_path, parse_hash};
+use baostream_protocol::{blob_path, member_path, parse_hash};
 use rows::{Rows, Search};
 use view::{Place, Site};
 
@@ -27,7 +27,7 @@ const MAX_PAGE: usize = 1000;
 /// What a request asks to see.
 #[derive(serde::Deserialize)]
 #[serde(default)]
-struct Wish {
+struct PageRequest {
     /// Programs page by hash, and people by number.
     after: Option<String>,
     page: usize,
@@ -35,16 +35,16 @@ struct Wish {
     q: String,
 }
 
-impl Default for Wish {
+impl Default for PageRequest {
     fn default() -> Self {
         Self { after: None, page: 1, limit: PAGE, q: String::new() }
     }
 }
 
-impl Wish {
+impl PageRequest {
     fn of(request: &Parts) -> Result<Self, Refusal> {
-        let wish = Query::<Self>::try_from_uri(&request.uri).ok().map(|Query(wish)| wish);
-        wish.filter(|wish| (1..=MAX_PAGE).contains(&wish.limit)).ok_or_else(|| {
+        let asked = Query::<Self>::try_from_uri(&request.uri).ok().map(|Query(asked)| asked);
+        asked.filter(|asked| (1..=MAX_PAGE).contains(&asked.limit)).ok_or_else(|| {
             let detail = format!(
                 "a page is ?after=HASH&limit=N or ?page=NUMBER&limit=N, with N from 1 to {MAX_PAGE}"
             );
@@ -56,13 +56,13 @@ impl Wish {
 /// `/`
 pub(crate) async fn page(app: State, request: Parts) -> Answer {
     app.options.check_overview(&request)?;
-    let wish = Wish::of(&request)?;
-    let after = wish.after.as_deref().map(parse_hash).transpose()?;
+    let asked = PageRequest::of(&request)?;
+    let after = asked.after.as_deref().map(parse_hash).transpose()?;
     if accepts(&request.headers, "application/json") && !accepts(&request.headers, "text/html") {
-        return as_json(&app, &request, after, wish.limit).await;
+        return as_json(&app, &request, after, asked.limit).await;
     }
-    let rows = catalogue::rows(&app, Search::new(&wish.q)).await?;
-    Ok(view::listing(&Site::new(&app, &request), None, &rows.page(wish.page, wish.limit), &wish))
+    let rows = catalogue::rows(&app, Search::new(&asked.q)).await?;
+    Ok(view::listing(&Site::new(&app, &request), None, &rows.page(asked.page, asked.limit), &asked))
 }
 
 async fn as_json(app: &App, request: &Parts, after: Option<Hash>, limit: usize) -> Answer {
@@ -98,10 +98,10 @@ pub(crate) async fn top_folder(app: State, hash: Segments<String>, request: Part
 
 /// The page of the folder at `path` of a directory that the sender may read.
 pub(crate) async fn folder(app: &App, request: &Parts, hash: Hash, path: &str) -> Answer {
-    let (site, wish) = (Site::new(app, request), Wish::of(request)?);
-    let (parsed, path) = (app.directory(hash).await?, path.trim_end_matches('/'));
-    let is_empty = matches!(parsed.directory.entry(path), Some(Entry::EmptyFolder(_)));
-    if !(path.is_empty() || is_empty || parsed.directory.has_folder(path)) {
+    let (site, asked) = (Site::new(app, request), PageRequest::of(request)?);
+    let directory = app.directory(hash).await?;
+    let path = path.trim_end_matches('/');
+    if !path.is_empty() && !directory.has_folder(path).await? {
         let detail = "the directory has no file or folder at this path";
         return Err(Refusal::new(StatusCode::NOT_FOUND, detail));
     }
@@ -113,12 +113,11 @@ pub(crate) async fn folder(app: &App, request: &Parts, hash: Hash, path: &str) -
     let blob = app.options.source.open(hash).await?;
     let place = Place { hash, name: blob.name().map(Into::into), path: path.clone() };
     let share = app.memory.for_response(u64::MAX).await?;
-    let (_turn, mut rows) = (app.desk.turn.lock().await, Rows::new(Search::new(&wish.q)));
-    let rows = unblock(move || {
-        rows.add_folder(hash, &parsed.directory, &path, "");
-        rows.sorted()
-    });
-    let page = view::listing(&site, Some(&place), &rows.await.page(wish.page, wish.limit), &wish);
+    let _turn = app.index_pages.turn.lock().await;
+    let rows = Rows::new(Search::new(&asked.q)).with_folder(hash, &directory, &path, "").await;
+    let rows = unblock(move || rows.sorted());
+    let page =
+        view::listing(&site, Some(&place), &rows.await.page(asked.page, asked.limit), &asked);
     Ok(page.map(|body| share.cover(body)))
 }
 

@@ -1,5 +1,7 @@
 //! The rows of a page: which of them a folder or a search has, and in what order.
 
+use crate::directories::OpenDirectory;
+use baostream_blob::unblock;
 use baostream_encoding::Hash;
 use baostream_protocol::{Directory, Entry, blob_path, member_path};
 use icu_normalizer::ComposingNormalizerBorrowed;
@@ -114,9 +116,43 @@ impl Rows {
 
     /// Adds what lies in `folder`, which is empty or ends in `/`: with a search at any depth,
     /// and otherwise its own files and folders. Each name starts with `above`.
-    pub fn add_folder(&mut self, hash: Hash, directory: &Directory, folder: &str, above: &str) {
+    pub async fn with_folder(
+        mut self,
+        hash: Hash,
+        directory: &OpenDirectory,
+        folder: &str,
+        above: &str,
+    ) -> Self {
         // Entries are sorted by path, so those of an inner folder come together.
-        let mut inner: Option<Row> = None;
+        let mut inner = None;
+        for number in directory.pages_under(folder) {
+            let Ok(page) = directory.page(number).await else {
+                self.is_partial = true;
+                break;
+            };
+            let folder = folder.to_owned();
+            let above = above.to_owned();
+            (self, inner) = unblock(move || {
+                self.add_page(hash, &page, &folder, &above, &mut inner);
+                (self, inner)
+            })
+            .await;
+        }
+        if let Some(last) = inner {
+            self.add(last);
+        }
+        self
+    }
+
+    /// `inner` is the row of the inner folder whose sizes are being added up.
+    fn add_page(
+        &mut self,
+        hash: Hash,
+        directory: &Directory,
+        folder: &str,
+        above: &str,
+        inner: &mut Option<Row>,
+    ) {
         for entry in directory.entries() {
             let (path, kind, size, own) = match entry {
                 _ if !entry.path().starts_with(folder) => continue,
@@ -135,7 +171,7 @@ impl Rows {
                 path: path.into(),
             };
             let slash = path[folder.len()..].find('/').filter(|_| self.search.is_none());
-            match (slash.map(|slash| &path[..=folder.len() + slash]), &mut inner) {
+            match (slash.map(|slash| &path[..=folder.len() + slash]), &mut *inner) {
                 (None, _) => self.add(row(&path, kind, own.map(|_| size), own)),
                 (Some(path), Some(Row { path: same, size: Some(sum), .. })) if same == path => {
                     *sum = sum.saturating_add(size);
@@ -146,9 +182,6 @@ impl Rows {
                     }
                 }
             }
-        }
-        if let Some(last) = inner {
-            self.add(last);
         }
     }
 

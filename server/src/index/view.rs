@@ -1,7 +1,7 @@
 //! The HTML of the server's pages. Names and queries go in only as escaped text.
 
 use super::rows::{Kind, Page, Row, short};
-use super::{PAGE, Wish};
+use super::{PAGE, PageRequest};
 use crate::access::authority;
 use crate::{App, mount};
 use axum::http::{HeaderName, header, request::Parts};
@@ -100,7 +100,12 @@ pub(super) fn page(site: &Site, title: &str, content: &Markup) -> Response {
 }
 
 /// The page of a folder, or with no `place` the top one.
-pub(super) fn listing(site: &Site, place: Option<&Place>, rows: &Page, wish: &Wish) -> Response {
+pub(super) fn listing(
+    site: &Site,
+    place: Option<&Place>,
+    rows: &Page,
+    asked: &PageRequest,
+) -> Response {
     let mut trail = Vec::new();
     trail.extend(site.home().map(|home| ("All files".to_owned(), home.to_owned())));
     if let Some(Place { hash, name, path }) = place {
@@ -111,7 +116,7 @@ pub(super) fn listing(site: &Site, place: Option<&Place>, rows: &Page, wish: &Wi
         }
     }
     let (title, here) = trail.pop().unwrap_or(("All files".into(), site.link("")));
-    let is_search = !wish.q.trim().is_empty();
+    let is_search = !asked.q.trim().is_empty();
     let content = html! {
         header {
             nav.trail aria-label="Folders above" {
@@ -123,7 +128,7 @@ pub(super) fn listing(site: &Site, place: Option<&Place>, rows: &Page, wish: &Wi
                 (buttons(site, &title, &member_path(*hash, path), path.is_empty().then_some(*hash)))
             }
             form role="search" action=(here) {
-                input type="search" name="q" value=(wish.q) aria-label="Search"
+                input type="search" name="q" value=(asked.q) aria-label="Search"
                     placeholder="Search by name or hash, at any depth";
                 button { "Search" }
             }
@@ -155,7 +160,7 @@ pub(super) fn listing(site: &Site, place: Option<&Place>, rows: &Page, wish: &Wi
                     li.empty { @if is_search { "Nothing matches." } @else { "Nothing is here." } }
                 }
             }
-            (pager(rows, wish))
+            (pager(rows, asked))
         }
         footer {
             "A link trusts this server. A command checks every byte against the hash"
@@ -204,10 +209,10 @@ fn buttons(site: &Site, title: &str, route: &str, hash: Option<Hash>) -> Markup 
     }
 }
 
-fn pager(page: &Page, wish: &Wish) -> Markup {
+fn pager(page: &Page, asked: &PageRequest) -> Markup {
     let link = |number: usize| {
-        let search = (!wish.q.is_empty()).then(|| ("q", wish.q.clone()));
-        let limit = (wish.limit != PAGE).then(|| ("limit", wish.limit.to_string()));
+        let search = (!asked.q.is_empty()).then(|| ("q", asked.q.clone()));
+        let limit = (asked.limit != PAGE).then(|| ("limit", asked.limit.to_string()));
         format!(
             "?{}",
             query([search, limit, Some(("page", number.to_string()))].into_iter().flatten())

@@ -109,7 +109,7 @@ pub(crate) async fn delete(app: State, target: Segments<Target>, request: Parts)
         Sender { name: Some(name), .. } => uploads.release_hold(hash, &name).await,
         Sender { name: None, .. } => Err(Error::NotHeld(hash)),
     };
-    app.desk.forget();
+    app.index_pages.forget();
     match released {
         Ok(()) => Ok(StatusCode::NO_CONTENT.into_response()),
         Err(error @ Error::NotHeld(_)) => Err(Refusal::new(StatusCode::FORBIDDEN, error)),

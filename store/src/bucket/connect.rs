@@ -2,8 +2,8 @@
 
 use crate::Builder;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
-use object_store::{BackoffConfig, ClientConfigKey, RetryConfig};
-use std::time::Duration;
+use object_store::{BackoffConfig, ClientConfigKey, ObjectStore, RetryConfig};
+use std::{sync::Arc, time::Duration};
 
 /// Either of these picks a profile in AWS's own tools.
 const PROFILE_VARIABLES: [&str; 2] = ["AWS_PROFILE", "AWS_DEFAULT_PROFILE"];
@@ -34,8 +34,36 @@ pub(super) enum Unusable {
     Setting(#[from] object_store::Error),
 }
 
+/// Where a store's clients come from.
+#[derive(Clone)]
+pub(super) enum Clients {
+    S3(Box<AmazonS3Builder>),
+    /// The caller's own, which retries as it sees fit.
+    Given(Arc<dyn ObjectStore>),
+}
+
+impl Clients {
+    /// Also gives a client with brief patience, which deletes one object at a time.
+    pub fn new(bucket: &str, options: &Builder) -> Result<(Self, Arc<dyn ObjectStore>), Unusable> {
+        if let Some(given) = &options.object_store {
+            return Ok((Self::Given(given.clone()), given.clone()));
+        }
+        let settings = settings(bucket, options)?;
+        let brief = client(settings.clone().with_disable_bulk_delete(true), Patience::Brief)?;
+        let settings = settings.with_credentials(brief.credentials().clone());
+        Ok((Self::S3(settings.into()), Arc::new(brief)))
+    }
+
+    pub fn with_patience(&self, patience: Patience) -> Result<Arc<dyn ObjectStore>, Unusable> {
+        match self {
+            Self::S3(settings) => Ok(Arc::new(client((**settings).clone(), patience)?)),
+            Self::Given(given) => Ok(given.clone()),
+        }
+    }
+}
+
 /// The settings of the environment, with those of `options` over them.
-pub(super) fn settings(bucket: &str, options: &Builder) -> Result<AmazonS3Builder, Unusable> {
+fn settings(bucket: &str, options: &Builder) -> Result<AmazonS3Builder, Unusable> {
     let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
     let mut profiles =
         PROFILE_VARIABLES.map(|name| (name, std::env::var_os(name).unwrap_or_default()));
@@ -71,7 +99,7 @@ fn has_identity(settings: &AmazonS3Builder) -> bool {
         || settings.get_config_value(&Key::SkipSignature).is_some_and(|value| value == "true")
 }
 
-pub(super) fn client(settings: AmazonS3Builder, patience: Patience) -> Result<AmazonS3, Unusable> {
+fn client(settings: AmazonS3Builder, patience: Patience) -> Result<AmazonS3, Unusable> {
     let (max_retries, longest_pause, timeout) = match patience {
         Patience::None => (0, 1, "30s"),
         Patience::Brief => (7, 1, "30s"),

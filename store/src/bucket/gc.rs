@@ -3,10 +3,12 @@
 use super::Bucket;
 use super::lease::Purpose;
 use super::objects::{ADDED, AT_ONCE, BLOBS, DIRECTORIES, RECORDS};
-use crate::{Error, Garbage, Kept};
+use crate::store::lifetime::{self, Claims, Records};
+use crate::{Error, Garbage};
 use baostream_encoding::Hash;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
 use std::future::ready;
 
 /// What keeps blobs, apart from their having been added.
@@ -15,29 +17,45 @@ pub(super) struct Keepers {
     directories: HashMap<Hash, Vec<Hash>>,
     /// How many directories list each hash.
     members: HashMap<Hash, usize>,
+    /// The blobs to judge, of which none has a hold.
+    unheld: HashSet<Hash>,
 }
 
 impl Keepers {
-    pub fn kept(&self, hash: Hash) -> Option<Kept> {
-        let is_member = self.members.get(&hash).is_some_and(|count| *count > 0);
-        self.named.contains(&hash).then_some(Kept::Named).or(is_member.then_some(Kept::Member))
+    pub fn claims_of(&self, hash: Hash, is_added: bool) -> Claims {
+        Claims {
+            is_added,
+            is_named: self.named.contains(&hash),
+            is_member: self.members.get(&hash).is_some_and(|count| *count > 0),
+            is_cached: false,
+        }
     }
 
-    /// Takes from `candidates` those that nothing keeps, and then those that only
-    /// the taken ones kept. A directory comes before its members.
-    fn take_unkept(&mut self, candidates: &mut HashSet<Hash>) -> Vec<Vec<Hash>> {
-        let mut rounds = Vec::new();
-        loop {
-            let round: Vec<Hash> =
-                candidates.extract_if(|hash| self.kept(*hash).is_none()).collect();
-            if round.is_empty() {
-                return rounds;
-            }
-            for member in round.iter().filter_map(|hash| self.directories.remove(hash)).flatten() {
-                self.members.entry(member).and_modify(|count| *count -= 1);
-            }
-            rounds.push(round);
+    /// Those of `unheld` that are garbage, round by round.
+    fn garbage_among(mut self, unheld: HashSet<Hash>) -> Vec<Vec<Hash>> {
+        self.unheld = unheld;
+        let Ok(rounds) = lifetime::collect(&mut self, usize::MAX);
+        rounds
+    }
+}
+
+impl Records for Keepers {
+    type Error = Infallible;
+
+    fn suspects(&self, most: usize) -> Result<Vec<Hash>, Infallible> {
+        Ok(self.unheld.iter().copied().take(most).collect())
+    }
+
+    fn claims(&self, hash: Hash) -> Result<Claims, Infallible> {
+        Ok(self.claims_of(hash, false))
+    }
+
+    fn delete(&mut self, hash: Hash) -> Result<(), Infallible> {
+        self.unheld.remove(&hash);
+        for member in self.directories.remove(&hash).unwrap_or_default() {
+            self.members.entry(member).and_modify(|count| *count -= 1);
         }
+        Ok(())
     }
 }
 
@@ -54,7 +72,7 @@ impl Bucket {
         for member in directories.values().flatten() {
             *members.entry(*member).or_default() += 1;
         }
-        Ok(Keepers { named, directories, members })
+        Ok(Keepers { named, directories, members, unheld: HashSet::new() })
     }
 
     /// Deletes those of `candidates` that nothing keeps, and returns them.
@@ -68,8 +86,8 @@ impl Bucket {
             let unless_added =
                 |hash| async move { Ok::<_, Error>((!self.is_added(hash).await?).then_some(hash)) };
             let idle = stream::iter(idle).map(unless_added).buffer_unordered(AT_ONCE);
-            let mut idle = idle.try_filter_map(|hash| ready(Ok(hash))).try_collect().await?;
-            let rounds = self.keepers().await?.take_unkept(&mut idle);
+            let idle = idle.try_filter_map(|hash| ready(Ok(hash))).try_collect().await?;
+            let rounds = self.keepers().await?.garbage_among(idle);
             for round in &rounds {
                 // A blob leaves the store with its record, before its bytes go.
                 objects
@@ -116,7 +134,7 @@ impl Bucket {
         while let Some((hash, _)) = holds.try_next().await? {
             candidates.remove(&hash);
         }
-        let mut blobs = self.keepers().await?.take_unkept(&mut candidates).concat();
+        let mut blobs = self.keepers().await?.garbage_among(candidates).concat();
         if !dry_run && !blobs.is_empty() {
             blobs = self.sweep(blobs.into_iter().collect()).await?;
         }

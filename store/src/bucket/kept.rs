@@ -7,6 +7,7 @@
 use super::Bucket;
 use super::objects::{AT_ONCE, DIRECTORIES, EARLIER, RECORDS};
 use crate::store::feeds::seconds_now;
+use crate::store::lifetime;
 use crate::{Error, Listing};
 use baostream_encoding::Hash;
 use baostream_protocol::FeedName;
@@ -17,7 +18,7 @@ use futures_util::stream::{self, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use quick_cache::{Weighter, sync::Cache};
 use std::collections::{HashMap, HashSet};
-use std::{future::ready, sync::Arc};
+use std::{convert::Infallible, future::ready, sync::Arc};
 
 const WITNESSES: usize = 16_384;
 /// How many hashes of members are remembered.
@@ -243,16 +244,14 @@ fn lists(members: &Members, hash: Hash) -> bool {
 
 /// A blob, and then the directories that list it, at any depth.
 fn with_directories_above(hash: Hash, directories: &[(Hash, Members)]) -> Vec<Hash> {
-    let mut line = vec![hash];
-    let mut seen = HashSet::new();
-    let mut done = 0;
-    while let Some(&member) = line.get(done) {
-        done += 1;
-        for (directory, members) in directories {
-            if lists(members, member) && seen.insert(*directory) {
-                line.push(*directory);
-            }
-        }
-    }
+    let listing = |member| {
+        let above = directories.iter().filter(|(_, members)| lists(members, member));
+        Ok::<_, Infallible>(above.map(|(directory, _)| *directory).collect())
+    };
+    let mut line = Vec::new();
+    let Ok(_) = lifetime::is_within(hash, listing, |hash| {
+        line.push(hash);
+        Ok(false)
+    });
     line
 }

@@ -1,4 +1,12 @@
 //! A store in an S3-compatible bucket, which is all that its processes share.
+//!
+//! A bucket has no transactions, so order stands in for them. A blob's bytes are put first and its
+//! record last, and a blob is in the store only while it has a record. A directory follows its
+//! members, and a hold or a name follows its blob. Deleting goes the other way round. Whatever a
+//! crash leaves is therefore either whole, or garbage that the next `gc` finds.
+//!
+//! Writers and collectors keep out of each other's way by leases: each puts an object with the
+//! hashes that it is at work on, and then looks for the other kind's.
 
 mod connect;
 mod feeds;
@@ -217,7 +225,7 @@ impl Backend for Bucket {
         let kept = if self.is_added(hash).await? {
             Some(Kept::Added)
         } else {
-            self.keepers().await?.kept(hash)
+            self.keepers().await?.claims_of(hash, false).kept()
         };
         Ok(entry(listing, kept, self.objects.size(&self.objects.pack_key(hash)).await?))
     }
@@ -237,7 +245,7 @@ impl Backend for Bucket {
         };
         let (keepers, packs) = (self.keepers().await?, self.pack_sizes(after, last).await?);
         let describe = |listing: Listing| {
-            let kept = listing.is_added.then_some(Kept::Added).or(keepers.kept(listing.hash));
+            let kept = keepers.claims_of(listing.hash, listing.is_added).kept();
             let pack = packs.get(&listing.hash).copied();
             entry(listing, kept, pack)
         };
@@ -303,7 +311,7 @@ impl Backend for Bucket {
             return Ok(Some(Kept::Added));
         }
         // If nothing keeps it, another process is adding it.
-        Ok(self.keepers().await?.kept(hash).or(Some(Kept::Added)))
+        Ok(self.keepers().await?.claims_of(hash, false).kept_after_removal().or(Some(Kept::Added)))
     }
 
     async fn resolve(self: Arc<Self>, name: String) -> Result<Option<Hash>, Error> {

@@ -1,12 +1,11 @@
 //! Says what is under which key, and makes the small requests.
 
-use super::connect::{self, Patience};
+use super::connect::{Clients, Patience};
 use crate::store::backend::FORMAT;
 use crate::{Builder, Error};
 use baostream_encoding::Hash;
 use bytes::Bytes;
 use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
-use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path;
 use object_store::{Attribute, Attributes, ObjectMeta, ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -84,10 +83,10 @@ impl From<Serving> for Attributes {
 
 #[derive(Clone)]
 pub(super) struct Objects {
-    pub s3: AmazonS3,
+    pub s3: Arc<dyn ObjectStore>,
     /// For deleting, which must not go on for long after its lease.
-    brief: AmazonS3,
-    settings: AmazonS3Builder,
+    brief: Arc<dyn ObjectStore>,
+    clients: Clients,
     prefix: Path,
     url: String,
     /// Whether the bucket gave a version to an object that was put.
@@ -121,11 +120,9 @@ impl Objects {
                 "a bucket's name has only letters, digits, \"-\", \".\" and \"_\"",
             ));
         }
-        let settings = connect::settings(bucket, options).map_err(|error| failed(&error))?;
-        let one_by_one = settings.clone().with_disable_bulk_delete(true);
-        let s3 = connect::client(one_by_one, Patience::Brief).map_err(|error| failed(&error))?;
+        let (clients, s3) = Clients::new(bucket, options).map_err(|error| failed(&error))?;
         Ok(Self {
-            settings: settings.with_credentials(s3.credentials().clone()),
+            clients,
             brief: s3.clone(),
             s3,
             prefix: Path::parse(prefix).map_err(|error| failed(&error))?,
@@ -137,7 +134,7 @@ impl Objects {
 
     /// The same objects, through a client that retries for as long as `patience` says.
     pub fn with_patience(&self, patience: Patience) -> Result<Self, Error> {
-        let s3 = connect::client(self.settings.clone(), patience);
+        let s3 = self.clients.with_patience(patience);
         Ok(Self { s3: s3.map_err(|error| self.failed(error))?, ..self.clone() })
     }
 
@@ -284,7 +281,11 @@ impl Objects {
         self.delete_through(&self.brief, keys).await
     }
 
-    async fn delete_through(&self, s3: &AmazonS3, keys: Vec<Path>) -> Result<(), Error> {
+    async fn delete_through(
+        &self,
+        s3: &Arc<dyn ObjectStore>,
+        keys: Vec<Path>,
+    ) -> Result<(), Error> {
         let mut deleted = s3.delete_stream(futures_util::stream::iter(keys).map(Ok).boxed());
         while let Some(result) = deleted.next().await {
             self.optional(result)?;

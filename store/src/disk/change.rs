@@ -1,4 +1,4 @@
-//! The rules of lifetime, which every change to the catalogue obeys.
+//! The changes to the catalogue: keeping, caching and deleting blobs.
 
 use super::Disk;
 use super::connection::Fault;
@@ -143,7 +143,7 @@ impl Change<'_> {
                 }
             }
         }
-        let kept = record.kept(self.db, hash)?.filter(|kept| *kept != Kept::Cached);
+        let kept = record.claims(self.db, hash)?.kept_after_removal();
         match kept {
             Some(_) => record.save(self.db, hash)?,
             None => self.delete(hash)?,

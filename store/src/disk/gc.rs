@@ -6,6 +6,7 @@ use super::change::Change;
 use super::connection::Fault;
 use super::record::{Queries, Record, hash_at};
 use crate::store::batch::{LOCK, WAITING, WORKSPACE, lock_file};
+use crate::store::lifetime::{self, Claims, Records};
 use crate::{Error, Garbage};
 use baostream_encoding::Hash;
 use baostream_files::filesystem::lock_is_needed;
@@ -13,6 +14,7 @@ use rusqlite::Connection;
 use std::fs::{self, DirEntry};
 use std::io;
 
+/// Finds in one pass the few blobs that are worth judging.
 pub(super) const UNKEPT: &str = "SELECT hash FROM blobs WHERE NOT added
     AND hash NOT IN (SELECT hash FROM names)
     AND hash NOT IN (SELECT hash FROM members)
@@ -116,20 +118,29 @@ impl Change<'_> {
                 self.tidy.push(hash);
             }
         }
-        // Deleting a directory may leave its members unkept.
-        loop {
-            let most = i64::try_from(limit - self.garbage.blobs.len()).unwrap_or(i64::MAX);
-            let unkept = self.db.all(UNKEPT, [most], |row| hash_at(row, 0))?;
-            if unkept.is_empty() {
-                break;
-            }
-            unkept.into_iter().try_for_each(|hash| self.delete(hash))?;
-        }
+        lifetime::collect(self, limit)?;
         while let Some(quota) = self.disk.quota
             && self.garbage.blobs.len() < limit
             && self.evict_one(quota)?
         {}
         Ok(())
+    }
+}
+
+impl Records for Change<'_> {
+    type Error = Fault;
+
+    fn suspects(&self, most: usize) -> Result<Vec<Hash>, Fault> {
+        let most = i64::try_from(most).unwrap_or(i64::MAX);
+        Ok(self.db.all(UNKEPT, [most], |row| hash_at(row, 0))?)
+    }
+
+    fn claims(&self, hash: Hash) -> Result<Claims, Fault> {
+        Ok(Record::find(self.db, hash)?.unwrap_or_default().claims(self.db, hash)?)
+    }
+
+    fn delete(&mut self, hash: Hash) -> Result<(), Fault> {
+        Change::delete(self, hash)
     }
 }
 

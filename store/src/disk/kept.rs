@@ -5,10 +5,10 @@ use super::connection::Fault;
 use super::holds::is_unconfirmed;
 use super::record::{Queries, Record, has_table, hash_at};
 use crate::store::feeds::seconds_now;
+use crate::store::lifetime;
 use baostream_encoding::Hash;
 use baostream_protocol::FeedName;
 use rusqlite::{Connection, Result, params};
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 /// What feeds have named, and until when that stays readable, in seconds since 1970.
@@ -20,12 +20,9 @@ const EARLIER: &str = "CREATE TABLE IF NOT EXISTS earlier_states
 pub(super) fn is_kept(db: &Connection, hash: Hash) -> Result<bool> {
     is_within(db, hash, |hash| {
         let Some(record) = Record::find(db, hash)? else { return Ok(false) };
-        if record.added && !is_unconfirmed(db, hash, &record)? {
-            return Ok(true);
-        }
-        let sql =
-            "SELECT 1 FROM names WHERE hash = ?1 UNION ALL SELECT 1 FROM cache WHERE hash = ?1";
-        db.prepare_cached(sql)?.exists([hash.as_bytes()])
+        let mut claims = record.claims(db, hash)?;
+        claims.is_added = claims.is_added && !is_unconfirmed(db, hash, &record)?;
+        Ok(claims.is_root())
     })
 }
 
@@ -53,26 +50,9 @@ pub(super) fn unconfirmed_paths(db: &Connection) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Whether a blob passes `test`, or a directory that lists it at any depth does.
 fn is_within(db: &Connection, hash: Hash, test: impl Fn(Hash) -> Result<bool>) -> Result<bool> {
-    if test(hash)? {
-        return Ok(true);
-    }
-    let mut above = db.prepare_cached("SELECT directory FROM members WHERE hash = ?")?;
-    let mut seen = HashSet::new();
-    let mut pending = vec![hash];
-    while let Some(member) = pending.pop() {
-        for directory in above.query_map([member.as_bytes()], |row| hash_at(row, 0))? {
-            let directory = directory?;
-            if seen.insert(directory) {
-                if test(directory)? {
-                    return Ok(true);
-                }
-                pending.push(directory);
-            }
-        }
-    }
-    Ok(false)
+    let sql = "SELECT directory FROM members WHERE hash = ?";
+    lifetime::is_within(hash, |hash| db.all(sql, [hash.as_bytes()], |row| hash_at(row, 0)), test)
 }
 
 impl Change<'_> {

@@ -3,6 +3,10 @@
 //! One lock, shared by all processes, covers every change to the catalogue and to
 //! the folder of blobs. Hashing and copying happen before it is taken, and readers
 //! never take it.
+//!
+//! A blob's files are synced and renamed before its record is committed, and removed only after
+//! the record has gone. So a crash leaves at worst files that nothing names, which `gc` removes. A
+//! small blob lies in the catalogue itself.
 
 mod catalogue;
 mod change;

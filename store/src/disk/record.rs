@@ -1,5 +1,6 @@
 //! The catalogue's rows, and the queries that read them.
 
+use crate::store::lifetime::Claims;
 use crate::{Entry, Held, Kept, Listing};
 use baostream_encoding::{Hash, Mode, Ranges, VerifiedLen};
 use baostream_files::local::in_place::{InPlace, Stamp};
@@ -195,20 +196,18 @@ impl Record {
         })
     }
 
+    pub fn claims(&self, db: &Connection, hash: Hash) -> Result<Claims> {
+        let exists = |sql| db.prepare_cached(sql)?.exists([hash.as_bytes()]);
+        Ok(Claims {
+            is_added: self.added,
+            is_named: exists("SELECT 1 FROM names WHERE hash = ?")?,
+            is_member: exists("SELECT 1 FROM members WHERE hash = ?")?,
+            is_cached: exists("SELECT 1 FROM cache WHERE hash = ?")?,
+        })
+    }
+
     pub fn kept(&self, db: &Connection, hash: Hash) -> Result<Option<Kept>> {
-        if self.added {
-            return Ok(Some(Kept::Added));
-        }
-        for (kept, sql) in [
-            (Kept::Named, "SELECT 1 FROM names WHERE hash = ?"),
-            (Kept::Member, "SELECT 1 FROM members WHERE hash = ?"),
-            (Kept::Cached, "SELECT 1 FROM cache WHERE hash = ?"),
-        ] {
-            if db.prepare_cached(sql)?.exists([hash.as_bytes()])? {
-                return Ok(Some(kept));
-            }
-        }
-        Ok(None)
+        Ok(self.claims(db, hash)?.kept())
     }
 }
 

@@ -11,6 +11,8 @@ pub struct Builder {
     pub(crate) must_exist: bool,
     pub(crate) replaces_lost_catalogue: bool,
     pub(crate) bucket_options: Vec<(String, String)>,
+    #[cfg(feature = "bucket")]
+    pub(crate) object_store: Option<Arc<dyn object_store::ObjectStore>>,
 }
 
 impl Builder {
@@ -36,6 +38,14 @@ impl Builder {
     pub fn bucket_option(mut self, variable: &str, value: &str) -> Self {
         self.bucket_options.push((variable.to_owned(), value.to_owned()));
         self
+    }
+
+    /// Reaches a bucket through `objects`, in place of an S3 client. The bucket's name in the
+    /// location is then only for messages. It must list objects in the order of their keys, and
+    /// show each write at once.
+    #[cfg(feature = "bucket")]
+    pub fn object_store(self, objects: Arc<dyn object_store::ObjectStore>) -> Self {
+        Self { object_store: Some(objects), ..self }
     }
 
     /// Opens the store in a folder, or at `s3://BUCKET/PREFIX`.

@@ -8,6 +8,7 @@ mod cached;
 mod destination;
 mod export;
 pub(crate) mod feeds;
+pub(crate) mod lifetime;
 pub(crate) mod packs;
 pub(crate) mod private;
 mod put;
@@ -18,6 +19,7 @@ mod usage;
 mod verify;
 
 pub use builder::Builder;
+pub use lifetime::Kept;
 pub use recover::Recovered;
 pub use served::ServedPaths;
 pub use usage::{Holder, Usage};
@@ -71,20 +73,6 @@ pub struct Entry {
     pub pack_size: Option<u64>,
     /// The names of the uploaders that hold it, sorted.
     pub uploaders: Vec<String>,
-}
-
-/// Why a blob is kept: the first of these that holds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Kept {
-    /// It was added, and has not been removed.
-    Added,
-    /// A name points at it.
-    Named,
-    /// A directory in the store lists it.
-    Member,
-    /// It is in the cache, until the quota pushes it out.
-    Cached,
 }
 
 /// What a collection deletes.

@@ -11,14 +11,15 @@ use std::{fs, sync::Arc};
 
 macro_rules! behaviours {
     ($($name:ident,)*) => {
-        $(#[tokio::test]
+        $(#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
         async fn $name() {
             super::$name(Site::on_disk()).await;
+            super::$name(Site::in_memory()).await;
         })*
 
         #[tokio::test(flavor = "multi_thread")]
         #[ignore = "needs minio and curl"]
-        async fn all_hold_in_a_bucket_too() {
+        async fn all_hold_in_minio_too() {
             let s3 = Arc::new(S3::start());
             $(eprintln!(stringify!($name));
             Box::pin(super::$name(Site::in_bucket(&s3, stringify!($name)))).await;)*
@@ -308,10 +309,11 @@ async fn a_failed_export_leaves_files_as_they_were(site: Site) {
     site.flip(&format!("blobs/{}", hash(&large)), 800_000);
     site.write("out/a", "old");
     for (blob, target) in [(&listing, "out"), (&large, "out/a")] {
-        assert!(matches!(
-            store.export(hash(blob), site.path(target)).await,
-            Err(Error::Damaged { .. })
-        ));
+        let cause = match store.export(hash(blob), site.path(target)).await.unwrap_err() {
+            Error::Member { path, source } if path == "z" => *source,
+            error => error,
+        };
+        assert!(matches!(cause, Error::Damaged { .. }), "{cause}");
         assert_eq!(tree(&site.path("out")), [("a".to_owned(), b"old".to_vec())].into());
     }
 

@@ -1,9 +1,11 @@
 //! Places for a store, and inputs that several tests use.
 
+use baostream_blob::block_on;
 use baostream_encoding::{Assembler, ClaimedLen, Encoding, Params, Piece};
 use baostream_harness::{data, hash, s3::S3};
 use baostream_protocol::pack::{Frame, Index};
 use baostream_protocol::{Directory, Member};
+use baostream_store::object_store::{ObjectStore, ObjectStoreExt, memory::InMemory};
 use baostream_store::{GroupSize, Hash, Ranges, Store};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -17,11 +19,17 @@ pub const GROUP: u64 = 16 * 1024;
 pub struct Site {
     scratch: tempfile::TempDir,
     bucket: Option<(Arc<S3>, String)>,
+    memory: Option<Arc<InMemory>>,
 }
 
 impl Site {
     pub fn on_disk() -> Self {
-        Self { scratch: tempfile::tempdir().unwrap(), bucket: None }
+        Self { scratch: tempfile::tempdir().unwrap(), bucket: None, memory: None }
+    }
+
+    /// A bucket in this process.
+    pub fn in_memory() -> Self {
+        Self { memory: Some(Arc::new(InMemory::new())), ..Self::on_disk() }
     }
 
     pub fn in_bucket(s3: &Arc<S3>, name: &str) -> Self {
@@ -41,12 +49,18 @@ impl Site {
     }
 
     pub fn location(&self) -> PathBuf {
+        if self.memory.is_some() {
+            return "s3://memory/store".into();
+        }
         self.bucket
             .as_ref()
             .map_or(self.path("store"), |(_, name)| format!("s3://{name}/store").into())
     }
 
     pub fn builder(&self) -> baostream_store::Builder {
+        if let Some(memory) = &self.memory {
+            return Store::builder().object_store(memory.clone());
+        }
         builder(self.bucket.as_ref().map_or(Vec::new(), |(s3, _)| s3.env()))
     }
 
@@ -61,6 +75,10 @@ impl Site {
 
     /// Reads one of the store's own files or objects.
     pub fn stored(&self, key: &str) -> Vec<u8> {
+        if let Some(memory) = &self.memory {
+            let read = async { memory.get(&format!("store/{key}").into()).await?.bytes().await };
+            return block_on(read).unwrap().into();
+        }
         match &self.bucket {
             Some((s3, name)) => s3.request("GET", &format!("{name}/store/{key}"), b""),
             None => fs::read(self.location().join(key)).unwrap(),
@@ -69,6 +87,14 @@ impl Site {
 
     /// Replaces or deletes one of them behind the store's back.
     pub fn tamper(&self, key: &str, bytes: Option<&[u8]>) {
+        if let Some(memory) = &self.memory {
+            let key = format!("store/{key}").into();
+            match bytes {
+                Some(bytes) => drop(block_on(memory.put(&key, bytes.to_vec().into())).unwrap()),
+                None => block_on(memory.delete(&key)).unwrap(),
+            }
+            return;
+        }
         match (&self.bucket, bytes) {
             (Some((s3, name)), _) => {
                 let method = if bytes.is_some() { "PUT" } else { "DELETE" };
@@ -87,11 +113,15 @@ impl Site {
 
     /// Its files or objects, but for those that an empty store has.
     pub fn contents(&self) -> Vec<String> {
-        let keys = match &self.bucket {
-            Some((s3, name)) => {
+        let keys = match (&self.bucket, &self.memory) {
+            (_, Some(memory)) => {
+                let keys = memory.list(None).map(|it| it.unwrap().location.to_string());
+                block_on(keys.map(|key| key.replacen("store/", "", 1)).collect())
+            }
+            (Some((s3, name)), _) => {
                 s3.keys(name).iter().map(|key| key.replacen("store/", "", 1)).collect()
             }
-            None => Vec::from_iter(
+            (None, None) => Vec::from_iter(
                 tree(&self.location().join("blobs"))
                     .into_keys()
                     .chain(tree(&self.location().join("tmp")).into_keys()),

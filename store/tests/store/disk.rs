@@ -27,7 +27,7 @@ fn blobs_whose_catalogue_is_lost_are_not_taken_for_garbage() {
     for catalogue in [None, Some(&b""[..]), Some(&[7; 5000])] {
         site.tamper("baostream.db", catalogue);
         let error = blocking::Store::open(site.location()).unwrap_err();
-        assert!(error.to_string().ends_with("baostream.db"), "{error}");
+        assert!(error.to_string().contains("baostream.db"), "{error}");
     }
     assert_eq!(site.contents().len(), 2);
 }

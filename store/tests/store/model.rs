@@ -2,7 +2,7 @@
 
 use crate::cases::{GROUP, Site, directory, pieces, slice};
 use baostream_harness::{data, hash};
-use baostream_store::{Cache, Error, GroupSize, Hash, Kept, Ranges, Store, Uploads};
+use baostream_store::{Cache, Error, GroupSize, Hash, Kept, Ranges, Source, Store, Uploads};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use std::collections::BTreeMap;
@@ -87,6 +87,14 @@ impl Model {
             (self.blobs[&blob].cached, Kept::Cached),
         ];
         reasons.into_iter().find_map(|(holds, kept)| holds.then_some(kept))
+    }
+
+    /// Whether readers from outside get it.
+    fn is_served(&self, blob: usize) -> bool {
+        let is_listed = self.blobs.iter().any(|(other, state)| {
+            !state.cached && MEMBERS[*other].contains(&blob) && self.is_served(*other)
+        });
+        is_listed || self.kept(blob).is_some_and(|kept| kept != Kept::Member)
     }
 
     /// A slice at or past the end has the final chunk, which may be a whole group.
@@ -198,6 +206,13 @@ impl Model {
             let hash = hash_of(blob);
             assert_eq!(store.blob(hash).await.is_ok(), self.is_whole(blob), "blob {blob}");
             let Some(state) = self.blobs.get(&blob) else { continue };
+            if self.is_whole(blob) {
+                assert_eq!(
+                    Source::open(store, hash).await.is_ok(),
+                    self.is_served(blob),
+                    "blob {blob}"
+                );
+            }
             let entry = store.stat(hash).await.unwrap();
             assert_eq!(
                 (&entry.held.ranges, entry.kept),
@@ -218,22 +233,34 @@ proptest! {
     #![proptest_config(Config { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn a_store_follows_its_model(calls in prop::collection::vec(call(), 1..40)) {
-        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
-            let (site, mut model) = (Site::on_disk(), Model::default());
-            let mut store = site.open().await;
-            for call in calls {
-                model.apply(call, &mut store, &site).await;
-                model.settle();
-                model.check(&store).await;
-            }
-            for name in model.names.keys() {
-                store.remove_name(name).await.unwrap();
-            }
-            for blob in model.blobs.keys().rev() {
-                assert_eq!(store.remove(hash_of(*blob)).await.unwrap(), None);
-            }
-            assert_eq!(site.contents(), [""; 0]);
-        });
+    fn a_store_on_disk_follows_the_model(calls in prop::collection::vec(call(), 1..40)) {
+        follow_the_model(Site::on_disk(), calls);
     }
+
+    #[test]
+    fn a_store_in_a_bucket_follows_the_model(mut calls in prop::collection::vec(call(), 1..60)) {
+        // A bucket holds only whole blobs of its own.
+        calls.retain(|call| !matches!(call, Call::AddInPlace(_) | Call::Import(..) | Call::Cache(..)));
+        follow_the_model(Site::in_memory(), calls);
+    }
+}
+
+fn follow_the_model(site: Site, calls: Vec<Call>) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    runtime.block_on(async {
+        let mut model = Model::default();
+        let mut store = site.open().await;
+        for call in calls {
+            model.apply(call, &mut store, &site).await;
+            model.settle();
+            model.check(&store).await;
+        }
+        for name in model.names.keys() {
+            store.remove_name(name).await.unwrap();
+        }
+        for blob in model.blobs.keys().rev() {
+            assert_eq!(store.remove(hash_of(*blob)).await.unwrap(), None);
+        }
+        assert_eq!(site.contents(), [""; 0]);
+    });
 }

@@ -60,11 +60,12 @@ fn followers_get_each_append_and_end_with_the_final_checkpoint() {
 fn two_signals_at_once_still_bring_the_final_checkpoint() {
     let program = with_keys(baostream!());
     let mut publisher = Job::start(&program, &PUBLISH.replacen("log", "-", 1));
-    await_signed(&program, 0);
+    publisher.child.stdin.as_mut().unwrap().write_all(b"one\n").unwrap();
+    await_signed(&program, 4);
     let both = format!("kill -INT {0}; kill -TERM {0}", publisher.child.id());
     assert!(program.other("sh", &["-c", &both]).status().unwrap().success());
     publisher.ends(0);
-    assert!(await_signed(&program, 0).is_final());
+    assert!(await_signed(&program, 4).is_final());
 }
 
 #[cfg(unix)]

@@ -268,3 +268,14 @@ fn an_endless_list_and_a_very_deep_path_are_refused() {
     assert!(message.contains("limit of 4,096 bytes") && message.len() < 200, "{message}");
     assert!(!program.path("out").exists());
 }
+
+#[test]
+fn keys_and_repositories_are_deleted_only_with_the_flag_however_few_they_are() {
+    for mine in [".ssh/id_ed25519=key", ".git/HEAD=ref"] {
+        let (program, site) = (holding(&Tree::of(mine)), Tree::of("a=1").hosted());
+        assert!(program.fails(1, &get(&site, "--delete")).contains("--allow-mass-delete"));
+        assert_eq!(out(&program), Tree::of(mine));
+        program.ok(&get(&site, "--delete --allow-mass-delete"));
+        assert_eq!(out(&program), Tree::of("a=1"));
+    }
+}
