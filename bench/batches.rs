@@ -20,6 +20,7 @@ fn small_files() {
     let serve = |store: &str| {
         program.serve(&["--store", store, "--write-token-file", "token", "--no-access-log"])
     };
+    let top = program.text(&["hash", "-r", "site"])[..64].to_owned();
     let push = |origin: &str, sent: usize| {
         let link = far(origin);
         let args = ["push", "site", &link.origin(), "--token-file", "token", "--json"];
@@ -44,8 +45,24 @@ fn small_files() {
         };
         timed(|| request.try_clone().unwrap().send().unwrap().bytes().unwrap().into(), check)
     };
-    let samples = race(5, [&mut first_push, &mut || push(&full.origin(), 0), &mut fetch]);
-    let works = ["`push` of 2,000 small files", "The same `push` again", "`/batch/get` of them"];
+    let mut pull = || {
+        let link = far(&full.origin());
+        let folder = tempfile::tempdir().unwrap();
+        let store = folder.path().to_str().unwrap();
+        let url = format!("{}/blobs/{top}", link.origin());
+        let check = |_| {
+            program.ok(&["store", "verify", &top, "--store", store]);
+        };
+        timed(|| program.ok(&["store", "pull", &url, "--store", store]), check)
+    };
+    let mut second_push = || push(&full.origin(), 0);
+    let samples = race(5, [&mut first_push, &mut second_push, &mut fetch, &mut pull]);
+    let works = [
+        "`push` of 2,000 small files",
+        "The same `push` again",
+        "`/batch/get` of them",
+        "`store pull` of them",
+    ];
     for (work, seconds) in works.into_iter().zip(samples) {
         let round_trips = seconds.median() / ROUND_TRIP.as_secs_f64();
         state(work, "round trips", round_trips, Target::AtMost(20.0));

@@ -82,7 +82,7 @@ fn a_blob_that_outlives_its_runtime_fails_and_can_be_opened_again() {
     let remote = remote(&host);
     let opened = Runtime::new().unwrap().block_on(remote.blob(hash(&blob))).unwrap();
     Runtime::new().unwrap().block_on(async {
-        assert!(matches!(opened.read(0..9).await.map_err(Error::from), Err(Error::Stopped)));
+        assert!(matches!(opened.read(0..9).await, Err(Error::Stopped)));
         assert_eq!(remote.blob(hash(&blob)).await.unwrap().read(0..9).await.unwrap(), blob[..9]);
     });
 }

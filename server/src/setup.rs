@@ -16,7 +16,7 @@ pub enum SetupError {
         /// That folder.
         folder: PathBuf,
         /// What is in the way.
-        source: baostream_blob::Error,
+        source: Box<baostream_blob::Error>,
     },
 }
 
@@ -28,7 +28,7 @@ impl Server {
             return Err(SetupError::ExposesUpstream);
         }
         if let Some(folder) = &self.web {
-            let checked = web::check(folder, &self.withheld);
+            let checked = web::check(folder, &self.withheld).map_err(Box::new);
             checked.map_err(|source| SetupError::Web { folder: folder.clone(), source })?;
         }
         Ok(())

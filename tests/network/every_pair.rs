@@ -7,11 +7,11 @@ use crate::uploads::writable;
 use crate::*;
 use baostream_blob::{Copier, Destination, Error, Event, Listener, Role, Source, Wanted};
 use baostream_client::{Client, PushOptions, Remote};
-use baostream_encoding::{Hash, Params};
+use baostream_encoding::Hash;
 use baostream_files::{Files, FolderWriter, WriteOptions};
 use baostream_harness::{Host, Response, hash};
 use baostream_protocol::Directory;
-use baostream_publish::{Outlet, Publisher, Site};
+use baostream_publish::{Outlet, Publisher};
 use baostream_store::object_store::{ObjectStoreExt, memory::InMemory};
 use baostream_store::{BucketSite, Store};
 use std::sync::Arc;
@@ -67,7 +67,7 @@ impl End {
             Place::BucketStore => end.keep_in(in_memory.open("s3://bucket").await.unwrap()),
             Place::Site => {
                 let top = end.program.path("site");
-                end.destination = Some(Arc::new(Site::new(&top, Params::default())));
+                end.destination = Some(Outlet::from(Publisher::new().out(&top)).destination());
                 end.read_from(Host::site(top, |_, _| {}));
             }
             Place::BucketSite => {

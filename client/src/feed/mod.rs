@@ -179,7 +179,7 @@ impl Subscription {
     }
 
     fn ledger(&self) -> Result<Ledger, Error> {
-        Ok(Ledger::new(self.state.as_deref(), "seen", self.signer, &self.name)?)
+        Ledger::new(self.state.as_deref(), "seen", self.signer, &self.name)
     }
 
     /// Remembers `feed` durably, before anything is done with it.

@@ -120,7 +120,7 @@ impl Shared {
     /// The bytes at `range` of one of its pieces.
     pub fn bytes_of(&self, piece: &Piece, range: Range<u64>) -> Result<Bytes, Error> {
         let hash = self.hash;
-        Ok(piece.verify_part(hash, range).map_err(|source| Error::Damaged { hash, source })?)
+        piece.verify_part(hash, range).map_err(|source| Error::Damaged { hash, source })
     }
 
     pub async fn len(self: &Arc<Self>) -> Result<VerifiedLen, Error> {

@@ -38,7 +38,9 @@ pub(crate) async fn get(app: State, request: Parts, body: Body) -> Answer {
     let held = 2 * size + count.min(AT_ONCE as u64) * OPEN_BLOB + records;
     let share = app.memory.for_batch(held, Wait::with_body(&request)).await?;
     let hashes = read_list(&app, body).await?;
-    hashes.iter().try_for_each(|hash| scope.check_blob(*hash))?;
+    for hash in &hashes {
+        scope.check_blob(*hash).await?;
+    }
 
     let (app, room) = (app.0, Arc::new(Semaphore::new(AHEAD as usize)));
     let waiting = stream::iter(hashes).map(move |hash| open(app.clone(), hash, room.clone()));
