@@ -218,7 +218,8 @@ fn a_site_in_a_bucket_is_a_mirror_with_the_right_headers() {
         .command(&["publish", "tree/video.mp4", "--out", &out])
         .envs(S3::env_at(&relay.origin()))
         .output();
-    assert!(again.unwrap().status.success() && relay.carried() < 100_000);
+    assert!(again.unwrap().status.success());
+    assert!((9..10).contains(&(relay.carried() >> 20)), "it is read back, and not sent");
     let store = s3.make_bucket("store");
     assert!(run(&format!("store add key.pub --store {store}")).status.success());
     for (line, cause) in [

@@ -80,7 +80,7 @@ fn an_update_pack_has_the_old_folder_read_once() {
     let program = holding(&old);
     old.write(&program.path("old"));
     new.write(&program.path("new"));
-    let top = &program.text(&words("publish new --out site --pack --base old"))[..64];
+    let top = &program.text(&words("publish new --out site --from old"))[..64];
     let host = Host::site(program.path("site"), |_, _| {});
     let line = format!(
         "-f -y -o trace -e trace=read,pread64 {} get {}/blobs/{top} -o out --json",
@@ -278,7 +278,7 @@ fn holes_stay_holes_when_a_sparse_image_is_updated() {
     program.ok(&words("store add in --name in"));
     for line in [
         format!("get {} -o out", server.url),
-        format!("get {}image -f -o out/image", server.url),
+        format!("get {}/blobs/{} -f -o out/image", server.origin(), hash(&program.read("in/image"))),
         "store export in out".to_owned(),
     ] {
         image("out/image", 1);
