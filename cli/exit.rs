@@ -98,7 +98,9 @@ fn code_of_library(error: &baostream_blob::Error) -> Option<Code> {
         | NoProof(_)
         | NoMember(_)
         | Directory(DirectoryError::BrokenLink { .. }) => Some(Code::NoSource),
-        Options(_) | NoHash | Cleartext(_) | IsSha256(_) => Some(Code::Usage),
+        Options(_) | List(_) | Unauthenticated(_) | NoHash | Cleartext(_) | IsSha256(_) => {
+            Some(Code::Usage)
+        }
         Member { source, .. } => code_of_library(source),
         _ => None,
     }

@@ -225,6 +225,14 @@ pub enum Error {
         "the hash is the file's SHA-256, not its BLAKE3 hash; give it as the checksum sha256:{0}"
     )]
     IsSha256(Hash),
+    /// A list of files cannot be read.
+    #[error(transparent)]
+    List(#[from] baostream_protocol::ListError),
+    /// A list was not read from this origin, since others could have changed its hashes on the way.
+    #[error(
+        "a list's hashes are believed only over HTTPS with a checked certificate, or from this machine, and {0} is neither; use https://, or download the list, check it, and give that file"
+    )]
+    Unauthenticated(String),
     /// The blob has the hash that was given, and not the checksum.
     #[error(
         "the file has the hash {0}, but not the checksum; they are of different files, so check both"
@@ -304,6 +312,7 @@ impl Error {
             Self::NotFound(hash) => Self::NotFound(*hash),
             Self::Changed(hash) => Self::Changed(*hash),
             Self::IsSha256(hash) => Self::IsSha256(*hash),
+            Self::OtherChecksum(hash) => Self::OtherChecksum(*hash),
             Self::Damaged { hash, source } => Self::Damaged { hash: *hash, source: *source },
             Self::TooLarge { size, limit } => Self::TooLarge { size: *size, limit: *limit },
             Self::Verification(report) => Self::Verification(report.clone()),

@@ -2,7 +2,7 @@
 
 use baostream_protocol::Mirror;
 use baostream_protocol::fetch::Fault;
-use std::{fmt, path::Path, sync::Arc};
+use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 /// Something that happened, for a progress bar or a log.
 #[derive(Debug, Clone, Copy)]
@@ -26,6 +26,8 @@ pub enum Event<'a> {
     Mismatch(u64),
     /// A mirror has gone wrong.
     Fault(&'a Mirror, &'a Fault),
+    /// After that fault, the mirror is tried again in so long.
+    Retrying(&'a Mirror, &'a Fault, Duration),
     /// A mirror's pack is of no use, or a part of it, for this reason. Its bytes are fetched raw.
     BadPack(&'a Mirror, &'a str),
     /// The work is held up for this reason, and keeps trying.

@@ -28,6 +28,8 @@ enum Work {
     Upload,
     Listing,
     Feed,
+    /// Of a list of files with their hashes.
+    List,
 }
 
 impl Report {
@@ -38,6 +40,11 @@ impl Report {
     /// Whether it is a feed that could not be had, and not a blob.
     pub fn is_of_feed(&self) -> bool {
         matches!(self.work, Work::Feed)
+    }
+
+    /// Whether it is a download that failed, which goes on where it stopped if it is run again.
+    pub fn is_of_download(&self) -> bool {
+        matches!(self.work, Work::Download)
     }
 
     /// Whether trusting one more authority might help, which it does not with a certificate
@@ -51,7 +58,13 @@ impl Report {
         let has = |fault| self.faults.iter().any(|(_, other)| *other == fault);
         // A wrong hash already fails at the root, whose offset is 0.
         let is_past_the_root = |fault: &Fault| {
-            matches!(fault, Fault::WrongData(1..) | Fault::WrongProof(1..) | Fault::Mismatch(1..))
+            matches!(
+                fault,
+                Fault::WrongData(1..)
+                    | Fault::WrongProof(1..)
+                    | Fault::Mismatch(1..)
+                    | Fault::WrongPiece(_)
+            )
         };
         let of_feed = self.faults.iter().find_map(|(_, fault)| match fault {
             Fault::Feed(error) => Some(error),
@@ -77,6 +90,8 @@ impl Report {
             "open the URL in a browser, to see if it wants a login or links to the file"
         } else if self.faults.iter().any(|(_, fault)| is_past_the_root(fault)) {
             "that copy is damaged or incomplete; add another mirror"
+        } else if has(Fault::WrongFile) {
+            "check the hash or checksum, or add another mirror"
         } else {
             "check the hash, or add another mirror"
         }
@@ -84,13 +99,32 @@ impl Report {
 
     pub(crate) fn what_failed(&self) -> String {
         match self.work {
-            Work::Download => format!("no mirror can supply offset {}", self.offset),
-            Work::Read(hash) => format!("no mirror can supply offset {} of {hash}", self.offset),
+            Work::Download => self.cause(),
+            Work::Read(hash) => format!("{} ({hash})", self.cause()),
             Work::Upload => {
                 "the upload failed, and running it again sends only what is missing".into()
             }
             Work::Listing => "cannot list what the server holds".into(),
             Work::Feed => "no mirror has a good feed".into(),
+            Work::List => "cannot read the list".into(),
+        }
+    }
+
+    /// What the faults of a download or a read come to.
+    fn cause(&self) -> String {
+        let faults = || self.faults.iter().map(|(_, fault)| fault);
+        let is_wrong = faults().any(Fault::failed_verification);
+        match self.offset {
+            0 if is_wrong => "no mirror has a copy that matches".into(),
+            offset if is_wrong => format!("no mirror has the right bytes at offset {offset}"),
+            _ if faults().all(|it| matches!(it, Fault::Status(404 | 410))) => {
+                "no mirror has the file".into()
+            }
+            _ if faults().any(|it| matches!(it, Fault::Status(401 | 403))) => {
+                "access to the file was refused".into()
+            }
+            0 => "the download failed".into(),
+            offset => format!("the download stopped at offset {offset}"),
         }
     }
 }
@@ -125,6 +159,12 @@ impl Error {
     pub fn of_upload(server: &Mirror, fault: Fault) -> Self {
         let faults = vec![(server.clone(), fault)];
         Self::Unavailable(Report { offset: 0, faults, unproven: Vec::new(), work: Work::Upload })
+    }
+
+    /// The error for a list of files that cannot be had from `url`.
+    pub fn of_list(url: &Mirror, fault: Fault) -> Self {
+        let faults = vec![(url.clone(), fault)];
+        Self::Unavailable(Report { offset: 0, faults, unproven: Vec::new(), work: Work::List })
     }
 
     /// The error for mirrors of which none has a good feed.

@@ -4,6 +4,7 @@
 use crate::exit::usage;
 use anyhow::Context;
 use baostream_client::{ByteRange, Mirror};
+use clap::builder::TypedValueParser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -74,7 +75,29 @@ fn resume(text: &str) -> Result<(), &'static str> {
 #[derive(Clone)]
 pub struct Url;
 
-impl clap::builder::TypedValueParser for Url {
+/// The same for a server, which no bucket is.
+#[derive(Clone)]
+pub struct ServerUrl;
+
+impl TypedValueParser for ServerUrl {
+    type Value = Mirror;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        argument: Option<&clap::Arg>,
+        text: &OsStr,
+    ) -> Result<Mirror, clap::Error> {
+        let url = Url.parse_ref(command, argument, text)?;
+        if url.is_bucket() {
+            let why = "a server's URL starts with http:// or https://; `publish --out s3://…` writes to a bucket\n";
+            return Err(clap::Error::raw(ErrorKind::ValueValidation, why).with_cmd(command));
+        }
+        Ok(url)
+    }
+}
+
+impl TypedValueParser for Url {
     type Value = Mirror;
 
     fn parse_ref(
@@ -84,7 +107,7 @@ impl clap::builder::TypedValueParser for Url {
         text: &OsStr,
     ) -> Result<Mirror, clap::Error> {
         let text = text.to_string_lossy();
-        text.parse().map_err(|error| {
+        Mirror::from_user(&text).map_err(|error| {
             let why = if text.parse::<ByteRange>().is_ok() {
                 format!("-r fetches a directory; for a range of bytes, use --range {text}")
             } else if baostream_protocol::parse_hash(&text).is_ok() {

@@ -3,7 +3,6 @@
 mod audit;
 mod get;
 pub mod habits;
-mod list;
 mod ls;
 mod options;
 mod play;

@@ -5,15 +5,17 @@ use crate::exit::{self, Exit, usage};
 use crate::input;
 use baostream_client::{Client, Error, Fault, Hash, Mirror, Remote};
 use baostream_protocol::{ParseHashError, parse_hash};
+use baostream_store::BucketKeys;
+use clap::builder::ValueParser;
 use std::{num::NonZeroU64, path::PathBuf, time::Duration};
 
 const USE_HTTPS: &str = "use https://, or on a network that you trust add --allow-http";
 
 #[derive(clap::Args)]
-pub struct Location {
+pub struct Location<P: Place = Mirror> {
     /// Where the blob is: a baostream URL, or a file on a static host
-    #[arg(value_name = "URL", value_parser = Url)]
-    pub url: Mirror,
+    #[arg(value_name = "URL", value_parser = P::parser())]
+    pub url: P,
     /// Its BLAKE3 hash, unless the URL has it in /blobs/HASH or #blake3=HASH
     #[arg(long, value_parser = hash)]
     pub hash: Option<Hash>,
@@ -23,6 +25,17 @@ pub struct Location {
     /// Go on with each new state of the feed, until its final one
     #[arg(long, help_heading = "Feeds")]
     pub follow: bool,
+}
+
+/// What a command's first argument may be.
+pub trait Place: Clone + Send + Sync + 'static {
+    fn parser() -> ValueParser;
+}
+
+impl Place for Mirror {
+    fn parser() -> ValueParser {
+        Url.into()
+    }
 }
 
 impl Location {
@@ -117,6 +130,7 @@ impl Connection {
 
     fn client(&self) -> anyhow::Result<Client> {
         let mut builder = Client::builder().timeout(self.timeout).retries(self.retries);
+        builder = builder.buckets(BucketKeys::default());
         for header in &self.header {
             // The header may be a secret, so the message does not repeat it.
             let (name, value) = header
@@ -199,8 +213,15 @@ impl Connection {
             self.token_file.is_some() || self.user.is_some() || self.netrc_path().is_some();
         let is_exposed = matches!(cause, Error::Cleartext(_))
             || has(|fault| matches!(fault, Fault::Cleartext(_)));
+        let is_bucket_refusal = |(mirror, fault): &(Mirror, Fault)| {
+            mirror.is_bucket() && matches!(fault, Fault::Status(301 | 400 | 403))
+        };
+        let is_unknown_hash =
+            |(mirror, fault): &(Mirror, Fault)| mirror.is_by_hash() && *fault == Fault::Status(404);
         let advice = if is_exposed {
             USE_HTTPS
+        } else if faults.iter().any(is_bucket_refusal) {
+            "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, and the object's name, since a bucket may refuse what it lacks"
         } else if is_refused && has_credentials {
             "the token or password was not accepted; check that it is the one for this server, and for writing if this is an upload"
         } else if is_refused {
@@ -215,8 +236,16 @@ impl Connection {
             "on a very slow link, raise --timeout"
         } else if has(|fault| matches!(fault, Fault::Feed(_))) {
             return error;
-        } else if has(|fault| *fault == Fault::Status(404)) {
-            "check the URL, and that the hash is the file's BLAKE3 hash; a SHA-256 goes in --checksum sha256:HEX"
+        } else if faults.iter().any(is_unknown_hash) {
+            "check the URL, and that the hash is the file's BLAKE3 hash; a SHA-256 goes in --checksum sha256:HEX, with the file's own URL"
+        } else if matches!(cause, Error::Verification(_)) {
+            return error;
+        } else if has(|fault| matches!(fault, Fault::Status(404 | 410))) {
+            "check the URL"
+        } else if has(|fault| matches!(fault, Fault::Connection(_) | Fault::Status(429 | 500..)))
+            && cause.report().is_some_and(|report| report.is_of_download())
+        {
+            "run it again when the host can be reached, or add another mirror"
         } else {
             return error;
         };

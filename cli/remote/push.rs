@@ -28,7 +28,7 @@ pub struct Push {
     /// The file, or the folder to upload as a directory
     path: PathBuf,
     /// The server's URL
-    #[arg(value_parser = super::habits::Url)]
+    #[arg(value_parser = super::habits::ServerUrl)]
     server: Mirror,
     #[command(flatten)]
     exclude: Exclude,

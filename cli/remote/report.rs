@@ -5,38 +5,107 @@ use crate::progress;
 use baostream_client::{Event, Fault, Remote};
 use indicatif::{HumanBytes, ProgressBar};
 use serde_json::{Value, json};
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+const CHECKING: &str = "Checking";
+/// A shorter pause before a retry is not worth a line, nor is another so soon after the last.
+const WORTH_SAYING: Duration = Duration::from_millis(700);
+const SAY_EVERY: Duration = Duration::from_secs(5);
+
+struct Watcher {
+    bar: ProgressBar,
+    label: &'static str,
+    quiet: bool,
+    /// When it last told of a retry.
+    retry_said: Mutex<Option<Instant>>,
+    has_said_unproven: AtomicBool,
+}
 
 /// Shows the events of `remote` until the returned bar is finished. A quiet one
 /// still names liars.
 pub fn watch(remote: Remote, label: &'static str, quiet: bool) -> (Remote, ProgressBar) {
     let bar = if quiet { ProgressBar::hidden() } else { progress::bar(label, None) };
-    let shown = bar.clone();
-    let remote = remote.on_event(move |event| match event {
-        Event::Total(size) => {
-            bar.set_message(label);
-            progress::set_total(&bar, size);
-        }
-        Event::Transferred(size) => bar.inc(size),
-        Event::Reused(size) => {
-            bar.inc(size);
-            // Reused bytes come at once, and would distort the time left.
-            if size > 4 << 20 {
-                bar.reset_eta();
+    let watcher = Watcher {
+        bar: bar.clone(),
+        label,
+        quiet,
+        retry_said: Mutex::default(),
+        has_said_unproven: AtomicBool::default(),
+    };
+    (remote.on_event(move |event| watcher.show(event)), bar)
+}
+
+impl Watcher {
+    fn show(&self, event: Event<'_>) {
+        let bar = &self.bar;
+        match event {
+            Event::Total(size) => {
+                bar.set_message(self.label);
+                progress::set_total(bar, size);
             }
+            Event::Transferred(size) => self.advance(size),
+            Event::Reused(size) => {
+                self.advance(size);
+                // Reused bytes come at once, and would distort the time left.
+                if size > 4 << 20 {
+                    bar.reset_eta();
+                }
+            }
+            Event::Discarded(size) => bar.dec(size),
+            Event::Hashing(_) if bar.length().is_none() => {
+                bar.set_message(CHECKING);
+                progress::set_busy(bar);
+            }
+            Event::Unproven if !self.quiet && !self.has_said_unproven.swap(true, Relaxed) => {
+                self.say("checking the whole file when its download ends");
+            }
+            Event::Mismatch(size) if !self.quiet => self.say(format_args!(
+                "the file does not match; fetching {} again to find the damage",
+                HumanBytes(size)
+            )),
+            Event::Fault(mirror, fault) if is_worth_naming(fault) => {
+                self.say(format_args!("{mirror} {fault}"));
+            }
+            Event::Retrying(mirror, fault, wait) if !self.quiet && self.may_say_retry(wait) => {
+                let seconds = wait.as_secs_f64().round();
+                self.say(format_args!("{mirror} {fault}; trying again in {seconds}s"));
+            }
+            Event::Waiting(error) => self.say(format_args!("waiting, since {error}")),
+            Event::BadPack(mirror, why) => self.say(format_args!(
+                "the pack of {mirror} is bad: {why}; those bytes are fetched raw"
+            )),
+            _ => {}
         }
-        Event::Discarded(size) => bar.dec(size),
-        Event::Hashing(_) if bar.length().is_none() => bar.set_message("Checking"),
-        Event::Unproven if !quiet => bar.suspend(|| {
-            say("no outboard proves its parts, so the whole file is fetched and verified before any of it is released");
-        }),
-        Event::Fault(mirror, fault) if fault.is_lie() || matches!(fault, Fault::TooLarge(_) | Fault::WrongPiece(_) | Fault::Feed(_)) => bar.suspend(|| say(format_args!("{mirror} {fault}"))),
-        Event::Waiting(error) => bar.suspend(|| say(format_args!("waiting, since {error}"))),
-        Event::BadPack(mirror, why) => bar.suspend(|| {
-            say(format_args!("the pack of {mirror} is bad: {why}; those bytes are fetched raw"));
-        }),
-        _ => {}
-    });
-    (remote, shown)
+    }
+
+    fn advance(&self, size: u64) {
+        if self.bar.length().is_none() && self.bar.message() == CHECKING {
+            self.bar.set_message(self.label);
+            progress::set_counting(&self.bar);
+        }
+        self.bar.inc(size);
+    }
+
+    fn may_say_retry(&self, wait: Duration) -> bool {
+        let mut said = self.retry_said.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_recent = said.is_some_and(|time| time.elapsed() < SAY_EVERY);
+        if wait < WORTH_SAYING || (is_recent && wait < SAY_EVERY) {
+            return false;
+        }
+        *said = Some(Instant::now());
+        true
+    }
+
+    fn say(&self, message: impl fmt::Display) {
+        self.bar.suspend(|| say(message));
+    }
+}
+
+fn is_worth_naming(fault: &Fault) -> bool {
+    fault.is_lie() || matches!(fault, Fault::TooLarge(_) | Fault::WrongPiece(_) | Fault::Feed(_))
 }
 
 /// Says how much of `size` bytes needed no transfer, unless that is nothing.

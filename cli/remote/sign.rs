@@ -20,7 +20,7 @@ Examples:
   baostream sign -r https://media.example/blobs/HASH/site --token-file read.token --expires 7d")]
 pub struct Sign {
     /// A blob's /blobs/HASH URL, or a /dirs/HASH/PATH URL; for one file of that, the server is asked for its hash
-    #[arg(value_parser = super::habits::Url)]
+    #[arg(value_parser = super::habits::ServerUrl)]
     url: Mirror,
     /// Open the whole directory
     #[arg(short, long)]

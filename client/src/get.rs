@@ -1,8 +1,8 @@
 //! All of `get` in one call: it finds out what a URL names, chooses the output, and downloads.
 
 use crate::{
-    ByteRange, Checksum, Downloaded, Error, FolderReport, ListedFile, Output, Subscription,
-    Version, Versions, WriteOptions, Written,
+    ByteRange, Checksum, Download, Downloaded, Error, FolderReport, Hash, List, ListedFile, Output,
+    Remote, Subscription, Version, Versions, WriteOptions, Written,
 };
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -25,9 +25,23 @@ pub struct GetOptions {
     pub expects_folder: bool,
     /// The files to fetch, in place of what the URL names.
     pub list: Option<Vec<ListedFile>>,
+    /// What a list says of the one file to fetch: its checksum and name, and perhaps more mirrors.
+    pub file: Option<ListedFile>,
     /// How a folder is written. Its base, its limit on the size and the paths that it protects
     /// count for a file too.
     pub write: WriteOptions,
+}
+
+impl GetOptions {
+    /// Sets it to fetch what a Metalink has: a lone file as that of a URL, and others as a list.
+    pub fn set_metalink(&mut self, metalink: &List) -> Result<(), Error> {
+        let mut files = metalink.files()?;
+        match &files[..] {
+            [only] if only.file_name().is_some() && !self.expects_folder => self.file = files.pop(),
+            _ => self.list = Some(files),
+        }
+        Ok(())
+    }
 }
 
 /// A download of each version that has not started.
@@ -138,7 +152,10 @@ impl Get {
         Some(report.failures.swap_remove(index))
     }
 
-    async fn fetch(&self, version: Version) -> Result<Got, Error> {
+    async fn fetch(&self, mut version: Version) -> Result<Got, Error> {
+        if let Some(file) = &self.options.file {
+            version.remote = version.remote.download_listed(file)?.remote;
+        }
         let is_folder =
             self.options.expects_folder || self.options.list.is_some() || version.is_feeds_folder();
         if is_folder && !self.may_be_folder() {
@@ -156,7 +173,8 @@ impl Get {
     }
 
     fn may_be_folder(&self) -> bool {
-        self.writer.is_none() && self.options.range.is_none() && self.options.checksum.is_none()
+        let GetOptions { range, checksum, file, .. } = &self.options;
+        self.writer.is_none() && range.is_none() && checksum.is_none() && file.is_none()
     }
 
     /// Gives none if the URL turns out to be a folder's.
@@ -174,7 +192,7 @@ impl Get {
             },
             None => (version.remote.clone(), None),
         };
-        let mut download = remote.download_by(hash, options.checksum.clone())?;
+        let mut download = self.prepare(&remote, hash)?;
         download.range = options.range;
         download.base.clone_from(&options.write.base);
         download.max_size = options.write.max_size;
@@ -200,6 +218,23 @@ impl Get {
         }
     }
 
+    /// A download that must meet `hash`, the checksum and the list's entry, where there are any.
+    fn prepare(&self, remote: &Remote, hash: Option<Hash>) -> Result<Download, Error> {
+        let checksum = self.options.checksum.clone();
+        let Some(file) = &self.options.file else { return remote.download_by(hash, checksum) };
+        let hashes_differ = hash.zip(file.hash()).is_some_and(|(given, listed)| given != listed);
+        let checksums_differ = (checksum.as_ref().zip(file.checksum()))
+            .is_some_and(|(given, listed)| given.to_hex() != listed.to_hex());
+        if hashes_differ || checksums_differ {
+            let why = "the list has another hash or checksum than was given; give only one of them";
+            return Err(Error::Options(why.into()));
+        }
+        let checksum = checksum.or(file.checksum().cloned());
+        let mut download = remote.download_by(hash.or(file.hash()), checksum)?;
+        download.outline = file.outline().cloned();
+        Ok(download)
+    }
+
     async fn tail(&self, subscription: Subscription, version: Version) -> Result<Got, Error> {
         let mut tail = subscription.tail();
         if let Some(range) = self.options.range {
@@ -222,8 +257,12 @@ impl Get {
         Ok(Got { version: Version { feed: None, ..version }, path, outcome: Outcome::File(done) })
     }
 
-    fn file_output(&self, version: &Version, hash: Option<crate::Hash>) -> Result<Output, Error> {
-        let output = Output::for_file(self.options.output.as_deref(), version.url()?, hash)?;
+    fn file_output(&self, version: &Version, hash: Option<Hash>) -> Result<Output, Error> {
+        let given = self.options.output.as_deref();
+        let output = match &self.options.file {
+            Some(file) => Output::for_name(given, file.file_name())?,
+            None => Output::for_file(given, version.url()?, hash)?,
+        };
         if let Some(folder) = output.path().parent()
             && folder != ""
             && matches!(folder.try_exists(), Ok(false))

@@ -41,6 +41,7 @@ mod feed;
 mod gateway;
 mod get;
 mod http;
+mod list;
 mod many;
 mod mirrors;
 mod pack;
@@ -53,15 +54,16 @@ mod session;
 mod versions;
 
 pub use audit::{Audit, FolderAudit};
-pub use baostream_blob::{Blob, BlobReader, Error, Event, Report};
+pub use baostream_blob::{Blob, BlobReader, Error, Event, Presign, PresignError, Report};
 pub use baostream_encoding::Hash;
 pub use baostream_files::{Change, Filter, FolderReport, Pattern, WriteOptions, Written};
 pub use baostream_protocol::fetch::{Fault, Standing};
 pub use baostream_protocol::{
-    ByteRange, Checksum, Feed, FeedError, Mirror, Outline, ParseChecksumError, Signer, Token,
+    ByteRange, Checksum, Feed, FeedError, List, ListError, ListedFile, Mirror, Outline,
+    ParseChecksumError, Signer, Token,
 };
 pub use cache::MemoryCache;
-pub use directory::{FolderDownload, ListedFile};
+pub use directory::FolderDownload;
 pub use download::output::Output;
 pub use download::{Download, Downloaded};
 pub use feed::{Live, Subscription, Tail};
@@ -69,6 +71,7 @@ pub use gateway::playback::Playback;
 pub use get::{Get, GetOptions, Got, Outcome};
 pub use http::Client;
 pub use http::options::ClientBuilder;
+pub use list::ListPlace;
 pub use pull::catalogue::ListedBlob;
 pub use pull::{Left, Pull, Pulled};
 #[cfg(feature = "push")]

@@ -26,7 +26,7 @@ pub(crate) struct Mirrors {
 
 impl Mirrors {
     pub fn new(client: Client, urls: Arc<[Mirror]>) -> Self {
-        let standings = Arc::new(Mutex::new(vec![Standing::default(); urls.len()]));
+        let standings = Arc::new(Mutex::new(urls.iter().map(Standing::of).collect()));
         Self {
             client,
             urls,
@@ -44,6 +44,18 @@ impl Mirrors {
     pub fn aside(&self) -> Self {
         let standings = Arc::new(Mutex::new(self.standings().clone()));
         Self { standings, is_silent: true, ..self.clone() }
+    }
+
+    /// The same with `more` after them. Nothing that has been learnt is kept.
+    pub fn with_more(&self, more: &[Mirror]) -> Self {
+        let mut urls = self.urls.to_vec();
+        for mirror in more {
+            if urls.iter().all(|known| known.url() != mirror.url()) {
+                urls.push(mirror.clone());
+            }
+        }
+        let Self { urls, standings, .. } = Self::new(self.client.clone(), urls.into());
+        Self { urls, standings, ..self.clone() }
     }
 
     pub fn session(&self, hash: Hash, len: Option<VerifiedLen>, policy: Policy) -> Session {

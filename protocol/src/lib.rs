@@ -20,6 +20,7 @@ pub mod fetch;
 mod hash;
 pub mod json;
 mod link;
+mod list;
 mod media;
 mod mirror;
 pub mod pack;
@@ -36,6 +37,7 @@ pub use directory::{Directory, DirectoryError, Entry, Member, Resolved, Symlink}
 pub use feed::{Feed, FeedError, FeedName, ParseFeedError, Signer};
 pub use hash::{ParseHashError, cid, parse_hash};
 pub use link::{DirectoryLink, LinkError, Token, TokenError};
+pub use list::{List, ListError, ListProblem, ListedFile, SumLine};
 pub use media::MediaType;
 pub use mirror::{Mirror, MirrorError, blob_path, feed_path, member_path};
 pub use problem::Problem;

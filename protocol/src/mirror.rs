@@ -7,7 +7,7 @@ use crate::{DirectoryLink, Feed, ParseFeedError, ParseHashError, Signer, SliceQu
 use baostream_encoding::Hash;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use std::{fmt, str::FromStr};
-use url::Url;
+use url::{Host, Origin, Url};
 
 /// A host that may have a blob: a baostream server, or a static host with `FILE`
 /// and `FILE.obao` side by side.
@@ -50,6 +50,25 @@ enum Form {
 }
 
 impl Mirror {
+    /// Reads a URL that the user gave, which may also be `s3://BUCKET/KEY`. That is read with the
+    /// user's keys, so [`str::parse`] refuses it, and is the one to use for text from anyone else.
+    pub fn from_user(text: &str) -> Result<Self, MirrorError> {
+        match Url::parse(text) {
+            Ok(mut url) if url.scheme() == "s3" => {
+                let has_more =
+                    url.port().is_some() || url.query().is_some() || url.authority().contains('@');
+                if has_more || url.host_str().is_none_or(str::is_empty) {
+                    return Err(MirrorError::Bucket);
+                }
+                if url.path().is_empty() {
+                    url.set_path("/");
+                }
+                Self::from_url(url)
+            }
+            _ => text.parse(),
+        }
+    }
+
     /// The hash in its path or its `#blake3=` fragment.
     pub fn hash(&self) -> Option<Hash> {
         self.hash
@@ -84,9 +103,35 @@ impl Mirror {
             Form::Blob(Some(name)) | Form::File(name) => name,
             _ => self.member()?.rsplit('/').next()?,
         };
-        let is_unsafe =
-            |c: char| c.is_control() || c == '/' || c == '\\' || (cfg!(windows) && c == ':');
-        (!matches!(name, "" | "." | ".." | "-") && !name.contains(is_unsafe)).then_some(name)
+        Some(name).filter(|name| is_safe_name(name))
+    }
+
+    /// Whether it is an `s3://` location.
+    pub fn is_bucket(&self) -> bool {
+        self.url.scheme() == "s3"
+    }
+
+    /// Its host, which for an `s3://` location is the bucket.
+    pub fn origin(&self) -> Origin {
+        if self.is_bucket() {
+            return Origin::Tuple("s3".into(), Host::Domain(self.url.authority().into()), 0);
+        }
+        self.url.origin()
+    }
+
+    /// Whether it finds a blob by its hash, and is not the URL of a plain file.
+    pub fn is_by_hash(&self) -> bool {
+        !matches!(self.form, Form::File(_))
+    }
+
+    /// The plain file at `path` in the folder that it names, with or without a final slash.
+    pub fn below(&self, path: &str) -> Self {
+        let mut url = self.url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(path.split('/'));
+        }
+        let (prefix, form, hash) = read_path(url.path());
+        Self { prefix: prefix.into(), form, hash, url, ..self.base() }
     }
 
     /// The same host as a base for any blob, such as a directory's members.
@@ -128,7 +173,7 @@ impl Mirror {
 
     /// Whether the host might serve slices.
     pub(crate) fn may_have_slices(&self) -> bool {
-        !matches!(self.form, Form::File(_)) && !self.is_growing()
+        self.is_by_hash() && !self.is_growing() && !self.is_bucket()
     }
 
     pub(crate) fn slice_url(&self, hash: Hash, slice: &SliceQuery) -> Url {
@@ -149,13 +194,16 @@ impl FromStr for Mirror {
     type Err = MirrorError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let mut url = match Url::parse(text) {
-            Ok(url) if matches!(url.scheme(), "http" | "https") => url,
-            Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => {
-                return Err(MirrorError::Scheme);
-            }
-            Err(error) => return Err(MirrorError::Url(error)),
-        };
+        match Url::parse(text) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => Self::from_url(url),
+            Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => Err(MirrorError::Scheme),
+            Err(error) => Err(MirrorError::Url(error)),
+        }
+    }
+}
+
+impl Mirror {
+    fn from_url(mut url: Url) -> Result<Self, MirrorError> {
         let fragment = url.fragment().unwrap_or_default().split('&');
         let is_digest = |part: &&str| {
             let name = part.split_once('=').map(|(name, _)| name.to_ascii_lowercase());
@@ -176,6 +224,13 @@ impl FromStr for Mirror {
         let (hash, prefix) = (agree(stated, in_path)?, prefix.to_owned());
         Ok(Self { hash, checksum, signer, growing: None, prefix, form, url })
     }
+}
+
+/// Whether `name` is safe as that of a file in any folder.
+pub(crate) fn is_safe_name(name: &str) -> bool {
+    let is_unsafe =
+        |c: char| c.is_control() || c == '/' || c == '\\' || (cfg!(windows) && c == ':');
+    !matches!(name, "" | "." | ".." | "-") && !name.contains(is_unsafe)
 }
 
 /// Where the outboard of the file at `url` would be.
@@ -219,6 +274,9 @@ fn agree(a: Option<Hash>, b: Option<Hash>) -> Result<Option<Hash>, MirrorError> 
 impl fmt::Display for Mirror {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let path = DirectoryLink::redact(self.url.path());
+        if self.is_bucket() {
+            return write!(f, "s3://{}{path}", self.url.authority());
+        }
         write!(f, "{}{path}", self.url.origin().ascii_serialization())
     }
 }
@@ -259,6 +317,11 @@ pub enum MirrorError {
     /// It is not an HTTP URL.
     #[error("a URL starts with http:// or https://")]
     Scheme,
+    /// It starts with `s3://`, and goes on otherwise than it should.
+    #[error(
+        "a bucket's URL is s3://BUCKET/KEY, with %3F for a ? in the key; its keys and endpoint come from the environment"
+    )]
+    Bucket,
     /// It is malformed.
     #[error("the URL is malformed: {0}")]
     Url(url::ParseError),

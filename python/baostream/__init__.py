@@ -8,7 +8,7 @@ from ._file import File
 from ._local import hash, publish
 from ._mirrors import Options
 from ._native import VERSION, UnavailableError, VerificationError
-from ._remote import download, gateway, open
+from ._remote import download, download_list, gateway, open
 from ._store import Store
 
 __version__ = VERSION
@@ -19,6 +19,7 @@ __all__ = [
     "UnavailableError",
     "VerificationError",
     "download",
+    "download_list",
     "gateway",
     "hash",
     "open",

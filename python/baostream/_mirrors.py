@@ -64,6 +64,10 @@ class Mirrors:
             lambda: _client(os.getpid(), self._connection).remote(self.urls, self._feed)
         )
 
+    def for_list(self) -> _native.Remote:
+        """The same for a list, which may have all the URLs itself."""
+        return self.remote() if self.urls else _client(os.getpid(), self._connection).without_urls()
+
     def pin(self, signer: str) -> str:
         """Reads their feed and returns its hash. From then on they stand for that version."""
         self._feed, hash = self.remote().latest(signer)

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from . import _native
 from ._arguments import (
@@ -46,6 +46,7 @@ class Download(NamedTuple):
     base: str | None
     max_size: int | None
     followed: str | None
+    listed: tuple[str, Literal["sums", "metalink", "files"]] | None
 
 
 def open(
@@ -81,13 +82,15 @@ def open(
 
 
 def download(
-    url: str,
+    url: StrPath,
     path: StrPath | None = None,
     *,
     hash: str | None = None,
     signer: StrPath | None = None,
     mirrors: Texts = (),
     checksum: str | None = None,
+    sums: StrPath | None = None,
+    trust: bool = False,
     base: StrPath | None = None,
     include: Texts = (),
     exclude: Texts = (),
@@ -105,9 +108,12 @@ def download(
     `options` and the errors are those of `open`.
 
     Args:
+        url: It may also be a Metalink's path, which ends in `.meta4`.
         path: Where to write, replacing other content. A file goes into it if it is a folder or
             ends in a slash. The default is the name in the URL, which never replaces anything.
         checksum: `sha256:HEX`, `sha512:HEX` or `blake2b:HEX` of a file, with or without `hash`.
+        sums: The path or URL of a list such as SHA256SUMS, which has a line for the URL's name.
+        trust: Takes `url` for a Metalink, and believes its hashes on its host's word.
         base: An older version to copy from, and for packs to build on.
         include: Takes only the members of a directory that match one of these globs.
         exclude: Leaves out the members that match.
@@ -120,12 +126,19 @@ def download(
         progress: A tqdm bar, or a function that takes each count of bytes done. It is called
             on this thread, and an exception from it stops the download.
     """
-    source = _mirrors(url, mirrors, options)
+    listed: tuple[str, Literal["sums", "metalink"]] | None = None
+    if metalink := _metalink(url, trust):
+        if any(each is not None for each in (hash, signer, checksum, sums)):
+            raise ValueError("a Metalink takes no hash, signer, checksum or sums")
+        source, listed = Mirrors(texts(mirrors, "mirrors"), options), (metalink, "metalink")
+    else:
+        source = _mirrors(url, mirrors, options)
+        listed = None if sums is None else (os.fsdecode(sums), "sums")
     hash, key = _trusted(hash, signer, source)
-    if follow and (key is None or checksum is not None):
+    if follow and (key is None or checksum is not None or sums is not None):
         raise ValueError("follow=True needs a feed's URL and its signer, and takes no checksum")
     report = reporter(progress, has_total=not follow)
-    handed = [_signer_file(signer), options.get("cacert")]
+    handed = [_signer_file(signer), options.get("cacert"), metalink, sums]
     job = Download(
         path=None if path is None else local_path(path),
         hash=source.pin(key) if key and not follow else hash,
@@ -137,8 +150,50 @@ def download(
         base=None if base is None else local_path(base),
         max_size=None if max_size is None else count(max_size, "max_size"),
         followed=key if follow else None,
+        listed=listed,
     )
-    return _native.download(source.remote(), job, report)
+    return _native.download(source.for_list(), job, report)
+
+
+def download_list(
+    files: StrPath,
+    path: StrPath | None = None,
+    *,
+    mirrors: Texts = (),
+    base: StrPath | None = None,
+    include: Texts = (),
+    exclude: Texts = (),
+    delete: bool = False,
+    allow_mass_delete: bool = False,
+    max_size: int | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> Path:
+    """Downloads the files of a list into the folder `path`, and returns that.
+
+    The other arguments are those of `download`, except that `max_size` limits each file.
+
+    Args:
+        files: The path or URL of a list such as SHA256SUMS, of lines of URLs, or of a Metalink.
+            The hashes of one at a URL are believed on its host's word.
+        path: The default is the current folder, where nothing is replaced.
+        mirrors: The URLs below which the list's names are looked for.
+    """
+    source, place = Mirrors(texts(mirrors, "mirrors"), options), os.fsdecode(files)
+    job = Download(
+        path=None if path is None else local_path(path),
+        hash=None,
+        checksum=None,
+        selection=select(include=include, exclude=exclude),
+        delete=bool(delete),
+        allow_mass_delete=bool(allow_mass_delete),
+        protected=[os.fsdecode(each) for each in (place, options.get("cacert")) if each],
+        base=None if base is None else local_path(base),
+        max_size=None if max_size is None else count(max_size, "max_size"),
+        followed=None,
+        listed=(place, "files"),
+    )
+    return _native.download(source.for_list(), job, reporter(progress, has_total=False))
 
 
 @contextlib.contextmanager
@@ -163,7 +218,16 @@ def gateway(
         yield server.url
 
 
-def _mirrors(url: str, mirrors: Texts, options: Options) -> Mirrors:
+def _metalink(url: object, trust: bool) -> str | None:
+    """`url`, if it is a Metalink that is to be believed."""
+    if not isinstance(url, (str, os.PathLike)):
+        return None
+    text = os.fsdecode(url)
+    is_local = "://" not in text and text.lower().endswith((".meta4", ".metalink"))
+    return text if trust or is_local else None
+
+
+def _mirrors(url: object, mirrors: Texts, options: Options) -> Mirrors:
     if not isinstance(url, str):
         raise TypeError(f"url must be a string, not {type(url).__name__}")
     return Mirrors(list(dict.fromkeys([url, *texts(mirrors, "mirrors")])), options)

@@ -30,6 +30,11 @@ pub fn hex(text: &str) -> PyResult<String> {
     Ok(hash(text)?.to_string())
 }
 
+/// URLs that the caller gave, which may be those of buckets.
+pub fn mirrors(urls: &[String]) -> PyResult<Vec<Mirror>> {
+    urls.iter().map(|url| Mirror::from_user(url).map_err(invalid)).collect()
+}
+
 /// The one hash, or else the one signer's fingerprint, that the arguments and `urls` name.
 #[pyfunction]
 pub fn trusted(
@@ -37,7 +42,7 @@ pub fn trusted(
     signer: Option<&str>,
     urls: Vec<String>,
 ) -> PyResult<(Option<String>, Option<String>)> {
-    let (urls, signer) = (parse_all(&urls)?, signer.map(parse).transpose()?);
+    let (urls, signer) = (mirrors(&urls)?, signer.map(parse).transpose()?);
     let hash = Mirror::agreed_hash(hash.map(self::hash).transpose()?, &urls).map_err(invalid)?;
     let signer = Mirror::agreed_signer(signer, hash, &urls).map_err(invalid)?;
     Ok((hash.map(|it| it.to_string()), signer.map(|it| it.to_string())))

@@ -5,11 +5,11 @@ use crate::error::Failure;
 use crate::process::Process;
 use crate::remote::{self, watched};
 use crate::wait::run;
-use baostream_client::{Checksum, Error, GetOptions, Mirror};
+use baostream_client::{Checksum, Error, GetOptions, ListPlace, Mirror};
 use pyo3::prelude::*;
 use std::path::PathBuf;
 
-const NO_HASH: &str = "nothing can be verified without a hash; give hash=, checksum=\"sha256:HEX\", or for a feed signer=";
+const NO_HASH: &str = "nothing can be verified without a hash; give hash=, checksum=\"sha256:HEX\", sums=, for a feed signer=, or for a Metalink at a URL trust=True";
 
 #[derive(Clone, FromPyObject)]
 pub struct Options {
@@ -25,6 +25,9 @@ pub struct Options {
     max_size: Option<u64>,
     /// The signer of a feed that is to be followed.
     followed: Option<String>,
+    /// Where a list is, and whether it is `"sums"` to look the URL up in, a `"metalink"`, or the
+    /// `"files"` to fetch.
+    listed: Option<(PathBuf, String)>,
 }
 
 /// Gives the path that was written.
@@ -40,7 +43,7 @@ pub fn download(
     let checksum = options.checksum.as_deref().map(parse).transpose()?;
     let hash = options.hash.as_deref().map(arguments::hash).transpose()?;
     let followed = options.followed.as_deref().map(parse).transpose()?;
-    let member = mirrors.first.member().map(str::to_owned);
+    let member = mirrors.member.clone();
 
     let mut get = GetOptions::default();
     get.output = options.path;
@@ -54,8 +57,16 @@ pub fn download(
     get.write.max_size = options.max_size;
 
     run(py, progress, |meter| async move {
-        let remote = watched(remote, process, meter);
+        let mut remote = watched(remote, process, meter);
         let download = async {
+            if let Some((place, purpose)) = &options.listed {
+                let list = remote.read_list(&ListPlace::from_user(place)?).await?;
+                match (purpose.as_str(), urls.first()) {
+                    ("sums", Some(url)) => get.file = Some(list.find(url)?),
+                    ("metalink", _) => get.set_metalink(&list)?,
+                    _ => get.list = Some(list.files()?),
+                }
+            }
             let versions = match followed {
                 Some(signer) => remote.versions(signer, true)?,
                 None => remote.version(hash),

@@ -84,7 +84,11 @@ fn of_library(error: &Error, text: String) -> PyErr {
         )),
         Error::Protected(_) => PyValueError::new_err(format!("{text}; give another path")),
         Error::TooLarge { .. } => PyValueError::new_err(format!("{text}; raise max_size")),
-        Error::Options(_) | Error::IsSha256(_) | Error::Range { .. } => PyValueError::new_err(text),
+        Error::Options(_)
+        | Error::List(_)
+        | Error::Unauthenticated(_)
+        | Error::IsSha256(_)
+        | Error::Range { .. } => PyValueError::new_err(text),
         Error::Cleartext(_) => PyValueError::new_err(format!("{text}; {USE_HTTPS}")),
         Error::Io { path, source } => of_file(path, source),
         Error::Member { source, .. } => of_member(source, text),

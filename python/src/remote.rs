@@ -1,12 +1,12 @@
 //! A client, and the blobs and directories on a set of mirrors.
 
-use crate::arguments::{self, invalid, parse, parse_all};
+use crate::arguments::{self, invalid, parse};
 use crate::directory;
 use crate::error::Failure;
 use crate::process::{Owned, Process};
 use crate::reader::Reader;
 use crate::wait::{Meter, run, wait};
-use baostream_client::{self as client, Blob, Event, Feed, Hash, Mirror};
+use baostream_client::{self as client, Blob, Event, Feed, Hash};
 use baostream_protocol::{Directory, DirectoryError};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use pyo3::prelude::*;
@@ -43,6 +43,7 @@ impl Client {
         let retries = u32::try_from(options.retries.min(u32::MAX.into()));
         let mut builder = client::Client::builder()
             .for_random_access()
+            .buckets(baostream_store::BucketKeys::default())
             .timeout(Duration::from_secs_f64(timeout.min(YEAR)))
             .retries(retries.map_err(|_| invalid("retries must not be negative"))?);
         for (name, value) in options.headers {
@@ -73,14 +74,21 @@ impl Client {
 
     /// With the text of a feed, the URLs stand for what that names.
     fn remote(&self, py: Python<'_>, urls: Vec<String>, feed: Option<&[u8]>) -> PyResult<Remote> {
-        let (process, mut urls) = (Process::current(py)?, parse_all::<Mirror>(&urls)?);
+        let (process, mut urls) = (Process::current(py)?, arguments::mirrors(&urls)?);
         if let Some(feed) = feed.map(Feed::parse).transpose().map_err(invalid)? {
             urls.iter_mut().for_each(|url| *url = url.for_feed(&feed));
         }
-        let first = urls.first().cloned().ok_or_else(|| invalid("give at least one mirror"))?;
+        let first = urls.first().ok_or_else(|| invalid("give at least one mirror"))?;
+        let member = first.member().map(str::to_owned);
         let named = self.0.get()?.remote(urls).on_event(move |event| warn(process, event));
         named.check_credentials().map_err(Failure::from)?;
-        Ok(Remote { first, remotes: Owned::new([named.bases(), named]) })
+        Ok(Remote { member, remotes: Owned::new([named.bases(), named]) })
+    }
+
+    /// For a list that has URLs of its own.
+    fn without_urls(&self) -> PyResult<Remote> {
+        let remote = self.0.get()?.remote([]);
+        Ok(Remote { member: None, remotes: Owned::new([remote.clone(), remote]) })
     }
 }
 
@@ -107,7 +115,8 @@ fn warn(process: &Process, event: Event<'_>) {
 /// The URLs as they were given, and their hosts as bases for the members of a directory.
 #[pyclass(frozen, module = "baostream._native")]
 pub struct Remote {
-    pub first: Mirror,
+    /// The path in a directory that the first URL names.
+    pub member: Option<String>,
     remotes: Owned<[client::Remote; 2]>,
 }
 
@@ -142,7 +151,7 @@ impl Remote {
     /// What the first URL names under `hash`.
     fn follow(&self, py: Python<'_>, hash: &str) -> PyResult<Address> {
         let (remote, hash) = (self.named()?, arguments::hash(hash)?);
-        let failure = |error| Failure::of_read(error, self.first.member().is_some());
+        let failure = |error| Failure::of_read(error, self.member.is_some());
         let (_, found) = wait(py, async { remote.follow(hash).await.map_err(failure) })?;
         Ok((found.to_string(), found != hash))
     }

@@ -81,6 +81,33 @@ def test_a_host_without_proofs_serves_by_hash_or_checksum(blob):
         baostream.download(blob.url, "c", checksum="sha256:" + "0" * 64)
 
 
+def test_a_list_of_checksums_gives_one_file_or_all(blob, nginx):
+    digest = hashlib.sha256(blob.data).hexdigest()
+    sums = blob.path.with_name("SHA256SUMS")
+    sums.write_text(f"{digest}  blob.bin\n")
+    base = blob.url.removesuffix("blob.bin")
+    for number, place in enumerate([sums, base + "SHA256SUMS"]):
+        assert baostream.download(blob.url, f"{number}.bin", sums=place).read_bytes() == blob.data
+        folder = baostream.download_list(place, str(number), mirrors=base)
+        assert read_tree(folder) == {"blob.bin": blob.data}
+    with pytest.raises(ValueError, match="no line for"):
+        baostream.download(base + "other", sums=sums)
+
+
+def test_a_metalink_is_believed_from_the_disk_or_with_trust(blob):
+    metalink = blob.path.with_name("blob.meta4")
+    metalink.write_text(
+        "<metalink xmlns='urn:ietf:params:xml:ns:metalink'><file name='named.bin'>"
+        f"<hash type='sha-256'>{hashlib.sha256(blob.data).hexdigest()}</hash>"
+        f"<url>{blob.url}</url></file></metalink>"
+    )
+    assert baostream.download(metalink) == Path("named.bin")
+    url = blob.url.replace("blob.bin", "blob.meta4")
+    with pytest.raises(ValueError, match="trust=True"):
+        baostream.download(url)
+    assert baostream.download(url, "copy", trust=True).read_bytes() == blob.data
+
+
 def test_a_directory_comes_whole_or_in_part(tree, nginx):
     assert read_tree(baostream.download(nginx.url, "all", hash=tree.hash)) == tree.files
     some = baostream.download(tree.url, "some", include="*.bin", exclude=["0.*"])

@@ -48,7 +48,7 @@ mod store;
 #[cfg(any(feature = "disk", feature = "bucket"))]
 pub use store::{Builder, Entry, Garbage, Holder, Kept, Recovered, ServedPaths, Store, Usage};
 #[cfg(feature = "bucket")]
-pub use {bucket::BucketSite, object_store};
+pub use {bucket::BucketKeys, bucket::BucketSite, object_store};
 
 // What a store's own calls take and return, and what programs that use one mostly need beside it.
 pub use baostream_blob::{

@@ -65,12 +65,3 @@ fn a_list_replaces_and_deletes_only_where_it_was_told_to() {
     assert_eq!(program.read("a"), b"one");
     assert!(program.fails(2, &["get", &base, "--delete"]).contains("--recursive"));
 }
-
-#[test]
-fn a_list_of_sha_256_sums_is_named_as_that() {
-    use sha2::{Digest, Sha256};
-    let (program, host) = (baostream!(), plain_host());
-    program.write("sums", data_encoding::HEXLOWER.encode(&Sha256::digest("one")) + "  a\n");
-    let error = program.fails(1, &["get", "-i", "sums", &format!("{}/data/", host.origin())]);
-    assert!(error.contains("\"a\": the list has this file's SHA-256"), "{error}");
-}

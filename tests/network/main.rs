@@ -39,6 +39,7 @@ mod packed_folders;
 mod packs;
 mod pages;
 mod prefixes;
+mod private_buckets;
 mod repair;
 mod resumable;
 mod served_packs;
@@ -47,6 +48,7 @@ mod sharing;
 mod slow_mirrors;
 #[cfg(unix)]
 mod stored;
+mod sums;
 mod team;
 mod transport;
 #[cfg(unix)]

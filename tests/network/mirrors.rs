@@ -188,7 +188,10 @@ fn mirrors_that_are_damaged_in_different_places_make_up_for_each_other() {
     liars(&blob, &[late.url(), early.url()]);
     let args = ["get", &early.url(), &(early.url() + "?2"), "--hash", &hash(&blob).to_hex()];
     let error = baostream!().fails(3, &args);
-    assert!(error.contains("supply offset 1048576") && error.contains("damaged"), "{error}");
+    assert!(
+        error.contains("right bytes at offset 1048576") && error.contains("damaged"),
+        "{error}"
+    );
 }
 
 #[test]

@@ -278,7 +278,11 @@ fn holes_stay_holes_when_a_sparse_image_is_updated() {
     program.ok(&words("store add in --name in"));
     for line in [
         format!("get {} -o out", server.url),
-        format!("get {}/blobs/{} -f -o out/image", server.origin(), hash(&program.read("in/image"))),
+        format!(
+            "get {}/blobs/{} -f -o out/image",
+            server.origin(),
+            hash(&program.read("in/image"))
+        ),
         "store export in out".to_owned(),
     ] {
         image("out/image", 1);

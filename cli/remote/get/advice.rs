@@ -16,7 +16,7 @@ pub(super) fn advise(error: Error, to_disk: bool) -> anyhow::Error {
         Error::IsSha256(_) => {
             return usage(match &error {
                 Error::Member { path, .. } => format!(
-                    "{path:?}: the list has this file's SHA-256, and needs its BLAKE3 hash, as b3sum prints it"
+                    "{path:?}: the list has this file's SHA-256 where it says BLAKE3; name the list SHA256SUMS, or write #sha256= in its URLs"
                 ),
                 _ => format!("{cause}, with --checksum in place of --hash"),
             });

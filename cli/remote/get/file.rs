@@ -26,7 +26,7 @@ impl Get {
             }
         }
         let Some(path) = path.filter(|path| self.json || !path.starts_with("/dev")) else {
-            if self.checksum.is_some() {
+            if version.hash.is_none() {
                 say(format_args!("its BLAKE3 hash is {}", done.hash));
             }
             return Ok(());

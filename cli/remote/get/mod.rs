@@ -3,21 +3,23 @@
 mod advice;
 mod file;
 mod folder;
+mod subject;
 
 use super::habits::Habits;
 use super::options::{Connection, Location, no_hash};
-use super::{list, report};
+use super::report;
 use crate::exit::{Code, Exit, usage};
 use crate::signals::{closed_pipe, stop_signal};
 use crate::{input, output};
 use advice::advise;
 use baostream_client::{
-    ByteRange, Checksum, Feed, GetOptions, Got, Hash, ListedFile, Mirror, Outcome, Remote, Versions,
+    ByteRange, Checksum, Feed, GetOptions, Got, Hash, ListPlace, Mirror, Outcome, Remote, Versions,
 };
 use baostream_store::Store;
 use indicatif::ProgressBar;
 use std::path::PathBuf;
 use std::sync::Arc;
+use subject::Subject;
 
 /// Download a file or a folder, verifying each part as it arrives
 ///
@@ -32,17 +34,25 @@ Examples:
   baostream get URL --range 0-1023 -o - | xxd
   baostream get URL -o os-2.iso --base os-1.iso
   baostream get -r URL -o docs --delete --exclude '*.log'
-  baostream get -i B3SUMS https://a.example/data/ -o data
+  baostream get -i SHA256SUMS https://a.example/data/ -o data
   baostream get https://a.example/os.iso --checksum sha256:HEX
+  baostream get https://a.example/os.iso --sums https://a.example/SHA256SUMS
+  baostream get os.meta4
+  baostream get s3://BUCKET/os.iso --hash HASH
   baostream get https://a.example/feeds/stable --signer release.pub
   baostream get https://a.example/feeds/log --signer release.pub --follow -o -")]
-#[command(mut_arg("signer", |it| it.conflicts_with("input_file")))]
-#[command(mut_arg("follow", |it| it.conflicts_with_all(["input_file", "checksum", "dry_run"])))]
-#[command(mut_arg("url", |url| url.index(1).required(false).required_unless_present("input_file")))]
+#[command(mut_arg("signer", |it| it.conflicts_with_all(["input_file", "sums", "trust"])))]
+#[command(mut_arg("follow", |it| it.conflicts_with_all(["input_file", "checksum", "sums", "trust", "dry_run"])))]
+#[command(mut_arg("url", |url| url.help("Where it is: a baostream URL, a file on any host, s3://BUCKET/KEY, or a Metalink, FILE.meta4").index(1).required(false).required_unless_present("input_file")))]
 #[command(group = clap::ArgGroup::new("many").args(["recursive", "input_file"]))]
 pub struct Get {
     #[command(flatten)]
+    subject: Option<Location<Subject>>,
+    /// The same, unless it is a Metalink.
+    #[arg(skip)]
     location: Option<Location>,
+    #[arg(skip)]
+    metalink: Option<ListPlace>,
     /// More places that have it; one that ends in / is a base for blobs/HASH
     #[arg(index = 2, value_name = "MIRROR", value_parser = super::habits::Url)]
     mirrors: Vec<Mirror>,
@@ -64,12 +74,18 @@ pub struct Get {
     /// Copy the parts that are the same from this file (with -r, folder), such as an older version
     #[arg(long, value_name = "FILE")]
     base: Option<PathBuf>,
-    /// Fetch the files in this list: lines of a URL with its hash and any mirrors, or b3sum's lines, with names below each URL given here
+    /// Fetch the files in this list, a file or URL: the lines of sha256sum or b3sum, with names below each URL given here, or lines of a URL with its hash and any mirrors
     #[arg(short, long, value_name = "LIST", conflicts_with = "hash")]
     input_file: Option<PathBuf>,
     /// Verify the whole file against sha256:HEX, sha512:HEX or blake2b:HEX, and print its BLAKE3 hash
     #[arg(long, value_name = "ALGO:HEX", conflicts_with = "many")]
     checksum: Option<Checksum>,
+    /// Take the checksum from the line with the URL's file name in this list, such as SHA256SUMS
+    #[arg(long, value_name = "FILE|URL", conflicts_with_all = ["many", "checksum"])]
+    sums: Option<PathBuf>,
+    /// Believe the hashes of a Metalink at a URL, on its host's word
+    #[arg(long, conflicts_with_all = ["hash", "checksum", "sums", "input_file"])]
+    trust: bool,
     /// Refuse a download of more than this, such as 700M
     #[arg(long, value_name = "SIZE", visible_alias = "max-filesize", value_parser = input::size)]
     max_size: Option<u64>,
@@ -90,17 +106,18 @@ pub struct Get {
 impl Get {
     pub async fn run(mut self) -> anyhow::Result<()> {
         self.habits.apply(&mut self.output, &mut self.force, &mut self.quiet)?;
+        self.sort_subject()?;
         let (mut mirrors, hash) = match &self.location {
             Some(location) => location.with(&self.mirrors)?,
-            None => (Vec::new(), None),
+            None => (self.mirrors.clone(), None),
         };
         self.checksum = Checksum::agreed(self.checksum.take(), &mirrors)
             .map_err(baostream_client::Error::from)?;
         self.check_flags()?;
         mirrors.dedup();
-        let list = self.input_file.as_ref().map(|path| list::read(path, !mirrors.is_empty()));
-        let list = list.transpose()?;
         let mut remote = self.connection.remote(&mirrors)?;
+        let mut options = self.options();
+        self.read_lists(&mut remote, &mut options).await?;
         if let Some(folder) = &self.store {
             if Store::is_bucket(folder) {
                 return Err(usage("a bucket cannot be a cache; give --store a folder"));
@@ -108,7 +125,7 @@ impl Get {
             remote = remote.with_cache(Arc::new(crate::store::open(folder, None).await?));
         }
         let (remote, bar) = report::watch(remote, "Downloading", self.quiet);
-        let mut get = self.versions(&remote, &mirrors, hash)?.get(self.options(list));
+        let mut get = self.versions(&remote, &mirrors, hash)?.get(options);
         if self.to_stdout() {
             get = get.to_writer(output::data());
         }
@@ -160,24 +177,30 @@ impl Get {
         if let Some(versions) = location.feed(remote, mirrors, hash)? {
             return Ok(versions);
         }
-        if hash.is_some() || self.checksum.is_some() || self.input_file.is_some() {
+        if hash.is_some()
+            || self.checksum.is_some()
+            || self.input_file.is_some()
+            || self.sums.is_some()
+        {
             return Ok(remote.version(hash));
         }
         Err(match location.no_signer() {
             Some(error) => error,
             None if self.recursive => no_hash(),
-            None => usage(format!("{}, or another digest with --checksum sha256:HEX", no_hash())),
+            None => usage(format!(
+                "{}, or another digest with --checksum sha256:HEX or --sums SHA256SUMS",
+                no_hash()
+            )),
         })
     }
 
-    fn options(&self, list: Option<Vec<ListedFile>>) -> GetOptions {
+    fn options(&self) -> GetOptions {
         let mut options = GetOptions::default();
         options.output.clone_from(&self.output);
         options.force = self.force;
         options.checksum.clone_from(&self.checksum);
         options.range = self.range;
         options.expects_folder = self.recursive;
-        options.list = list;
         options.write = self.folder.options();
         options.write.base.clone_from(&self.base);
         options.write.max_size = self.max_size;
@@ -189,11 +212,12 @@ impl Get {
     fn inputs(&self) -> Vec<PathBuf> {
         let mut inputs = input::handed();
         inputs.extend(self.store.clone());
-        match &self.input_file {
+        for path in self.input_file.iter().chain(&self.sums) {
             // The shell may have opened a file.
-            Some(path) if path == "-" => inputs.push("/dev/stdin".into()),
-            Some(path) => inputs.push(path.clone()),
-            None => {}
+            inputs.push(if path == "-" { "/dev/stdin".into() } else { path.clone() });
+        }
+        if let Some(ListPlace::File(path)) = &self.metalink {
+            inputs.push(path.clone());
         }
         inputs
     }

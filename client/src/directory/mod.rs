@@ -3,10 +3,8 @@
 pub(crate) mod list;
 pub(crate) mod listing;
 
-pub use list::ListedFile;
-
 use crate::many::MirrorSource;
-use crate::{Download, Downloaded, Error, FolderReport, Hash, Mirror, Remote, Written};
+use crate::{Download, Downloaded, Error, FolderReport, Hash, ListedFile, Mirror, Remote, Written};
 use baostream_blob::unblock;
 use baostream_encoding::Mode;
 use baostream_files::{Filter, FolderWriter, WriteOptions};
@@ -234,14 +232,16 @@ impl FolderDownload {
                 (None, directory)
             }
         };
+        let checksums = source.origins.as_ref().map(list::Origins::checksums).unwrap_or_default();
         let mut to_cache = Vec::new();
         if remote.mirrors.cache.is_some() && !options.is_dry {
             let taken = directory.members().iter().filter(|it| options.filter.allows(&it.path));
+            let taken = taken.filter(|member| !checksums.contains_key(&member.hash));
             to_cache.extend(taken.map(|member| (member.hash, folder.join(&member.path))));
         }
         let mut writer = match hash {
             Some(hash) => FolderWriter::new(hash, directory, folder, options),
-            None => FolderWriter::for_list(directory, folder, options),
+            None => FolderWriter::for_list(directory, folder, options).checksums(checksums),
         };
         if let Some(index) = source.packed.as_ref().and_then(|packed| packed.old.index.clone()) {
             writer = writer.builds_on(index);

@@ -15,7 +15,7 @@ use crate::download::compare::Local;
 use crate::download::expected::Expected;
 use crate::download::pipeline::Pipeline;
 use crate::download::sink::Sink;
-use crate::{ByteRange, Checksum, Error, Event, Outline, Remote, Written};
+use crate::{ByteRange, Checksum, Error, Event, ListedFile, Outline, Remote, Written};
 use baostream_blob::unblock;
 use baostream_encoding::{Hash, Params, ReadAt};
 use baostream_files::filesystem::has_holes;
@@ -83,6 +83,17 @@ impl Remote {
             return Err(Error::NoHash);
         }
         Ok(self.prepare(Expected { hash, checksum }))
+    }
+
+    /// Prepares to download a file of a list, from these mirrors and then from its own.
+    pub fn download_listed(&self, file: &ListedFile) -> Result<Download, Error> {
+        let remote = Self::new(self.mirrors.with_more(file.urls()));
+        if remote.mirrors.urls.is_empty() {
+            return Err(Error::Options(format!("the list has no HTTP URL for {:?}", file.path())));
+        }
+        let mut download = remote.prepare(Expected { hash: None, checksum: None });
+        download.expect(file);
+        Ok(download)
     }
 
     fn prepare(&self, expected: Expected) -> Download {
@@ -217,6 +228,12 @@ impl Download {
             Ok((downloaded, Some(staged)))
         })
         .await
+    }
+
+    /// Goes by what a list says of the file.
+    pub(crate) fn expect(&mut self, file: &ListedFile) {
+        self.expected = Expected { hash: file.hash(), checksum: file.checksum().cloned() };
+        self.outline = file.outline().cloned();
     }
 
     fn wants_file(&self) -> bool {

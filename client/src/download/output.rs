@@ -18,6 +18,12 @@ impl Output {
     /// `url`, or `hash` if that has no safe one. A path that ends in a slash is a folder, and
     /// is made if need be.
     pub fn for_file(given: Option<&Path>, url: &Mirror, hash: Option<Hash>) -> Result<Self, Error> {
+        let name = url.file_name().map(str::to_owned).or(hash.map(|hash| hash.to_string()));
+        Self::for_name(given, name.as_deref())
+    }
+
+    /// The same with a `name` that is safe in any folder.
+    pub(crate) fn for_name(given: Option<&Path>, name: Option<&str>) -> Result<Self, Error> {
         let folder = given.unwrap_or("".as_ref());
         if folder.to_string_lossy().ends_with(std::path::is_separator) {
             baostream_files::create_folder(folder).map_err(Error::at(folder))?;
@@ -25,7 +31,6 @@ impl Output {
         if given.is_some() && !folder.is_dir() {
             return Ok(Self::Given(folder.into()));
         }
-        let name = url.file_name().map(str::to_owned).or(hash.map(|hash| hash.to_string()));
         let no_name = || Error::Options("the URL has no file name; name the output".into());
         Ok(Self::Derived(folder.join(name.ok_or_else(no_name)?)))
     }
@@ -46,7 +51,7 @@ impl Output {
         // A subtree's URL ends in a slash, after its name.
         let mut bare = url.url().clone();
         bare.set_path(url.url().path().trim_end_matches('/'));
-        let subtree = url.member().and_then(|_| bare.as_str().parse().ok());
+        let subtree = url.member().and_then(|_| Mirror::from_user(bare.as_str()).ok());
         Self::for_file(None, subtree.as_ref().unwrap_or(url), hash)
     }
 

@@ -78,7 +78,7 @@ impl<'a> Pipeline<'a> {
             (Some(_), Some(_)) if range.is_some() => None,
             (None, Some(checksum)) => {
                 // Until a proof has matched, it may be a SHA-256, so no mirror is to blame.
-                let hash = checksum.possible_hash()?;
+                let hash = checksum.likely_hash()?;
                 Shared::start(remote.mirrors.aside(), hash).len().await.ok()?;
                 Some(hash)
             }
@@ -153,8 +153,8 @@ impl<'a> Pipeline<'a> {
         };
         let sources = sources.into_iter().filter(|(it, _)| pace == Pace::AnyOrder && !is_base(it));
         let (copies, missing) = self.compare(hash, len, sources.collect(), &remote).await?;
-        let missing = missing.within(range.clone()).collect();
-        let parts = remote.read_with(pack, prefixes, missing, pace).await;
+        let missing: Ranges = missing.within(range.clone()).collect();
+        let parts = remote.read_with(pack, prefixes, missing.clone(), pace).await;
         drop(early);
         let (copied, fetched) =
             tokio::join!(copy(copies, self.sink.clone()), self.drain(&remote, parts));
@@ -166,6 +166,9 @@ impl<'a> Pipeline<'a> {
             self.drain(&remote, remote.read(lost, pace).into_parts()).await?;
         }
         remote.saved().await;
+        let mut fetched = missing.clone();
+        fetched.subtract(&remote.cached());
+        self.reused += missing.bytes() - fetched.bytes();
         Ok(Downloaded { hash, size: range.end - range.start, reused: self.reused })
     }
 

@@ -2,7 +2,7 @@
 
 use super::Client;
 use crate::{Error, Fault, Remote};
-use baostream_protocol::{DirectoryLink, Mirror};
+use baostream_protocol::{DirectoryLink, Mirror, fetch};
 use data_encoding::BASE64;
 use percent_encoding::percent_decode_str;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -39,7 +39,7 @@ impl Remote {
             let has_login = !url.username().is_empty() || url.password().is_some();
             let is_signed =
                 url.query().is_some() || DirectoryLink::redact(url.path()) != url.path();
-            has_login || is_signed || headers.keys().any(is_secret)
+            has_login || is_signed || url.scheme() == "s3" || headers.keys().any(is_secret)
         })
     }
 }
@@ -70,6 +70,21 @@ impl Client {
         let mut value = HeaderValue::try_from(format!("Basic {encoded}")).ok()?;
         value.set_sensitive(true);
         Some(value)
+    }
+
+    /// The URL for a request to an `s3://` location.
+    pub(super) async fn presign(&self, asked: &fetch::Request) -> Result<Url, Fault> {
+        let Some(buckets) = &self.0.buckets else {
+            return Err(Fault::Unsigned("this client has no keys for buckets".into()));
+        };
+        let signed = buckets.presign(&asked.url, asked.method == Method::HEAD).await;
+        signed.map_err(|error| Fault::Unsigned(error.to_string()))
+    }
+
+    /// Whether a request for `url` never leaves this machine.
+    pub(super) fn stays_here(&self, url: &Url) -> bool {
+        let is_here = |proxy: String| Url::parse(&proxy).is_ok_and(|proxy| is_loopback(&proxy));
+        is_loopback(url) && self.0.proxies.for_url(url).is_none_or(is_here)
     }
 
     /// Every request passes this. A login in its URL is in its headers by now.

@@ -32,6 +32,8 @@ pub(crate) struct Inner {
     pub netrc: netrc::Netrc,
     pub proxies: proxies::Proxies,
     pub allows_http: bool,
+    pub checks_certificates: bool,
+    pub buckets: Option<Arc<dyn crate::Presign>>,
     pub policy: Policy,
     pub stays_on_origin: bool,
     pub uses_packs: bool,
@@ -55,6 +57,11 @@ impl Client {
     /// Sends a request, unless that would expose credentials.
     pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Response, Fault> {
         let request = request.build().map_err(|error| Fault::Connection(describe(error)))?;
+        if request.url().scheme() == "s3" {
+            return Err(Fault::Unsigned(
+                "a bucket is read only where it was given, and as a static host".into(),
+            ));
+        }
         self.check_privacy(&request)?;
         self.execute(request).await.map_err(Fault::Connection)
     }
@@ -102,16 +109,50 @@ impl Client {
         }
     }
 
-    /// Follows redirects itself, to decide at each hop who gets the credentials.
+    /// Makes a request whose answer will be verified.
     pub(crate) async fn fetch(
         &self,
         asked: Request,
         trusted: &Origin,
     ) -> Result<(Head, Response), Fault> {
+        self.follow(asked, trusted, |_| Ok(())).await
+    }
+
+    /// Makes a request whose answer will be believed, so nobody on the way may be able to change it.
+    pub(crate) async fn fetch_authentic(
+        &self,
+        asked: Request,
+        trusted: &Origin,
+    ) -> Result<(Head, Response), Fault> {
+        let mut has_used_tls = false;
+        let check = |url: &Url| {
+            let is_tls = url.scheme() == "https";
+            let is_safe = (is_tls && self.0.checks_certificates) || self.stays_here(url);
+            if !is_safe || (has_used_tls && !is_tls) {
+                return Err(Fault::Unauthenticated(url.origin().ascii_serialization()));
+            }
+            has_used_tls = is_tls;
+            Ok(())
+        };
+        self.follow(asked, trusted, check).await
+    }
+
+    /// Follows redirects itself, to `check` each hop and to decide who gets the credentials.
+    async fn follow(
+        &self,
+        mut asked: Request,
+        trusted: &Origin,
+        mut check: impl FnMut(&Url) -> Result<(), Fault>,
+    ) -> Result<(Head, Response), Fault> {
+        // Only here, so that no redirect is ever signed for.
+        if asked.url.scheme() == "s3" {
+            asked.url = self.presign(&asked).await?;
+        }
         let bad_redirect = |how: &str| Fault::Connection(format!("it redirects {how}"));
         let (first, mut url) = (asked.url.origin(), asked.url.clone());
         let method = if asked.method == Method::HEAD { Method::HEAD } else { Method::GET };
         for hops in 0..=MAX_REDIRECTS {
+            check(&url)?;
             let mut request = self.request(method.clone(), url.clone(), trusted);
             if let Some(ranges) = asked.range_header() {
                 request = request.header(header::RANGE, ranges);

@@ -1,7 +1,7 @@
 //! A client's options, and making it from them.
 
 use crate::http::{Client, Inner, describe, netrc::Netrc, proxies::Proxies};
-use crate::{Error, Token};
+use crate::{Error, Presign, Token};
 use baostream_protocol::fetch::Policy;
 use data_encoding::BASE64;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
@@ -33,6 +33,7 @@ pub struct ClientBuilder {
     trust: crate::http::tls::Trust,
     policy: Policy,
     allows_http: bool,
+    buckets: Option<Arc<dyn Presign>>,
     stays_on_origin: bool,
     ignores_packs: bool,
     limit: Option<NonZeroU64>,
@@ -71,6 +72,13 @@ impl ClientBuilder {
     /// one, such as `Cookie` or `X-Api-Key`.
     pub fn allow_http(mut self) -> Self {
         self.allows_http = true;
+        self
+    }
+
+    /// Reads [`s3://` mirrors](crate::Mirror::from_user) with these keys, such as the `BucketKeys`
+    /// of `baostream-store`.
+    pub fn buckets(mut self, keys: impl Presign + 'static) -> Self {
+        self.buckets = Some(Arc::new(keys));
         self
     }
 
@@ -182,6 +190,11 @@ impl ClientBuilder {
             netrc,
             proxies,
             allows_http: self.allows_http,
+            #[cfg(feature = "tls")]
+            checks_certificates: !self.trust.anyone,
+            #[cfg(not(feature = "tls"))]
+            checks_certificates: false,
+            buckets: self.buckets,
             policy: self.policy,
             stays_on_origin: self.stays_on_origin,
             uses_packs: cfg!(feature = "zstd") && !self.ignores_packs,

@@ -6,7 +6,7 @@ use crate::download::compare::Local;
 use crate::download::pipeline::Pipeline;
 use crate::download::sink::Sink;
 use crate::mirrors::Mirrors;
-use crate::{Download, Error, Remote};
+use crate::{Download, Error, ListedFile, Remote};
 use baostream_blob::{Filled, Partial, Wanted};
 use baostream_encoding::Ranges;
 use std::sync::Arc;
@@ -16,11 +16,15 @@ use tokio_util::task::AbortOnDropHandle;
 pub(super) async fn fill(
     mirrors: &Mirrors,
     wanted: &Wanted,
+    listed: Option<&ListedFile>,
     file: &Partial,
     max_size: Option<u64>,
 ) -> Result<Filled, Error> {
     let mut download = download_of(mirrors, wanted);
     download.max_size = max_size;
+    if let Some(listed) = listed {
+        download.expect(listed);
+    }
     let old = older_versions(&mut download, file).await;
     let sink = Sink::partial(file)?;
     let task = tokio::spawn(async move { Pipeline::new(&download, sink).run(old).await });

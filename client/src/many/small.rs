@@ -27,6 +27,8 @@ const TICK: Duration = Duration::from_millis(25);
 /// A blob for [`fetch_small`].
 pub(crate) struct SmallBlob {
     pub hash: Hash,
+    /// What it must meet, if `hash` only stands for it.
+    pub checksum: Option<crate::Checksum>,
     /// The size that it is said to have.
     pub size: Option<u64>,
     /// Its own mirrors, if it is a file of a list.
@@ -88,7 +90,7 @@ impl<'a> Driver<'a> {
         let describe = |blob: &SmallBlob| {
             let own = blob.mirrors.as_ref().unwrap_or(mirrors);
             let mirrors = if is_list { hosts.number(own) } else { Vec::new() };
-            Wanted { hash: blob.hash, size: blob.size, mirrors }
+            Wanted { hash: blob.hash, checksum: blob.checksum.clone(), size: blob.size, mirrors }
         };
         let blobs = wanted.iter().map(describe).collect();
         // Each mirror may keep a connection for each request that it ever had in flight at once.
@@ -233,7 +235,7 @@ impl Hosts {
         let mut numbers = Vec::new();
         for (place, mirror) in mirrors.urls.iter().enumerate() {
             let next = self.places.len();
-            let number = *self.numbers.entry((place, mirror.url().origin())).or_insert(next);
+            let number = *self.numbers.entry((place, mirror.origin())).or_insert(next);
             if number == next {
                 self.places.push(place);
                 self.standings.push(mirrors.standings()[place].clone());

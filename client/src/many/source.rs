@@ -6,7 +6,7 @@ use super::{SMALL, at_once, packed, proved};
 use crate::directory::list::Origins;
 use crate::directory::listing::Packed;
 use crate::mirrors::Mirrors;
-use crate::{Blob, Error, Hash, Remote};
+use crate::{Blob, Error, Hash, ListedFile, Remote};
 use async_trait::async_trait;
 use baostream_blob::{AtOnce, Bulk, Listener, Partial, Source, Wanted, unblock};
 use bytes::Bytes;
@@ -55,8 +55,19 @@ impl MirrorSource {
         }
     }
 
+    /// What a list says of the file that `hash` stands for.
+    fn listed(&self, hash: Hash) -> Option<&ListedFile> {
+        self.origins.as_ref()?.file(hash)
+    }
+
     /// Whether to try for all of a blob at once. One whose size is unknown may prove too large.
     fn is_small(&self, wanted: &Wanted) -> bool {
+        if let Some(file) = self.listed(wanted.hash) {
+            let has_both = file.hash().is_some() && file.checksum().is_some();
+            if has_both || file.outline().is_some_and(|outline| outline.size() > SMALL) {
+                return false;
+            }
+        }
         let Some(size) = wanted.size else { return !wanted.has_older };
         // A repair takes two more round trips.
         let not_worth_repair = || NOT_WORTH_REPAIR.max(2 * self.bases.mirrors.price());
@@ -67,6 +78,7 @@ impl MirrorSource {
         wanted.retain(|wanted| !bulk.has(wanted.hash) && self.is_small(wanted));
         let describe = |wanted: &&Wanted| SmallBlob {
             hash: wanted.hash,
+            checksum: self.listed(wanted.hash).and_then(ListedFile::checksum).cloned(),
             size: wanted.size,
             mirrors: self.origins.as_ref().and_then(|origins| origins.mirrors(wanted.hash).next()),
         };
@@ -105,7 +117,14 @@ impl Source for MirrorSource {
         for mirrors in self.mirrors(wanted.hash) {
             result = match self.outages.check(&mirrors) {
                 Ok(()) => {
-                    let result = proved::fill(&mirrors, wanted, &file, self.max_size).await;
+                    let result = proved::fill(
+                        &mirrors,
+                        wanted,
+                        self.listed(wanted.hash),
+                        &file,
+                        self.max_size,
+                    )
+                    .await;
                     self.outages.note(&mirrors, &result);
                     result
                 }

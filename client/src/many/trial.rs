@@ -104,7 +104,7 @@ fn read_members(mirrors: &Mirrors, members: &[(Hash, u64)]) -> Counts {
     let mut large = Vec::new();
     for &(hash, size) in members {
         if size <= TINY && tiny.len() < SAMPLE {
-            tiny.push(SmallBlob { hash, size: Some(size), mirrors: None });
+            tiny.push(SmallBlob { hash, checksum: None, size: Some(size), mirrors: None });
         } else if size > TINY && large.len() < SAMPLE {
             large.push(hash);
         }

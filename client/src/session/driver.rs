@@ -75,6 +75,9 @@ impl Driver {
                     if self.last_lie.as_ref() != Some(&news) {
                         self.mirrors.tell(Event::Fault(&news.0, &news.1));
                     }
+                    if let Some(wait) = self.session.fetch.retry_in(mirror) {
+                        self.mirrors.tell(Event::Retrying(&news.0, &news.1, wait));
+                    }
                     if news.1.failed_verification() {
                         self.last_lie = Some(news);
                     }

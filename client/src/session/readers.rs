@@ -36,6 +36,8 @@ pub(crate) struct Shared {
     orders: mpsc::UnboundedSender<Order>,
     facts: Arc<Facts>,
     last_reader: AtomicU64,
+    /// What its readers have taken from the cache.
+    cached: std::sync::Mutex<Ranges>,
     /// Set once a search for the blob's pack has begun, and within when it has ended.
     pack: OnceLock<Arc<OnceLock<Option<Arc<Pack>>>>>,
 }
@@ -78,8 +80,14 @@ impl Shared {
             orders,
             facts,
             last_reader: FOR_CACHE.0.into(),
+            cached: Default::default(),
             pack: OnceLock::new(),
         })
+    }
+
+    /// The ranges that its readers have taken from the cache.
+    pub fn cached(&self) -> std::sync::MutexGuard<'_, Ranges> {
+        self.cached.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
     pub fn is_spent(&self) -> bool {
@@ -212,6 +220,7 @@ impl Reader {
         };
         let piece = cache.get(*hash, range.clone()).await.ok().flatten().filter(fits);
         if let Some(piece) = piece.and_then(|piece| piece.into_verified(*hash).ok()) {
+            self.shared.cached().insert(piece.range());
             return self.shared.order(move |task| task.driver.session.supply(id, &piece));
         }
         // It has been evicted, or has rotted.

@@ -78,7 +78,8 @@ impl FolderDestination {
         copy_file(source, staged.file()).map_err(Error::at(&path))?;
         // The source may have changed since it was hashed.
         let root = Params::default().hash_file(&*staged.file()).map_err(Error::at(&path))?;
-        if root.hash() != expected {
+        let is_right = self.staging.job.is_content(want.member, staged.file(), root.hash());
+        if !is_right.map_err(Error::at(&path))? {
             return Err(Error::Mismatch { expected, actual: root.hash() });
         }
         let size = root.verified_len().get();

@@ -70,16 +70,15 @@ impl History {
         plan: &Plan,
     ) -> Result<(), Error> {
         let record = &self.record;
-        let is_unstamped = |index: &usize| {
-            let member = job.member(*index);
-            !record.is_stamped(&member.path, member.hash)
-        };
-        let found: Vec<usize> = plan.right.par_iter().copied().filter(is_unstamped).collect();
+        let right = plan.right.par_iter().map(|&index| (index, job.present_hash(index)));
+        let is_unstamped =
+            |&(index, hash): &(usize, Hash)| !record.is_stamped(&job.member(index).path, hash);
+        let found: Vec<(usize, Hash)> = right.filter(is_unstamped).collect();
 
         // What no download has written may not be on the disk yet.
         let mut foreign = Vec::new();
-        for &index in &found {
-            if !record.is_listed(&job.member(index).path, job.member(index).hash) {
+        for &(index, hash) in &found {
+            if !record.is_listed(&job.member(index).path, hash) {
                 foreign.push(job.target(index));
             }
         }
@@ -87,11 +86,11 @@ impl History {
         make_durable(&foreign, &[]).map_err(Error::at(&job.folder))?;
 
         let can_stamp = record.can_stamp();
-        for index in found {
+        for (index, hash) in found {
             let member = job.member(index);
-            let stamp = |file: File| Record::stamp(&file, &member.path, member.hash);
+            let stamp = |file: File| Record::stamp(&file, &member.path, hash);
             if !can_stamp || !scope.open(&job.target(index), Opening::ToRead).is_ok_and(stamp) {
-                self.unstamped.push((member.path.clone(), member.hash));
+                self.unstamped.push((member.path.clone(), hash));
             }
         }
         if !can_stamp {

@@ -3,8 +3,11 @@
 use crate::{Filter, LocalIndex, Written, check_members};
 use baostream_blob::{Error, Event, Listener};
 use baostream_encoding::Hash;
-use baostream_protocol::{Directory, Entry, Member};
+use baostream_protocol::{Check, Checksum, Directory, Entry, Member};
 use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -47,6 +50,8 @@ pub(super) struct Job {
     pub directory: Directory,
     /// The directory's hash. A list has none, and knows neither sizes nor modes.
     pub hash: Option<Hash>,
+    /// For the members of a list whose hash only stands for them, what they must meet.
+    pub checksums: HashMap<Hash, Checksum>,
     pub folder: PathBuf,
     pub options: WriteOptions,
     pub index: Arc<LocalIndex>,
@@ -70,6 +75,35 @@ impl Job {
 
     pub fn member(&self, index: usize) -> &Member {
         &self.directory.members()[index]
+    }
+
+    pub fn checksum(&self, member: usize) -> Option<&Checksum> {
+        self.checksums.get(&self.member(member).hash)
+    }
+
+    /// Whether `file`, which has `hash`, has a member's content. This blocks.
+    pub fn is_content(&self, member: usize, mut file: &File, hash: Hash) -> io::Result<bool> {
+        let checksum = match self.checksum(member) {
+            Some(checksum) if checksum.possible_hash() != Some(hash) => checksum,
+            _ => return Ok(hash == self.member(member).hash),
+        };
+        let mut check = Check::new(Some(checksum));
+        file.rewind()?;
+        let mut reader = BufReader::with_capacity(256 << 10, file);
+        while let count @ 1.. = reader.fill_buf()?.len() {
+            check.update(reader.buffer());
+            reader.consume(count);
+        }
+        Ok(check.finish() == (hash, true))
+    }
+
+    /// The hash of a member whose file has been found right. This may block.
+    pub fn present_hash(&self, member: usize) -> Hash {
+        let listed = self.member(member).hash;
+        match self.checksum(member) {
+            Some(_) => self.index.hash(&self.target(member)).map_or(listed, |(hash, _)| hash),
+            None => listed,
+        }
     }
 
     pub fn is_list(&self) -> bool {

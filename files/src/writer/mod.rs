@@ -37,13 +37,14 @@ use crate::filesystem::scope::Scope;
 use crate::{LocalIndex, create_folder};
 use baostream_blob::{Copier, Error, Event, Listener, Source, unblock};
 use baostream_encoding::Hash;
-use baostream_protocol::Directory;
+use baostream_protocol::{Checksum, Directory};
 use destination::FolderDestination;
 use history::History;
 use job::Job;
 use plan::Plan;
 use protected::Protected;
 use staging::Staging;
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -72,12 +73,20 @@ impl FolderWriter {
         let job = Job {
             directory,
             hash: None,
+            checksums: HashMap::new(),
             folder,
             options,
             index: Arc::default(),
             listener: Listener::default(),
         };
         Self { job, keeps_old_files: false }
+    }
+
+    /// Says which hashes of a list only stand for files that are known by a checksum. The source
+    /// verifies those files by it, and this goes by it for what is on the disk.
+    pub fn checksums(mut self, checksums: HashMap<Hash, Checksum>) -> Self {
+        self.job.checksums = checksums;
+        self
     }
 
     /// Tells `listener` of its progress.

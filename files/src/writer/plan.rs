@@ -153,8 +153,14 @@ fn read(job: &Job, member: usize) -> Content {
     if job.size(member).is_some_and(|size| size != metadata.len()) && !job.options.keeps_existing {
         return Content::Other(None);
     }
+    let is_right = |hash| match job.checksum(member) {
+        Some(_) => {
+            fs::File::open(&path).and_then(|it| job.is_content(member, &it, hash)).unwrap_or(false)
+        }
+        None => hash == job.member(member).hash,
+    };
     match job.index.hash(&path) {
-        Ok((hash, len)) if hash == job.member(member).hash => {
+        Ok((hash, len)) if is_right(hash) => {
             let size = len.get();
             job.tell(Event::Reused(size));
             let modes = job.executable(member).zip(is_executable(&metadata));

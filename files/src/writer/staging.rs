@@ -11,6 +11,7 @@ use crate::filesystem::marker::Marker;
 use crate::filesystem::staged::StagedGroup;
 use crate::folder::{place_within, set_executable};
 use baostream_blob::{Error, Event};
+use baostream_encoding::Params;
 use std::collections::{HashMap, HashSet};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -151,7 +152,13 @@ impl Staging {
             set_executable(file.file(), executable).map_err(Error::at(&target))?;
         }
         let member = self.job.member(want.member);
-        Record::stamp(file.file(), &member.path, member.hash);
+        let hash = match self.job.checksum(want.member) {
+            Some(_) => {
+                Params::default().hash_file(&*file.file()).map_err(Error::at(&target))?.hash()
+            }
+            None => member.hash,
+        };
+        Record::stamp(file.file(), &member.path, hash);
         let held_at = file.path().filter(|_| self.holds(want)).map(Path::to_owned);
         file.join_as(&mut closed, &target).map_err(Error::at(&target))?;
         drop(file);

@@ -20,6 +20,7 @@ use std::str::FromStr;
 /// One from a list that does not name its algorithm is met by any that gives so many bytes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Checksum {
+    /// The likeliest comes first.
     algorithms: Vec<Algorithm>,
     digest: Vec<u8>,
 }
@@ -80,6 +81,32 @@ impl Checksum {
         } else {
             None
         }
+    }
+
+    /// Its digest, if that is more likely a BLAKE3 hash than anything else.
+    pub fn likely_hash(&self) -> Option<Hash> {
+        self.possible_hash().filter(|_| self.algorithms[0] == Algorithm::Blake3)
+    }
+
+    /// Its digest in hex.
+    pub fn to_hex(&self) -> String {
+        HEXLOWER_PERMISSIVE.encode(&self.digest)
+    }
+
+    pub(crate) fn blake3(hash: Hash) -> Self {
+        Self { algorithms: vec![Algorithm::Blake3], digest: hash.as_bytes().into() }
+    }
+
+    /// Its digest, if that is a BLAKE3 hash and nothing else.
+    pub(crate) fn certain_hash(&self) -> Option<Hash> {
+        self.possible_hash().filter(|_| self.algorithms.len() == 1)
+    }
+
+    /// Whether the two may be of one algorithm, and yet differ.
+    pub(crate) fn contradicts(&self, other: &Self) -> bool {
+        self.digest.len() == other.digest.len()
+            && self.digest != other.digest
+            && self.algorithms.iter().any(|algorithm| other.algorithms.contains(algorithm))
     }
 
     /// A checksum by any of `algorithms` that give a digest of this length, if one does.

@@ -240,8 +240,13 @@ impl Fetch {
     fn note_no_tree(&mut self, job: &Job, fault: Fault) {
         let (mirror, peer) = (job.mirror, &self.peers[job.mirror]);
         // Many hosts answer 403 for what they lack, but it may also be why all else fails.
-        let is_telling =
-            matches!(fault, Fault::Status(401 | 403) | Fault::WrongLength(_) | Fault::Cleartext(_));
+        let is_telling = matches!(
+            fault,
+            Fault::Status(401 | 403)
+                | Fault::WrongLength(_)
+                | Fault::Cleartext(_)
+                | Fault::Unsigned(_)
+        );
         let fault = if is_telling { fault } else { Fault::NoProof };
         if let Tree::Missing(first) = &peer.tree {
             self.drop_tree(mirror, first.clone());

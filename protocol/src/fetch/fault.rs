@@ -116,6 +116,12 @@ pub enum Fault {
     /// A request to this origin was not sent, since others could have read its credentials.
     #[error("was not asked, since credentials would go to {0} unencrypted")]
     Cleartext(String),
+    /// A list of hashes was not asked of this origin, since others could have changed it.
+    #[error("was not asked, since others could change the answer of {0}")]
+    Unauthenticated(String),
+    /// A request to an `s3://` location was not sent, for this reason.
+    #[error("was not asked: {0}")]
+    Unsigned(String),
 }
 
 impl Fault {

@@ -192,6 +192,11 @@ impl Fetch {
         (!self.is_idle()).then(|| self.now + schedule::TICK)
     }
 
+    /// How long it is until `mirror` is tried again, if that has failed and is to rest first.
+    pub fn retry_in(&self, mirror: usize) -> Option<Duration> {
+        self.peers[mirror].retry_at.checked_sub(self.now).filter(|wait| !wait.is_zero())
+    }
+
     /// The length, once it has been verified.
     pub fn verified_len(&self) -> Option<VerifiedLen> {
         self.len

@@ -45,5 +45,5 @@ impl Outages {
 }
 
 fn origins(mirrors: &[Mirror]) -> Vec<Origin> {
-    mirrors.iter().map(|mirror| mirror.url().origin()).collect()
+    mirrors.iter().map(|mirror| mirror.origin()).collect()
 }

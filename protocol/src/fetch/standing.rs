@@ -49,6 +49,11 @@ pub(super) enum Ranging {
 }
 
 impl Standing {
+    /// What is known of `mirror` before it has been asked.
+    pub fn of(mirror: &crate::Mirror) -> Self {
+        Self { is_static: mirror.is_bucket(), ..Self::default() }
+    }
+
     /// Whether it is proved to have sent wrong bytes.
     pub fn has_lied(&self) -> bool {
         self.fault.as_ref().is_some_and(Fault::is_lie)

@@ -79,6 +79,7 @@ impl Folder {
     /// Fetches it, and checks that each blob that comes is right and comes once.
     pub fn fetch(&self, mirrors: &[Mirror]) -> Outcome {
         let wanted = self.blobs.iter().map(|(hash, bytes)| Wanted {
+            checksum: None,
             hash: *hash,
             size: (!self.is_list).then_some(bytes.len() as u64),
             mirrors: if self.is_list { (0..mirrors.len()).collect() } else { Vec::new() },

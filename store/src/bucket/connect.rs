@@ -63,7 +63,7 @@ impl Clients {
 }
 
 /// The settings of the environment, with those of `options` over them.
-fn settings(bucket: &str, options: &Builder) -> Result<AmazonS3Builder, Unusable> {
+pub(super) fn settings(bucket: &str, options: &Builder) -> Result<AmazonS3Builder, Unusable> {
     let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
     let mut profiles =
         PROFILE_VARIABLES.map(|name| (name, std::env::var_os(name).unwrap_or_default()));
@@ -99,7 +99,7 @@ fn has_identity(settings: &AmazonS3Builder) -> bool {
         || settings.get_config_value(&Key::SkipSignature).is_some_and(|value| value == "true")
 }
 
-fn client(settings: AmazonS3Builder, patience: Patience) -> Result<AmazonS3, Unusable> {
+pub(super) fn client(settings: AmazonS3Builder, patience: Patience) -> Result<AmazonS3, Unusable> {
     let (max_retries, longest_pause, timeout) = match patience {
         Patience::None => (0, 1, "30s"),
         Patience::Brief => (7, 1, "30s"),

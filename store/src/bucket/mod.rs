@@ -14,6 +14,7 @@ mod gc;
 mod holds;
 mod keep;
 mod kept;
+mod keys;
 mod lease;
 mod objects;
 mod packs;
@@ -22,6 +23,7 @@ mod site;
 mod uploads;
 mod write;
 
+pub use keys::BucketKeys;
 pub use site::BucketSite;
 
 use crate::store::backend::{Backend, Found, Holders, Keeper, Release, Take};

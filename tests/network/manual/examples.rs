@@ -18,7 +18,9 @@ pub const EXAMPLES: &[Example] = &[
     ("downloading.md", "baostream get http://host", "files os.iso; baostream serve os.iso; baostream publish os.iso; cd bin", "cmp os.iso ../os.iso"),
     ("downloading.md", "baostream get URL", "files os.iso os-1.iso; baostream serve os.iso", "cmp os.iso os-2.iso"),
     ("downloading.md", "baostream publish", "files os.iso", "test -s os.iso.obao"),
-    ("downloading.md", "baostream get https", "files os.iso; HEX=$(sha256sum os.iso | cut -c-64); cd bin", "cmp os.iso ../os.iso"),
+    ("downloading.md", "baostream get s3", "files model/a; baostream publish model --out s3://manual/PREFIX", "diff -r model copy"),
+    ("checksums.md", "baostream get", r#"files os.iso; sha256sum os.iso | tee SHA256SUMS >bin/SHA256SUMS; HEX=$(cut -c-64 SHA256SUMS); cd bin; echo "<metalink xmlns='urn:ietf:params:xml:ns:metalink'><file name='meta.iso'><hash type='sha-256'>$HEX</hash><url>$STATIC/os.iso</url></file></metalink>" >os.meta4"#, "for copy in os.iso all/os.iso meta.iso; do cmp $copy ../os.iso; done"),
+    ("checksums.md", "gpgv", "files os.iso; export GNUPGHOME=$PWD/gnupg; mkdir -m 700 gnupg; gpg -q --batch --passphrase '' --quick-generate-key publisher ed25519; gpg --export >bin/publisher.gpg; sha256sum --tag os.iso | gpg --clearsign >bin/CHECKSUM; gpgconf --kill gpg-agent; cd bin", "cmp os.iso ../os.iso"),
     ("downloading.md", "baostream audit", "files os.iso; baostream publish os.iso; exec >out", "grep -q '^ok' out"),
     ("feeds.md", "baostream publish build.log", "files build.log; site; echo secret >token; baostream serve --store s --write-token-file token; exec >out", "tail -c 1000 out | cmp - <(make | tail -c 1000)"),
     ("feeds.md", "baostream play", "files hls/index.m3u8; site; cp release.key.pub tv.key.pub; baostream publish hls --out site --feed live --identity release.key", "cmp hls/index.m3u8 played"),
@@ -73,7 +75,7 @@ const PLACEHOLDERS: &[(&str, &str)] = &[
 ];
 
 #[test]
-#[ignore = "needs bash, b3sum, bao, curl, ffmpeg, minio, sqlite3 and ssh-keygen"]
+#[ignore = "needs bash, b3sum, bao, curl, ffmpeg, gpg, minio, sqlite3 and ssh-keygen"]
 fn the_examples_do_what_they_say() {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let s3 = S3::start();

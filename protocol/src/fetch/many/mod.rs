@@ -67,6 +67,8 @@ pub struct Many {
 pub struct Wanted {
     /// Its hash.
     pub hash: Hash,
+    /// What it must meet, if `hash` only stands for it.
+    pub checksum: Option<crate::Checksum>,
     /// The size that it is said to have.
     pub size: Option<u64>,
     /// The mirrors that have it under a name of its own. With none, any mirror may have it
@@ -369,6 +371,15 @@ impl Many {
             self.open -= 1;
         }
         self.blobs[blob].state = state;
+    }
+}
+
+impl Wanted {
+    fn is_met_by(&self, bytes: &[u8]) -> bool {
+        let mut check = crate::Check::new(self.checksum.as_ref());
+        check.update(bytes);
+        let (hash, is_met) = check.finish();
+        if self.checksum.is_some() { is_met } else { hash == self.hash }
     }
 }
 

@@ -6,7 +6,6 @@ use super::{Action, Many, State};
 use crate::batch::{BatchError, HEADER_LEN};
 use crate::fetch::outage::DOWN_AFTER;
 use crate::fetch::{Fault, GROUP, Head, Reply, RequestId};
-use baostream_encoding::Mode;
 use bytes::Bytes;
 use std::time::Duration;
 
@@ -119,7 +118,7 @@ impl Many {
             (_, None) => {}
             (Body::Batch { .. }, Some(_)) => return Err(Fault::Short(transfer.received)),
             (Body::Plain { bytes, .. }, Some(&blob)) => {
-                if Mode::PLAIN.hasher().update(bytes).finalize() != self.blobs[blob].wanted.hash {
+                if !self.blobs[blob].wanted.is_met_by(bytes) {
                     return Err(Fault::WrongFile);
                 }
                 let bytes = std::mem::take(bytes).into();
