@@ -156,18 +156,9 @@ pub fn explain(mut error: clap::Error) -> clap::Error {
         "-V" | "--check-integrity" | "-N" | "--timestamping" => {
             "an existing file is always checked, and only what differs is fetched; leave this out"
         }
-        "-Z"
-        | "--parallel"
-        | "-j"
-        | "--split"
-        | "--max-connection-per-server"
-        | "-1"
-        | "-2"
-        | "-3"
-        | "-4"
-        | "-5"
-        | "-6"
-        | "-8" => "connections and their number are chosen by themselves; leave this out",
+        "-Z" | "--parallel" | "-j" | "--split" | "-1" | "-2" | "-3" | "-4" | "-5" | "-6" | "-8" => {
+            "connections and their number are chosen by themselves; leave this out, or set the most with --connections N"
+        }
         _ => return error,
     };
     error.remove(ContextKind::SuggestedArg);

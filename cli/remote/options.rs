@@ -7,7 +7,8 @@ use baostream_client::{Client, Error, Fault, Hash, Mirror, Remote};
 use baostream_protocol::{ParseHashError, parse_hash};
 use baostream_store::BucketKeys;
 use clap::builder::ValueParser;
-use std::{num::NonZeroU64, path::PathBuf, time::Duration};
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::{path::PathBuf, time::Duration};
 
 const USE_HTTPS: &str = "use https://, or on a network that you trust add --allow-http";
 
@@ -112,6 +113,9 @@ pub struct Connection {
     /// Transfer at most this many bytes a second, such as 500k or 2M
     #[arg(long, alias = "max-download-limit", value_name = "RATE", value_parser = input::rate)]
     limit_rate: Option<NonZeroU64>,
+    /// Use at most this many connections to a host [default: 32, and 128 for small files]
+    #[arg(long, alias = "max-connection-per-server", value_name = "N")]
+    connections: Option<NonZeroUsize>,
     /// Give up a request that moves less than 16 KiB in this time
     #[arg(long, alias = "connect-timeout", value_name = "DURATION", default_value = "30s", value_parser = input::duration)]
     timeout: Duration,
@@ -159,7 +163,7 @@ impl Connection {
         if let Some(url) = &self.proxy {
             if url.parse::<u32>().is_ok() {
                 return Err(usage(
-                    "-x names a proxy, as in curl; the number of connections follows the link by itself",
+                    "-x names a proxy, as in curl; the number of connections follows the link by itself, up to --connections",
                 ));
             }
             builder = builder.proxy(url);
@@ -183,6 +187,9 @@ impl Connection {
         }
         if let Some(path) = &self.cacert {
             builder = builder.trust(input::file(path)?);
+        }
+        if let Some(most) = self.connections {
+            builder = builder.connections(most);
         }
         if let Some(rate) = self.limit_rate {
             builder = builder.limit_rate(rate);

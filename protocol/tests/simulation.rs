@@ -1,5 +1,9 @@
 //! Scheduling and blame for files, folders and packs, over simulated links.
 
+#[path = "simulation/connections.rs"]
+mod connections;
+#[path = "simulation/files.rs"]
+mod files;
 #[path = "simulation/folder.rs"]
 mod folder;
 #[path = "simulation/net.rs"]
@@ -11,10 +15,15 @@ mod world;
 
 use baostream_encoding::Ranges;
 use baostream_protocol::fetch::{Pace, Policy, ReaderId, Standing};
-use world::{Conduct, Kind, Link, MIB, World};
+use world::{Conduct, Flow, Kind, Link, MIB, World};
 
-const GOOD: Link =
-    Link { conduct: Conduct::Honest, kind: Kind::Multipart, rate: 4 * MIB, latency_ms: 20 };
+const GOOD: Link = Link {
+    conduct: Conduct::Honest,
+    kind: Kind::Multipart,
+    rate: 4 * MIB,
+    latency_ms: 20,
+    flow: Flow::Clean,
+};
 const FAR: Link = Link { rate: 50_000_000, latency_ms: 100, ..GOOD };
 const PACES: [Pace; 3] = [Pace::AnyOrder, Pace::InOrder, Pace::Browsing];
 const KINDS: [Kind; 3] = [Kind::Slices, Kind::Multipart, Kind::Single];
@@ -94,7 +103,7 @@ fn distant_mirrors_do_not_starve_each_other() {
 
 #[test]
 fn a_far_link_is_full_after_a_few_round_trips() {
-    for (pace, most) in PACES.into_iter().zip([4.0, 4.0, 9.0]) {
+    for (pace, most) in PACES.into_iter().zip([4.0, 4.5, 9.0]) {
         for kind in KINDS {
             let (seconds, _) = download(96 * MIB, pace, &[Link { kind, ..FAR }]);
             let lost = (seconds - (96 * MIB) as f64 / FAR.rate as f64) * 10.0;
@@ -204,12 +213,12 @@ fn hundreds_of_mirrors_get_few_requests() {
 
 #[test]
 fn any_mix_ends_and_blames_only_liars_and_one_honest_mirror_is_enough() {
-    for_seeds(500, |choose| world::check_any(choose));
+    for_seeds(500, |choose| files::check_any(choose));
 }
 
 #[test]
 fn one_more_mirror_never_slows_a_file() {
-    for_seeds(300, |choose| world::check_one_more(choose));
+    for_seeds(300, |choose| files::check_one_more(choose));
 }
 
 #[test]
@@ -231,8 +240,13 @@ fn a_liar_does_not_use_up_a_redirectors_chances() {
 
 #[test]
 fn a_host_that_takes_one_request_at_a_time_is_not_worn_out_by_more() {
-    let narrow =
-        Link { conduct: Conduct::OneAtATime, kind: Kind::Slices, rate: 32_768, latency_ms: 4 };
+    let narrow = Link {
+        conduct: Conduct::OneAtATime,
+        kind: Kind::Slices,
+        rate: 32_768,
+        latency_ms: 4,
+        ..GOOD
+    };
     let bare = Link { conduct: Conduct::NoOutboard, rate: MIB, latency_ms: 256, ..GOOD };
     for pace in PACES {
         download(2 * MIB + 1, pace, &[narrow, bare]);

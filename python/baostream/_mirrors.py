@@ -28,6 +28,8 @@ class Options(TypedDict, total=False):
     """Gives up a request that brings less than 16 KiB in so many seconds. 30 by default."""
     retries: int
     """How often a mirror is tried again without progress in between. 5 by default."""
+    connections: int | None
+    """The most connections to one host. By default 32, and 128 for small files."""
     limit_rate: int | None
     """The most bytes a second, for all that a process reads with the same options."""
     packs: bool
@@ -43,6 +45,7 @@ class Connection(NamedTuple):
     certificates: bytes | None
     timeout: float
     retries: int
+    connections: int | None
     limit_rate: int | None
     packs: bool
     allow_http: bool
@@ -97,6 +100,7 @@ def _connection(options: Options) -> Connection:
         certificates=None if cacert is None else Path(cacert).read_bytes(),
         timeout=options.get("timeout", 30),
         retries=options.get("retries", 5),
+        connections=options.get("connections"),
         limit_rate=options.get("limit_rate"),
         packs=bool(options.get("packs", True)),
         allow_http=bool(options.get("allow_http", False)),

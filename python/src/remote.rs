@@ -11,7 +11,8 @@ use baostream_protocol::{Directory, DirectoryError};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use std::{num::NonZeroU64, path::PathBuf, time::Duration};
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::{path::PathBuf, time::Duration};
 
 /// How many ranges are read at once.
 const PARALLEL: usize = 32;
@@ -26,6 +27,7 @@ pub struct Connection {
     certificates: Option<Vec<u8>>,
     timeout: f64,
     retries: i64,
+    connections: Option<i64>,
     limit_rate: Option<i64>,
     packs: bool,
     allow_http: bool,
@@ -57,6 +59,11 @@ impl Client {
         }
         if let Some(pem) = options.certificates {
             builder = builder.trust(pem);
+        }
+        if let Some(most) = options.connections {
+            let most = most.try_into().ok().and_then(NonZeroUsize::new);
+            builder =
+                builder.connections(most.ok_or_else(|| invalid("connections must be above 0"))?);
         }
         if let Some(rate) = options.limit_rate {
             let rate = rate.try_into().ok().and_then(NonZeroU64::new);

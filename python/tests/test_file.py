@@ -181,6 +181,7 @@ def test_a_token_or_a_header_opens_a_private_mirror(blob, nginx):
         ({"timeout": float("nan")}, ValueError, "timeout"),
         ({"timeout": "3"}, TypeError, "timeout"),
         ({"retries": -1}, ValueError, "retries"),
+        ({"connections": 0}, ValueError, "connections"),
         ({"limit_rate": 0}, ValueError, "limit_rate"),
         ({"headers": {"a": "b\r\nc: d"}}, ValueError, "header"),
         ({"headers": ["a: b"]}, TypeError, "headers"),

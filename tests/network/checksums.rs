@@ -23,12 +23,12 @@ fn is_ranged(request: &Request) -> bool {
     request.header("range").is_some()
 }
 
-/// A host that sends the start of its first response, and then waits for ever.
-fn stalling_first(file: &[u8]) -> Host {
+/// A host that waits for ever where a response comes to offset 100,000.
+fn stalling_early(file: &[u8]) -> Host {
     let file = file.to_vec();
-    Host::start(move |request| Response {
-        stall_after: if is_ranged(request) { None } else { Some(100_000) },
-        ..Response::file(request, &file)
+    Host::start(move |request| {
+        let start = request.ranges(file.len()).first().map_or(0, |range| range.start as usize);
+        Response { stall_after: 100_000usize.checked_sub(start), ..Response::file(request, &file) }
     })
 }
 
@@ -69,7 +69,7 @@ fn the_other_mirrors_take_over_from_one_that_stalls() {
 #[test]
 fn a_killed_download_goes_on_around_its_gaps() {
     let (program, file) = (baostream!(), data(12 * MIB));
-    let (first, second) = (stalling_first(&file), bare(&file));
+    let (first, second) = (stalling_early(&file), bare(&file));
     let checksum = checksum(&file);
     let mut command = program.command(&["get", &first.url(), "--checksum", &checksum]);
     let mut child = command.stderr(Stdio::null()).spawn().unwrap();

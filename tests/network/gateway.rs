@@ -238,3 +238,19 @@ fn an_edge_counts_its_hits_misses_and_evictions() {
         eventually("some is evicted", || metric("evictions_total") > 0);
     }
 }
+
+#[test]
+fn an_edge_takes_403_for_missing_once_it_has_read_from_that_bucket() {
+    let (program, blob) = (baostream!(), data(100_000));
+    let name = hash(&blob).to_hex();
+    let bucket = Host::bending(&blob, move |request, honest| match honest(request) {
+        found if found.status < 300 && request.path().contains(&*name) => found,
+        _ => Response::new(403, "<Error>AccessDenied</Error>"),
+    });
+    let edge = program.serve(&["--store", "cache", "--upstream", &bucket.origin()]);
+    let status = |path: &str| fetch(&format!("{}/{path}", edge.origin())).status();
+    let missing = format!("blobs/{}", hash(b"missing"));
+    assert!(status(&format!("blobs/{}", hash(b"early"))).is_server_error());
+    assert!(fetch(&format!("{}/blobs/{}", edge.origin(), hash(&blob))).bytes().unwrap() == blob);
+    assert_eq!([status(&missing), status("feeds/missing")], [404, 404]);
+}

@@ -4,6 +4,7 @@
 mod access;
 mod batches;
 mod checksums;
+mod connections;
 #[cfg(unix)]
 mod contents;
 #[cfg(unix)]
@@ -40,6 +41,7 @@ mod packs;
 mod pages;
 mod prefixes;
 mod private_buckets;
+mod rationing;
 mod repair;
 mod resumable;
 mod served_packs;

@@ -239,8 +239,11 @@ fn progress_resets_the_retries_of_a_connection_that_keeps_dropping() {
 
 #[test]
 fn the_host_behind_a_redirect_is_blamed_and_the_others_finish() {
-    let (program, blob, old) = (baostream!(), data(3 * MIB), data(3 * MIB - 1));
+    let (program, blob) = (baostream!(), data(3 * MIB));
     for has_outboards in [true, false] {
+        // With proofs, a host is named only for what it sends once the length is verified.
+        let mut old = if has_outboards { blob.clone() } else { data(3 * MIB - 1) };
+        old[MIB] ^= 1;
         let hosts = [&old, &blob, &blob, &blob].map(|file| match has_outboards {
             true => Host::honest(file),
             false => Host::with_files(file, None),

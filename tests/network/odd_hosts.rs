@@ -94,6 +94,7 @@ const HOSTS: &[(&str, Bend)] = &[
     ("answers a range with 400", |it, honest| refusing_ranges(400, it, honest)),
     ("answers a range with 416", |it, honest| refusing_ranges(416, it, honest)),
     ("answers a range with 501", |it, honest| refusing_ranges(501, it, honest)),
+    ("answers a range with 503", |it, honest| refusing_ranges(503, it, honest)),
     ("refuses long ranges", |it, honest| {
         match it.ranges(LEN).iter().any(|range| range.end - range.start > 100_000) {
             true => Response::new(403, ""),

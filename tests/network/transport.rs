@@ -55,6 +55,63 @@ fn credentials_stay_with_the_first_origin_and_an_expired_redirect_is_renewed() {
 }
 
 #[test]
+fn a_login_in_the_url_follows_a_redirect_within_its_origin_only() {
+    let (program, blob) = (baostream!(), data(100_000));
+    let other = Host::honest(&blob);
+    let elsewhere = other.origin();
+    let host = Host::bending(&blob, move |request, honest| {
+        let own = format!("http://{}", request.header("host").unwrap());
+        let redirect = |url| Response::new(302, "").header("location", url);
+        match request.path().split_at(5) {
+            // That is `user:w@rd`.
+            _ if request.header("authorization") != Some("Basic dXNlcjp3QHJk") => {
+                Response::new(401, "")
+            }
+            ("/here", name) => redirect(format!("{own}{name}")),
+            ("/away", name) => redirect(format!("{elsewhere}{name}")),
+            _ => honest(request),
+        }
+    });
+    for way in ["here", "away"] {
+        let url = format!("{}/{way}/file.bin", host.origin().replace("//", "//user:w%40rd@"));
+        let output = program.run(&["get", &url, "--hash", &hash(&blob).to_hex(), "-o", "-", "-v"]);
+        let log = String::from_utf8_lossy(&output.stderr);
+        assert!(output.stdout == blob && !log.contains("w%40rd"), "{log}");
+    }
+    assert!(other.requests().iter().all(|request| request.header("authorization").is_none()));
+}
+
+#[test]
+#[ignore = "needs nginx and openssl"]
+fn a_certificate_of_x509_version_1_works_where_any_is_accepted() {
+    let (program, blob) = (baostream!(), data(100_000));
+    program.write("file", &blob);
+    for line in [
+        "req -new -newkey rsa:2048 -nodes -keyout key.pem -subj /CN=old -out request.pem",
+        "x509 -req -in request.pem -key key.pem -out cert.pem",
+    ] {
+        let made = program.other("openssl", &Vec::from_iter(line.split(' '))).output().unwrap();
+        assert!(made.status.success(), "{made:?}");
+    }
+    let root = program.path("");
+    for version in ["TLSv1.2", "TLSv1.3"] {
+        let nginx = baostream_harness::Nginx::start(|port| {
+            format!(
+                "server {{ listen 127.0.0.1:{port} ssl; ssl_protocols {version}; root {root:?};
+                 ssl_certificate {:?}; ssl_certificate_key {:?}; }}",
+                root.join("cert.pem"),
+                root.join("key.pem"),
+            )
+        });
+        let url = format!("{}/file#blake3={}", nginx.origin.replace("http", "https"), hash(&blob));
+        let get = ["get", &url, "-o", "-", "--retries", "0"];
+        assert!(program.ok(&[&get[..], &["-k"]].concat()) == blob);
+        let error = program.fails(4, &get);
+        assert!(error.contains("-k") && !error.contains("Unsupported"), "{error}");
+    }
+}
+
+#[test]
 fn a_busy_mirror_is_tried_again_unless_it_asks_for_too_long() {
     let (program, blob) = (baostream!(), data(100_000));
     let busy_for = |wait: &'static str| {

@@ -23,8 +23,14 @@ impl Mirrors {
             let mut request = Request::plain(mirror, url.feed_url(name, None));
             request.fresh = true;
             let limit = PATIENCE.min(self.client.policy().timeout);
-            match fetch_feed(self, request, limit).await.and_then(|response| response.feed()) {
-                Ok(feed) if feed.name() == name => return Ok(Some(feed)),
+            let response = fetch_feed(self, request, limit).await;
+            let is_hidden = response.as_ref().is_ok_and(|it| it.head.may_hide_absence());
+            match response.and_then(|response| response.feed()) {
+                Ok(feed) if feed.name() == name => {
+                    self.standings()[mirror].is_readable = true;
+                    return Ok(Some(feed));
+                }
+                Err(_) if is_hidden && self.standings()[mirror].is_readable => {}
                 Ok(_) | Err(Fault::Status(404 | 410)) => {}
                 Err(fault) => result = Err(Error::Unreachable(format!("{url} {fault}").into())),
             }

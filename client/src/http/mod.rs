@@ -4,6 +4,7 @@ mod credentials;
 mod netrc;
 pub(crate) mod options;
 mod proxies;
+pub(crate) mod quota;
 #[cfg(feature = "tls")]
 mod tls;
 
@@ -35,6 +36,8 @@ pub(crate) struct Inner {
     pub checks_certificates: bool,
     pub buckets: Option<Arc<dyn crate::Presign>>,
     pub policy: Policy,
+    /// If the policy limits the connections to a host.
+    pub quota: Option<quota::Quota>,
     pub stays_on_origin: bool,
     pub uses_packs: bool,
     /// Bytes per second, and when the bytes so far will have been paid for.
@@ -168,8 +171,8 @@ impl Client {
             // Bytes outside ASCII are passed on as they are, whatever their encoding.
             let location =
                 percent_encoding::percent_encode(location.as_bytes(), percent_encoding::CONTROLS);
-            url =
-                url.join(&location.to_string()).map_err(|_| bad_redirect("to a malformed URL"))?;
+            let target = url.join(&location.to_string());
+            url = with_login_of(&url, target.map_err(|_| bad_redirect("to a malformed URL"))?);
             if self.0.stays_on_origin && url.origin() != first {
                 return Err(bad_redirect("to another origin"));
             }
@@ -187,6 +190,19 @@ impl Client {
             earliest.max(*paid_until) + Duration::from_secs_f64(bytes as f64 / rate.get() as f64);
         Some(*paid_until)
     }
+}
+
+/// A login in the URL `from` holds for a `target` on its origin that names none.
+fn with_login_of(from: &Url, mut target: Url) -> Url {
+    if target.origin() == from.origin()
+        && target.username().is_empty()
+        && target.password().is_none()
+    {
+        // These fail only for a URL without a host, which has no origin to share.
+        target.set_username(from.username()).ok();
+        target.set_password(from.password()).ok();
+    }
+    target
 }
 
 pub(crate) fn head(response: &Response, redirect: Option<Url>) -> Head {
@@ -228,6 +244,9 @@ pub(crate) fn describe(error: reqwest::Error) -> String {
     match &cause {
         _ if cause.contains("CaUsedAsEndEntity") || cause.contains("UnknownIssuer") => {
             crate::Report::UNTRUSTED.into()
+        }
+        _ if cause.contains("UnsupportedCertVersion") => {
+            "its certificate is of X.509 version 1, which cannot be checked; -k accepts any".into()
         }
         _ if cause.contains("InvalidContentType") => "it does not speak TLS; try http://".into(),
         _ if cause.contains("invalid HTTP version") => {

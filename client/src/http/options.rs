@@ -1,12 +1,13 @@
 //! A client's options, and making it from them.
 
-use crate::http::{Client, Inner, describe, netrc::Netrc, proxies::Proxies};
+use crate::http::{Client, Inner, describe, netrc::Netrc, proxies::Proxies, quota::Quota};
 use crate::{Error, Presign, Token};
 use baostream_protocol::fetch::Policy;
 use data_encoding::BASE64;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::sync::{Arc, Mutex};
-use std::{num::NonZeroU64, time::Duration};
+use std::time::Duration;
 use tokio::time::Instant;
 
 impl Client {
@@ -123,6 +124,15 @@ impl ClientBuilder {
         self
     }
 
+    /// The most connections that read from one host at once. Within that, their number follows the
+    /// measured rate. By default it is 32 for each large file, and 128 for small files.
+    ///
+    /// Requests for a pack come on top, and so do responses that wait for a paused reader.
+    pub fn connections(mut self, most: NonZeroUsize) -> Self {
+        self.policy.connections = Some(most);
+        self
+    }
+
     /// Limits all its transfers together to so many bytes per second.
     pub fn limit_rate(mut self, bytes_per_second: NonZeroU64) -> Self {
         self.limit = Some(bytes_per_second);
@@ -196,6 +206,7 @@ impl ClientBuilder {
             checks_certificates: false,
             buckets: self.buckets,
             policy: self.policy,
+            quota: self.policy.connections.map(Quota::new),
             stays_on_origin: self.stays_on_origin,
             uses_packs: cfg!(feature = "zstd") && !self.ignores_packs,
             limit: self.limit.map(|rate| (rate, Mutex::new(Instant::now()))),

@@ -19,6 +19,8 @@ pub(crate) struct Trust {
 struct Verifier {
     provider: Arc<CryptoProvider>,
     given: Vec<CertificateDer<'static>>,
+    /// Then the handshake's signature is not checked either. It would prove only that the peer has
+    /// the key that it has just named, and rustls cannot read that from an X.509 v1 certificate.
     trusts_anyone: bool,
     /// Loaded at the first handshake, since plain HTTP must work on a machine that has no
     /// authorities.
@@ -76,6 +78,9 @@ impl ServerCertVerifier for Verifier {
         own: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        if self.trusts_anyone {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
         verify_tls12_signature(
             message,
             own,
@@ -90,6 +95,9 @@ impl ServerCertVerifier for Verifier {
         own: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        if self.trusts_anyone {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
         verify_tls13_signature(
             message,
             own,

@@ -22,7 +22,7 @@ pub(crate) use trial::Content;
 pub(crate) fn at_once(most: usize, share: usize) -> usize {
     #[cfg(unix)]
     if let Ok(limit) = rlimit::Resource::NOFILE.get_soft() {
-        return (limit / share as u64).clamp(2, most as u64) as usize;
+        return (limit / share as u64).max(2).min(most as u64) as usize;
     }
     let _ = share;
     most

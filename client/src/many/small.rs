@@ -12,6 +12,7 @@ use futures_util::future::{AbortHandle, Abortable, BoxFuture, FutureExt};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use reqwest::{Method, Response, header};
 use std::collections::{HashMap, HashSet};
+use std::num::NonZeroUsize;
 use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep_until};
@@ -93,16 +94,18 @@ impl<'a> Driver<'a> {
             Wanted { hash: blob.hash, checksum: blob.checksum.clone(), size: blob.size, mirrors }
         };
         let blobs = wanted.iter().map(describe).collect();
+        let policy = mirrors.client.policy();
+        let most = policy.connections.map_or(REQUESTS_PER_MIRROR, NonZeroUsize::get);
         // Each mirror may keep a connection for each request that it ever had in flight at once.
         let limits = Limits {
             size: max_size.unwrap_or(SMALL),
-            requests: at_once(REQUESTS, 4),
-            requests_per_mirror: at_once(REQUESTS_PER_MIRROR, 4 * mirrors.urls.len().max(1)),
+            requests: at_once(REQUESTS.max(most), 4),
+            requests_per_mirror: at_once(most, 4 * mirrors.urls.len().max(1)),
         };
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self {
-            many: Many::new(blobs, &hosts.standings, limits, mirrors.client.policy()),
+            many: Many::new(blobs, &hosts.standings, limits, policy),
             mirrors,
             wanted,
             places: hosts.places,

@@ -96,7 +96,7 @@ fn read_blob(mirrors: &Mirrors, hash: Hash, len: Option<VerifiedLen>, ranges: Ra
             };
         }
     };
-    stream::unfold(Driver::new(mirrors.clone(), session), next).boxed()
+    stream::unfold(Driver::new(mirrors.clone(), session).for_pack(), next).boxed()
 }
 
 fn read_members(mirrors: &Mirrors, members: &[(Hash, u64)]) -> Counts {

@@ -1,5 +1,6 @@
 //! Carries out the protocol's `Session` over real connections.
 
+use crate::http::quota::Share;
 use crate::mirrors::Mirrors;
 use crate::{Event, Fault, Mirror};
 use baostream_protocol::fetch::{Action, Policy, Reply, Request, RequestId, Session};
@@ -9,6 +10,10 @@ use reqwest::Response;
 use std::{collections::HashMap, time::Duration};
 use tokio::time::{Instant, sleep_until, timeout};
 
+/// So much of the time between two replies is taken for the work on the first. Bytes go on
+/// arriving meanwhile, so leaving it out would make a busy machine's mirrors seem faster.
+const OWN_WORK: Duration = Duration::from_millis(5);
+
 /// A session and its connections. It makes progress only while it listens, which
 /// is how a slow consumer slows the mirrors down.
 pub(crate) struct Driver {
@@ -16,12 +21,16 @@ pub(crate) struct Driver {
     pub mirrors: Mirrors,
     pending: FuturesUnordered<Abortable<BoxFuture<'static, Step>>>,
     requests: HashMap<RequestId, State>,
+    /// Its part of the connections, if the user has limited those.
+    share: Option<Share>,
     /// The rate limit lets it listen again at this time.
     paid_at: Option<Instant>,
     /// The time spent listening. A wait for the consumer or the rate limit is left
     /// out, so that no mirror is blamed for it.
     clock: Duration,
     listening_since: Option<Instant>,
+    /// When it last stopped listening because something came.
+    heard_at: Option<Instant>,
     /// Wrong bytes that were asked for once more are news only the first time.
     last_lie: Option<(Mirror, Fault)>,
 }
@@ -35,10 +44,19 @@ enum State {
 
 impl Driver {
     pub fn new(mirrors: Mirrors, session: Session) -> Self {
-        // What others have received is paid for first, or small blobs would all go free.
-        let paid_at = mirrors.client.pay(0);
-        let (pending, requests, clock, listening_since, last_lie) = Default::default();
-        Self { session, mirrors, pending, requests, paid_at, clock, listening_since, last_lie }
+        Self {
+            session,
+            pending: FuturesUnordered::new(),
+            requests: HashMap::new(),
+            share: mirrors.client.0.quota.as_ref().map(|quota| quota.share(&mirrors.urls)),
+            // What others have received is paid for first, or small blobs would all go free.
+            paid_at: mirrors.client.pay(0),
+            clock: Duration::ZERO,
+            listening_since: None,
+            heard_at: None,
+            last_lie: None,
+            mirrors,
+        }
     }
 
     /// For [`want_unproven`](baostream_protocol::fetch::Fetch::want_unproven), which verifies
@@ -46,6 +64,12 @@ impl Driver {
     pub fn unproven(mirrors: Mirrors, policy: Policy) -> Self {
         let session = mirrors.session([0; 32].into(), None, policy);
         Self::new(mirrors, session)
+    }
+
+    /// Exempts a pack's requests from the limit on connections. Their driver may be left unpolled
+    /// while the download that it belongs to waits for a connection.
+    pub fn for_pack(self) -> Self {
+        Self { share: None, ..self }
     }
 
     /// Waits for the next action that `poll` gives, unless the session falls idle.
@@ -61,7 +85,11 @@ impl Driver {
     /// Makes the requests and tells of the faults, and gives the next other action.
     pub fn poll(&mut self) -> Option<Action> {
         let action = loop {
-            match self.session.poll(self.clock) {
+            let action = match &mut self.share {
+                Some(share) => share.poll(&mut self.session, self.clock),
+                None => self.session.poll(self.clock),
+            };
+            match action {
                 Some(Action::Send(request)) => self.send(request),
                 Some(Action::Read(id)) => self.read(id),
                 Some(Action::Close(id)) => {
@@ -101,6 +129,9 @@ impl Driver {
             }
             return std::future::pending().await;
         };
+        if let Some(heard_at) = self.heard_at.take() {
+            self.clock += heard_at.elapsed().min(OWN_WORK);
+        }
         if let Some(until) = self.paid_at {
             sleep_until(until).await;
             self.paid_at = None;
@@ -112,9 +143,12 @@ impl Driver {
                 None => std::future::pending().await,
             }
         };
-        let step = timeout((deadline - self.clock).saturating_sub(since.elapsed()), step).await;
+        let step =
+            timeout(deadline.saturating_sub(self.clock).saturating_sub(since.elapsed()), step)
+                .await;
         self.clock += since.elapsed();
         self.listening_since = None;
+        self.heard_at = Some(Instant::now());
         if let Ok(Ok(step)) = step {
             self.take(step);
         }

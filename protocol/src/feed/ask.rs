@@ -137,7 +137,11 @@ impl Peer {
                 self.failures = 0;
                 self.status = Status::Has(feed);
             }
-            Err(Fault::Status(404)) => {
+            // A bucket that has shown its feed answers 403 while that is missing.
+            Err(Fault::Status(status))
+                if status == 404
+                    || (self.highest.is_some() && response.head.may_hide_absence()) =>
+            {
                 self.note_sequence(0, response.head.has_type(Problem::MEDIA_TYPE));
                 self.failures = 0;
                 self.status = Status::Failed(Fault::Status(404));

@@ -228,6 +228,10 @@ impl Follower {
             Fault::Behind | Fault::NoProof | Fault::Status(404) => {
                 has_retries || peer.is_catching_up(feed.sequence(), now.date)
             }
+            // Its feed can be read, so this is a bucket's word for a missing file.
+            Fault::Status(403) if matches!(peer.status, Status::Has(_)) => {
+                has_retries || peer.is_catching_up(feed.sequence(), now.date)
+            }
             _ => peer.is_down(fault),
         };
         if !self.peers.iter().zip(faults).any(may_supply) && !self.has_new_supplier(&feed) {

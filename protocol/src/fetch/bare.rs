@@ -10,13 +10,12 @@
 use super::job::{Job, Line, Task};
 use super::receive::Flow;
 use super::standing::Ranging;
-use super::{Action, Fault, Fetch, GROUP, Goal, Head, front};
+use super::{Action, Fault, Fetch, GROUP, Goal, Head, RequestId, front};
 use crate::Outline;
 use crate::checksum::Hasher;
 use baostream_encoding::Ranges;
 use bytes::Bytes;
 use std::ops::Range;
-use std::time::Duration;
 use url::Url;
 
 /// How much the first request claims at first. That doubles while nobody else has the rest.
@@ -173,7 +172,8 @@ impl Fetch {
                 if first.start == 0 { Ranges::new() } else { self.ranging(mirror).ask(&tail) };
             let rest = Ranges::from(first.start..first.end.min(first.start + FIRST_CLAIM));
             let task = Task::Bare(Box::new(Run { rest, is_open: true, hasher: None }));
-            self.add_job(mirror, self.bare.copies[mirror].url.clone(), asked, tail, task);
+            self.add_job(mirror, self.bare.copies[mirror].url.clone(), asked, tail, task).is_cut =
+                true;
         }
     }
 
@@ -293,11 +293,30 @@ impl Fetch {
         }
     }
 
+    /// Lets the jobs of a mirror with a wrong piece finish the pieces that they have begun, if it has
+    /// sent right ones too, and gives those jobs.
+    pub(super) fn cut_to_one_piece(&mut self, mirror: usize) -> Vec<RequestId> {
+        let unit = self.bare.unit();
+        let has_sent_right = self.peers[mirror].latest_finished.is_some()
+            || self.transfers_of(mirror).any(|job| job.delivered > 0);
+        let mut spared = Vec::new();
+        for job in self.jobs.iter_mut().filter(|job| job.mirror == mirror && has_sent_right) {
+            if let Task::Bare(run) = &mut job.task
+                && let (Some(start), Some(_)) = (front(&run.rest), &run.hasher)
+            {
+                run.rest.remove(start + unit..u64::MAX);
+                run.is_open = false;
+                spared.push(job.id);
+            }
+        }
+        spared
+    }
+
     /// If `mirror` is sending a response, leaves it at that one, and says so.
     fn keep_to_one_request(&mut self, mirror: usize) -> bool {
         let is_sending = self.jobs.iter().any(|job| job.mirror == mirror && job.head.status != 0);
         if is_sending {
-            self.peers[mirror].crowding = Some((Duration::MAX, 1));
+            self.peers[mirror].is_single = true;
             self.close_jobs(|job| job.mirror == mirror && job.line == Line::Unsent);
         }
         is_sending

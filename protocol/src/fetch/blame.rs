@@ -1,15 +1,11 @@
 //! Decides whose fault a failed request is, and what follows for that mirror.
 
-use super::job::{Job, Line, Route, Task};
+use super::job::{Job, Route, Task};
 use super::peer::{Caches, Hosts, Mismatch, Slices, Tier, Tree};
 use super::standing::Ranging;
 use super::{Action, Fault, Fetch, GROUP, Head, front};
 use crate::SliceQuery;
 use baostream_encoding::VerifiedLen;
-use std::time::Duration;
-
-/// How long a mirror that failed under several requests gets fewer.
-const CROWDED: Duration = Duration::from_secs(30);
 
 impl Fetch {
     /// Takes the outboard of `mirror` out of use, because bytes from an
@@ -20,6 +16,10 @@ impl Fetch {
 
     pub(super) fn fail(&mut self, job: Job, fault: Fault) {
         self.close(&job);
+        // A connection that breaks after some progress says nothing against its host.
+        if job.delivered < GROUP || fault.failed_verification() {
+            self.peers[job.mirror].shortcut.forget();
+        }
         let (mirror, peer) = (job.mirror, &self.peers[job.mirror]);
         let fault = match fault {
             Fault::Status(416) | Fault::Short(_) if peer.mirror.is_growing() => Fault::Behind,
@@ -70,7 +70,7 @@ impl Fetch {
         self.actions.push_back(Action::Length(len));
 
         let patience = self.peers[finder].patience();
-        let is_late = |job: &&Job| job.mirror != finder && self.now >= job.progressed + patience;
+        let is_late = |job: &&Job| job.mirror != finder && self.is_quiet(job, patience);
         let late: Vec<usize> = self.jobs.iter().filter(is_late).map(Job::waits_for).collect();
         late.iter().for_each(|mirror| self.note_slow(*mirror));
         self.close_jobs(|job| job.claim().is_some() || late.contains(&job.waits_for()));
@@ -117,15 +117,13 @@ impl Fetch {
         let mirror = job.mirror;
         let has_progressed = job.delivered >= GROUP;
         // The host may take only so many connections, which is no failure of its own.
-        let others = self.jobs.iter().filter(|it| it.mirror == mirror && it.line != Line::Unsent);
-        let others = others.count();
         // But if it sends nothing on any of them, fewer would not help.
-        let is_mute = |it: &Job| it.mirror != mirror || it.received == 0;
-        let has_stalled_whole = fault == Fault::Stalled && self.jobs.iter().all(is_mute);
-        let is_crowded = others > 0 && job.received == 0 && !has_stalled_whole;
+        let has_stalled_whole =
+            fault == Fault::Stalled && self.sent_to(mirror).all(|other| other.received == 0);
+        let has_others = self.sent_to(mirror).next().is_some();
+        let is_crowded = has_others && job.received == 0 && !has_stalled_whole;
         if is_crowded {
-            self.peers[mirror].crowding = Some((self.now + CROWDED, others.div_ceil(2)));
-            self.close_jobs(|job| job.mirror == mirror && job.line != Line::Awaited);
+            self.note_refusal(mirror);
         }
         if job.request.ranges.iter().count() > 1 && fault == Fault::OtherRange {
             self.peers[mirror].standing.ranging = Ranging::One;
@@ -239,14 +237,13 @@ impl Fetch {
 
     fn note_no_tree(&mut self, job: &Job, fault: Fault) {
         let (mirror, peer) = (job.mirror, &self.peers[job.mirror]);
-        // Many hosts answer 403 for what they lack, but it may also be why all else fails.
-        let is_telling = matches!(
-            fault,
-            Fault::Status(401 | 403)
-                | Fault::WrongLength(_)
-                | Fault::Cleartext(_)
-                | Fault::Unsigned(_)
-        );
+        let is_telling = match fault {
+            // Many hosts answer so for what they lack, but it may also be why all else fails.
+            Fault::Status(403) => !(peer.standing.is_readable && job.head.may_hide_absence()),
+            Fault::Status(401) | Fault::WrongLength(_) => true,
+            Fault::Cleartext(_) | Fault::Unsigned(_) => true,
+            _ => false,
+        };
         let fault = if is_telling { fault } else { Fault::NoProof };
         if let Tree::Missing(first) = &peer.tree {
             self.drop_tree(mirror, first.clone());
@@ -265,8 +262,11 @@ impl Fetch {
     fn drop_data(&mut self, mirror: usize, fault: Fault) {
         if self.peers[mirror].dropped.is_none() {
             self.peers[mirror].dropped = Some(fault.clone());
+            let is_in_pieces = matches!(fault, Fault::WrongPiece(_));
+            let spared = if is_in_pieces { self.cut_to_one_piece(mirror) } else { Vec::new() };
+            let is_for_data = |job: &Job| job.claim().is_some() || matches!(job.task, Task::Parked);
             self.close_jobs(|job| {
-                job.mirror == mirror && (job.claim().is_some() || matches!(job.task, Task::Parked))
+                job.mirror == mirror && is_for_data(job) && !spared.contains(&job.id)
             });
             self.note(mirror, fault);
         }

@@ -2,6 +2,7 @@
 
 use super::{GROUP, Head};
 use crate::FeedError;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 /// When to give up on a request or a mirror.
@@ -12,6 +13,9 @@ pub struct Policy {
     pub timeout: Duration,
     /// How often to try a mirror again without progress in between. 5.
     pub retries: u32,
+    /// The most connections to one host. With `None` that is 32 for a large blob, though readers
+    /// that are waiting may take more, and 128 for small blobs.
+    pub connections: Option<NonZeroUsize>,
     /// Whether a browser makes the requests. It caches unseen, opens few connections,
     /// and needs a host's leave to ask for several ranges at once.
     pub is_browser: bool,
@@ -24,6 +28,7 @@ impl Default for Policy {
         Self {
             timeout: Duration::from_secs(30),
             retries: 5,
+            connections: None,
             is_browser: false,
             is_random_access: false,
         }

@@ -1,10 +1,12 @@
 //! Requests and responses, as much of them as a fetch needs to know.
 
-use crate::{ByteRange, ContentRange};
+use crate::{ByteRange, ContentRange, Problem};
 use baostream_encoding::Ranges;
 use bytes::Bytes;
 use std::time::Duration;
 use url::Url;
+
+const BUCKET_HEADERS: [&str; 3] = ["x-amz-request-id", "x-goog-generation", "x-ms-request-id"];
 
 /// Names a request within one fetch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -73,6 +75,8 @@ pub struct Head {
     pub(super) retry_after: Option<Duration>,
     /// Whether it may have come from a cache.
     pub(super) is_cacheable: bool,
+    /// Whether it is from an object store. Those send one range to a request.
+    pub(super) is_from_bucket: bool,
 }
 
 impl Head {
@@ -83,6 +87,11 @@ impl Head {
         header: impl Fn(&str) -> Option<String>,
     ) -> Self {
         let number = |name| header(name).and_then(|text| text.parse().ok());
+        // Hosts send their limits with every answer, and only a refusal is a reason to wait.
+        let reset = || match status {
+            429 | 503 => header("ratelimit").and_then(|text| seconds_to_reset(&text)),
+            _ => None,
+        };
         Self {
             status,
             redirect,
@@ -91,9 +100,10 @@ impl Head {
             length: number("content-length"),
             media_type: header("content-type").unwrap_or_default().to_ascii_lowercase(),
             etag: header("etag"),
-            retry_after: number("retry-after").map(Duration::from_secs),
+            retry_after: number("retry-after").or_else(reset).map(Duration::from_secs),
             is_cacheable: header("age").is_some()
                 || header("cache-control").is_some_and(|rules| rules.contains("max-age")),
+            is_from_bucket: BUCKET_HEADERS.iter().any(|name| header(name).is_some()),
         }
     }
 
@@ -119,8 +129,24 @@ impl Head {
         self.media_type.starts_with(start)
     }
 
+    /// Whether it is a 403 that may stand for a missing file. Our own server's never does.
+    pub fn may_hide_absence(&self) -> bool {
+        self.status == 403 && !self.has_type(Problem::MEDIA_TYPE)
+    }
+
     /// The URL that answered, if it is on another host than `asked`.
     pub fn other_host(&self, asked: &Url) -> Option<&Url> {
         self.redirect.as_ref().filter(|url| url.origin() != asked.origin())
     }
+}
+
+/// The longest wait of the used-up limits in a header such as `RateLimit: "files";r=0;t=120`.
+fn seconds_to_reset(header: &str) -> Option<u64> {
+    let wait = |limit: &str| {
+        let parameter = |name: &str| {
+            limit.split(';').find_map(|part| part.trim().strip_prefix(name)?.parse::<u64>().ok())
+        };
+        if parameter("r=").unwrap_or(0) == 0 { parameter("t=") } else { None }
+    };
+    header.split(',').filter_map(wait).max()
 }

@@ -2,10 +2,11 @@
 
 use super::bare::Run;
 use super::body::Body;
+use super::meter::RecentRate;
 use super::outboard::Gather;
 use super::peer::Caches;
 use super::standing::Ranging;
-use super::{Action, Fetch, Head, Request, RequestId, front};
+use super::{Action, Fetch, GROUP, Head, Request, RequestId, front};
 use crate::SliceQuery;
 use baostream_encoding::{Assembler, GroupSize, Layout, Params, Piece, Ranges};
 use std::time::Duration;
@@ -17,6 +18,10 @@ pub(super) struct Job {
     pub id: RequestId,
     pub mirror: usize,
     pub request: Request,
+    /// Whether its URL is where the mirror redirected an earlier request.
+    pub is_shortcut: bool,
+    /// Whether it is likely to end before its response does, as when another has taken over.
+    pub is_cut: bool,
     pub task: Task,
     pub line: Line,
     pub head: Head,
@@ -25,6 +30,7 @@ pub(super) struct Job {
     /// When the last whole 16 KiB arrived. A trickle does not count as progress.
     pub progressed: Duration,
     pub received: u64,
+    pub rate: RecentRate,
     /// How many of the bytes that it was for have come, and are of use.
     pub delivered: u64,
 }
@@ -108,6 +114,15 @@ impl Job {
             Task::Bare(run) => Some(&run.rest),
             _ => None,
         }
+    }
+
+    /// Bytes per second of late, if it is for data and has had enough to tell.
+    pub fn speed(&self, now: Duration) -> Option<f64> {
+        self.claim().filter(|_| self.received >= GROUP)?;
+        let average =
+            self.received as f64 / now.saturating_sub(self.started).as_secs_f64().max(1e-4);
+        // A lost packet holds up those behind it, which says little of the connection.
+        Some(self.rate.get(now).map_or(average, |recent| recent.max(average / 4.0)))
     }
 
     pub fn gather(&self) -> Option<&Gather> {
@@ -207,10 +222,15 @@ impl Fetch {
     ) -> &mut Job {
         let (id, fresh) = (self.new_id(), self.peers[mirror].caches == Caches::Bypassed);
         let method = if matches!(task, Task::Locate) { "HEAD" } else { "GET" };
+        let target = self.peers[mirror].shortcut.target(&url).filter(|_| method == "GET");
+        let is_shortcut = target.is_some();
+        let url = target.cloned().unwrap_or(url);
         self.jobs.push_mut(Job {
             id,
             mirror,
             request: Request { id, mirror, method, url, ranges, fresh },
+            is_shortcut,
+            is_cut: false,
             task,
             line: Line::Unsent,
             head: Head::default(),
@@ -218,6 +238,7 @@ impl Fetch {
             started: self.now,
             progressed: self.now,
             received: 0,
+            rate: RecentRate::default(),
             delivered: 0,
         })
     }
@@ -240,15 +261,17 @@ impl Fetch {
 
     /// Sends the requests that can go, proofs first, and reads on where a wait is over.
     pub(super) fn release_jobs(&mut self) {
-        self.jobs.sort_by_key(|job| job.claim().is_some());
+        // A proof that nothing waits for goes last, to leave the warmest connection to the data.
+        let awaited = Vec::from_iter(self.jobs.iter().filter_map(Job::lacks));
+        self.jobs.sort_by_key(|job| {
+            let can_wait = matches!(job.task, Task::Pages) && !awaited.contains(&job.mirror);
+            (can_wait, job.claim().is_some())
+        });
         let waiting = self.jobs.iter().filter(|job| job.line != Line::Awaited);
         for id in waiting.map(|job| job.id).collect::<Vec<_>>() {
             let Some(index) = self.jobs.iter().position(|job| job.id == id) else { continue };
-            let (job, room) = (&self.jobs[index], self.room(self.jobs[index].mirror));
-            // Alone on the line, a request must not wait there for its proof.
-            let is_busy = |other: &Job| other.mirror == job.mirror && other.line == Line::Awaited;
-            let may_go = || room > 1 || (job.lacks().is_none() && !self.jobs.iter().any(is_busy));
-            if job.line == Line::Unsent && may_go() {
+            let job = &self.jobs[index];
+            if job.line == Line::Unsent && self.may_send(job) {
                 let job = &mut self.jobs[index];
                 (job.line, job.started, job.progressed) = (Line::Awaited, self.now, self.now);
                 self.actions.push_back(Action::Send(job.request.clone()));

@@ -38,3 +38,37 @@ impl Meter {
         (time >= SHORTEST).then(|| (self.total - before) as f64 / time.as_secs_f64())
     }
 }
+
+/// The rate of about the last second, for what is asked for it often and only roughly.
+#[derive(Debug, Default)]
+pub(super) struct RecentRate {
+    /// Recent times, each with the bytes until then.
+    marks: VecDeque<(Duration, u64)>,
+    total: u64,
+}
+
+impl RecentRate {
+    const SPAN: Duration = Duration::from_millis(800);
+    const STEP: Duration = Duration::from_millis(200);
+
+    pub fn add(&mut self, now: Duration, count: u64) {
+        self.total += count;
+        if self.marks.back().is_none_or(|(time, _)| now >= *time + Self::STEP) {
+            while self.marks.len() > 1 && self.marks[0].0 + Self::SPAN < now {
+                self.marks.pop_front();
+            }
+            self.marks.push_back((now, self.total));
+        }
+    }
+
+    pub fn total(&self) -> u64 {
+        self.total
+    }
+
+    /// Bytes per second, unless it is too early to say.
+    pub fn get(&self, now: Duration) -> Option<f64> {
+        let (since, before) = *self.marks.front()?;
+        let time = now.saturating_sub(since);
+        (time >= SHORTEST).then(|| (self.total - before) as f64 / time.as_secs_f64())
+    }
+}

@@ -9,6 +9,10 @@
 //! 3. Wait for a response or for [`Fetch::deadline`]. Hand a response to
 //!    [`Fetch::reply`], and go back to 1.
 //!
+//! Each mirror has a number of connections that follows its measured rate (`connections.rs`,
+//! `room.rs`). A free one gets the most urgent bytes that nobody has claimed, as many as suit its
+//! speed (`segment.rs`). When none are left, it takes over from one that lags (`take_over.rs`).
+//!
 //! The length is always verified first. Until then, a mismatch between one mirror's
 //! outboard and another's data is the fault of the pair; afterwards it is known
 //! whose bytes were wrong.
@@ -16,6 +20,7 @@
 pub(crate) mod bare;
 mod blame;
 mod body;
+mod connections;
 mod fault;
 mod http;
 mod job;
@@ -26,9 +31,13 @@ mod outboard;
 pub mod pack;
 mod peer;
 mod receive;
+mod room;
 mod schedule;
+mod segment;
 mod session;
+mod shortcut;
 mod standing;
+mod take_over;
 
 pub use fault::{Failure, Fault, Policy};
 pub use http::{Head, Reply, Request, RequestId};
@@ -41,6 +50,7 @@ use crate::Mirror;
 use baostream_encoding::{GroupSize, Hash, Layout, Piece, Ranges, VerifiedLen};
 use bare::Bare;
 use bytes::Bytes;
+use connections::{Connections, Traffic};
 use job::{Job, Line};
 use outboard::Query;
 use peer::Peer;
@@ -150,7 +160,10 @@ impl Fetch {
         Self {
             hash,
             policy,
-            peers: mirrors.into_iter().map(|(mirror, known)| Peer::new(mirror, known)).collect(),
+            peers: mirrors
+                .into_iter()
+                .map(|(mirror, known)| Peer::new(mirror, known, policy))
+                .collect(),
             len,
             goal: Goal::Nothing,
             bare: Bare::default(),
@@ -182,7 +195,7 @@ impl Fetch {
         if peer.standing.strikes > self.policy.retries {
             peer.failures = self.policy.retries;
         }
-        peer.crowding = Some((Duration::MAX, 1));
+        peer.is_single = true;
         self.aim(Goal::Unproven { mirror, url, rest });
     }
 

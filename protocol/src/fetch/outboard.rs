@@ -9,6 +9,7 @@ use baostream_encoding::{Checkpoint, GroupSize, Layout, Ranges};
 use bytes::Bytes;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use std::time::Duration;
 use url::Url;
 
 /// Outboards are fetched in whole pages, since a parent's neighbours are likely to
@@ -20,6 +21,9 @@ const KEPT: u64 = 1 << 20;
 /// sixteenth of it has been needed, so that most reads soon take one request.
 const KEPT_FOR_RANDOM_ACCESS: u64 = 8 << 20;
 const LARGE_STEP: u64 = 64 << 10;
+/// The proof is fetched ahead for what the link carries in this time, up to so many groups.
+const TIME_AHEAD: Duration = Duration::from_secs(6);
+const GROUPS_AHEAD: u64 = 6144;
 /// Up to so many ranges go in requests of their own. A host that cannot send several at
 /// once, as a bucket cannot, takes a round trip to say so.
 const FEW: usize = 8;
@@ -48,6 +52,8 @@ pub(super) struct Outboard {
     /// Other bytes by their offset, each within one page, and those offsets with the oldest first.
     pages: BTreeMap<u64, Box<[u8]>>,
     by_age: VecDeque<u64>,
+    /// What to ask for along with the next pages that are needed.
+    ahead: Ranges,
     /// Of a growing file. `url` is then its tree, and `front` the trailer that follows that.
     pub checkpoint: Option<Checkpoint>,
 }
@@ -74,7 +80,7 @@ pub(super) struct Query {
 impl Outboard {
     pub fn new(layout: Layout, url: Url, head: Head, front: Bytes) -> Self {
         let (pages, by_age) = Default::default();
-        Self { layout, url, head, front, pages, by_age, checkpoint: None }
+        Self { layout, url, head, front, pages, by_age, ahead: Ranges::new(), checkpoint: None }
     }
 
     fn growing(checkpoint: &Checkpoint, url: Url) -> Self {
@@ -239,11 +245,34 @@ impl Fetch {
         queries.chain(self.jobs.iter_mut().filter_map(Job::gather_mut))
     }
 
+    /// Fetches the proof for what follows a `segment` of `mirror`, in large steps. Later segments
+    /// then need not wait for theirs, nor give it their connection.
+    pub(super) fn read_proof_ahead(&mut self, mirror: usize, tree: usize, segment: &Ranges) {
+        let Some(end) = segment.iter().next_back().map(|run| run.end) else { return };
+        let len = self.peers[mirror].standing.bytes_in(TIME_AHEAD);
+        let Tree::Found(outboard) = &mut self.peers[tree].tree else { return };
+        let span = end..end.saturating_add(len.min(GROUPS_AHEAD * outboard.layout.group().bytes()));
+        let wanted: Ranges =
+            self.demand.due.within(span.clone()).chain(self.demand.later.within(span)).collect();
+        let Some(run) = wanted.iter().next().filter(|run| run.start == end) else { return };
+        let mut gather = outboard.gather(tree, outboard.layout.proof(run));
+        for job in self.jobs.iter().filter(|job| job.is_pages_of(tree)) {
+            gather.missing.subtract(&job.body.wanted);
+        }
+        let is_asking = self.jobs.iter().any(|job| job.lacks() == Some(tree));
+        if is_asking || 3 * gather.missing.bytes() >= gather.bytes.len() as u64 {
+            outboard.ahead = gather.missing;
+        }
+    }
+
     /// Asks for the pages that something waits for, and that are not on their way.
     pub(super) fn request_pages(&mut self) {
         let mut needs: BTreeMap<usize, Ranges> = BTreeMap::new();
         self.gathers().for_each(|it| needs.entry(it.tree).or_default().extend(it.missing.iter()));
         for (tree, mut need) in needs {
+            if let Tree::Found(outboard) = &mut self.peers[tree].tree {
+                need.extend(std::mem::take(&mut outboard.ahead).iter());
+            }
             let (peer, room) = (&self.peers[tree], self.room(tree));
             let Some(outboard) = peer.outboard().filter(|_| self.now >= peer.retry_at) else {
                 continue;
@@ -260,8 +289,12 @@ impl Fetch {
             };
             let pages: Ranges = need.iter().map(pages).collect();
             let mut runs = pages.iter().peekable();
+            // At the start each further request would need a new connection.
+            let goes_apart = self.len.is_some() || outboard.head.is_from_bucket;
             let ranging = match self.ranging(tree) {
-                Ranging::Many if pages.iter().count() <= FEW.min(room) => Ranging::One,
+                Ranging::Many if goes_apart && pages.iter().count() <= FEW.min(room) => {
+                    Ranging::One
+                }
                 ranging => ranging,
             };
             for _ in 0..room {

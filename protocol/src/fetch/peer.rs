@@ -1,11 +1,16 @@
 //! A mirror as far as one blob goes: how it can be verified, and how patient to be with it.
 
+use super::meter::RecentRate;
 use super::outboard::Outboard;
+use super::shortcut::Shortcut;
 use super::standing::Ranging;
-use super::{Fault, Head, Standing};
+use super::{Connections, Fault, GROUP, Head, Policy, Standing};
 use crate::Mirror;
 use std::time::Duration;
 use url::{Origin, Url};
+
+/// TCP forgets the speed of a connection that has been idle for about so long.
+const WARM: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub(super) struct Peer {
@@ -23,12 +28,28 @@ pub(super) struct Peer {
     pub failures: u32,
     pub detours: u32,
     pub retry_at: Duration,
+    /// Whether its latest answer said when to come back.
+    has_asked_to_wait: bool,
     /// Until then it gets work only if no better mirror can take it.
     pub benched_until: Duration,
-    /// It has failed under several requests, and until that time gets only so many.
-    pub crowding: Option<(Duration, usize)>,
+    pub connections: Connections,
+    /// The connections that have finished a transfer: when, and at how many bytes per second. An
+    /// HTTP client gives the next request to the last of them.
+    freed: Vec<(Duration, f64)>,
+    /// The most requests that the caller can spare for it.
+    pub share: usize,
+    /// Whether it is kept to one request at a time.
+    pub is_single: bool,
+    /// Its bytes in this fetch.
+    pub received: RecentRate,
+    /// The highest that its [recent rate](Peer::recent_rate) has been.
+    pub top_rate: f64,
+    /// When the newest request that it has answered was sent, and the newest that it has finished.
+    pub latest_answered: Option<Duration>,
+    pub latest_finished: Option<Duration>,
     pub caches: Caches,
     pub hosts: Hosts,
+    pub shortcut: Shortcut,
     /// When the present measurement of its rate began, and the bytes since.
     meter: (Duration, u64),
 }
@@ -85,7 +106,7 @@ pub(super) struct Mismatch {
 }
 
 impl Peer {
-    pub fn new(mirror: Mirror, known: Standing) -> Self {
+    pub fn new(mirror: Mirror, known: Standing, policy: Policy) -> Self {
         let known = Standing { received: 0, verified: 0, ..known };
         let may_have_slices = mirror.may_have_slices() && !known.is_static;
         Self {
@@ -96,10 +117,19 @@ impl Peer {
             failures: 0,
             detours: 0,
             retry_at: Duration::ZERO,
+            has_asked_to_wait: false,
             benched_until: Duration::ZERO,
-            crowding: None,
+            connections: Connections::new(policy.most_connections(), known.connections),
+            freed: Vec::new(),
+            share: usize::MAX,
+            is_single: false,
+            received: RecentRate::default(),
+            top_rate: 0.0,
+            latest_answered: None,
+            latest_finished: None,
             caches: Caches::Used,
             hosts: Hosts::Nobody,
+            shortcut: Shortcut::Unknown,
             meter: (Duration::ZERO, 0),
             reported: known.clone(),
             standing: known,
@@ -134,11 +164,23 @@ impl Peer {
         self.benched_until = now + Duration::from_secs(2 << (2 * self.standing.strikes.min(3)));
         self.standing.strikes += 1;
         self.standing.speed = None;
+        self.shortcut.forget();
     }
 
-    pub fn note_head(&mut self, head: &Head, latency: Duration) {
+    /// The same for a request of its own, on another connection.
+    pub fn own_patience(&self) -> Duration {
+        Duration::from_millis(400).max(4 * self.standing.round_trip.unwrap_or_default())
+    }
+
+    pub fn note_latency(&mut self, started: Duration, now: Duration) {
+        let latency = now.saturating_sub(started);
+        self.latest_answered = self.latest_answered.max(Some(started));
         self.standing.latency = latency;
         self.standing.round_trip = Some(self.standing.round_trip.unwrap_or(latency).min(latency));
+    }
+
+    pub fn note_head(&mut self, head: &Head) {
+        self.has_asked_to_wait = head.retry_after.is_some();
         self.hosts = match (&self.hosts, head.other_host(self.mirror.url()).map(Url::origin)) {
             (Hosts::Nobody, None) => Hosts::Itself,
             (Hosts::Nobody | Hosts::Itself, Some(host)) => Hosts::Another(host),
@@ -149,6 +191,8 @@ impl Peer {
 
     pub fn note_bytes(&mut self, count: u64, now: Duration) {
         self.standing.received += count;
+        self.received.add(now, count);
+        self.top_rate = self.top_rate.max(self.recent_rate(now).unwrap_or(0.0));
         let (time, bytes) = (now.saturating_sub(self.meter.0), self.meter.1 + count);
         self.meter.1 = bytes;
         if bytes >= 64 << 10 && time >= Duration::from_millis(50) {
@@ -157,14 +201,35 @@ impl Peer {
         }
     }
 
+    /// Bytes per second on all its connections, if it has lately sent enough to tell.
+    pub fn recent_rate(&self, now: Duration) -> Option<f64> {
+        self.received.get(now).filter(|rate| *rate >= GROUP as f64)
+    }
+
     pub fn note_progress(&mut self) {
         (self.failures, self.detours) = (0, 0);
     }
 
-    pub fn note_transfer(&mut self, bytes: u64, elapsed: Duration) {
-        let speed = bytes as f64 / elapsed.as_secs_f64().max(1e-4);
+    pub fn note_transfer(&mut self, bytes: u64, started: Duration, now: Duration) {
+        self.latest_finished = self.latest_finished.max(Some(started));
+        let speed = bytes as f64 / now.saturating_sub(started).as_secs_f64().max(1e-4);
         self.standing.speed = Some(self.standing.speed.map_or(speed, |old| (old + speed) / 2.0));
         (self.standing.strikes, self.benched_until) = (0, Duration::ZERO);
+    }
+
+    pub fn note_freed(&mut self, now: Duration, speed: f64) {
+        self.freed.retain(|(time, _)| now < *time + WARM);
+        self.freed.push((now, speed));
+    }
+
+    /// The speed of the connection that its next request will get, unless that is a cold one.
+    pub fn next_speed(&self, now: Duration) -> Option<f64> {
+        let (time, speed) = *self.freed.last()?;
+        (now < time + WARM).then_some(speed)
+    }
+
+    pub fn take_connection(&mut self) {
+        self.freed.pop();
     }
 
     /// What keeps it from supplying the blob.
@@ -179,17 +244,23 @@ impl Peer {
     /// Whether a plain request might still bring the right file. What failed may have been
     /// only its outboard, or its way with ranges.
     pub fn is_unproven(&self) -> bool {
-        let is_final = |fault: &Fault| matches!(fault, Fault::Status(401 | 404 | 410 | 429 | 503));
+        let is_final = |fault: &Fault| match fault {
+            Fault::Status(401 | 404 | 410 | 429) => true,
+            // Some hosts answer so to any range. One that is really busy may say for how long.
+            Fault::Status(503) => self.has_asked_to_wait,
+            _ => false,
+        };
         // All of a growing file is more than any checkpoint names.
         !self.mirror.is_growing()
             && self.dropped.as_ref().is_none_or(|fault| !fault.is_lie() && !is_final(fault))
     }
 
     /// Forgets all that is not a lie.
-    pub fn forgive(&mut self) {
+    pub fn forgive(&mut self, policy: Policy) {
         if !self.obstacle().is_lie() {
             let (standing, reported) = (self.standing.clone(), self.reported.clone());
-            *self = Self { reported, ..Self::new(self.mirror.clone(), standing.clone()) };
+            let fresh = Self::new(self.mirror.clone(), standing.clone(), policy);
+            *self = Self { reported, share: self.share, ..fresh };
             self.standing = standing;
         }
     }

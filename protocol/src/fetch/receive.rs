@@ -18,7 +18,8 @@ pub(super) enum Flow {
     More,
     Hold,
     Done,
-    /// The host cannot send several ranges at once. That is no fault.
+    /// The host cannot send several ranges at once, or a redirect's target has expired. That is
+    /// no fault.
     Declined,
 }
 
@@ -34,6 +35,7 @@ impl Fetch {
                 if Policy::is_progress(job.received, count) {
                     job.progressed = now;
                 }
+                job.rate.add(now, count);
                 self.peers[job.mirror].note_bytes(count, now);
                 (job.received, job.body.unread) = (job.received + count, bytes);
                 return self.read_on(job);
@@ -80,8 +82,15 @@ impl Fetch {
     }
 
     fn take_head(&mut self, job: &mut Job, mut head: Head) -> Result<Flow, Fault> {
+        if !self.follow_shortcut(job, &mut head) {
+            return Ok(Flow::Declined);
+        }
         let peer = &mut self.peers[job.mirror];
-        peer.note_head(&head, self.now.saturating_sub(job.started));
+        // A job that asks for the rest of a range keeps its first request's clock.
+        if job.received == 0 {
+            peer.note_latency(job.started, self.now);
+        }
+        peer.note_head(&head);
         head.is_cacheable = !job.request.fresh && (head.is_cacheable || self.policy.is_browser);
         job.head = head;
         if let Task::Bare(_) = job.task {
@@ -213,6 +222,7 @@ impl Fetch {
             if new > 0 {
                 job.delivered += new;
                 peer.standing.verified += new;
+                peer.standing.is_readable = true;
                 peer.note_progress();
                 for ranges in [&mut transfer.rest, &mut self.demand.due, &mut self.demand.later] {
                     ranges.remove(range.clone());
@@ -239,9 +249,13 @@ impl Fetch {
 
     fn complete(&mut self, job: Job) {
         let peer = &mut self.peers[job.mirror];
+        // A request that was cut short loses its connection.
+        if let Some(speed) = job.speed(self.now).filter(|_| !job.is_cut) {
+            peer.note_freed(self.now, speed);
+        }
         match job.task {
             Task::Transfer(_) | Task::Bare(_) => {
-                peer.note_transfer(job.received, self.now.saturating_sub(job.started));
+                peer.note_transfer(job.received, job.started, self.now);
                 let has_more = self.len.is_some_and(|len| job.body.position < len.get());
                 if peer.sends_all() && has_more && job.gather().is_some() {
                     self.replan();

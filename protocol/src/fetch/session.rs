@@ -1,15 +1,18 @@
 //! The readers of one blob: their windows, what is kept for them, and when a failure is final.
 
+use super::peer::Peer;
 use super::{Action, Demand, Failure, Fetch, front};
 use baostream_encoding::{Piece, Ranges};
 use std::collections::{BTreeMap, VecDeque};
 use std::{ops::Range, time::Duration};
 
 /// A window starts small, since players drop many ranges after a few bytes. It grows with
-/// what has been read to 8 MiB, or to what a far link needs. All readers share `ALL_WINDOWS`.
+/// what has been read to 8 MiB, or to what a far link needs. Several readers share `ALL_WINDOWS`.
 const MIN_WINDOW: u64 = 512 << 10;
 const WINDOW: u64 = 8 << 20;
+const WINDOW_PER_CONNECTION: u64 = 1 << 20;
 const ALL_WINDOWS: u64 = 32 << 20;
+const LONE_WINDOW: u64 = 48 << 20;
 
 /// A fetch, and those who read from it.
 #[derive(Debug)]
@@ -187,8 +190,10 @@ impl Session {
     /// others hold of it.
     fn move_window(&mut self, id: ReaderId) {
         let crowd = self.crowd.max(self.readers.len()) as u64;
-        let link: u64 = self.fetch.peers.iter().map(|peer| 3 * peer.standing.price()).sum();
-        let most = (ALL_WINDOWS / crowd).clamp(MIN_WINDOW, link.max(WINDOW));
+        let link: u64 = self.fetch.peers.iter().map(|peer| self.window_for(peer)).sum();
+        let is_alone = crowd <= 1 && !self.fetch.policy.is_browser;
+        let room = if is_alone { LONE_WINDOW } else { ALL_WINDOWS / crowd.max(1) };
+        let most = room.clamp(MIN_WINDOW, link.max(WINDOW));
         let Some(mut reader) = self.readers.remove(&id) else { return };
         let ahead = match reader.pace {
             Pace::Browsing => reader.taken.saturating_mul(2).clamp(MIN_WINDOW, most),
@@ -198,12 +203,22 @@ impl Session {
         let start = front(&reader.rest).unwrap_or(0);
         let last = reader.rest.iter().next_back().map_or(0, |range| range.end);
         let (old, end) = (reader.window_end, start.saturating_add(ahead).min(last));
-        if end > old && (end == last || end - old >= ahead / 4) {
+        if end > old && (end == last || end - old >= ahead / 8) {
             (reader.window_end, self.is_changed) = (end, true);
             let held = self.readers.values().flat_map(|other| other.ready.values());
             held.chain(&self.spare).for_each(|piece| reader.offer(piece));
         }
         self.readers.insert(id, reader);
+    }
+
+    /// The window that keeps the link to a mirror full.
+    fn window_for(&self, peer: &Peer) -> u64 {
+        let connections = peer.connections.allowed() as u64;
+        if self.fetch.policy.is_browser {
+            return 3 * peer.standing.price();
+        }
+        // Each connection needs a segment of many round trips, and all wait for the slowest.
+        (20 * peer.standing.price()).max(connections * WINDOW_PER_CONNECTION)
     }
 
     fn active(&self) -> impl Iterator<Item = &Reader> {

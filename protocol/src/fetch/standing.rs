@@ -22,6 +22,9 @@ pub struct Standing {
     pub unpacked: u64,
     /// Its first lie, or else its latest fault.
     pub fault: Option<Fault>,
+    /// Whether it has let anything be read. A 403 from it then stands for a missing file, as it
+    /// does from a bucket that may not be listed.
+    pub is_readable: bool,
     /// Bytes per second on one connection, waiting included.
     pub(super) speed: Option<f64>,
     /// Bytes per second on all connections together, at their recent best.
@@ -29,6 +32,8 @@ pub struct Standing {
     /// How long its latest answer took to begin, and its quickest.
     pub(super) latency: Duration,
     pub(super) round_trip: Option<Duration>,
+    /// The number of connections that was last found to suit it.
+    pub(super) connections: Option<usize>,
     /// How many times in a row it has been slow or has failed.
     pub(super) strikes: u32,
     /// It is a static host, so there is no use in asking for slices.
@@ -89,8 +94,10 @@ impl Standing {
         self.verified += std::mem::take(&mut latest.verified);
         if latest != reported {
             reported.clone_from(latest);
+            let was_readable = self.is_readable;
             let Self { received, verified, packed, unpacked, fault, .. } = std::mem::take(self);
             *self = Self { received, verified, packed, unpacked, fault, ..latest.clone() };
+            self.is_readable |= was_readable;
             if let Some(fault) = &latest.fault {
                 self.note(fault.clone());
             }

@@ -1,7 +1,6 @@
 //! Simulated mirrors behind simulated links, and readers of a session, in simulated time.
 //! The tests and the fuzzer share it.
 
-use super::net::is_no_slower;
 use baostream_encoding::{Encoding, Hash, Params, Ranges, VerifiedLen};
 use baostream_protocol::fetch::{
     Action, Failure, Fetch, Head, Next, Pace, Policy, ReaderId, Reply, Request, RequestId, Session,
@@ -32,6 +31,10 @@ pub enum Conduct {
     Busy,
     /// Answers 503 while it has another request.
     OneAtATime,
+    /// Answers 429 while it has six others.
+    SixAtATime,
+    /// Never answers a request that comes while it has another.
+    DeafWhileBusy,
     /// Drops each connection after 100,000 bytes.
     Cuts,
 }
@@ -57,6 +60,17 @@ pub struct Link {
     /// Bytes per second, shared by its connections.
     pub rate: u64,
     pub latency_ms: u64,
+    pub flow: Flow,
+}
+
+/// What limits one connection, beside its share of the link.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Flow {
+    Clean,
+    /// The host gives each so many bytes per second.
+    Capped(u64),
+    /// Packet loss holds each to about so many, now more and now fewer.
+    Lossy(u64),
 }
 
 pub struct World {
@@ -66,6 +80,10 @@ pub struct World {
     pub requests: Vec<Request>,
     /// Who was reported for wrong bytes, and whether that was proved.
     pub reports: Vec<(usize, bool)>,
+    /// How many responses were open at each request.
+    pub crowds: Vec<(Duration, usize)>,
+    /// How many requests were refused for that.
+    pub refusals: usize,
     blob: Bytes,
     outboard: Bytes,
     hash: Hash,
@@ -100,6 +118,8 @@ impl World {
             now: Duration::ZERO,
             requests: Vec::new(),
             reports: Vec::new(),
+            crowds: Vec::new(),
+            refusals: 0,
             blob: blob.into(),
             outboard: outboard.into(),
             hash: root.hash(),
@@ -206,7 +226,12 @@ impl World {
 
     fn answer(&mut self, request: Request) {
         let link = self.links[request.mirror];
-        let turn = self.requests.iter().filter(|earlier| earlier.mirror == request.mirror).count();
+        let is_same = |it: &&Request| {
+            it.mirror == request.mirror
+                && it.url.path() == request.url.path()
+                && it.url.host() == request.url.host()
+        };
+        let turn = self.requests.iter().filter(is_same).count();
         self.requests.push(request.clone());
         let at = self.now + Duration::from_millis(link.latency_ms);
         let (mut url, mut headers) = (request.url.clone(), HashMap::new());
@@ -221,7 +246,14 @@ impl World {
             Conduct::StaleCache => !request.fresh,
             _ => url.host_str() == Some("host0"),
         };
-        let is_taken = self.bodies.values().any(|body| body.0 == request.mirror);
+        let others = self.bodies.values().filter(|body| body.0 == request.mirror).count();
+        self.crowds.push((self.now, others + 1));
+        let is_crowded = match link.conduct {
+            Conduct::OneAtATime | Conduct::DeafWhileBusy => others >= 1,
+            Conduct::SixAtATime => others >= 6,
+            _ => false,
+        };
+        self.refusals += usize::from(is_crowded);
         let (status, body) = match link.conduct {
             Conduct::Down | Conduct::Late
                 if link.conduct == Conduct::Down || self.now.as_millis() < 1600 =>
@@ -232,7 +264,9 @@ impl World {
                 headers.insert("retry-after", "7".into());
                 (429, Bytes::new())
             }
-            Conduct::OneAtATime if is_taken => (503, Bytes::new()),
+            Conduct::OneAtATime if is_crowded => (503, Bytes::new()),
+            Conduct::SixAtATime if is_crowded => (429, Bytes::new()),
+            Conduct::DeafWhileBusy if is_crowded => return,
             Conduct::NoOutboard if is_tree || is_slice => (404, Bytes::new()),
             _ if is_slice => {
                 let query = SliceQuery::parse(url.query().unwrap(), 64).unwrap();
@@ -251,7 +285,10 @@ impl World {
         };
         headers.insert("content-length", body.len().to_string());
         headers.extend((link.conduct == Conduct::StaleCache).then(|| ("age", "9".into())));
-        if status != 503 {
+        if link.kind == Kind::Single {
+            headers.insert("x-amz-request-id", turn.to_string());
+        }
+        if !is_crowded {
             self.bodies.insert(request.id, (request.mirror, body, 0));
         }
         let redirect = (url != request.url).then_some(url);
@@ -262,17 +299,28 @@ impl World {
     fn send_part(&mut self, id: RequestId) {
         let (mirror, body, sent) = self.bodies.get_mut(&id).unwrap();
         let (link, free_at) = (self.links[*mirror], &mut self.free_at[*mirror]);
-        let part = body.split_to(body.len().min((link.rate as usize / 50).min(32_768)));
+        let own_rate = match link.flow {
+            Flow::Clean => f64::INFINITY,
+            Flow::Capped(rate) => rate as f64,
+            Flow::Lossy(rate) => {
+                let luck = (id.0 * 31 + *sent as u64 / MIB * 17) % 13;
+                rate as f64 * (0.5 + luck as f64 / 10.0)
+            }
+        };
+        let size = (own_rate.min(link.rate as f64) as usize / 50).min(32_768);
+        let part = body.split_to(body.len().min(size));
         *sent += part.len();
         let sending = Duration::from_secs_f64(part.len() as f64 / link.rate as f64);
         *free_at = self.now.max(*free_at) + sending;
+        let alone = Duration::from_secs_f64(part.len() as f64 / own_rate);
+        let arrives_at = (*free_at).max(self.now + alone);
         let reply = match link.conduct {
             Conduct::Stalls => return,
             Conduct::Cuts if *sent > 100_000 => Reply::Failed("reset".into()),
             _ if part.is_empty() => Reply::End,
             _ => Reply::Body(part),
         };
-        self.replies.push((*free_at, id, reply));
+        self.replies.push((arrives_at, id, reply));
     }
 }
 
@@ -318,81 +366,4 @@ fn spoil(bytes: Bytes, start: u64, lies: bool) -> Bytes {
     }
     let change = |(byte, offset): (&u8, u64)| byte ^ u8::from(offset % 32 == 8);
     bytes.iter().zip(start..).map(change).collect()
-}
-
-fn any_link(choose: &mut impl FnMut(u64) -> u64) -> Link {
-    use {Conduct::*, Kind::*};
-    let conducts = [
-        Honest, WrongData, WrongTree, StaleCache, Rotates, NoOutboard, Stalls, Down, Late, Busy,
-        OneAtATime, Cuts,
-    ];
-    Link {
-        conduct: conducts[choose(conducts.len() as u64) as usize],
-        kind: [Slices, Multipart, Single, Sparing, Ignoring][choose(5) as usize],
-        rate: 1 << (15 + choose(12)),
-        latency_ms: 1 << choose(11),
-    }
-}
-
-/// Downloads a file from honest mirrors that `choose` makes up, and then with any other among them.
-pub fn check_one_more(mut choose: impl FnMut(u64) -> u64) {
-    let mut links = Vec::new();
-    for _ in 0..=choose(2) {
-        let kind = [Kind::Slices, Kind::Multipart, Kind::Single][choose(3) as usize];
-        let rate = 1 << (17 + choose(10));
-        links.push(Link { conduct: Conduct::Honest, kind, rate, latency_ms: 1 << choose(8) });
-    }
-    let len = [1000, 300_000, 2 * MIB + 1, 12 * MIB][choose(4) as usize];
-    let pace = [Pace::InOrder, Pace::AnyOrder][choose(2) as usize];
-    let download = |links: &[Link]| {
-        let read =
-            World::new(len, links, Policy::default()).read(&[(Ranges::all(), pace)]).remove(0);
-        assert_eq!(read.failure, None, "{links:?}");
-        read.seconds
-    };
-    let without = download(&links);
-    let mut added = any_link(&mut choose);
-    if choose(3) == 0 {
-        added.conduct = Conduct::Honest;
-    }
-    links.insert(choose(links.len() as u64 + 1) as usize, added);
-    let with = download(&links);
-    assert!(
-        is_no_slower(with, without),
-        "{with} s against {without} s for {len} bytes {pace:?} with {added:?} in {links:?}"
-    );
-}
-
-/// Runs a world that `choose` makes up, by picking a number under each that it is given.
-/// It must end, blame only liars, and succeed if one honest mirror remains.
-pub fn check_any(mut choose: impl FnMut(u64) -> u64) {
-    use {Conduct::*, Kind::*};
-    let links = Vec::from_iter((0..=choose(4)).map(|_| any_link(&mut choose)));
-    let len = [0, 1000, 16_384, 20_000, 300_000, MIB, 2 * MIB + 1][choose(7) as usize];
-    let mut world = World::new(len, &links, Policy::default());
-    let is_enough = |link: &Link| match link.conduct {
-        Honest | Late | Busy | OneAtATime | StaleCache | Rotates => true,
-        Cuts => link.kind != Ignoring,
-        _ => false,
-    };
-    for _ in 0..=choose(3) {
-        let count = 1 + choose(3);
-        let readers = (0..count).map(|_| {
-            let (pace, count) =
-                ([Pace::Browsing, Pace::InOrder, Pace::AnyOrder][choose(3) as usize], choose(20));
-            let scattered = (0..count).map(|_| Ranges::span(choose(len + 1), 1 << choose(18)));
-            let scattered: Ranges = scattered.flat_map(|it| it.iter().next()).collect();
-            (if count < 5 { Ranges::all() } else { scattered }, pace)
-        });
-        for read in world.read(&readers.collect::<Vec<_>>()) {
-            assert!(
-                read.failure.is_none() || !links.iter().any(is_enough),
-                "{len} {links:?}: {read:?}"
-            );
-        }
-    }
-    for (link, standing) in links.iter().zip(world.standings()) {
-        let may_lie = matches!(link.conduct, WrongData | WrongTree);
-        assert!(may_lie || !standing.has_lied(), "{len} {links:?}: {standing:?}");
-    }
 }

@@ -312,3 +312,37 @@ fn a_follower_does_not_wait_for_a_host_that_it_has_never_reached() {
     let get = format!("get {DOWN}/feeds/log --signer key.pub --follow -o - --retries 0");
     Job::start(&with_keys(baostream!()), &get).ends(4);
 }
+
+#[test]
+fn a_follower_waits_at_a_bucket_that_answers_403_for_what_it_lacks() {
+    let program = with_keys(baostream!());
+    let site = program.path("site");
+    let withheld = program.path("withheld");
+    let bucket = Host::start(move |request| {
+        let name = fs::read_to_string(&withheld).unwrap_or("nothing".into());
+        match fs::read(site.join(&request.path()[1..])) {
+            Ok(bytes) if !request.path().contains(&name) => {
+                baostream_harness::Response::file(request, &bytes)
+            }
+            _ => baostream_harness::Response::new(403, "<Error>AccessDenied</Error>"),
+        }
+    });
+    program.write("log", "first");
+    let mut publisher = Job::start(&program, PUBLISH);
+    await_signed(&program, 5);
+    let mut follower = Job::start(&program, &follow(&[&bucket], "-o copy"));
+    await_same(&program, "copy", "log");
+    // The files of the run are missing for a while, and then the feed itself.
+    for name in ["~", "/feeds/log"] {
+        program.write("withheld", name);
+        let before = bucket.requests().len();
+        append(&program, "log", b" and more");
+        eventually("it has asked again", || {
+            bucket.requests()[before..].iter().filter(|it| it.path().contains(name)).count() > 3
+        });
+        fs::remove_file(program.path("withheld")).unwrap();
+        await_same(&program, "copy", "log");
+    }
+    publisher.stop();
+    follower.ends(0);
+}
