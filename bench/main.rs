@@ -15,6 +15,7 @@ mod packs;
 mod serving;
 mod soak;
 mod store;
+mod tcp;
 mod tree;
 mod uploads;
 
@@ -28,6 +29,7 @@ fn main() {
         store::SUITES,
         download::SUITES,
         far::SUITES,
+        tcp::SUITES,
         batches::SUITES,
         folders::SUITES,
         packs::SUITES,
