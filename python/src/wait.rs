@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -36,7 +36,10 @@ pub fn run<T: Send + 'static, F: Future<Output = Result<T, Failure>> + Send + 's
     let task = Process::current(py)?.runtime.spawn(work(meter));
     let abort = task.abort_handle();
     let report = || match progress {
-        Some(progress) => progress.call1((counts.done.load(Relaxed), counts.total.get())).map(drop),
+        Some(progress) => {
+            let total = *counts.total();
+            progress.call1((counts.done.load(Relaxed), total)).map(drop)
+        }
         None => Ok(()),
     };
     let joined = async { task.await.unwrap_or_else(|error| resume_unwind(error.into_panic())) };
@@ -59,13 +62,20 @@ pub struct Meter {
 #[derive(Default)]
 struct Counts {
     done: AtomicU64,
-    total: OnceLock<u64>,
+    /// It may change: a URL may turn out to be a folder's, and a mirror's claim to be wrong.
+    total: Mutex<Option<u64>>,
     is_stopped: AtomicBool,
+}
+
+impl Counts {
+    fn total(&self) -> MutexGuard<'_, Option<u64>> {
+        self.total.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Meter {
     pub fn set_total(&self, bytes: u64) {
-        self.counts.total.set(bytes).ok();
+        *self.counts.total() = Some(bytes);
     }
 
     pub fn add(&self, bytes: u64) {

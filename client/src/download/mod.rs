@@ -256,6 +256,7 @@ impl Download {
     /// Whether the whole `file`, from the blob `hash`, may take the name `path`. This blocks.
     fn check_staged(&self, path: &Path, file: &File, hash: Hash) -> Result<(), Error> {
         if self.wants_file() && is_listing(file) {
+            self.remote.mirrors.tell(Event::Discarded(file.size().map_err(Error::at(path))?));
             // An empty partial file is not kept.
             file.set_len(0).map_err(Error::at(path))?;
             return Err(Error::IsDirectory);

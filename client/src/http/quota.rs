@@ -28,7 +28,7 @@ impl Quota {
     }
 
     pub fn share(&self, mirrors: &[Mirror]) -> Share {
-        let mirrors = mirrors.iter().map(|mirror| (mirror.url().origin(), 0)).collect();
+        let mirrors = mirrors.iter().map(|mirror| (mirror.origin(), 0)).collect();
         Share { quota: self.clone(), mirrors }
     }
 

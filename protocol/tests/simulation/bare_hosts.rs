@@ -33,7 +33,8 @@ pub enum Conduct {
     Sizeless,
     /// Redirects to a host with a wrong file, and from its fourth request on to a sound one.
     Rotates,
-    /// Has a wrong file for its first request, and then the right one.
+    /// Has a wrong file for its first request, and then the right one. That is enough only if the
+    /// change is seen before the wrong file is whole.
     Changes,
     /// Answers 410 to all but its first request.
     OneUse,
@@ -87,14 +88,7 @@ impl Conduct {
         use Conduct::*;
         matches!(
             self,
-            Honest
-                | Cuts
-                | RefusesRanges
-                | IgnoresRanges
-                | OneConnection
-                | Sizeless
-                | Rotates
-                | Changes
+            Honest | Cuts | RefusesRanges | IgnoresRanges | OneConnection | Sizeless | Rotates
         )
     }
 

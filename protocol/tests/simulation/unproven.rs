@@ -300,7 +300,8 @@ fn any_host(choose: &mut impl FnMut(u64) -> u64) -> Host {
 /// Runs a world that `choose` makes up, by picking a number under each that it is given, and then
 /// the same with one more mirror. It must end, blame only liars, succeed if one honest mirror
 /// remains, and keep the right bytes that it had. Wrong bytes show only at the end, and so must
-/// cost time; any other mirror may cost 10% or one second beside one that serves ranges.
+/// cost time; any other mirror may cost 10% or one second. That holds where the others serve
+/// ranges, since a host that does not is of use only until its one response is cut.
 pub fn check_any(mut choose: impl FnMut(u64) -> u64) {
     use Known::*;
     let [one, other] = [choose(LEN as u64 + 1) as usize, choose(LEN as u64 + 1) as usize];
@@ -316,7 +317,10 @@ pub fn check_any(mut choose: impl FnMut(u64) -> u64) {
     let hosts = (0..count).map(|_| any_host(&mut choose)).collect();
     let mut scenario = Scenario { hosts, output, known };
     let without = check(&scenario);
-    let has_ranges = scenario.hosts.iter().any(|host| host.conduct == Conduct::Honest);
+    let conducts = Vec::from_iter(scenario.hosts.iter().map(|host| host.conduct));
+    let lacks_ranges = [Conduct::OneUse, Conduct::IgnoresRanges, Conduct::RefusesRanges];
+    let has_ranges =
+        conducts.contains(&Conduct::Honest) && !lacks_ranges.iter().any(|it| conducts.contains(it));
 
     let place = choose(count + 1) as usize;
     scenario.hosts.insert(place, any_host(&mut choose));
