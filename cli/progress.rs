@@ -18,11 +18,12 @@ const SHORT_LABEL: usize = 11;
 /// A bar that counts bytes, with rate and time left, and clears itself when dropped.
 pub fn bar(label: &str, total: Option<u64>) -> ProgressBar {
     let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
-    bar.set_message(fitted(label, columns()));
     match total {
         Some(total) => set_total(&bar, total),
         None => set_counting(&bar),
     }
+    // This draws it, so the style comes first.
+    bar.set_message(fitted(label, columns()));
     if !bar.is_hidden() {
         bar.enable_steady_tick(Duration::from_millis(200));
     }
@@ -31,8 +32,8 @@ pub fn bar(label: &str, total: Option<u64>) -> ProgressBar {
 
 /// Tells a bar how many bytes to expect.
 pub fn set_total(bar: &ProgressBar, total: u64) {
-    bar.set_length(total);
     bar.set_style(style(template(columns())));
+    bar.set_length(total);
 }
 
 /// Makes a bar count bytes with no end in sight.
