@@ -14,7 +14,7 @@ mod target;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    Get(get::Get),
+    Get(Box<get::Get>),
     Ls(ls::Ls),
     Play(play::Play),
     Push(push::Push),

@@ -21,7 +21,7 @@ pub enum ListPlace {
     /// On standard input.
     Stdin,
     /// At this URL, whose host is then trusted for its hashes.
-    Url(Mirror),
+    Url(Box<Mirror>),
 }
 
 impl ListPlace {
@@ -30,7 +30,7 @@ impl ListPlace {
         match text.to_str() {
             Some("-") => Ok(Self::Stdin),
             Some(url) if url.contains("://") => match Mirror::from_user(url) {
-                Ok(url) => Ok(Self::Url(url)),
+                Ok(url) => Ok(Self::Url(url.into())),
                 Err(error) => Err(Error::Options(format!("the list's URL: {error}"))),
             },
             _ => Ok(Self::File(text.to_owned())),

@@ -32,6 +32,8 @@ fn metalink(files: &[(&str, &[u8], &[String])]) -> String {
     text + "</metalink>"
 }
 
+type Sum = fn(&[u8]) -> Vec<u8>;
+
 const PIECE: usize = 256 << 10;
 
 #[test]
@@ -87,7 +89,7 @@ fn a_list_of_any_checksums_is_fetched_and_then_found_unchanged() {
     let files: [(&str, &[u8]); 4] =
         [("a", b"one"), ("d/large", &large), ("d/twin", b"one"), ("empty", b"")];
     let host = host(&files);
-    let digests: [(&str, fn(&[u8]) -> Vec<u8>); 5] = [
+    let digests: [(&str, Sum); 5] = [
         ("SHA256SUMS", |bytes| Sha256::digest(bytes).to_vec()),
         ("SHA512SUMS", |bytes| Sha512::digest(bytes).to_vec()),
         ("B2SUMS", |bytes| blake2b_simd::blake2b(bytes).as_bytes().into()),

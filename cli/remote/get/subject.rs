@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 #[derive(Clone)]
 pub enum Subject {
-    Url(Mirror),
+    Url(Box<Mirror>),
     Metalink(PathBuf),
 }
 
@@ -37,7 +37,7 @@ impl TypedValueParser for Parser {
             Ok(place @ ListPlace::File(_)) if place.is_metalink() => {
                 Ok(Subject::Metalink(text.into()))
             }
-            _ => Url.parse_ref(command, argument, text).map(Subject::Url),
+            _ => Url.parse_ref(command, argument, text).map(|url| Subject::Url(url.into())),
         }
     }
 }
@@ -72,7 +72,7 @@ impl Get {
                         "a Metalink at a URL is believed only if you say so; add --trust, or download it, check it, and give that file",
                     ));
                 } else {
-                    self.location = Some(Location { url, hash, signer, follow });
+                    self.location = Some(Location { url: *url, hash, signer, follow });
                 }
             }
         }

@@ -131,7 +131,7 @@ impl Unproven<'_> {
         head: &Head,
         mirror: &Mirror,
     ) -> Result<Hash, Miss> {
-        let wrong = |fault| Miss::Wrong(fault, head.other_host(mirror.url()).cloned());
+        let wrong = |fault| Miss::wrong(fault, head.other_host(mirror.url()));
         if !head.is_compressed {
             let fault = self.diagnose(Overlay::of(file.clone()), size).await;
             return Err(wrong(fault.map_err(|error| self.stop(error))?));

@@ -73,11 +73,18 @@ pub enum Miss {
     /// It could not be had.
     Failed(Fault),
     /// It came, from this other host if any, and is wrong.
-    Wrong(Fault, Option<Url>),
+    Wrong(Fault, Option<Box<Url>>),
     /// The disk filled up at this size, which may be the fault of either side.
     NoRoom(u64),
     /// Something else failed on this machine.
     Local,
+}
+
+impl Miss {
+    /// A wrong file, from this other host if any.
+    pub fn wrong(fault: Fault, host: Option<&Url>) -> Self {
+        Self::Wrong(fault, host.cloned().map(Box::new))
+    }
 }
 
 impl Turns {
@@ -112,7 +119,7 @@ impl Turns {
         if let Some(host) = head.other_host(url)
             && let Some(fault) = self.fault_of(host)
         {
-            return Err(Miss::Wrong(fault.clone(), Some(host.clone())));
+            return Err(Miss::wrong(fault.clone(), Some(host)));
         }
         Ok(())
     }
@@ -125,7 +132,7 @@ impl Turns {
             limit = limit.saturating_add(limit / 64 + 1024);
         }
         if end.max(head.size().unwrap_or(0)) > limit {
-            return Err(Miss::Wrong(Fault::TooLarge(limit), head.other_host(url).cloned()));
+            return Err(Miss::wrong(Fault::TooLarge(limit), head.other_host(url)));
         }
         Ok(())
     }
@@ -178,8 +185,8 @@ impl Turns {
             Miss::Wrong(fault, Some(host)) if self.detours + 1 < DETOURS => {
                 self.detours += 1;
                 if self.fault_of(&host).is_none() {
-                    self.shunned.push((host.clone(), fault.clone()));
-                    self.steps.push_back(Step::Shun(host, fault));
+                    self.shunned.push((Url::clone(&host), fault.clone()));
+                    self.steps.push_back(Step::Shun(*host, fault));
                 }
             }
             Miss::Failed(fault) | Miss::Wrong(fault, _) => self.end_turn(fault),

@@ -368,7 +368,8 @@ impl<'a> World<'a> {
         let (status, body) = match (link.conduct, scenario.shown(link, at, turn)) {
             (Conduct::Stalls, _) => return (sent + ask.timeout, Err(Fault::Stalled)),
             (conduct, _)
-                if scenario.is_down(link, at) || (conduct == Conduct::Flaky && turn % 3 == 0) =>
+                if scenario.is_down(link, at)
+                    || (conduct == Conduct::Flaky && turn.is_multiple_of(3)) =>
             {
                 return (at + link.latency / 2, Err(Fault::Connection("refused".into())));
             }

@@ -207,7 +207,7 @@ impl<'a> World<'a> {
         }
         let result = match self.append(plan, mirror, &mut file) {
             Ok(_) if file == RIGHT[..] => Ok(()),
-            Ok(host) => Err(Miss::Wrong(diagnose(&file[..file.len().min(512)]), host)),
+            Ok(host) => Err(Miss::wrong(diagnose(&file[..file.len().min(512)]), host.as_ref())),
             Err(miss) => Err(miss),
         };
         if start != Start::Scratch || result.is_ok() {
