@@ -125,7 +125,9 @@ impl Blob {
     pub fn outboard(&self, range: Range<u64>) -> BoxStream<'static, Result<Bytes, Error>> {
         const STEP: u64 = 256 * 1024;
         let size = Layout::new(self.len, GroupSize::DEFAULT).size();
-        let (hash, pieces, end) = (self.hash, self.pieces.clone(), range.end.min(size));
+        let hash = self.hash;
+        let pieces = self.pieces.clone();
+        let end = range.end.min(size);
         stream::iter((range.start..end).step_by(STEP as usize))
             .then(move |start| pieces.clone().outboard(start..end.min(start + STEP)))
             .map(move |bytes| bytes?.ok_or(Error::NotFound(hash)))

@@ -67,7 +67,8 @@ impl BlobReader {
         self.move_to(wanted.start);
         let len = self.blob.verified_len().get();
         while wanted.start < len && self.held_from(wanted.start).is_empty() {
-            let (from, run) = (self.held_end(), self.run());
+            let from = self.held_end();
+            let run = self.run();
             let stream = self.stream.get_or_insert_with(|| {
                 let is_bounded = self.is_random_access && run < LONG_RUN;
                 let end = wanted.end.max(wanted.start + 1).max(from.saturating_add(run));

@@ -41,7 +41,8 @@ impl Access {
         #[cfg(unix)]
         if secrets.tokens.is_some() || secrets.tls.is_some() {
             use tokio::signal::unix::{SignalKind, signal};
-            let (mut hangups, files) = (signal(SignalKind::hangup())?, self.clone());
+            let mut hangups = signal(SignalKind::hangup())?;
+            let files = self.clone();
             let in_force = secrets.clone();
             tokio::spawn(async move {
                 while hangups.recv().await.is_some() {

@@ -319,7 +319,8 @@ fn hashing_bar(paths: &[PathBuf]) -> indicatif::ProgressBar {
 async fn hash_paths(paths: Vec<PathBuf>, filter: Filter) -> anyhow::Result<(Files, Vec<Hash>)> {
     unblock(move || {
         let bar = hashing_bar(&paths);
-        let (mut files, mut hashes) = (Files::new().with_filter(filter), Vec::new());
+        let mut files = Files::new().with_filter(filter);
+        let mut hashes = Vec::new();
         for path in &paths {
             let added = files.add(path, &|count| bar.inc(count));
             let added = added.map_err(|error| exclude::advise(error, path))?;

@@ -68,7 +68,8 @@ impl Add {
     }
 
     pub async fn run(self, store: &Store) -> anyhow::Result<()> {
-        let (mut failures, packer) = (Failures::default(), self.pack.packer()?);
+        let mut failures = Failures::default();
+        let packer = self.pack.packer()?;
         for path in &self.paths {
             let Some((hash, directory)) = failures.note(self.add(store, path).await) else {
                 continue;

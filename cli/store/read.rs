@@ -111,7 +111,8 @@ impl Ls {
             return Ok(show(entry)?);
         }
         for member in store.blob(entry.hash).await?.directory().await?.members() {
-            let (hash, size) = (member.hash.to_string(), member.size.unverified());
+            let hash = member.hash.to_string();
+            let size = member.size.unverified();
             let text = format!("{hash}  {:>10}  {}", ByteSize(size), printable(&member.path));
             let json = json!({ "hash": hash, "path": member.path, "size": size, "executable": member.executable });
             print_to(output::data(), self.json, json, text)?;
@@ -120,8 +121,9 @@ impl Ls {
     }
 
     fn show(&self, entry: &Entry, names: &[String]) -> io::Result<()> {
-        let (hash, held, kept) =
-            (entry.hash.to_string(), entry.held.ranges.bytes(), reason(entry.kept));
+        let hash = entry.hash.to_string();
+        let held = entry.held.ranges.bytes();
+        let kept = reason(entry.kept);
         let mut about = vec![
             entry.label.clone().unwrap_or_default() + if entry.is_directory { "/" } else { "" },
         ];

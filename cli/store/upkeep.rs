@@ -131,7 +131,8 @@ impl Verify {
         let total = entries.iter().map(|entry| entry.held.ranges.bytes()).sum();
         let bar = progress::bar("verifying", Some(total));
         let store = showing(store, &bar);
-        let (count, mut bad) = (entries.len() + missing.len(), missing.len());
+        let count = entries.len() + missing.len();
+        let mut bad = missing.len();
         for member in missing {
             let problem = "a directory lists it, and the store lacks it".to_owned();
             bar.suspend(|| self.report(member.hash, Some(member.path), Vec::new(), Some(problem)))?;
@@ -197,7 +198,8 @@ impl Verify {
         let mut partial: HashSet<_> = partial.map(|entry| entry.hash).collect();
         let directories = entries.iter().filter(|entry| entry.is_directory);
         let directories = Vec::from_iter(directories.map(|it| (it.hash, it.label.clone())));
-        let (mut missing, mut paths) = (Vec::new(), HashMap::new());
+        let mut missing = Vec::new();
+        let mut paths = HashMap::new();
         for (hash, label) in directories {
             // A directory that cannot be read is reported when its turn comes.
             let Ok(blob) = store.blob(hash).await else { continue };

@@ -129,7 +129,8 @@ impl Publish {
     }
 
     fn print(&self, path: &Path, published: &Published) -> io::Result<()> {
-        let (hash, name) = (published.hash, path.to_string_lossy());
+        let hash = published.hash;
+        let name = path.to_string_lossy();
         if !self.json {
             return print_line(hash, path);
         }

@@ -63,12 +63,14 @@ impl Selection {
 
 impl Slice {
     pub fn run(self) -> Result<()> {
-        let (ranges, group) = (self.selection.ranges()?, self.selection.group);
+        let ranges = self.selection.ranges()?;
+        let group = self.selection.group;
         let params = self.key.params(group, &self.output)?;
         let input = Input::open(&self.input)?;
         let outboard = self.outboard.as_deref().map(Input::open).transpose()?;
         let mut output = Output::create(&self.output, [&input].into_iter().chain(&outboard))?;
-        let (input, outboard) = (input.seekable()?, outboard.map(Input::seekable).transpose()?);
+        let input = input.seekable()?;
+        let outboard = outboard.map(Input::seekable).transpose()?;
         let (encoding, name) = match &outboard {
             Some(outboard) => (
                 Encoding::outboard(params, &input.file, &outboard.file),

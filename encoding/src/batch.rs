@@ -73,9 +73,11 @@ impl<'a> Batch<'a> {
         &mut self,
         mut check: impl FnMut(&Node, &[u8], &Cv) -> Result<(), VerifyError>,
     ) -> Result<(), VerifyError> {
-        let (group_cvs, mut parent_cvs) = (group_cvs(self.params, &self.chunks), Vec::new());
+        let group_cvs = group_cvs(self.params, &self.chunks);
+        let mut parent_cvs = Vec::new();
         lanes::parent_cvs(self.params, &self.parents, &mut parent_cvs);
-        let (mut group_cvs, mut parent_cvs) = (group_cvs.iter(), parent_cvs.iter());
+        let mut group_cvs = group_cvs.iter();
+        let mut parent_cvs = parent_cvs.iter();
         for (node, bytes) in &self.nodes {
             let from_lanes = match (self.is_in_lanes(node), node.is_parent) {
                 (true, true) => parent_cvs.next(),

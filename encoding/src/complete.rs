@@ -27,7 +27,8 @@ impl Complete {
         let group_len = params.group.bytes();
         let sizes = MIN_GROUPS * group_len..=(CHUNKS * CHUNK_LEN) as u64;
         let top = walk.peek().filter(|top| sizes.contains(&top.len))?;
-        let (data, groups) = (top.len as usize, (top.len / group_len) as usize);
+        let data = top.len as usize;
+        let groups = (top.len / group_len) as usize;
         let parents = (groups - 1) * PARENT_LEN;
         let has_arrived = match input.data {
             Some(apart) => apart.len() >= data && input.tree.len() >= parents,
@@ -60,11 +61,13 @@ impl Complete {
         for lowest in self.groups..2 * self.groups {
             let start = self.top.start + (lowest - self.groups) as u64 * self.group_len;
             let mut take = |height: u32, is_parent| {
-                let (number, len) = (lowest >> height, self.group_len << height);
+                let number = lowest >> height;
+                let len = self.group_len << height;
                 let depth = self.top.depth + number.ilog2() as u8;
                 let side = if number == 1 { self.top.side } else { number as u8 % 2 };
                 let node = Node { start, len, depth, side, is_parent };
-                let (stream, bytes) = (input.stream(&node), node.size());
+                let stream = input.stream(&node);
+                let bytes = node.size();
                 each(number, &node, &stream[..bytes]);
                 *stream = &stream[bytes..];
             };
@@ -90,9 +93,11 @@ mod tests {
             [(1, 32, false), (1, 64, true), (1, 256, true), (1, 512, false), (4, 256, true)]
         {
             let group = GroupSize::from_bytes(group << 10).unwrap();
-            let (params, half) = (Params::default().with_group(group), kib << 10);
+            let params = Params::default().with_group(group);
+            let half = kib << 10;
             let blob = Vec::from_iter((0..2 * half).map(|index| (index % 251) as u8));
-            let (combined, outboard) = (params.encode(&blob).0, params.outboard(&blob).0);
+            let combined = params.encode(&blob).0;
+            let outboard = params.outboard(&blob).0;
             let mut walk = Walk::new(blob.len() as u64, Some(0..u64::MAX), group, Unit::Group);
             let all = Input::combined(&combined[HEADER_LEN..]);
             assert!(Complete::upcoming(&params, &walk, &all).is_none(), "the root has no CV");
@@ -101,7 +106,8 @@ mod tests {
             walk.next();
             walk.skip_subtree();
             let (root, below) = outboard[HEADER_LEN..].split_at(PARENT_LEN);
-            let (tree, data) = (&below[below.len() / 2..], &blob[half..]);
+            let tree = &below[below.len() / 2..];
+            let data = &blob[half..];
             let both = &combined[combined.len() - tree.len() - data.len()..];
             for input in [Input::combined(both), Input::apart(tree, data)] {
                 let subtree = Complete::upcoming(&params, &walk, &input);

@@ -96,7 +96,8 @@ impl Diff {
     /// The next step, or `None` at the end. A `Read` is repeated until supplied.
     pub fn step(&mut self) -> Option<DiffStep> {
         let lens = [self.trees[0].layout.len, self.trees[1].layout.len];
-        let (shorter, longer) = (lens[0].min(lens[1]), lens[0].max(lens[1]));
+        let shorter = lens[0].min(lens[1]);
+        let longer = lens[0].max(lens[1]);
         while self.position < longer {
             let start = self.position;
             let [a, b] = &mut self.trees;
@@ -117,7 +118,8 @@ impl Diff {
             if !node.is_parent {
                 return self.differs_up_to(if node.end() >= shorter { longer } else { node.end() });
             }
-            let (offset, under) = (tree.layout.offset(&node), node.range());
+            let offset = tree.layout.offset(&node);
+            let under = node.range();
             return Some(DiffStep::Read { side, offset, under });
         }
         None

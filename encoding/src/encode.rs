@@ -135,7 +135,8 @@ pub(crate) struct Peak {
 
 impl Builder {
     pub fn new(params: Params, format: Option<Format>, start: u64) -> Self {
-        let (peaks, end) = (Vec::new(), start);
+        let peaks = Vec::new();
+        let end = start;
         Self { params, format, peaks, end }
     }
 
@@ -158,7 +159,10 @@ impl Builder {
             Some(Format::Outboard) => 64 << 20,
             None => 1 << 30,
         };
-        let (params, format, first, len) = (self.params, self.format, self.end, self.block_len());
+        let params = self.params;
+        let format = self.format;
+        let first = self.end;
+        let len = self.block_len();
         // The empty blob is one block.
         let count = (end - first).div_ceil(len).max(self.peaks.is_empty().into());
         let hash = |index, scratch: &mut Vec<u8>| {

@@ -123,14 +123,17 @@ impl Checkpoint {
     /// Where `range` of this length's outboard lies, part by part, in the tree with the
     /// [trailer](Checkpoint::trailer) after it.
     pub fn locate(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        let (header, trailer) = (HEADER_LEN as u64, self.tree_size());
-        let (mut at, end) = (range.start, range.end.min(header + GROUP.parents(self.len) * PARENT));
+        let header = HEADER_LEN as u64;
+        let trailer = self.tree_size();
+        let mut at = range.start;
+        let end = range.end.min(header + GROUP.parents(self.len) * PARENT);
         iter::from_fn(move || {
             let (start, most) = match at.checked_sub(header) {
                 _ if at >= end => return None,
                 None => (trailer + at, header - at),
                 Some(offset) => {
-                    let (node, inside) = (self.parent_at(offset / PARENT), offset % PARENT);
+                    let node = self.parent_at(offset / PARENT);
+                    let inside = offset % PARENT;
                     let start = match node.end() == self.len {
                         true => trailer + header + u64::from(node.depth) * PARENT,
                         // In post-order a parent ends its subtree.

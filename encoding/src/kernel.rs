@@ -26,7 +26,8 @@ const SCHEDULE: [[usize; 16]; 7] = {
     let mut rounds = [[0; 16]; 7];
     let mut i = 0;
     while i < 7 * 16 {
-        let (round, word) = (i / 16, i % 16);
+        let round = i / 16;
+        let word = i % 16;
         rounds[round][word] = match round {
             0 => word,
             _ => rounds[round - 1][PERMUTATION[word]],
@@ -308,8 +309,10 @@ mod x86 {
         #[inline(always)]
         fn transpose_halves(avx2: Avx2, rows: [__m256i; 4]) -> [__m256i; 4] {
             let [a, b, c, d] = rows;
-            let (ab_low, ab_high) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
-            let (cd_low, cd_high) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+            let ab_low = _mm256_unpacklo_epi32(a, b);
+            let ab_high = _mm256_unpackhi_epi32(a, b);
+            let cd_low = _mm256_unpacklo_epi32(c, d);
+            let cd_high = _mm256_unpackhi_epi32(c, d);
             [
                 _mm256_unpacklo_epi64(ab_low, cd_low),
                 _mm256_unpackhi_epi64(ab_low, cd_low),

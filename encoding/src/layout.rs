@@ -20,7 +20,8 @@ impl Layout {
 
     /// An outboard with the length in front.
     pub fn new(len: impl Into<ClaimedLen>, group: GroupSize) -> Self {
-        let (len, header) = (len.into().0, HEADER_LEN as u64);
+        let len = len.into().0;
+        let header = HEADER_LEN as u64;
         Self { len, group, header }
     }
 

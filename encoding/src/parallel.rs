@@ -44,10 +44,12 @@ fn with_pool<T: Send, E>(
         let index = open().next()?;
         Some((index, catch_unwind(AssertUnwindSafe(|| work(index, scratch)))))
     };
-    let (busy, others) = (AtomicU64::new(0), rayon::current_num_threads() as u64 - 1);
+    let busy = AtomicU64::new(0);
+    let others = rayon::current_num_threads() as u64 - 1;
     rayon::in_place_scope(|scope| {
         let (sender, results) = mpsc::channel();
-        let (mut done, mut scratch) = (BTreeMap::new(), Vec::new());
+        let mut done = BTreeMap::new();
+        let mut scratch = Vec::new();
         for next in 0..count {
             let unstarted = {
                 let mut open = open();
@@ -55,7 +57,8 @@ fn with_pool<T: Send, E>(
                 open.end - open.start
             };
             for _ in busy.load(Relaxed)..others.min(unstarted) {
-                let (sender, busy) = (sender.clone(), &busy);
+                let sender = sender.clone();
+                let busy = &busy;
                 busy.fetch_add(1, Relaxed);
                 scope.spawn(move |_| {
                     let mut scratch = Vec::new();
@@ -89,7 +92,8 @@ mod tests {
     #[test]
     fn results_come_in_order_and_work_ends_soon_after_a_failure() {
         for threads in [1, 2, 8] {
-            let (taken, started) = (AtomicU64::new(0), AtomicU64::new(0));
+            let taken = AtomicU64::new(0);
+            let started = AtomicU64::new(0);
             let work = |index, _: &mut Vec<u8>| {
                 started.fetch_add(1, SeqCst);
                 assert!(index < taken.load(SeqCst) + 4);

@@ -270,7 +270,8 @@ fn release_wanted(
     release: &mut impl FnMut(u64, &[u8]),
 ) {
     while let Some(range) = wanted.last().filter(|range| range.start < leaf.end()) {
-        let (start, end) = (range.start.max(leaf.start), range.end.min(leaf.end()));
+        let start = range.start.max(leaf.start);
+        let end = range.end.min(leaf.end());
         release(start, &bytes[(start - leaf.start) as usize..(end - leaf.start) as usize]);
         if range.end > leaf.end() {
             break;

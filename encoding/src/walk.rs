@@ -73,7 +73,8 @@ impl Walk {
     /// The first run of requested bytes from the upcoming node on. It may reach
     /// past that node, and past the end of the blob.
     pub fn wanted(&self) -> Option<Range<u64>> {
-        let (node, run) = (self.upcoming?, self.wanted.last()?);
+        let node = self.upcoming?;
+        let run = self.wanted.last()?;
         Some(node.start.max(run.start * CHUNK)..run.end.saturating_mul(CHUNK))
     }
 

@@ -38,7 +38,8 @@ pub fn download(
     options: Options,
     progress: Option<&Bound<'_, PyAny>>,
 ) -> PyResult<PathBuf> {
-    let (process, remote) = (Process::current(py)?, mirrors.named()?.clone());
+    let process = Process::current(py)?;
+    let remote = mirrors.named()?.clone();
     let urls: Vec<Mirror> = remote.standings().into_iter().map(|(url, _)| url).collect();
     let checksum = options.checksum.as_deref().map(parse).transpose()?;
     let hash = options.hash.as_deref().map(arguments::hash).transpose()?;

@@ -24,7 +24,8 @@ impl Signing {
             let valid = Duration::try_from_secs_f64(seconds).ok().filter(|it| it.as_secs() > 0);
             valid.ok_or_else(|| invalid("expires must be a number of seconds, from 1 up"))
         };
-        let (name, expires) = (parse(&self.name)?, self.expires.map(lifetime).transpose()?);
+        let name = parse(&self.name)?;
+        let expires = self.expires.map(lifetime).transpose()?;
         let passphrase = || self.passphrase.ok_or(io::Error::other("passphrase= is missing"));
         let identity = Identity::load(&self.key, passphrase)?;
         let writer = FeedWriter::new(publisher, name, identity).allow_empty(self.allow_empty);

@@ -32,7 +32,8 @@ pub fn hash_path(
     selection: Selection,
     progress: Option<&Bound<'_, PyAny>>,
 ) -> PyResult<String> {
-    let (process, filter) = (Process::current(py)?, selection.filter()?);
+    let process = Process::current(py)?;
+    let filter = selection.filter()?;
     let hash = move |meter: Meter| -> Result<Hash, Error> {
         if !path.is_dir() {
             meter.set_total(path.metadata().map_or(0, |metadata| metadata.len()));
@@ -74,7 +75,8 @@ pub fn publish(
     let level = level.map(u8::try_from).transpose();
     let level = level.map_err(|_| invalid("a pack's level is from 1 to 19"))?;
     let packer = level.into_iter().fold(Packer::new(), Packer::level);
-    let (packer, process) = (olds.into_iter().fold(packer, Packer::from), Process::current(py)?);
+    let packer = olds.into_iter().fold(packer, Packer::from);
+    let process = Process::current(py)?;
     run(py, progress, |meter| {
         if is_packed {
             let meter = meter.clone();

@@ -21,7 +21,8 @@ impl Process {
     pub fn current(_: Python<'_>) -> PyResult<&'static Self> {
         // It is locked only under the GIL, and so never while Python forks.
         static CURRENT: Mutex<Option<&'static Process>> = Mutex::new(None);
-        let (mut current, id) = (lock(&CURRENT), std::process::id());
+        let mut current = lock(&CURRENT);
+        let id = std::process::id();
         if let Some(process) = current.filter(|process| process.id == id) {
             return Ok(process);
         }

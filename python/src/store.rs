@@ -46,7 +46,8 @@ impl Store {
     }
 
     fn add(&self, py: Python<'_>, path: PathBuf, selection: Selection) -> PyResult<String> {
-        let (process, filter) = (Process::current(py)?, selection.filter()?);
+        let process = Process::current(py)?;
+        let filter = selection.filter()?;
         self.call(py, |store| async move {
             let added = store.with_filter(filter).add(path).await?;
             warn_of(process, &added.skipped);

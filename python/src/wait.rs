@@ -104,7 +104,8 @@ fn wait_ticking<T: Send>(
     work: impl Future<Output = Result<T, Failure>> + Send,
     tick: impl Fn() -> PyResult<()>,
 ) -> PyResult<T> {
-    let (process, mut work) = (Process::current(py)?, pin!(work));
+    let process = Process::current(py)?;
+    let mut work = pin!(work);
     loop {
         let polled = py.detach(|| {
             let _context = process.runtime.enter();
@@ -121,7 +122,8 @@ fn wait_ticking<T: Send>(
 
 /// tokio's timer would wake the runtime for every read, so this keeps the time itself.
 fn poll_for_a_tick<F: Future>(mut work: Pin<&mut F>) -> Poll<F::Output> {
-    let (waker, start) = (Waker::from(Arc::new(Unpark(thread::current()))), Instant::now());
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let start = Instant::now();
     loop {
         let polled = work.as_mut().poll(&mut Context::from_waker(&waker));
         match TICK.checked_sub(start.elapsed()) {

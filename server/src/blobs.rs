@@ -49,7 +49,8 @@ pub(crate) async fn slice(app: State, hash: Segments<String>, Head(request): Hea
     let query =
         SliceQuery::parse(request.uri.query().unwrap_or_default(), app.options.limits.ranges)?;
     let blob = app.blob(hash).await.map_err(|error| app.refusal(error))?;
-    let (ranges, group) = (query.ranges(blob.verified_len()), query.group());
+    let ranges = query.ranges(blob.verified_len());
+    let group = query.group();
     let content = Content {
         etag: query.etag(hash),
         life: Life::Immutable,

@@ -36,7 +36,8 @@ pub(crate) enum Life {
 
 impl<R: Fn(Range<u64>) -> Stream + Send + 'static> Content<R> {
     pub async fn respond(self, app: &App, request: &Parts) -> Answer {
-        let (options, header) = (&app.options, |name: &str| header_list(request, name));
+        let options = &app.options;
+        let header = |name: &str| header_list(request, name);
         let is_get = request.method == Method::GET;
         let max_ranges = (self.takes_ranges && is_get).then_some(options.limits.ranges);
         let mut headers = self.headers(options);

@@ -77,7 +77,8 @@ pub(crate) fn around(routes: Router, prefix: &Prefix) -> Router {
     let Some((_, last)) = prefix.0.rsplit_once('/') else {
         return routes.clone().fallback_service(routes.map_request(|it| unwrap(it, "")));
     };
-    let (routes, path) = (routes.layer(axum::Extension(prefix.clone())), prefix.0.clone());
+    let routes = routes.layer(axum::Extension(prefix.clone()));
+    let path = prefix.0.clone();
     let to_index = get(Redirect::permanent(&format!("{last}/")));
     let inner = routes.clone().map_request(move |request| unwrap(request, &path));
     routes.route(&prefix.0, to_index).fallback_service(inner)

@@ -50,7 +50,8 @@ impl Metrics {
             metric
         }
         let mut registry = Registry::with_prefix("baostream");
-        let (all, seconds) = (&mut registry, Histogram::new(exponential_buckets(0.0001, 4.0, 10)));
+        let all = &mut registry;
+        let seconds = Histogram::new(exponential_buckets(0.0001, 4.0, 10));
         Self {
             requests: add(all, "http_requests", "Requests answered", Family::default()),
             in_flight: add(all, "http_requests_in_flight", "Requests under way", Gauge::default()),

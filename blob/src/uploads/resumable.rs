@@ -149,7 +149,8 @@ impl Continuation {
     /// The next step, and where it goes. The upload's final byte comes only with the last step,
     /// when it is certain that nothing follows it.
     pub async fn next(&mut self) -> Result<(u64, Vec<u8>), Error> {
-        let (start, mut step) = (self.offset, Vec::new());
+        let start = self.offset;
+        let mut step = Vec::new();
         while self.end.is_none() && (step.len() < STEP || self.is_whole()) {
             match self.content.next().await {
                 Some(Ok(bytes)) if bytes.len() as u64 > self.len - self.offset => {

@@ -66,7 +66,8 @@ impl Arguments {
     fn check_list(&self, function: &Function, list: &Path) -> Result<bool> {
         let list = Input::open(list)?;
         let mut reader = BufReader::new(&list.file);
-        let (mut tally, mut text) = (Tally::default(), Vec::new());
+        let mut tally = Tally::default();
+        let mut text = Vec::new();
         // As in b2sum, a BLAKE2 line's own length counts.
         let length =
             function.asked_length.filter(|_| function.algorithm == line::Algorithm::Blake3);

@@ -59,7 +59,8 @@ pub struct Function {
 
 impl Arguments {
     pub fn build(&self) -> Result<Function> {
-        let (algorithm, name) = (self.algo, self.algo.name());
+        let algorithm = self.algo;
+        let name = self.algo.name();
         let key_file = self.key.key_file.clone().or(self.keyed.then(|| "-".into()));
         let personal = self.personal.as_deref().map(str::as_bytes).or(self.personal_hex.as_deref());
         let mut function = Function {
@@ -107,7 +108,8 @@ impl Arguments {
     /// Checks a salt or a personalisation, which have the same limit.
     fn parameter(&self, what: &str, bytes: Option<&[u8]>) -> Result<Vec<u8>> {
         let Some(bytes) = bytes else { return Ok(Vec::new()) };
-        let (name, len) = (self.algo.name(), bytes.len());
+        let name = self.algo.name();
+        let len = bytes.len();
         let most = match self.algo {
             Algorithm::Blake2b => blake2b_simd::SALTBYTES,
             Algorithm::Blake2s => blake2s_simd::SALTBYTES,

@@ -289,7 +289,8 @@ impl<T, D> Drive<T, D> {
     fn verify_buffered(&mut self, mut output: &mut [u8]) -> io::Result<usize> {
         self.ready.drain(..self.taken);
         self.taken = 0;
-        let (room, queued) = (output.len(), self.ready.len());
+        let room = output.len();
+        let queued = self.ready.len();
         let mut input =
             Input { tree: self.tree.unused(), data: self.data.as_ref().map(Stream::unused) };
         let result = self.verifier.feed_input(&mut input, |_, bytes| {

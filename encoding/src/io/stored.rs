@@ -120,7 +120,8 @@ impl<D: ReadAt, T: ReadAt> Encoding<D, T> {
             output.write_all(&bytes[index(range.start)..index(range.end.max(range.start))])?;
             io::Result::Ok(verdict?)
         };
-        let (cover, group) = (self.layout.cover(range.clone()), self.layout.group.bytes());
+        let cover = self.layout.cover(range.clone());
+        let group = self.layout.group.bytes();
         let len = PIECE_LEN.max(group);
         let work = |index, scratch: &mut Vec<u8>| {
             let start = cover.start + index * len;

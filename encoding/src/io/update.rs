@@ -159,7 +159,8 @@ impl<W: WriteAt> Rebuild<'_, W> {
         while let Some(node) = walk.peek() {
             if walk.wants_whole_subtree() {
                 walk.skip_subtree();
-                let (params, layout) = (&self.params, &self.layout);
+                let params = &self.params;
+                let layout = &self.layout;
                 let peak = encode_subtree(
                     params,
                     Format::Outboard,

@@ -78,7 +78,8 @@ impl LockedMarker {
         let mut hasher = baostream_encoding::Mode::PLAIN.hasher();
         let digest = hasher.update(target.as_os_str().as_encoded_bytes()).finalize();
         let marker = format!("{PREFIX}{}", &digest.to_hex()[..16]);
-        let (path, prefix) = (folder.join(&marker), marker + "-");
+        let path = folder.join(&marker);
+        let prefix = marker + "-";
         let is_left = path.symlink_metadata().is_ok_and(|found| found.is_file());
         let opening = if is_left { Opening::ToWrite } else { Opening::New { is_private: false } };
         let file = scope.open(&path, opening)?;

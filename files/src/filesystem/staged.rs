@@ -305,7 +305,8 @@ impl SyncedGroup {
     /// Renames the files, and syncs their folders up to `top`.
     pub fn commit(self, top: &Path) -> io::Result<()> {
         let (files, targets): (Vec<_>, Vec<_>) = self.0.0.into_iter().unzip();
-        let (mut folders, mut last) = (BTreeSet::new(), None);
+        let mut folders = BTreeSet::new();
+        let mut last = None;
         for (file, target) in files.into_iter().zip(&targets) {
             file.rename(target)?;
             let folder = folder_of(target);

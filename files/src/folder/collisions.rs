@@ -49,17 +49,22 @@ pub fn check_members(folder: &Path, directory: &Directory) -> Result<(), Error> 
 
 /// Each file and folder once, sorted so that those alike are adjacent, folders first.
 fn nodes(directory: &Directory) -> Vec<Node<'_>> {
-    let (state, mut nodes, mut previous) = (RandomState::new(), Vec::new(), "");
+    let state = RandomState::new();
+    let mut nodes = Vec::new();
+    let mut previous = "";
     for entry in directory.entries() {
-        let (path, is_folder) = (entry.path(), matches!(entry, Entry::EmptyFolder(_)));
+        let path = entry.path();
+        let is_folder = matches!(entry, Entry::EmptyFolder(_));
         // Entries are sorted, so a folder is new unless the one before was in it too.
         let shared = path.bytes().zip(previous.bytes()).take_while(|(a, b)| a == b).count();
-        let (mut hasher, mut start) = (state.build_hasher(), 0);
+        let mut hasher = state.build_hasher();
+        let mut start = 0;
         for name in path.split('/') {
             let end = start + name.len();
             fold(name).hash(&mut hasher);
             if end >= shared {
-                let (key, is_file) = (hasher.finish(), end == path.len() && !is_folder);
+                let key = hasher.finish();
+                let is_file = end == path.len() && !is_folder;
                 nodes.push(Node { key, is_file, path: &path[..end] });
             }
             start = end + 1;

@@ -24,7 +24,8 @@ impl PlannedFolder<'_> {
     /// with `..` only at its start, and no more of those than it has folders above it.
     pub fn stays_inside(&self, path: &Path) -> bool {
         let mut ahead = Vec::from_iter(path.iter().rev().map(OsString::from));
-        let (mut at, mut hops) = (PathBuf::new(), 0);
+        let mut at = PathBuf::new();
+        let mut hops = 0;
         while let Some(name) = ahead.pop() {
             at.push(name);
             let Some(target) = self.target_of(&at) else { continue };

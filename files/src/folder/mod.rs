@@ -41,7 +41,8 @@ pub fn place_member(folder: &Path, member: &str) -> Result<PathBuf, Error> {
 
 pub(crate) fn place_within(scope: &Scope, folder: &Path, member: &str) -> Result<PathBuf, Error> {
     check_member(folder, member)?;
-    let (mut path, mut is_there) = (folder.to_owned(), false);
+    let mut path = folder.to_owned();
+    let mut is_there = false;
     for segment in member.split('/') {
         path.push(segment);
         let found = path.symlink_metadata().ok();

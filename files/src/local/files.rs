@@ -181,7 +181,8 @@ impl Files {
             self.insert(hashed, format!("{name}/{}", file.member));
         }
         let blob = Blob::from_bytes(directory.to_bytes());
-        let (hash, len) = (blob.hash(), blob.verified_len());
+        let hash = blob.hash();
+        let len = blob.verified_len();
         self.add_listing(blob, &name);
         Ok(Added { hash, len, name, directory: Some(directory), skipped: scan.skipped })
     }

@@ -71,7 +71,8 @@ impl LocalBlob {
 
     /// Reads a piece that starts at `range`, unverified.
     pub fn piece(&self, range: Range<u64>, wait: Wait) -> io::Result<Piece> {
-        let (data, outboard) = (Reading(&self.data, wait), Reading(&self.outboard, wait));
+        let data = Reading(&self.data, wait);
+        let outboard = Reading(&self.outboard, wait);
         Encoding::with_layout(Params::default(), self.layout, data, outboard).piece(range)
     }
 

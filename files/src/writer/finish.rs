@@ -50,7 +50,8 @@ pub(super) fn finish(staging: &Staging, mut plan: Plan) -> Result<FolderReport, 
         result.map_err(|error| report.failures.push(failure(path, error))).is_ok()
     };
     for &index in &plan.modes {
-        let (member, path) = (job.member(index), job.target(index));
+        let member = job.member(index);
+        let path = job.target(index);
         let set = scope.open(&path, Opening::ToRead).and_then(|file| {
             set_executable(&file, member.executable)?;
             sync_file(&file)

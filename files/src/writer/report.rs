@@ -119,10 +119,12 @@ pub(super) fn preview(job: &Job, mut plan: Plan) -> FolderReport {
         report.is_held_back = true;
     }
     plan.note_remains(job, &mut report);
-    let (directory, changes) = (&job.directory, &mut report.changes);
+    let directory = &job.directory;
+    let changes = &mut report.changes;
     let mut at_hand = HashSet::from([Mode::PLAIN.hasher().finalize()]);
     for want in &plan.wanted {
-        let (member, size) = (job.member(want.member), job.size(want.member).unwrap_or(0));
+        let member = job.member(want.member);
+        let size = job.size(want.member).unwrap_or(0);
         report.size = report.size.saturating_add(size);
         let change = if job.index.has(member.hash) || !at_hand.insert(member.hash) {
             report.copied += 1;

@@ -93,7 +93,8 @@ impl Staging {
         may_resume: bool,
         source: Option<&Path>,
     ) -> Result<(StagedFile, PathBuf), Error> {
-        let (job, member) = (&self.job, self.job.member(want.member));
+        let job = &self.job;
+        let member = self.job.member(want.member);
         let name = match want.path_state {
             // Its own folder cannot be made yet, so it waits in the nearest that is there.
             PathState::Free(nearest) | PathState::Blocked(nearest) if self.holds(want) => {
@@ -128,8 +129,8 @@ impl Staging {
 
     /// Whether a partial file may have this path.
     fn is_free(&self, path: &str) -> bool {
-        let (directory, found) =
-            (&self.job.directory, self.job.folder.join(path).symlink_metadata());
+        let directory = &self.job.directory;
+        let found = self.job.folder.join(path).symlink_metadata();
         directory.entry(path).is_none()
             && !directory.has_folder(path)
             && !found.is_ok_and(|found| !found.is_file())
@@ -147,7 +148,8 @@ impl Staging {
         size: u64,
         origin: Origin,
     ) -> Result<(), Error> {
-        let (target, mut closed) = (self.job.target(want.member), StagedGroup::default());
+        let target = self.job.target(want.member);
+        let mut closed = StagedGroup::default();
         if let Some(executable) = self.job.executable(want.member) {
             set_executable(file.file(), executable).map_err(Error::at(&target))?;
         }

@@ -71,11 +71,13 @@ impl<'a> Strays<'a> {
 
     /// Notes what is at `path` and all in it, and says whether all of that will be removed.
     pub fn add(&mut self, path: PathBuf, kind: FileType) -> bool {
-        let (top, options) = (&self.job.folder, &self.job.options);
+        let top = &self.job.folder;
+        let options = &self.job.options;
         let mut nodes = vec![Node { path, kind, parent: 0, stays: false, is_leaf: true }];
         let mut next = 0;
         while next < nodes.len() && self.budget > 0 {
-            let (path, kind) = (nodes[next].path.clone(), nodes[next].kind);
+            let path = nodes[next].path.clone();
+            let kind = nodes[next].kind;
             let full = top.join(&path);
             nodes[next].stays = if self.protected.covers(&path) {
                 true
@@ -138,7 +140,8 @@ impl<'a> Strays<'a> {
 
 /// The full paths of the files under `folder`, as far as it can be read.
 pub(super) fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let (mut files, mut folders) = (Vec::new(), vec![folder.to_owned()]);
+    let mut files = Vec::new();
+    let mut folders = vec![folder.to_owned()];
     while let Some(folder) = folders.pop() {
         for (name, kind) in names_in(&folder).unwrap_or_default() {
             if kind.is_dir() {

@@ -42,12 +42,16 @@ impl FeedWriter {
         let handle = File::open(path).and_then(same_file::Handle::from_file);
         let file =
             Arc::new(Watched { path: path.into(), handle: handle.map_err(Error::at(path))? });
-        let (mut run, mut overlap) = (self.start_run().await?, Bytes::new());
+        let mut run = self.start_run().await?;
+        let mut overlap = Bytes::new();
         loop {
-            let (next, is_last) = (Instant::now() + TICK, self.is_stopping());
+            let next = Instant::now() + TICK;
+            let is_last = self.is_stopping();
             let end = file.handle.as_file().size().map_err(Error::at(path))?;
             loop {
-                let (file, start, old) = (file.clone(), run.data_size, overlap.clone());
+                let file = file.clone();
+                let start = run.data_size;
+                let old = overlap.clone();
                 let read =
                     unblock(move || file.read(&old, start, end.min(start + MAX_APPEND))).await?;
                 self.extend(&mut run, read.slice(overlap.len()..)).await?;
@@ -101,9 +105,11 @@ impl FeedWriter {
             }
         };
         std::thread::Builder::new().spawn(read_all).map_err(Error::Input)?;
-        let (mut run, mut stop_at) = (self.start_run().await?, None);
+        let mut run = self.start_run().await?;
+        let mut stop_at = None;
         loop {
-            let (next, mut bytes) = (Instant::now() + TICK, Vec::new());
+            let next = Instant::now() + TICK;
+            let mut bytes = Vec::new();
             stop_at = stop_at.or(self.is_stopping().then(|| next + PIPE_GRACE));
             let mut is_last = stop_at.is_some_and(|at| next > at);
             while Instant::now() < next

@@ -94,7 +94,8 @@ impl FeedWriter {
 
     /// Looks again if a file goes while it looks.
     async fn snapshot(&self, folder: &Path) -> Result<Arc<Snapshot>, Error> {
-        let (folder, filter) = (folder.to_owned(), self.outlet.filter.clone());
+        let folder = folder.to_owned();
+        let filter = self.outlet.filter.clone();
         unblock(move || {
             loop {
                 match Snapshot::at(&folder, &filter) {

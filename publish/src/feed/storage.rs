@@ -80,9 +80,11 @@ impl dyn FeedStorage {
         part: Part,
         range: Range<u64>,
     ) -> BoxStream<'static, Result<Bytes, Error>> {
-        let (feed, at_once) = (feed.clone(), self.reads_at_once());
+        let feed = feed.clone();
+        let at_once = self.reads_at_once();
         let read = move |page: u64| {
-            let (storage, feed) = (self.clone(), feed.clone());
+            let storage = self.clone();
+            let feed = feed.clone();
             let inside = range.start.max(page * PAGE)..range.end.min((page + 1) * PAGE);
             async move {
                 let run = feed.content().run().ok_or(Error::NotFound(feed.hash()))?;
@@ -99,7 +101,8 @@ impl dyn FeedStorage {
     /// Puts `feed` in place of the present one, which must be the same signer's and older. `keep`
     /// runs just before, to keep the blob that it names.
     pub async fn replace(&self, feed: &Feed, keep: Work<'_>) -> Result<(), Error> {
-        let (name, run) = (feed.name(), feed.content().run());
+        let name = feed.name();
+        let run = feed.content().run();
         let work = async {
             let old = self.feed(name).await?;
             if let Some(old) = &old {
@@ -124,7 +127,8 @@ impl dyn FeedStorage {
 
 /// Followers know one key, so a change of signer is never a side effect.
 pub(super) fn check_signer(old: &Feed, signer: baostream_protocol::Signer) -> Result<(), Error> {
-    let (name, owner) = (old.name(), old.signer());
+    let name = old.name();
+    let owner = old.signer();
     if owner == signer {
         return Ok(());
     }

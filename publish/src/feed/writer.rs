@@ -191,8 +191,11 @@ impl FeedWriter {
     }
 
     pub(super) async fn sign(&mut self, content: Content) -> Result<Feed, Error> {
-        let (ledger, identity, known) = (self.ledger()?, self.identity.clone(), self.known);
-        let (now, digest) = (now(), content.hash());
+        let ledger = self.ledger()?;
+        let identity = self.identity.clone();
+        let known = self.known;
+        let now = now();
+        let digest = content.hash();
         let mut statement = Statement {
             name: self.name.clone(),
             sequence: 0,

@@ -50,7 +50,8 @@ impl Anchors {
         });
         let blocks = Vec::from_iter(blocks);
         let task = |(task, blocks): (usize, &[Range<u64>])| {
-            let (mut bytes, mut found) = (Vec::new(), Vec::new());
+            let mut bytes = Vec::new();
+            let mut found = Vec::new();
             for (block, number) in blocks.iter().zip((task * TASK) as u32..) {
                 bytes.clear();
                 old.read(block, &mut bytes)?;
@@ -63,8 +64,8 @@ impl Anchors {
             }
             Ok(found)
         };
-        let (tasks, mut table) = (Vec::from_iter(blocks.chunks(TASK).enumerate()), Vec::new());
-        table.reserve((old.len() / spacing) as usize * 9 / 8);
+        let tasks = Vec::from_iter(blocks.chunks(TASK).enumerate());
+        let mut table = Vec::with_capacity((old.len() / spacing) as usize * 9 / 8);
         for round in tasks.chunks(ROUND) {
             let found: Result<Vec<_>, Error> = round.par_iter().copied().map(task).collect();
             table.extend(found?.into_iter().flatten());
@@ -77,7 +78,9 @@ impl Anchors {
     /// and so on.
     pub fn find(&self, bytes: &[u8]) -> Likeness {
         let prints = sample(bytes, self.spacing);
-        let (mut votes, mut rest, mut known) = (Vec::new(), &self.table[..], 0);
+        let mut votes = Vec::new();
+        let mut rest = &self.table[..];
+        let mut known = 0;
         for (anchor, print) in prints.iter().enumerate() {
             rest = &rest[rest.partition_point(|(other, _)| other < print)..];
             let sharing = rest.iter().take(MAX_SHARING).take_while(|(other, _)| other == print);
@@ -105,7 +108,9 @@ impl Anchors {
 
 /// The fingerprints of the anchors in `bytes`, sorted and each once.
 fn sample(bytes: &[u8], spacing: u64) -> Vec<u32> {
-    let (limit, mut hash, mut prints) = (u64::MAX / spacing, 0u64, Vec::new());
+    let limit = u64::MAX / spacing;
+    let mut hash = 0u64;
+    let mut prints = Vec::new();
     for byte in bytes {
         // A byte is shifted out after 32 steps.
         hash = (hash << 2).wrapping_add(GEARS[usize::from(*byte)]);

@@ -94,7 +94,8 @@ impl<'a> Input<'a> {
             files.push(member.hash, file.stamp.len, Some(member.path), Origin::File(file));
         }
         let (outboard, root) = Params::default().outboard(&listing);
-        let (outboard, listing) = (outboard.into(), Some(listing.into()));
+        let outboard = outboard.into();
+        let listing = Some(listing.into());
         Ok(Version { hash: root.hash(), outboard, listing, files })
     }
 }
@@ -119,7 +120,8 @@ impl Content {
 
     /// The same with each blob only once.
     pub fn distinct(self) -> Self {
-        let (mut content, mut seen) = (Self::default(), HashSet::new());
+        let mut content = Self::default();
+        let mut seen = HashSet::new();
         for part in self.parts.into_iter().filter(|part| seen.insert(part.hash)) {
             content.push(part.hash, len(&part.range), part.name, part.origin);
         }

@@ -204,7 +204,8 @@ impl Packer {
         let version = new.read(&progress)?;
         let spool = Spool::new(&version, folder)?;
         let runs = Runs { new: &version, level: self.level, spool: &spool, progress: &progress };
-        let (plain, mut seen) = (runs.plain()?, vec![version.hash]);
+        let plain = runs.plain()?;
+        let mut seen = vec![version.hash];
         for old in &olds {
             let old = old.read(&progress)?;
             if !seen.contains(&old.hash) {

@@ -36,7 +36,8 @@ impl Runs<'_> {
     pub const WEIGHT: u64 = 16;
 
     pub fn plain(&self) -> Result<Plain, Error> {
-        let (listing, mut frames) = (self.listing(), Vec::new());
+        let listing = self.listing();
+        let mut frames = Vec::new();
         for section in self.sections(&listing) {
             frames.extend(self.make(section, &spans::all(section.content), None, &Plain::new())?);
         }
@@ -49,7 +50,8 @@ impl Runs<'_> {
         let listing = self.listing();
         let old_listing = old.listing.as_ref().map(Content::of_listing_parts).unwrap_or_default();
         for (section, old) in self.sections(&listing).into_iter().zip([old_listing, old.files]) {
-            let (content, old) = (section.content, old.distinct());
+            let content = section.content;
+            let old = old.distinct();
             let old = Old::new(&old, self.progress)?;
             let changed = |span| spans::changed(content, span, |part| old.has(part));
             let spans = match section.start < listing.len() {
@@ -83,7 +85,8 @@ impl Runs<'_> {
         let room = (MEMORY / compress::memory(self.level, old.is_some())) as usize;
         let next = AtomicUsize::new(0);
         let work = |_| {
-            let (mut frames, mut bytes) = (Vec::new(), Vec::new());
+            let mut frames = Vec::new();
+            let mut bytes = Vec::new();
             while let Some(span) = spans.get(next.fetch_add(1, Relaxed)) {
                 let frame = self.frame(section, span, old, plain, &mut bytes);
                 frames.extend(frame.inspect_err(|_| next.store(spans.len(), Relaxed))?);
@@ -110,7 +113,8 @@ impl Runs<'_> {
         let in_pack = start + span.start..start + span.end;
         bytes.clear();
         content.read(span, bytes)?;
-        let (mut prefix, mut names) = (Prefix::default(), Vec::new());
+        let mut prefix = Prefix::default();
+        let mut names = Vec::new();
         if let Some(old) = old {
             prefix = old.prefix(content, span, bytes);
             names = old.name(&prefix);

@@ -44,7 +44,8 @@ pub(super) fn changed(
     span: &Range<u64>,
     known: impl Fn(&Part) -> bool,
 ) -> Vec<Range<u64>> {
-    let (mut runs, mut gap) = (Vec::<Range<u64>>::new(), 0);
+    let mut runs = Vec::<Range<u64>>::new();
+    let mut gap = 0;
     for (part, range) in content.within(span) {
         if known(part) {
             gap += 1;

@@ -35,7 +35,8 @@ impl Spool {
     pub fn new(version: &Version, folder: &Path) -> Result<Self, Error> {
         let file = tempfile::tempfile_in(folder).map_err(Error::at(folder))?;
         let state = Mutex::new(State { file, end: 0, kept: Vec::new() });
-        let (hash, outboard) = (version.hash, version.outboard.clone());
+        let hash = version.hash;
+        let outboard = version.outboard.clone();
         Ok(Self { hash, folder: folder.to_owned(), outboard, state })
     }
 
@@ -62,7 +63,8 @@ impl Spool {
         let start = index.to_bytes().map_err(|error| {
             io::Error::other(format!("{error}; give fewer old versions, or pack less at a time"))
         })?;
-        let (mut output, mut bytes) = (BufWriter::new(output), Vec::new());
+        let mut output = BufWriter::new(output);
+        let mut bytes = Vec::new();
         output.write_all(&start)?;
         for (frame, offset) in index.frames.iter().zip(offsets) {
             bytes.resize(frame.size as usize, 0);

@@ -42,7 +42,8 @@ pub(crate) async fn get(app: State, request: Parts, body: Body) -> Answer {
         scope.check_blob(*hash).await?;
     }
 
-    let (app, room) = (app.0, Arc::new(Semaphore::new(AHEAD as usize)));
+    let app = app.0;
+    let room = Arc::new(Semaphore::new(AHEAD as usize));
     let waiting = stream::iter(hashes).map(move |hash| open(app.clone(), hash, room.clone()));
     let records = waiting.buffered(AT_ONCE).and_then(|waiting| async {
         match waiting {
@@ -72,7 +73,8 @@ async fn open(app: Arc<App>, hash: Hash, room: Arc<Semaphore>) -> Result<Waiting
 
 /// A blob's record. All of it is verified first, so that rot costs only that blob.
 async fn read(blob: Blob) -> Result<Bytes, Error> {
-    let (hash, len) = (blob.hash(), blob.verified_len().get());
+    let hash = blob.hash();
+    let len = blob.verified_len().get();
     let mut record = Vec::with_capacity(HEADER_LEN + len as usize);
     record.extend(batch::header(hash, Some(len)));
     let mut parts = blob.bytes(0..len);

@@ -23,7 +23,8 @@ fn list_size(request: &Parts, body: &Body) -> Result<u64, Refusal> {
 }
 
 async fn read_list(app: &App, body: Body) -> Result<Vec<Hash>, Refusal> {
-    let (mut parts, mut list) = (incoming(app, body, u64::MAX), Vec::new());
+    let mut parts = incoming(app, body, u64::MAX);
+    let mut list = Vec::new();
     while let Some(bytes) = parts.try_next().await? {
         list.extend_from_slice(&bytes);
         if list.len() as u64 > MAX_LIST {

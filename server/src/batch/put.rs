@@ -62,13 +62,17 @@ fn answer(blobs: Vec<Wanted>, share: Share) -> Response {
 
 /// Stores the blobs of records. If one is refused, some of those before it may stay.
 pub(crate) async fn put(app: State, request: Parts, body: Body) -> Answer {
-    let (uploads, limits) = (Writer::of(&app, &request)?.uploads, app.options.limits);
+    let uploads = Writer::of(&app, &request)?.uploads;
+    let limits = app.options.limits;
     check_announced(&request, header::CONTENT_LENGTH.as_str(), MAX_PUT)?;
     let size = size_at_most(&body, MAX_PUT);
     let _share = app.memory.for_upload(size.min(MOST_HELD), Wait::with_body(&request)).await?;
 
     let mut parts = incoming(&app, body, MAX_PUT);
-    let (mut reader, mut blobs, mut waiting, mut count) = (Reader::default(), Vec::new(), 0, 0);
+    let mut reader = Reader::default();
+    let mut blobs = Vec::new();
+    let mut waiting = 0;
+    let mut count = 0;
     while let Some(bytes) = parts.try_next().await? {
         reader.push(&bytes);
         while let Some(record) = reader.next_record()? {

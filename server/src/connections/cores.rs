@@ -31,10 +31,11 @@ impl Cores {
                 running,
             });
         }
-        let (mut runtimes, mut threads) = (Vec::new(), Vec::new());
+        let mut runtimes = Vec::new();
+        let mut threads = Vec::new();
         for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
-            let (runtime, stop) =
-                (Builder::new_current_thread().enable_all().build()?, stop.clone());
+            let runtime = Builder::new_current_thread().enable_all().build()?;
+            let stop = stop.clone();
             runtimes.push(runtime.handle().clone());
             threads.push(thread::Builder::new().name("connections".into()).spawn(move || {
                 runtime.block_on(stop.cancelled());

@@ -74,7 +74,8 @@ impl Intake {
     /// Lets `body` hold the connection back until it is dropped.
     pub fn pace(&self, body: Incoming) -> Paced {
         let mut state = self.state();
-        let (id, place) = (state.next_id, Place { caught_up: state.read, waker: None });
+        let id = state.next_id;
+        let place = Place { caught_up: state.read, waker: None };
         state.next_id += 1;
         state.bodies.insert(id, place);
         Paced { body, intake: self.clone(), id }

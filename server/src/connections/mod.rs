@@ -52,7 +52,8 @@ impl Server {
             self.hosts.get_or_insert_default();
         }
         self.limits.header_bytes = self.limits.header_bytes.max(8192);
-        let (limits, header_bytes) = (self.limits, self.limits.header_bytes);
+        let limits = self.limits;
+        let header_bytes = self.limits.header_bytes;
         // Listening again lengthens the queue of connections to accept. A peer that
         // finds it full tries again only after a second or more.
         let backlog = limits.connections.max(1024).try_into().unwrap_or(i32::MAX);
@@ -75,7 +76,8 @@ impl Server {
         let app = Arc::new(App::new(self));
         let shared = Arc::new(Shared { router: routes::router(app.clone()), app, http });
 
-        let (mut connections, mut shutdown) = (JoinSet::new(), pin!(shutdown));
+        let mut connections = JoinSet::new();
+        let mut shutdown = pin!(shutdown);
         loop {
             tokio::select! {
                 biased;
@@ -129,7 +131,9 @@ impl Shared {
     /// A peer that leaves, stalls or speaks nonsense is no fault of the server's, so
     /// none of that is logged as an error.
     async fn serve(self: Arc<Self>, socket: TcpStream, peer: SocketAddr) {
-        let (options, activity, intake) = (&self.app.options, Activity::new(), Intake::default());
+        let options = &self.app.options;
+        let activity = Activity::new();
+        let intake = Intake::default();
         let conversation = async {
             let socket = tokio::net::TcpStream::from_std(socket)?;
             let socket =
@@ -170,8 +174,8 @@ impl Shared {
                 false => Body::new(body),
             });
             let checked = check_head(&request, self.app.options.limits.header_bytes);
-            let (exchange, answer) =
-                (activity.begin(), checked.map(|()| self.router.clone().call(request)));
+            let exchange = activity.begin();
+            let answer = checked.map(|()| self.router.clone().call(request));
             async move {
                 let response = match answer {
                     Ok(response) => response.await?,

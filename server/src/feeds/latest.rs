@@ -76,7 +76,8 @@ impl Reader {
                 // Its run may just have ended, and the next feed says where the bytes are now.
                 Err(error) => Some(error),
             };
-            let (name, sequence) = (self.feed.name().clone(), self.feed.sequence());
+            let name = self.feed.name().clone();
+            let sequence = self.feed.sequence();
             let newer = self.app.feed_after(&name, sequence).await.ok().flatten();
             match (newer.filter(|feed| feed.sequence() > sequence), failure) {
                 (Some(feed), _) => self.feed = feed,
@@ -92,7 +93,8 @@ impl Reader {
 
     /// More of what the feed at hand has signed.
     async fn read(&mut self) -> Result<Option<Bytes>, Error> {
-        let (source, rest) = (&self.app.options.source, self.offset..self.feed.size().unverified());
+        let source = &self.app.options.source;
+        let rest = self.offset..self.feed.size().unverified();
         if rest.is_empty() {
             return Ok(None);
         } else if let Some(bytes) = self.bytes.try_next().await? {

@@ -39,7 +39,8 @@ pub(crate) async fn get(app: State, file: Segments<String>, request: Parts) -> A
     if let Some((name, run, part)) = FeedName::of_file(&file) {
         return run_file(app.0, &request, &name, run, part).await;
     }
-    let (name, query) = (parse_name(&file)?, request.uri.query().unwrap_or_default());
+    let name = parse_name(&file)?;
+    let query = request.uri.query().unwrap_or_default();
     let after = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "after");
     let after = after.map(|(_, text)| text.parse()).transpose();
     let feed = match after

@@ -55,7 +55,8 @@ impl App {
         name: &FeedName,
         sequence: u64,
     ) -> Result<Option<Feed>, Refusal> {
-        let (watch, deadline) = (self.watch(name), Instant::now() + HOLD);
+        let watch = self.watch(name);
+        let deadline = Instant::now() + HOLD;
         loop {
             let changed = watch.changed.notified();
             let feed = self.read(&watch, name, CHECK).await?;

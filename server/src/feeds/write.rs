@@ -22,7 +22,8 @@ use std::time::SystemTime;
 
 /// `PUT /feeds/{name}`
 pub(crate) async fn put(app: State, name: Segments<String>, request: Parts, body: Body) -> Answer {
-    let (writer, name) = (Writer::of(&app, &request)?, parse_name(&name?)?);
+    let writer = Writer::of(&app, &request)?;
+    let name = parse_name(&name?)?;
     let text = read_body(&app, &request, body, Feed::MAX_LEN as u64).await?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let feed = Feed::parse(&text).and_then(|it| it.check(&it.signer(), &name, now).map(|()| it));

@@ -53,7 +53,8 @@ pub(super) async fn rows(app: &App, search: Option<Search>) -> Result<Rows, Refu
             catalogue
         }
     };
-    let (goes_down, started) = (search.is_some(), Instant::now());
+    let goes_down = search.is_some();
+    let started = Instant::now();
     let mut rows = Rows::new(search);
     rows.is_partial = catalogue.is_partial;
     for row in catalogue.rows.iter().filter(|row| goes_down && row.is_folder()) {
@@ -75,7 +76,8 @@ pub(super) async fn rows(app: &App, search: Option<Search>) -> Result<Rows, Refu
 impl Catalogue {
     async fn read(app: &App) -> Result<Self, Refusal> {
         let source = &app.options.source;
-        let (started, mut after) = (Instant::now(), None);
+        let started = Instant::now();
+        let mut after = None;
         let mut blobs: HashMap<Hash, Named> = HashMap::new();
         let mut is_partial = loop {
             let batch = source.list(after, BATCH).await?;
@@ -92,7 +94,8 @@ impl Catalogue {
 
         let directories = blobs.values().filter(|named| named.blob.is_directory);
         let directories = Vec::from_iter(directories.map(|named| named.blob.hash));
-        let (started, mut sizes) = (Instant::now(), HashMap::new());
+        let started = Instant::now();
+        let mut sizes = HashMap::new();
         for hash in directories {
             if started.elapsed() > PATIENCE {
                 is_partial = true;

@@ -98,7 +98,8 @@ pub(crate) async fn top_folder(app: State, hash: Segments<String>, request: Part
 
 /// The page of the folder at `path` of a directory that the sender may read.
 pub(crate) async fn folder(app: &App, request: &Parts, hash: Hash, path: &str) -> Answer {
-    let (site, asked) = (Site::new(app, request), PageRequest::of(request)?);
+    let site = Site::new(app, request);
+    let asked = PageRequest::of(request)?;
     let directory = app.directory(hash).await?;
     let path = path.trim_end_matches('/');
     if !path.is_empty() && !directory.has_folder(path).await? {

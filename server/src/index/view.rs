@@ -52,7 +52,8 @@ impl Site {
         let scheme = if is_secure { "https" } else { "http" };
         let signed = request.extensions.get::<mount::Signed>().map(|signed| signed.0.clone());
         let signed = signed.map(|it| if is_plain(&it) { it + "/" } else { String::new() });
-        let (root, signed) = (mount::root(request), signed.unwrap_or_default());
+        let root = mount::root(request);
+        let signed = signed.unwrap_or_default();
         Self {
             origin: format!("{scheme}://{}", host.as_deref().unwrap_or("localhost")),
             root: root.strip_suffix(&signed).unwrap_or(&root).replace('\'', "%27"),
@@ -173,7 +174,8 @@ pub(super) fn listing(
 }
 
 fn row(site: &Site, row: &Row) -> Markup {
-    let (title, route) = (row.title(), row.route());
+    let title = row.title();
+    let route = row.route();
     html! {
         li.folder[row.is_folder()] {
             @match (&route, &row.kind) {
@@ -218,7 +220,8 @@ fn pager(page: &Page, asked: &PageRequest) -> Markup {
             query([search, limit, Some(("page", number.to_string()))].into_iter().flatten())
         )
     };
-    let (back, on) = (page.number > 1, page.number < page.last);
+    let back = page.number > 1;
+    let on = page.number < page.last;
     html! {
         @if page.last > 1 {
             nav.pager aria-label="Pages" {

@@ -82,7 +82,8 @@ pub(crate) async fn post(app: State, request: Parts, body: Body) -> Answer {
 
 /// `POST /blobs/{hash}`: keeps a blob that is already here, or says to upload it.
 pub(crate) async fn keep(app: State, hash: Segments<String>, request: Parts) -> Answer {
-    let (writer, hash) = (Writer::of(&app, &request)?, parse_hash(&hash?)?);
+    let writer = Writer::of(&app, &request)?;
+    let hash = parse_hash(&hash?)?;
     check_conditions(&app, &request, hash).await?;
     match writer.uploads.keep(hash).await {
         Ok(listing) => Ok(stored(StatusCode::OK, &request, &writer.terms, &listing)),

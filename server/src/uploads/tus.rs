@@ -31,7 +31,8 @@ pub(crate) async fn create(app: State, request: Parts) -> Answer {
     let ((place, sender), limits) = (app.admit_to_tus(&request)?, app.options.limits);
     let len = number(&request, UPLOAD_LENGTH)?;
     check_size(len, limits.upload_bytes)?;
-    let (metadata_sent, mut upload) = (metadata(&request)?, Upload::new(len, limits.upload_expiry));
+    let metadata_sent = metadata(&request)?;
+    let mut upload = Upload::new(len, limits.upload_expiry);
     (upload.expected, upload.terms) = (metadata_sent.hash, terms(sender, &metadata_sent));
     upload.metadata = header_list(&request, METADATA).unwrap_or_default();
 
@@ -73,7 +74,8 @@ pub(crate) async fn patch(app: State, id: Segments<String>, request: Parts, body
         let detail = format!("the Content-Type must be {}", upload::MEDIA_TYPE);
         return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail));
     }
-    let (offset, size) = (number(&request, OFFSET)?, http_body::Body::size_hint(&body));
+    let offset = number(&request, OFFSET)?;
+    let size = http_body::Body::size_hint(&body);
     if offset != upload.offset {
         return Err(Error::UploadOffset(upload.offset).into());
     } else if size.lower() > upload.len - offset {

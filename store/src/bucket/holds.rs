@@ -114,7 +114,8 @@ impl Bucket {
     /// Fills in who holds the blobs of a page.
     pub(super) async fn name_uploaders(&self, page: &mut [Listing]) -> Result<(), Error> {
         let (Some(first), Some(last)) = (page.first(), page.last()) else { return Ok(()) };
-        let (mut holds, last) = (self.holds(Some(first.hash)), last.hash);
+        let mut holds = self.holds(Some(first.hash));
+        let last = last.hash;
         let mut blobs: HashMap<_, _> = page.iter_mut().map(|blob| (blob.hash, blob)).collect();
         while let Some((hash, name)) = holds.try_next().await?
             && hash.as_bytes() <= last.as_bytes()

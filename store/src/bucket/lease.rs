@@ -86,7 +86,8 @@ impl Objects {
         hash: Hash,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        let (mut work, mut longest_pause) = (pin!(work), 20);
+        let mut work = pin!(work);
+        let mut longest_pause = 20;
         loop {
             let key = self.lease_key(Purpose::Alone);
             let if_clear = async {
@@ -169,7 +170,8 @@ impl Objects {
         let own = own
             .map(|own| leases.iter().find(|lease| lease.location == *own).ok_or_else(unlisted))
             .transpose()?;
-        let (mut hashes, mut expired) = (HashSet::new(), Vec::new());
+        let mut hashes = HashSet::new();
+        let mut expired = Vec::new();
         for lease in &leases {
             if own.is_some_and(|own| has_expired(lease, own)) {
                 expired.push(lease.location.clone());
@@ -204,8 +206,8 @@ mod tests {
                 e_tag: None,
                 version: None,
             };
-            let (lease, late) =
-                (put_at(Duration::ZERO), put_at(purpose.life() + purpose.renewal()));
+            let lease = put_at(Duration::ZERO);
+            let late = put_at(purpose.life() + purpose.renewal());
             assert!(!has_expired(&lease, &put_at(purpose.give_up() + purpose.renewal() * 2)));
             assert!(has_expired(&lease, &late));
             assert!(!has_expired(&late, &lease));

@@ -245,7 +245,8 @@ impl Backend for Bucket {
         let Some(last) = page.last().map(|listing| listing.hash) else {
             return Ok(Vec::new());
         };
-        let (keepers, packs) = (self.keepers().await?, self.pack_sizes(after, last).await?);
+        let keepers = self.keepers().await?;
+        let packs = self.pack_sizes(after, last).await?;
         let describe = |listing: Listing| {
             let kept = keepers.claims_of(listing.hash, listing.is_added).kept();
             let pack = packs.get(&listing.hash).copied();

@@ -20,12 +20,15 @@ impl Bucket {
         let identity = e_tag.clone().unwrap_or_else(|| format!("{last_modified} {size}"));
         let digest = Mode::PLAIN.hasher().update(identity.as_bytes()).finalize();
         let read = move |range: Range<u64>| {
-            let (bucket, key, if_match) = (self.clone(), location.clone(), e_tag.clone());
+            let bucket = self.clone();
+            let key = location.clone();
+            let if_match = e_tag.clone();
             self.clone().in_steps(range, move |range| {
                 // One answer never mixes two versions.
                 let options =
                     GetOptions::new().with_if_match(if_match.clone()).with_range(Some(range));
-                let (objects, key) = (bucket.objects.clone(), key.clone());
+                let objects = bucket.objects.clone();
+                let key = key.clone();
                 async move {
                     let bytes = async { objects.s3.get_opts(&key, options).await?.bytes().await };
                     bytes.await.map_err(|error| objects.failed(error))

@@ -128,7 +128,8 @@ impl BucketBlob {
 #[async_trait]
 impl Pieces for BucketBlob {
     fn pieces(self: Arc<Self>, range: Range<u64>) -> BoxStream<'static, Result<Piece, Error>> {
-        let (bucket, range) = (self.bucket.clone(), self.layout.cover(range));
+        let bucket = self.bucket.clone();
+        let range = self.layout.cover(range);
         bucket.in_steps(range, move |range| self.clone().piece(range))
     }
 

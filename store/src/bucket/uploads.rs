@@ -63,7 +63,8 @@ impl Resumable for Bucket {
         mut content: Continuation,
     ) -> Result<Upload, Error> {
         let spool = unblock(tempfile::tempfile).await.map_err(Error::at(&temp_dir()))?;
-        let (spool, first) = (Arc::new(spool), content.offset);
+        let spool = Arc::new(spool);
+        let first = content.offset;
         let mut unsaved = receive_part(&mut content, &spool).await?;
         while !content.has_ended() {
             let save = self.add_part(id, &spool, unsaved, true);

@@ -83,7 +83,8 @@ impl Bucket {
                 progress(offset.saturating_sub(shown.fetch_max(offset, Ordering::Relaxed)));
             }
         };
-        let (old, edition) = (self.patient.record(hash).await?, fastrand::u32(..));
+        let old = self.patient.record(hash).await?;
+        let edition = fastrand::u32(..);
         if old.is_none() || !self.holds_sound_copy(hash, len, edition, &reached).await? {
             self.send_blob(item, &reached).await?;
         }
@@ -160,7 +161,8 @@ impl Bucket {
         content: BoxStream<'_, Result<Bytes, Error>>,
         serving: Serving,
     ) -> Result<(), Error> {
-        let (failed, attributes) = (|error| self.objects.failed(error), Attributes::from(serving));
+        let failed = |error| self.objects.failed(error);
+        let attributes = Attributes::from(serving);
         let mut parts =
             Parts { bucket: self, content, size: part_size(len), left: len, spare: Bytes::new() };
         if len <= parts.size {

@@ -77,7 +77,8 @@ fn spill(batch: &Batch, place: &Place, len: u64) -> io::Result<Temporary> {
 
 impl Change<'_> {
     fn record(&mut self, item: &Item, terms: &Terms) -> Result<(), Fault> {
-        let (hash, len) = (item.listing.hash, item.listing.len.get());
+        let hash = item.listing.hash;
+        let len = item.listing.len.get();
         let old = Record::find(self.db, hash)?;
         let is_owned = old.as_ref().is_some_and(|old| !old.in_place && old.held.is_none());
         let is_whole = old.as_ref().is_some_and(|old| old.held.is_none());
@@ -147,7 +148,8 @@ impl Change<'_> {
         hash: Hash,
         InPlace { path, stamp, .. }: &InPlace,
     ) -> Result<Option<Hash>, Fault> {
-        let (path, len) = (path.to_str(), stamp.len.cast_signed());
+        let path = path.to_str();
+        let len = stamp.len.cast_signed();
         let before = self
             .db
             .one("SELECT hash FROM origins WHERE path = ?", [path], |row| hash_at(row, 0))?;

@@ -269,7 +269,8 @@ impl Backend for Disk {
     ) -> Result<Vec<Listing>, Error> {
         self.reading(move |db| {
             let describe = |(hash, record): (Hash, Record)| {
-                let (is_added, uploaders) = (record.added, holds::uploaders(db, hash)?);
+                let is_added = record.added;
+                let uploaders = holds::uploaders(db, hash)?;
                 Ok(Listing { is_added, uploaders, ..record.listing(hash) })
             };
             Record::page(db, after, limit, false)?.into_iter().map(describe).collect()

@@ -162,7 +162,9 @@ impl Disk {
             Ok((loaded, origins, is_kept))
         })?;
         let Loaded { is_cached, ref record, .. } = loaded;
-        let (held, label, edition) = (record.held(), record.label.clone(), record.edition);
+        let held = record.held();
+        let label = record.label.clone();
+        let edition = record.edition;
         let small = loaded.data.clone();
         let (local, rehashed) = match loaded.record.in_place {
             true => self.open.hash_once(hash, origins, |origins| self.local(hash, loaded, origins)),
@@ -189,7 +191,8 @@ impl Disk {
         let sql = "UPDATE origins SET len = ?, stamp = ?, matches = ? WHERE path = ? AND hash = ?";
         let saved = self.change(|change| {
             for InPlace { path, stamp, matches } in origins {
-                let (len, path) = (stamp.len.cast_signed(), path.to_str());
+                let len = stamp.len.cast_signed();
+                let path = path.to_str();
                 change.db.run(sql, params![len, stamp.digest, matches, path, hash.as_bytes()])?;
             }
             Ok(())

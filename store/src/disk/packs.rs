@@ -78,7 +78,8 @@ impl Disk {
     }
 
     pub(super) fn write_block(&self, block: PackBlock, bytes: &[u8]) -> Result<(), Error> {
-        let (hash, quota) = (block.hash, self.make_room(bytes.len() as u64)?);
+        let hash = block.hash;
+        let quota = self.make_room(bytes.len() as u64)?;
         // Without sparse files, a slot takes room for all before it, so it must lie within the
         // quota.
         let Some(start) = slot(block).filter(|start| start + PackBlock::LEN <= quota) else {

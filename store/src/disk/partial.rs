@@ -102,7 +102,8 @@ impl Disk {
     ) -> io::Result<()> {
         let [data, outboard] = self.paths(hash);
         let is_new = is_new || !data.exists() || !outboard.exists();
-        let (mut data, mut outboard) = (open_or_create(&data)?, open_or_create(&outboard)?);
+        let mut data = open_or_create(&data)?;
+        let mut outboard = open_or_create(&outboard)?;
         for piece in pieces {
             data.write_all_at(piece.range().start, &piece.verify(hash)?)?;
             for (offset, run) in piece.outboard_runs() {

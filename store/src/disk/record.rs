@@ -183,7 +183,8 @@ impl Record {
 
     pub fn entry(self, db: &Connection, hash: Hash, pack_size: Option<u64>) -> Result<Entry> {
         let path = self.path(db, hash)?;
-        let (held, kept) = (self.held(), self.kept(db, hash)?);
+        let held = self.held();
+        let kept = self.kept(db, hash)?;
         Ok(Entry {
             hash,
             held,

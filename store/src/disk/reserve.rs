@@ -30,7 +30,8 @@ impl Reserve {
     /// Fails if the disk cannot take a commit that brings the catalogue to `len` bytes,
     /// and still spare the reserve.
     pub fn admit(&self, len: u64) -> io::Result<()> {
-        let (held, wanted) = (self.path.metadata().map_or(0, |file| file.len()), wanted(len));
+        let held = self.path.metadata().map_or(0, |file| file.len());
+        let wanted = wanted(len);
         if !(wanted..=2 * wanted).contains(&held)
             && let Err(error) = self.resize(wanted)
         {

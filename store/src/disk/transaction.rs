@@ -33,7 +33,8 @@ impl Disk {
         &self,
         work: impl Fn(&mut Change) -> Result<T, Fault>,
     ) -> Result<T, Error> {
-        let (mut locked, mut doomed) = (self.catalogue.lock()?, Vec::new());
+        let mut locked = self.catalogue.lock()?;
+        let mut doomed = Vec::new();
         let mut result = self.transact(&mut locked, &mut doomed, &work);
         if !result.as_ref().is_err_and(Error::is_full) {
             return result;

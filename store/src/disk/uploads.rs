@@ -202,7 +202,8 @@ impl UploadFiles {
 impl Locked<'_> {
     fn write(&self, upload: &Upload) -> io::Result<()> {
         let new = self.place.path("new");
-        let (mut file, note) = (open_or_create(&new)?, serde_json::to_vec(upload)?);
+        let mut file = open_or_create(&new)?;
+        let note = serde_json::to_vec(upload)?;
         file.write_all_at(0, &note)?;
         file.set_len(note.len() as u64)?;
         sync_data(&file)?;

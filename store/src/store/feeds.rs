@@ -14,7 +14,8 @@ const GRACE: Duration = Duration::from_hours(1);
 
 impl Store {
     pub(super) async fn put_feed(&self, feed: &Feed) -> Result<(), Error> {
-        let (storage, name) = (self.backend.clone().feed_storage(), keeper(feed.name()));
+        let storage = self.backend.clone().feed_storage();
+        let name = keeper(feed.name());
         if let Some(old) = storage.run_ended_by(feed).await?
             && matches!(self.blob(feed.hash()).await, Err(Error::NotFound(_)))
         {

@@ -52,7 +52,8 @@ impl Store {
         hash: Hash,
         mut content: BoxStream<'static, Result<Bytes, Error>>,
     ) -> Result<u64, Error> {
-        let (len, batch) = (self.blob(hash).await?.verified_len(), self.batch());
+        let len = self.blob(hash).await?.verified_len();
+        let batch = self.batch();
         let folder = batch.scratch.folder().to_owned();
         let mut pack = unblock(move || NewPack::new(batch)).await.map_err(Error::at(&folder))?;
         let mut has_more = true;

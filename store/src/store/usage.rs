@@ -46,7 +46,8 @@ impl Store {
     /// What each name and upload holds, and what removing it would free. This reads every
     /// blob's record and every directory.
     pub async fn usage(&self) -> Result<Usage, Error> {
-        let (graph, names) = (self.graph().await?, self.names().await?);
+        let graph = self.graph().await?;
+        let names = self.names().await?;
         let named: HashSet<Hash> = names.iter().map(|(_, hash)| *hash).collect();
         let is_unnamed = |it: &&Entry| it.kept == Some(Kept::Added) && !named.contains(&it.hash);
         let unnamed = graph.entries.values().filter(is_unnamed).map(|entry| (None, entry));
@@ -92,7 +93,9 @@ impl Store {
     }
 
     async fn graph(&self) -> Result<Graph, Error> {
-        let (mut entries, mut members, mut after) = (HashMap::new(), HashMap::new(), None);
+        let mut entries = HashMap::new();
+        let mut members = HashMap::new();
+        let mut after = None;
         loop {
             let page = self.entries(after, 10_000).await?;
             let Some(last) = page.last() else { return Ok(Graph { entries, members }) };
@@ -119,7 +122,8 @@ impl Graph {
 
     /// These blobs, and all that they keep.
     fn reach(&self, roots: impl IntoIterator<Item = Hash>) -> HashSet<Hash> {
-        let (mut reached, mut pending) = (HashSet::new(), Vec::from_iter(roots));
+        let mut reached = HashSet::new();
+        let mut pending = Vec::from_iter(roots);
         while let Some(hash) = pending.pop() {
             if reached.insert(hash) {
                 pending.extend(self.members_of(hash));
@@ -130,7 +134,9 @@ impl Graph {
 
     /// The blobs that go when `root` loses one of its keepers.
     fn freed_by(&self, root: Hash, keepers: &HashMap<Hash, usize>) -> HashSet<Hash> {
-        let (mut freed, mut left, mut pending) = (HashSet::new(), HashMap::new(), vec![root]);
+        let mut freed = HashSet::new();
+        let mut left = HashMap::new();
+        let mut pending = vec![root];
         while let Some(hash) = pending.pop() {
             let count = left.entry(hash).or_insert(keepers[&hash]);
             *count -= 1;

@@ -55,7 +55,8 @@ impl<'a, B: Blake2> Levels<'a, B> {
 
     /// Gives `input` to a level. `is_end` says that no more will follow.
     fn absorb(&mut self, depth: usize, input: &dyn ReadAt, is_end: bool) -> io::Result<()> {
-        let (mut at, size) = (0, input.size()?);
+        let mut at = 0;
+        let size = input.size()?;
         loop {
             let Level { row, open } = &mut self.levels[depth];
             let rest = size - at;

@@ -49,7 +49,8 @@ impl Arguments {
         if !is_on && self.max_depth.is_none() && self.inner_length.is_none() {
             return Ok(None);
         }
-        let (name, most) = (algorithm.name(), algorithm.default_length());
+        let name = algorithm.name();
+        let most = algorithm.default_length();
         if !matches!(algorithm, Algorithm::Blake2b | Algorithm::Blake2s) {
             return Err(usage(format!(
                 "{name}'s tree is fixed; --fanout, --leaf-size, --max-depth and --inner-length \
@@ -103,7 +104,8 @@ fn hash_stream(
         buffer.clear();
         reader.by_ref().take(window).read_to_end(buffer)
     };
-    let (mut current, mut next) = (Vec::new(), Vec::new());
+    let mut current = Vec::new();
+    let mut next = Vec::new();
     fill(&mut current)?;
     while current.len() as u64 == window {
         let (read, hashed) = rayon::join(|| fill(&mut next), || levels.update(&current));
@@ -119,7 +121,8 @@ mod tests {
 
     #[test]
     fn where_a_stream_is_cut_into_windows_makes_no_difference() {
-        let (params, data) = (blake2s_simd::Params::new(), baostream_harness::data(300));
+        let params = blake2s_simd::Params::new();
+        let data = baostream_harness::data(300);
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..300 {
             let shape = Shape {
@@ -128,7 +131,8 @@ mod tests {
                 max_depth: [2, 3, 4, 255][random.usize(..4)],
                 inner_length: random.u8(1..=32),
             };
-            let (data, window) = (&data[..random.usize(..100)], random.u64(1..50));
+            let data = &data[..random.usize(..100)];
+            let window = random.u64(1..50);
             let levels = || Levels::new(&params, shape, 20);
             assert_eq!(
                 hash_stream(levels(), data, window).unwrap(),

@@ -59,7 +59,8 @@ macro_rules! implement {
                 &self,
                 nodes: impl Iterator<Item = (u64, &'a [u8], bool)>,
             ) -> Vec<u8> {
-                let (mut params, mut hashes) = (self.clone(), Vec::new());
+                let mut params = self.clone();
+                let mut hashes = Vec::new();
                 let jobs = nodes.map(|(offset, bytes, is_last)| {
                     let params = params.node_offset(offset).last_node(is_last);
                     $library::many::HashManyJob::new(params, bytes)
@@ -106,7 +107,8 @@ impl<B: Blake2> Row<B> {
                 (0..start_of(nodes.start + 1) - start_of(nodes.start)).step_by(STEP as usize)
             {
                 let steps = nodes.clone().map(|node| {
-                    let (from, end) = (start_of(node) + done, start_of(node + 1));
+                    let from = start_of(node) + done;
+                    let end = start_of(node + 1);
                     read(input, end.min(from)..end.min(from + STEP))
                 });
                 let steps = steps.collect::<io::Result<Vec<_>>>()?;
