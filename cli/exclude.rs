@@ -129,5 +129,5 @@ fn obstacle(error: &Error, folder: &Path) -> Option<Pattern> {
     }
     let real = folder.canonicalize().ok()?;
     let inside = path.strip_prefix(folder).or(path.strip_prefix(real)).ok()?;
-    Pattern::for_path(inside).ok()
+    Pattern::for_only(folder, inside)
 }

@@ -235,7 +235,8 @@ fn a_replaced_file_is_at_no_moment_more_readable() {
             program.write("out/file", "old");
             setfacl(&["--set", acl, "out/file"]);
             let before = acl_of(&program, "out/file");
-            let mut strace = program.other("strace", &["-f", "-o", "trace", "-e", "trace=openat"]);
+            let mut strace =
+                program.other("strace", &["-f", "-o", "trace", "-e", "trace=openat,openat2"]);
             strace.arg(env!("CARGO_BIN_EXE_baostream")).args(line.split(' '));
             assert!(strace.output().unwrap().status.success(), "{line}");
             assert!(program.read("out/file") == data(LEN));
@@ -250,7 +251,8 @@ fn a_replaced_file_is_at_no_moment_more_readable() {
             };
             let staged = Vec::from_iter(trace.lines().filter(is_staged));
             assert!(
-                !staged.is_empty() && staged.iter().all(|it| it.contains(", 0600")),
+                !staged.is_empty()
+                    && staged.iter().all(|it| it.contains(", 0600") || it.contains("mode=0600")),
                 "{staged:?}"
             );
         }

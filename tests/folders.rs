@@ -173,8 +173,12 @@ fn a_name_that_is_not_utf_8_can_be_left_out() {
     let (program, hash) = folder();
     let name = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(b"in/caf\xe9");
     program.write(name, "x");
-    assert!(program.fails(1, &["store", "add", "in"]).ends_with("--exclude '/caf*'\n"));
-    assert_eq!(program.text(&["store", "add", "in", "--exclude", "/caf*"])[..64], hash);
+    assert!(program.fails(1, &["store", "add", "in"]).ends_with("--exclude '/caf[! -~]'\n"));
+    assert_eq!(program.text(&["store", "add", "in", "--exclude", "/caf[! -~]"])[..64], hash);
+
+    // No pattern is offered that would leave out another file too.
+    program.write(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(b"in/caf\xe8"), "");
+    assert!(program.fails(1, &["store", "add", "in"]).ends_with("so rename it\n"));
 }
 
 #[test]
@@ -183,5 +187,15 @@ fn a_mirror_may_lie_in_its_folder_if_it_is_excluded() {
     for _ in 0..2 {
         let line = program.text(&["publish", "in", "--out", "in/site", "--exclude", "site"]);
         assert_eq!(line[..64], hash);
+    }
+}
+
+#[test]
+fn what_a_killed_download_has_left_is_no_part_of_a_folder() {
+    let (program, hash) = folder();
+    program.write("in/sub/video.baostream.part", "half");
+    program.write("in/.baostream-0123456789abcdef-1", "temporary");
+    for line in READERS {
+        assert!(first_word(&program, line).contains(&hash), "{line}");
     }
 }

@@ -34,6 +34,11 @@ pub struct Habits {
 }
 
 impl Habits {
+    /// Whether the output is to lie in a folder.
+    pub fn has_output_dir(&self) -> bool {
+        self.output_dir.is_some()
+    }
+
     /// Puts these flags in terms of `get`'s own.
     pub fn apply(
         &self,

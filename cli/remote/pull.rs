@@ -64,7 +64,12 @@ impl Pull {
                 self.location.url
             );
             bar.suspend(|| (!self.quiet).then(|| say(warning)));
-            let done = self.start(&remote, Arc::new(store.await?)).all().await?;
+            let done = match self.start(&remote, Arc::new(store.await?)).all().await {
+                Err(error @ baostream_client::Error::Refused { status: 404, .. }) => anyhow::bail!(
+                    "{error}; --all needs a baostream server, with its routes /, /names and /feeds"
+                ),
+                done => done?,
+            };
             bar.finish_and_clear();
             return self.print(&remote, None, done);
         }

@@ -110,6 +110,9 @@ fn advise(error: Error) -> anyhow::Error {
         Error::Changed(_) => {
             (Code::Verification, "put the file back, or add it again for its new hash")
         }
+        Error::Member { source, .. } if matches!(**source, Error::InTheWay(_)) => {
+            (Code::Other, "move it away, or export to a new folder")
+        }
         Error::CatalogueLost(_) => (
             Code::Other,
             "put it back from a backup if there is one, and then run `baostream store recover`",

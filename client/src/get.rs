@@ -15,8 +15,14 @@ pub struct GetOptions {
     /// Where to write, replacing what is there. Without it, or if a file is to go into this folder,
     /// the name is from the URL, and other content under that name is not replaced.
     pub output: Option<PathBuf>,
+    /// Whether a folder goes inside `output` too, under the name from the URL.
+    pub goes_inside: bool,
     /// Whether a name from the URL may replace other content.
     pub force: bool,
+    /// Whether a folder that was not [expected](Self::expects_folder) is treated as one that was.
+    /// Otherwise it replaces nothing in `output`, and goes inside one that ends in a slash, since
+    /// the caller may have had a file in mind.
+    pub accepts_folder: bool,
     /// Another checksum that a file must have. It may take the place of the hash.
     pub checksum: Option<Checksum>,
     /// Only these bytes of a file.
@@ -168,7 +174,8 @@ impl Get {
         if !is_folder && let Some((done, path)) = self.file(&version).await? {
             return Ok(Got { version, path, outcome: Outcome::File(done) });
         }
-        let (report, path) = self.folder(&version).await?;
+        let is_surprise = !is_folder && !self.options.accepts_folder;
+        let (report, path) = self.folder(&version, is_surprise).await?;
         Ok(Got { version, path: Some(path), outcome: Outcome::Folder(report) })
     }
 
@@ -273,7 +280,11 @@ impl Get {
         output.protect(&self.options.write.protected)
     }
 
-    async fn folder(&self, version: &Version) -> Result<(FolderReport, PathBuf), Error> {
+    async fn folder(
+        &self,
+        version: &Version,
+        is_surprise: bool,
+    ) -> Result<(FolderReport, PathBuf), Error> {
         let GetOptions { output, list, force, write, .. } = &self.options;
         let (download, output) = match (list.clone(), output) {
             (Some(_), None) if write.deletes => {
@@ -287,11 +298,11 @@ impl Get {
             }
             (None, path) => {
                 let download = version.remote.download_folder(version.known_hash()?);
-                (download, Output::for_folder(path.as_deref(), version.url()?, version.hash)?)
+                (download, self.folder_output(version, path.as_deref(), is_surprise)?)
             }
         };
         let mut download = download.options(write.clone());
-        if matches!(output, Output::Derived(_)) && !force && !write.deletes {
+        if (is_surprise || matches!(output, Output::Derived(_))) && !force && !write.deletes {
             download = download.keep_existing_except(&self.written);
         }
         let path = output.path();
@@ -300,6 +311,22 @@ impl Get {
             return Err(Error::at(path)(io::Error::new(ErrorKind::NotADirectory, why)));
         }
         Ok((download.run(path).await?, path.to_owned()))
+    }
+
+    fn folder_output(
+        &self,
+        version: &Version,
+        given: Option<&Path>,
+        is_surprise: bool,
+    ) -> Result<Output, Error> {
+        let has_slash = |path: &Path| path.to_string_lossy().ends_with(std::path::is_separator);
+        match given {
+            Some(parent) if self.options.goes_inside || (is_surprise && has_slash(parent)) => {
+                let named = Output::for_folder(None, version.url()?, version.hash)?;
+                Ok(Output::Derived(parent.join(named.path())))
+            }
+            given => Output::for_folder(given, version.url()?, version.hash),
+        }
     }
 }
 

@@ -48,6 +48,7 @@ pub fn download(
 
     let mut get = GetOptions::default();
     get.output = options.path;
+    get.accepts_folder = true;
     get.checksum = Checksum::agreed(checksum, &urls).map_err(Error::from).map_err(Failure::from)?;
     get.expects_folder = followed.is_none() && (options.delete || !options.selection.is_all());
     get.write.filter = options.selection.filter()?;

@@ -123,6 +123,27 @@ impl OpenDirectory {
         &self,
         path: &str,
     ) -> Result<Result<Option<Member>, DirectoryError>, Error> {
+        let file = |resolved: Resolved<'_>| match resolved {
+            Resolved::File(member) => Some(member.clone()),
+            Resolved::Folder(_) => None,
+        };
+        self.resolve(path, file).await
+    }
+
+    /// The path of the folder that `path` leads to, through any links that are sound.
+    pub async fn resolve_folder(&self, path: &str) -> Result<Option<String>, Error> {
+        let folder = |resolved: Resolved<'_>| match resolved {
+            Resolved::File(_) => None,
+            Resolved::Folder(path) => Some(path),
+        };
+        Ok(self.resolve(path, folder).await?.unwrap_or_default())
+    }
+
+    async fn resolve<T>(
+        &self,
+        path: &str,
+        take: impl Fn(Resolved<'_>) -> Option<T>,
+    ) -> Result<Result<Option<T>, DirectoryError>, Error> {
         let nothing = Directory::default();
         let mut loaded = HashMap::<usize, Arc<Directory>>::new();
         // Which pages it takes shows only on the way, so each round loads one more.
@@ -136,10 +157,7 @@ impl OpenDirectory {
                 })
             });
             let Some(number) = lacking else {
-                return Ok(resolved.map(|resolved| match resolved {
-                    Some(Resolved::File(member)) => Some(member.clone()),
-                    _ => None,
-                }));
+                return Ok(resolved.map(|resolved| resolved.and_then(take)));
             };
             loaded.insert(number, self.page(number).await?);
         }
@@ -160,18 +178,6 @@ impl OpenDirectory {
             parse(&self.index.header, lines, 2).await
         };
         self.directories.pages.get_or_insert_async(&(self.blob.hash(), number), read).await
-    }
-
-    /// Whether it has a folder at `path`, empty or not.
-    pub async fn has_folder(&self, path: &str) -> Result<bool, Error> {
-        for start in [path.to_owned(), format!("{path}/")] {
-            let Some(number) = self.page_at(&start) else { continue };
-            let page = self.page(number).await?;
-            if page.has_folder(path) || page.empty_folders().iter().any(|folder| folder == path) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 
     pub async fn has_member(&self, hash: Hash) -> Result<bool, Error> {

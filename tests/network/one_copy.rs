@@ -1,7 +1,7 @@
 //! What all the commands that move a folder have in common, since they are one copy.
 
 use crate::feeds::{Job, words};
-use crate::folder_updates::{get, holding, out};
+use crate::folder_updates::{get, holding, lacking, out};
 use crate::trees::{Tree, is_for};
 use crate::uploads::writable;
 use crate::*;
@@ -302,4 +302,45 @@ fn a_run_that_was_killed_does_not_keep_the_next_one_waiting() {
     drop(killed);
     assert!(!program.fails(0, &get(&site, "")).contains("another run"));
     assert_eq!(out(&program), tree);
+}
+
+#[test]
+fn two_pulls_of_one_large_file_into_one_store_both_succeed() {
+    let (program, server, blob) = served(9 * MIB, &[]);
+    program.ok(&words("store add --store s -"));
+    let line = format!("store pull {} --store s --limit-rate 8M", server.url);
+    for mut pull in [Job::start(&program, &line), Job::start(&program, &line)] {
+        pull.ends(0);
+    }
+    assert!(program.ok(&["store", "cat", &hash(&blob).to_hex(), "--store", "s"]) == blob);
+}
+
+#[test]
+fn a_pull_names_the_file_that_no_mirror_has() {
+    let site = lacking(&Tree::of("here=1 sub/gone=lost"), "lost");
+    let message = baostream!().fails(4, &["store", "pull", &site.url]);
+    assert!(message.contains("sub/gone"), "{message}");
+}
+
+#[test]
+fn every_path_of_a_directory_of_many_pages_is_found_also_through_links() {
+    let mut tree = small_files(3000);
+    tree.0.extend(Tree::of("a.link>d6 d3/empty/ z>d0/0").0);
+    let program = baostream!();
+    tree.write(&program.path("in"));
+    let top = program.text(&words("hash -r in"))[..64].to_owned();
+    let server = program.serve(&["in", "--max-memory", "32M"]);
+    let url = |path: &str| format!("{}/dirs/{top}/{path}", server.origin());
+    let text = |path: &str| fetch(&url(path)).text().unwrap();
+    for n in (0..3000).step_by(13) {
+        assert_eq!(text(&format!("d{}/{n}", n % 7)), format!("text{n}"));
+    }
+    assert_eq!([text("a.link/2995"), text("z")], ["text2995", "text0"]);
+    for absent in ["0", "d3/4", "d3", "zz"] {
+        assert_eq!(fetch(&url(absent)).status(), 404, "{absent}");
+    }
+    let page =
+        |path: &str| request("GET", &url(path)).header("accept", "text/html").send().unwrap();
+    assert_eq!(page("a.link/").url().as_str(), url("d6/"));
+    assert_eq!([page("d3/empty/").status(), page("d7/").status()], [200, 404]);
 }

@@ -319,3 +319,16 @@ fn a_stream_that_ends_empty_does_not_replace_what_a_feed_names() {
     assert_eq!(program.pipe(&line, b"").status.code(), Some(1));
     assert_eq!(program.read("site/feeds/f"), feed);
 }
+
+#[test]
+fn a_part_of_a_secret_folder_or_of_a_store_is_as_secret_as_the_whole() {
+    let sharer = Sharer::new();
+    sharer.program.write("home/.aws/sso/cache/token.json", "{}");
+    sharer.program.write("large", data(MIB));
+    sharer.program.ok(&words("store add large --store other"));
+    for path in ["home/.aws/sso", "home/.aws/sso/cache/token.json", "other/blobs"] {
+        for line in sharer.lines(path) {
+            assert!(sharer.refusal(&line).contains("--allow-secrets"), "{line}");
+        }
+    }
+}

@@ -13,7 +13,7 @@ pub(crate) mod bulk;
 pub(crate) mod destination;
 pub(crate) mod partial;
 
-use crate::{Bulk, Destination, Error, Event, Listener, Source, Wanted};
+use crate::{Bulk, Destination, Error, Event, Listener, Role, Source, Wanted};
 use futures_util::stream::{self, StreamExt};
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -162,7 +162,7 @@ impl Copier {
                 return Ok(());
             }
             let Err(error) = self.one(&wanted).await else { return Ok(()) };
-            let result = self.destination.note_failure(&wanted, error);
+            let result = self.destination.note_failure(&wanted, with_name(error, &wanted));
             has_failed.fetch_or(result.is_err(), Ordering::Relaxed);
             result
         };
@@ -177,6 +177,15 @@ impl Copier {
                 self.destination.take_blob(wanted, blob, &self.listener).await
             }
         }
+    }
+}
+
+/// Names a file that has changed, or a member that no mirror has. A hash would tell the user little.
+fn with_name(error: Error, wanted: &Wanted) -> Error {
+    let is_of_member = wanted.role == Role::Member && error.report().is_some();
+    match &wanted.name {
+        Some(name) if is_of_member || matches!(error, Error::Changed(_)) => error.of_member(name),
+        _ => error,
     }
 }
 

@@ -99,12 +99,16 @@ pub struct Get {
     folder: folder::Flags,
     #[command(flatten)]
     habits: Habits,
+    /// Whether the user has named only the folder that the output goes in.
+    #[arg(skip)]
+    goes_inside: bool,
     #[command(flatten)]
     pub connection: Connection,
 }
 
 impl Get {
     pub async fn run(mut self) -> anyhow::Result<()> {
+        self.goes_inside = self.habits.has_output_dir() && self.output.is_none();
         self.habits.apply(&mut self.output, &mut self.force, &mut self.quiet)?;
         self.sort_subject()?;
         let (mut mirrors, hash) = match &self.location {
@@ -197,6 +201,7 @@ impl Get {
     fn options(&self) -> GetOptions {
         let mut options = GetOptions::default();
         options.output.clone_from(&self.output);
+        options.goes_inside = self.goes_inside;
         options.force = self.force;
         options.checksum.clone_from(&self.checksum);
         options.range = self.range;

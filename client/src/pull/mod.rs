@@ -79,11 +79,13 @@ impl Pull {
     /// Copies the blob `hash`, and if it is a directory its members, and fails if any does.
     pub async fn blob(self, hash: Hash) -> Result<Pulled, Error> {
         let (source, directory) = self.source_of(hash).await?;
-        let members = directory.map(|it| Wanted::members(&it, None)).unwrap_or_default();
-        let members = Copier::distinct(members);
+        let name = self.remote.mirrors.urls.first().and_then(|url| url.file_name());
+        let folder = name.map_or_else(|| hash.to_string(), str::to_owned);
+        let members = directory.map(|it| Wanted::members(&it, Some(&folder)));
+        let members = Copier::distinct(members.unwrap_or_default());
         let size = source.top.as_ref().map(|top| top.verified_len().get());
         let mut top = Wanted::new(hash, size, Role::Own);
-        top.name = self.remote.mirrors.urls.first().and_then(|url| url.file_name()).map(Into::into);
+        top.name = name.map(Into::into);
         self.tell(Event::Total(Wanted::total(members.iter().chain([&top]))));
         self.copy(source, top, members).await?;
         Ok(std::mem::take(&mut self.done()))

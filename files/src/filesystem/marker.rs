@@ -6,7 +6,7 @@
 
 use crate::filesystem::scope::{Opening, Scope};
 use crate::filesystem::temporary::{PREFIX, Temporary, UNMARKED};
-use crate::filesystem::{Lock, folder_of, lock, try_lock};
+use crate::filesystem::{Lock, folder_of, lock, partial, try_lock};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
@@ -99,4 +99,10 @@ impl LockedMarker {
         }
         Ok(Some(Self { prefix, _path: Temporary::adopt(scope, path), _lock: file }))
     }
+}
+
+/// Whether it is a temporary or partial file of some run.
+pub(crate) fn is_leftover(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default();
+    Marker::is_temporary(name) || name.as_encoded_bytes().ends_with(partial::ENDING.as_bytes())
 }

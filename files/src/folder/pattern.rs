@@ -30,10 +30,22 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    /// The pattern for just this path, which is relative to the top folder. Bytes that
-    /// are not UTF-8 become `*`.
+    /// The pattern for this path, which is relative to the top folder. A byte that is not UTF-8
+    /// becomes any byte that is not ASCII.
     pub fn for_path(path: &Path) -> Result<Self, PatternError> {
         anchored(path).parse()
+    }
+
+    /// A pattern that leaves out `path` of `folder` and nothing beside it, if there is one.
+    pub fn for_only(folder: &Path, path: &Path) -> Option<Self> {
+        let Some(inexact) = path.ancestors().filter(|it| it.to_str().is_none()).last() else {
+            return Self::for_path(path).ok();
+        };
+        let pattern = Self::for_path(inexact).ok()?;
+        let parent = inexact.parent()?;
+        let beside = folder.join(parent).read_dir().ok()?.flatten();
+        let matched = beside.filter(|entry| pattern.matches(&parent.join(entry.file_name())));
+        (matched.count() == 1).then_some(pattern)
     }
 
     /// Reads patterns with commas between them, as an environment variable has them.
@@ -129,7 +141,10 @@ fn anchored(path: &Path) -> String {
     let mut text = String::new();
     for name in path {
         text.push('/');
-        text += &escape(&name.to_string_lossy()).replace(char::REPLACEMENT_CHARACTER, "*");
+        for chunk in name.as_encoded_bytes().utf8_chunks() {
+            text += &escape(chunk.valid());
+            text += &"[! -~]".repeat(chunk.invalid().len());
+        }
     }
     text
 }

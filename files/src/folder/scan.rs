@@ -1,6 +1,6 @@
 //! Reads a folder as a directory.
 
-use crate::filesystem::lock;
+use crate::filesystem::marker::is_leftover;
 use crate::folder::links::PlannedFolder;
 use crate::folder::{Links, is_executable, refuse, secrets};
 use crate::local::in_place::{InPlace, read_steady};
@@ -111,7 +111,7 @@ impl Scan {
     fn walk(folder: &Path, filter: &Filter, left_out: Option<&Path>) -> Result<Self, Error> {
         let is_taken = |entry: &DirEntry| match entry.file_type().is_dir() {
             true => Some(inside(entry)) != left_out && !filter.excludes_folder(inside(entry)),
-            false => entry.file_name() != lock::NAME && filter.allows(inside(entry)),
+            false => !is_leftover(entry.path()) && filter.allows(inside(entry)),
         };
         let failed = |error: walkdir::Error| {
             let path = error.path().unwrap_or(folder).to_owned();
@@ -263,7 +263,9 @@ fn inside(entry: &DirEntry) -> &Path {
 /// Its path in the directory.
 fn member(entry: &DirEntry) -> Result<String, Error> {
     let segments: Option<Vec<&str>> = inside(entry).iter().map(|name| name.to_str()).collect();
-    Ok(segments.ok_or_else(|| refuse(entry.path(), "the name is not UTF-8"))?.join("/"))
+    Ok(segments
+        .ok_or_else(|| refuse(entry.path(), "the name is not UTF-8, so rename it"))?
+        .join("/"))
 }
 
 fn target(link: &Path) -> Result<String, Error> {

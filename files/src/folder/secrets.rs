@@ -24,6 +24,8 @@ const FILES: [&str; 8] =
 const SAMPLES: [&str; 6] = ["defaults", "dist", "example", "sample", "schema", "template"];
 /// The file by which a store's folder is known.
 pub const CATALOGUE: &str = "baostream.db";
+/// The folders in a store's folder that are its own.
+const STORE_PARTS: [&str; 5] = ["blobs", "feeds", "served", "tmp", "uploads"];
 
 const KEY_SIZES: RangeInclusive<u64> = 64..=64 << 10;
 const MAX_WITHHELD: u64 = 4 << 20;
@@ -64,7 +66,7 @@ pub(super) fn check_folder(
     if filter.allows_secrets {
         return Ok(());
     }
-    if is_secret_folder(&top) {
+    if is_within_secrets(&top) {
         return Err(Refusal::Secrets(vec![named()]).into());
     }
     let mut secrets: Vec<Obstacle> =
@@ -204,13 +206,20 @@ impl Check {
 
 /// What lies at `inside` in `folder`.
 pub(super) fn obstacle(folder: &Path, inside: &Path) -> Obstacle {
-    let exclude = Pattern::for_path(inside).ok().map(|pattern| pattern.to_string());
+    let exclude = Pattern::for_only(folder, inside).map(|pattern| pattern.to_string());
     Obstacle { path: folder.join(inside), exclude }
 }
 
-fn is_secret_folder(path: &Path) -> bool {
-    let has_name = path.file_name().is_some_and(|name| FOLDERS.iter().any(|it| name == *it));
-    has_name || path.join(CATALOGUE).exists()
+/// Whether the folder at this real path is a folder of secrets or a store, or lies in one.
+pub(crate) fn is_within_secrets(folder: &Path) -> bool {
+    let is_store = |folder: &Path| folder.join(CATALOGUE).exists();
+    let is_part_of_store = |folder: &Path| {
+        STORE_PARTS.iter().any(|name| folder.ends_with(name))
+            && folder.parent().is_some_and(is_store)
+    };
+    folder.iter().any(|name| FOLDERS.iter().any(|it| name == *it))
+        || is_store(folder)
+        || folder.ancestors().any(is_part_of_store)
 }
 
 fn is_secret_file(name: &str) -> bool {
@@ -224,7 +233,7 @@ fn is_secret_file(name: &str) -> bool {
 
 fn has_secret_name(file: &Path) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
-    is_secret_file(&name) || file.parent().is_some_and(is_secret_folder)
+    is_secret_file(&name) || file.parent().is_some_and(is_within_secrets)
 }
 
 /// Whether the other users of this machine are kept from reading it.

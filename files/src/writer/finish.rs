@@ -4,7 +4,7 @@ use super::job::Job;
 use super::links::refuse_unsafe;
 use super::plan::Plan;
 use super::report::{FolderReport, failure};
-use super::staging::{Held, Staging};
+use super::staging::{HELD, Held, Staging};
 use super::strays::Removal;
 use super::survey::PathState;
 use crate::filesystem::folder_of;
@@ -12,8 +12,9 @@ use crate::filesystem::marker::Marker;
 use crate::filesystem::scope::{Opening, Scope};
 use crate::filesystem::temporary::Temporary;
 use crate::folder::{place_within, set_executable};
-use crate::{make_durable, sync_file};
+use crate::{StagedFile, make_durable, sync_file};
 use baostream_blob::Error;
+use baostream_encoding::Hash;
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -75,9 +76,25 @@ pub(super) fn finish(staging: &Staging, mut plan: Plan) -> Result<FolderReport, 
         report.linked += u64::from(attempt(&link.path, made));
     }
     staging.check_lock()?;
+    if report.failures.is_empty() {
+        clear_partial_files(job, scope, &plan.remains.left);
+    }
     sync(job, &plan).map_err(Error::at(&job.folder))?;
     plan.note_remains(job, &mut report);
     Ok(report.sorted())
+}
+
+/// Removes those of `strays` in which an earlier run began a file that is whole now.
+fn clear_partial_files(job: &Job, scope: &Scope, strays: &[PathBuf]) {
+    for stray in strays {
+        let stem = stray.to_str().and_then(|path| path.strip_suffix(StagedFile::PARTIAL_ENDING));
+        let Some(stem) = stem else { continue };
+        let was_held = stem.rsplit_once(HELD).is_some_and(|(_, end)| Hash::from_hex(end).is_ok());
+        if was_held || (job.directory.get(stem).is_some() && job.options.filter.allows(stem)) {
+            // One that stays is only clutter.
+            let _ = scope.remove_file(&job.folder.join(stray));
+        }
+    }
 }
 
 /// Puts a new link in the place of the one at `path`, in one step.

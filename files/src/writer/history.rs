@@ -6,10 +6,11 @@ use super::plan::Plan;
 use super::protected::Protected;
 use super::record::Record;
 use super::survey::names_in;
-use crate::filesystem::marker::Marker;
+use crate::filesystem::marker::is_leftover;
 use crate::filesystem::scope::{Opening, Scope};
-use crate::folder::secrets::is_precious;
-use crate::{StagedFile, make_durable};
+use crate::folder::real_path;
+use crate::folder::secrets::{is_precious, is_within_secrets};
+use crate::make_durable;
 use baostream_blob::Error;
 use baostream_encoding::Hash;
 use rayon::prelude::*;
@@ -45,7 +46,8 @@ impl History {
             let folder = job.folder.clone();
             Err(Error::MassDelete { folder, unknown: unknown as u64, files: files as u64 })
         };
-        if doomed.iter().any(|path| is_precious(path) && !is_known(path)) {
+        let is_all_precious = real_path(&job.folder).is_ok_and(|top| is_within_secrets(&top));
+        if doomed.iter().any(|path| (is_all_precious || is_precious(path)) && !is_known(path)) {
             return refuse(count_unknown(), count_files(&job.folder, protected, usize::MAX));
         }
         if doomed.len() <= FEW {
@@ -111,12 +113,6 @@ impl History {
     pub fn end(mut self, is_whole: bool) {
         self.record.settle(if is_whole { &self.unstamped } else { &[] });
     }
-}
-
-/// Whether it is a temporary or partial file that a download left.
-fn is_leftover(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default();
-    Marker::is_temporary(name) || name.to_string_lossy().ends_with(StagedFile::PARTIAL_ENDING)
 }
 
 /// A path as a directory spells it.

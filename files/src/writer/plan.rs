@@ -161,10 +161,14 @@ fn read(job: &Job, member: usize) -> Content {
     };
     match job.index.hash(&path) {
         Ok((hash, len)) if is_right(hash) => {
-            let size = len.get();
-            job.tell(Event::Reused(size));
             let modes = job.executable(member).zip(is_executable(&metadata));
-            Content::Right { size, has_mode: modes.is_none_or(|(wanted, is)| wanted == is) }
+            let has_mode = modes.is_none_or(|(wanted, is)| wanted == is);
+            // A change of mode would reach its other names too, so a copy takes its place.
+            if !has_mode && has_other_names(&metadata) {
+                return Content::Other(Some(hash));
+            }
+            job.tell(Event::Reused(len.get()));
+            Content::Right { size: len.get(), has_mode }
         }
         result => Content::Other(result.ok().map(|(hash, _)| hash)),
     }
@@ -178,4 +182,14 @@ fn is_executable(metadata: &Metadata) -> Option<bool> {
 #[cfg(not(unix))]
 fn is_executable(_: &Metadata) -> Option<bool> {
     None
+}
+
+#[cfg(unix)]
+fn has_other_names(metadata: &Metadata) -> bool {
+    std::os::unix::fs::MetadataExt::nlink(metadata) > 1
+}
+
+#[cfg(not(unix))]
+fn has_other_names(_: &Metadata) -> bool {
+    false
 }

@@ -18,6 +18,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+/// What the name of a held file starts with. Its hash follows.
+pub(super) const HELD: &str = ".baostream.";
+
 /// The files of one run that have no names yet. All calls block, except `fail` and `is_full`.
 pub(super) struct Staging {
     pub job: Arc<Job>,
@@ -98,7 +101,7 @@ impl Staging {
         let name = match want.path_state {
             // Its own folder cannot be made yet, so it waits in the nearest that is there.
             PathState::Free(nearest) | PathState::Blocked(nearest) if self.holds(want) => {
-                format!("{}.baostream.{}", &member.path[..nearest], member.hash)
+                format!("{}{HELD}{}", &member.path[..nearest], member.hash)
             }
             _ => member.path.clone(),
         };

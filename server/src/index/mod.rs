@@ -101,13 +101,14 @@ pub(crate) async fn folder(app: &App, request: &Parts, hash: Hash, path: &str) -
     let site = Site::new(app, request);
     let asked = PageRequest::of(request)?;
     let directory = app.directory(hash).await?;
-    let path = path.trim_end_matches('/');
-    if !path.is_empty() && !directory.has_folder(path).await? {
+    let asked_path = path.trim_end_matches('/');
+    let Some(path) = directory.resolve_folder(asked_path).await? else {
         let detail = "the directory has no file or folder at this path";
         return Err(Refusal::new(StatusCode::NOT_FOUND, detail));
-    }
-    let path = if path.is_empty() { String::new() } else { format!("{path}/") };
-    if !request.uri.path().ends_with('/') {
+    };
+    let is_elsewhere = path != asked_path || !request.uri.path().ends_with('/');
+    let path = if path.is_empty() { path } else { format!("{path}/") };
+    if is_elsewhere {
         let with_slash = Redirect::temporary(&site.link(&member_path(hash, &path)));
         return Ok((view::HEADERS, with_slash).into_response());
     }

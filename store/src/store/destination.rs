@@ -14,6 +14,7 @@ use baostream_protocol::{Feed, FeedName};
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -149,21 +150,34 @@ impl Destination for Store {
         let hash = wanted.hash;
         let len = blob.verified_len().get();
         let terms = self.terms_of(wanted);
+        let told = Arc::new(AtomicU64::new(0));
         let content = |offset| {
             let listener = listener.clone();
-            let count = move |bytes: &Bytes| listener.tell(Event::Transferred(bytes.len() as u64));
+            let told = told.clone();
+            let count = move |bytes: &Bytes| {
+                told.fetch_add(bytes.len() as u64, Relaxed);
+                listener.tell(Event::Transferred(bytes.len() as u64));
+            };
             blob.bytes(offset..len).inspect_ok(count).boxed()
         };
-        if len <= RESUMED_FROM {
-            return self.with_terms(terms).receive(content(0), Some(hash)).await.map(drop);
+        if len > RESUMED_FROM {
+            let name = format!("pull {hash} {}", terms.is_member);
+            let id = Mode::PLAIN.hasher().update(name.as_bytes()).finalize();
+            let mut upload = Upload::new(len, RESUMED_FOR);
+            upload.expected = Some(hash);
+            upload.terms = terms.clone();
+            let upload = self.resumable().create_upload(id, upload).await?;
+            listener.tell(Event::Reused(upload.offset));
+            let rest = Continuation::of(&upload, content(upload.offset));
+            match self.resumable().continue_upload(id, rest).await {
+                // Another run is adding to the same upload, and may yet fail.
+                Err(Error::UploadOffset(_) | Error::NoUpload) => {
+                    listener.tell(Event::Discarded(upload.offset + told.load(Relaxed)));
+                }
+                result => return result.map(drop),
+            }
         }
-        let name = format!("pull {hash} {}", terms.is_member);
-        let id = Mode::PLAIN.hasher().update(name.as_bytes()).finalize();
-        let upload = Upload { expected: Some(hash), terms, ..Upload::new(len, RESUMED_FOR) };
-        let upload = self.resumable().create_upload(id, upload).await?;
-        listener.tell(Event::Reused(upload.offset));
-        let rest = Continuation::of(&upload, content(upload.offset));
-        self.resumable().continue_upload(id, rest).await.map(drop)
+        self.with_terms(terms).receive(content(0), Some(hash)).await.map(drop)
     }
 
     async fn take_small(

@@ -88,7 +88,7 @@ impl Job {
 
     /// Waits for it to exit with `code`, and gives its standard error.
     #[track_caller]
-    fn ends(&mut self, code: i32) -> String {
+    pub fn ends(&mut self, code: i32) -> String {
         eventually("it ends", || self.child.try_wait().unwrap().is_some());
         assert_eq!(self.child.wait().unwrap().code(), Some(code), "{}", self.stderr());
         self.stderr()

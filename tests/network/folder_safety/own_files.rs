@@ -279,3 +279,53 @@ fn keys_and_repositories_are_deleted_only_with_the_flag_however_few_they_are() {
         assert_eq!(out(&program), Tree::of("a=1"));
     }
 }
+
+#[test]
+fn nothing_inside_a_folder_of_keys_or_a_store_is_deleted_without_the_flag() {
+    let (program, site) = (baostream!(), Tree::of("a=1").hosted());
+    program.write(".ssh/id_ed25519", data(MIB));
+    program.write(".git/refs/heads/main", "commit");
+    program.ok(&["store", "add", ".ssh/id_ed25519", "--store", "s"]);
+    for folder in [".ssh", ".git/refs", "s/blobs"] {
+        let before = Tree::read(&program.path(folder));
+        let message = program.fails(1, &["get", "-r", &site.url, "-o", folder, "--delete"]);
+        assert!(message.contains("--allow-mass-delete"), "{message}");
+        assert_eq!(Tree::read(&program.path(folder)), before);
+    }
+}
+
+#[test]
+fn a_url_that_turns_out_to_be_a_folder_replaces_nothing_where_a_file_was_to_go() {
+    let (mine, site) = (Tree::of("notes=mine"), Tree::of("notes=theirs").hosted());
+    let url = format!("{}/project", site.url);
+    for flags in [&["-o", "out/"][..], &["-d", "out"], &["-r", "-d", "out"]] {
+        let program = holding(&mine);
+        program.ok(&[&["get", &url], flags].concat());
+        assert_eq!(out(&program), Tree::of("notes=mine project/notes=theirs"), "{flags:?}");
+    }
+    let program = holding(&mine);
+    assert!(program.fails(1, &["get", &url, "-o", "out"]).contains("--force"));
+    assert_eq!(out(&program), mine);
+    program.ok(&["get", &url, "-o", "out", "--force"]);
+    assert_eq!(out(&program), Tree::of("notes=theirs"));
+}
+
+#[test]
+fn a_new_mode_does_not_reach_a_hard_link_outside_the_folder() {
+    let program = holding(&Tree::of("tool=1"));
+    fs::hard_link(program.path("out/tool"), program.path("snapshot")).unwrap();
+    let new = Tree([("tool".into(), Node::Program(b"1".into()))].into());
+    let site = new.hosted();
+    program.ok(&get(&site, ""));
+    assert_eq!(out(&program), new);
+    assert_eq!((mode(&program, "snapshot") & 0o111, site.requests_for("1")), (0, 0));
+}
+
+#[test]
+fn a_run_that_is_whole_clears_the_partial_files_of_earlier_ones_but_no_others() {
+    let held = format!("sub/.baostream.{}.baostream.part", baostream_harness::hash(b"2"));
+    let old = format!("a=1 a.baostream.part=x {held}=x other.baostream.part=x");
+    let program = holding(&Tree::of(&old));
+    program.ok(&get(&Tree::of("a=1 sub/b=2").hosted(), ""));
+    assert_eq!(out(&program), Tree::of("a=1 sub/b=2 other.baostream.part=x"));
+}
