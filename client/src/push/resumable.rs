@@ -70,16 +70,18 @@ impl Upload<'_> {
                     conflicts += 1;
                     self.ask_offset(&url).await?
                 }
-                // Another push is at work on it, so this one gets an upload of its own.
-                Err(Error::Refused { status: 409, .. }) if self.is_shared() => {
-                    let random = getrandom::u64().map_err(|it| Error::Options(it.to_string()))?;
-                    (self.metadata.resume, conflicts) = (Some(random.to_string()), 0);
-                    (url, offset) = self.create().await?;
-                    continue;
-                }
                 // What the server had from before was wrong, or has expired.
                 Err(Error::Refused { status: 404 | 410 | upload::MISMATCH, .. }) if may_restart => {
                     may_restart = false;
+                    None
+                }
+                // Another push is at work on it, or has spoiled it, so this one gets its own.
+                Err(Error::Refused { status: 404 | 409 | 410 | upload::MISMATCH, .. })
+                    if self.is_shared() =>
+                {
+                    let random = getrandom::u64().map_err(|it| Error::Options(it.to_string()))?;
+                    self.metadata.resume = Some(random.to_string());
+                    conflicts = 0;
                     None
                 }
                 Err(error) => return Err(error),

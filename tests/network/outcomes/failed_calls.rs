@@ -189,6 +189,10 @@ impl Trial<'_> {
     /// Each thing is as it was, or is wholly new.
     fn check_after_failure(&self, work: &Contents) -> Result<(), String> {
         let mut work = work.clone();
+        // Until a recovery has ended, `verify` says that the catalogue is behind.
+        if self.case.line == "store recover" {
+            work.remove("store: damage");
+        }
         // A follower appends to its output.
         if let Some(Item::File(found)) = work.get("log")
             && let (Item::File(old), Item::File(new)) = (&self.before["log"], &self.whole["log"])
