@@ -91,7 +91,8 @@ impl FolderDestination {
     /// The file for the first member with this blob that can have one. This blocks.
     fn open_partial(&self, wanted: &Wanted) -> Result<Partial, Error> {
         let job = &self.staging.job;
-        let may_resume = wanted.size.is_none_or(|size| size > Bulk::SMALL);
+        let is_large = wanted.size.is_none_or(|size| size > Bulk::SMALL);
+        let may_resume = is_large && !job.options.discards_unfinished;
         let (want, mut staged, path) = loop {
             let want = self.first_member(wanted.hash).ok_or(Error::NotFound(wanted.hash))?;
             match self.staging.begin(want, may_resume, None) {

@@ -38,6 +38,8 @@ pub struct WriteOptions {
     pub allows_mass_delete: bool,
     /// Whether to put all files in place together at the end, and none if any fails.
     pub delays: bool,
+    /// Whether a file that does not get its name is removed. Otherwise the next run resumes it.
+    pub discards_unfinished: bool,
     /// Whether to change nothing, and report [what would change](crate::FolderReport::changes).
     pub is_dry: bool,
     /// Whether to make links that lead out of the folder. They are still never followed.

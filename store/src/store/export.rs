@@ -44,6 +44,7 @@ impl Store {
             Err(Error::Directory(_)) => return self.export_file(blob, target).await,
             Err(error) => return Err(error),
         };
+        options.discards_unfinished = true;
         options.protected.extend(self.backend.folder().map(Path::to_owned));
         let progress = self.progress.clone();
         let listener = Listener::new(move |event| {

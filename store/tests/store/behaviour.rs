@@ -327,7 +327,9 @@ async fn a_failed_export_leaves_files_as_they_were(site: Site) {
         fs::create_dir(&target).unwrap();
         std::os::unix::fs::symlink(site.path("out"), target.join("link")).unwrap();
         let listing = store.put(directory(&[(path, b"new")])).await.unwrap();
-        assert!(matches!(store.export(listing, target).await, Err(Error::Io { .. })));
+        let error = store.export(listing, target).await.unwrap_err();
+        let Error::Member { source, .. } = &error else { panic!("{error}") };
+        assert!(matches!(**source, Error::InTheWay(_)), "{source}");
         assert_eq!(fs::read(site.path("out/a")).unwrap(), b"old");
     }
 }
@@ -339,6 +341,8 @@ async fn gc_loses_nothing_that_was_acknowledged(site: Site) {
     let collect = tokio::spawn(async move {
         loop {
             collector.gc().await.unwrap();
+            // A bucket in memory never makes it wait.
+            tokio::task::yield_now().await;
         }
     });
     // Each round adds again what the last has just made garbage.

@@ -264,5 +264,5 @@ fn files_are_synced_then_renamed_then_their_folder_synced_then_recorded() {
             );
         }
     }
-    assert_eq!((renames, seen.len()), (14, 2));
+    assert_eq!((renames, seen.len()), (12, 2));
 }
