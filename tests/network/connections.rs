@@ -3,6 +3,7 @@
 use crate::trees::Tree;
 use crate::*;
 use baostream_harness::{Host, Request, Response, hash};
+use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
@@ -32,8 +33,8 @@ fn a_host_that_caps_each_connection_gets_more_of_them() {
     let (program, blob) = (baostream!(), data(8 * MIB));
     let host =
         Host::bending(&blob, |request, honest| Response { rate: Some(100_000), ..honest(request) });
-    let get = ["get", &host.url(), "--hash", &hash(&blob).to_hex(), "-o", "out"];
-    let mut running = program.command(&get).spawn().unwrap();
+    let get = ["get", &host.url(), "--hash", &hash(&blob).to_hex(), "-qo", "out"];
+    let mut running = program.command(&get).stdout(Stdio::null()).spawn().unwrap();
     eventually("it has added connections", || host.sending() > 4);
     assert!(running.wait().unwrap().success() && program.read("out") == blob);
 }
