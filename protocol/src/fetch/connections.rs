@@ -7,6 +7,7 @@
 //! unless the rate falls.
 
 use super::GROUP;
+use super::history::{History, Rates};
 use std::time::Duration;
 
 /// The number to start with. The second connection hides the gap between requests.
@@ -40,9 +41,9 @@ pub(crate) struct Connections {
     most: usize,
     phase: Phase,
     period: Option<Period>,
-    /// The rates of the period before, and the highest that have held for two periods.
-    last: Rates,
-    best: Rates,
+    history: History,
+    /// The kind of trial that ends the next rest.
+    next: Trial,
     rest: Duration,
     ceiling: Option<Ceiling>,
 }
@@ -77,6 +78,12 @@ enum Phase {
     },
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Trial {
+    More,
+    Fewer,
+}
+
 /// A measurement under way.
 #[derive(Debug)]
 struct Period {
@@ -87,13 +94,6 @@ struct Period {
     request_seconds: f64,
     reviewed: Duration,
     is_warm: bool,
-}
-
-/// Bytes per second, from the host and from all hosts.
-#[derive(Debug, Clone, Copy, Default)]
-struct Rates {
-    own: f64,
-    all: f64,
 }
 
 /// As many connections as a host has been seen to take.
@@ -115,8 +115,8 @@ impl Connections {
             most,
             phase: Phase::Starting,
             period: None,
-            last: Rates::default(),
-            best: Rates::default(),
+            history: History::default(),
+            next: Trial::Fewer,
             rest: FIRST_REST,
             ceiling: None,
         }
@@ -149,8 +149,8 @@ impl Connections {
         });
         if count < self.count {
             self.change_to(count);
-            self.best = Rates::default();
-            self.rest(now, self.last);
+            self.history.best = Rates::default();
+            self.rest(now, self.history.last);
         }
     }
 
@@ -161,25 +161,23 @@ impl Connections {
             self.change_to(FIRST);
         }
         let Some(rates) = self.measure(now, traffic) else { return };
-        // Bytes come in bursts after a lost packet, so one period alone may be far off.
-        let last = std::mem::replace(&mut self.last, rates);
-        let (lower, higher) = if last.all < rates.all { (last, rates) } else { (rates, last) };
-        let has_fallen = self.best.exceeds(higher, FALL);
-        if lower.all > self.best.all {
-            self.best = lower;
-        }
+        let has_fallen = self.history.best.exceeds(self.history.last.max(rates), FALL);
+        let last = self.history.last;
+        self.history.add(rates);
         match self.phase {
             Phase::Starting => self.try_more(now, most, rates),
+            // Making up for a dip is no gain.
+            Phase::TryingMore(_) if self.history.is_at_plateau() => self.try_fewer(now, rates),
             Phase::TryingMore(before) if rates.exceeds(before, GAIN) => {
                 self.try_more(now, most, rates);
             }
             // Loss may have slowed the old connections by as much as the new ones brought.
             Phase::TryingMore(_) if has_fallen => {
-                self.best = rates;
+                self.history.best = rates;
                 self.try_more(now, most, rates);
             }
             Phase::TryingMore(_) => self.try_fewer(now, rates),
-            Phase::TryingFewer { .. } if !self.best.exceeds(rates, LOSS) => {
+            Phase::TryingFewer { .. } if !self.history.steady.exceeds(rates, LOSS) => {
                 self.try_fewer(now, rates);
             }
             Phase::TryingFewer { from, is_doubted: false } => {
@@ -187,16 +185,29 @@ impl Connections {
             }
             Phase::TryingFewer { from, is_doubted: true } => {
                 self.change_to(from.min(most));
-                self.rest(now, self.best);
+                // The link may have become slower, which the rest will show.
+                let level = std::mem::take(&mut self.history.steady);
+                self.rest(now, level);
             }
-            Phase::Resting { .. } if has_fallen => self.try_more(now, most, higher),
-            // A full link has a steady rate.
-            Phase::Resting { level, .. } if lower.exceeds(level, FALL) => {
-                self.try_more(now, most, higher);
+            Phase::Resting { until, level } => {
+                // A full link has a steady rate, so any change says that there may be room.
+                let has_changed = has_fallen || last.min(rates).exceeds(level, FALL);
+                if has_changed && self.count < most {
+                    self.try_more(now, most, last.max(rates));
+                } else if now >= until {
+                    self.end_rest(now, most, last.max(rates));
+                }
             }
-            Phase::Resting { until, .. } if now < until => {}
-            Phase::Resting { .. } if self.count < most => self.try_more(now, most, higher),
-            Phase::Resting { .. } => self.try_fewer(now, rates),
+        }
+    }
+
+    fn end_rest(&mut self, now: Duration, most: usize, rates: Rates) {
+        if self.count > FEW && (self.next == Trial::Fewer || self.count >= most) {
+            self.next = Trial::More;
+            self.try_fewer(now, rates);
+        } else {
+            self.next = Trial::Fewer;
+            self.try_more(now, most, rates);
         }
     }
 
@@ -205,7 +216,7 @@ impl Connections {
             self.change_to(most.min(2 * self.count));
             self.phase = Phase::TryingMore(before);
         } else {
-            self.best = before;
+            self.history.best = before;
             self.rest(now, before);
         }
     }
@@ -215,7 +226,7 @@ impl Connections {
             self.phase = Phase::TryingFewer { from: self.count, is_doubted: false };
             self.change_to(FEW.max(self.count * 3 / 4));
         } else {
-            self.rest(now, before);
+            self.rest(now, before.max(self.history.steady));
         }
     }
 
@@ -262,12 +273,5 @@ impl Connections {
 impl Period {
     fn new(now: Duration, traffic: Traffic, is_warm: bool) -> Self {
         Self { started: now, traffic, request_seconds: 0.0, reviewed: now, is_warm }
-    }
-}
-
-impl Rates {
-    /// Whether both are higher than those of `other`, by that `share` of the host's own.
-    fn exceeds(self, other: Self, share: f64) -> bool {
-        (self.own - other.own).min(self.all - other.all) > share * other.own
     }
 }

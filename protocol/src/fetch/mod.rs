@@ -22,6 +22,7 @@ mod blame;
 mod body;
 mod connections;
 mod fault;
+mod history;
 mod http;
 mod job;
 pub mod many;
