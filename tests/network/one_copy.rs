@@ -83,7 +83,7 @@ fn an_update_pack_has_the_old_folder_read_once() {
     let top = &program.text(&words("publish new --out site --from old"))[..64];
     let host = Host::site(program.path("site"), |_, _| {});
     let line = format!(
-        "-f -y -o trace -e trace=read,pread64 {} get {}/blobs/{top} -o out --json",
+        "-f -y -o trace -e trace=read,pread64 {} get -r {}/blobs/{top} -o out --json",
         env!("CARGO_BIN_EXE_baostream"),
         host.origin()
     );
@@ -277,7 +277,7 @@ fn holes_stay_holes_when_a_sparse_image_is_updated() {
     let server = program.serve(&["in"]);
     program.ok(&words("store add in --name in"));
     for line in [
-        format!("get {} -o out", server.url),
+        format!("get -r {} -o out", server.url),
         format!(
             "get {}/blobs/{} -f -o out/image",
             server.origin(),

@@ -325,8 +325,8 @@ fn a_part_of_a_secret_folder_or_of_a_store_is_as_secret_as_the_whole() {
     let sharer = Sharer::new();
     sharer.program.write("home/.aws/sso/cache/token.json", "{}");
     sharer.program.write("large", data(MIB));
-    sharer.program.ok(&words("store add large --store other"));
-    for path in ["home/.aws/sso", "home/.aws/sso/cache/token.json", "other/blobs"] {
+    sharer.program.ok(&words("store add large --store backup"));
+    for path in ["home/.aws/sso", "home/.aws/sso/cache/token.json", "backup/blobs"] {
         for line in sharer.lines(path) {
             assert!(sharer.refusal(&line).contains("--allow-secrets"), "{line}");
         }

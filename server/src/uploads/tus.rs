@@ -44,11 +44,16 @@ pub(crate) async fn create(app: State, request: Parts) -> Answer {
         }
         None => random_id()?,
     };
-    let mut upload = place.clone().create_upload(id, upload).await?;
+    let empty = upload;
+    let mut upload = place.clone().create_upload(id, empty.clone()).await?;
     if len == 0 {
         upload = add(place, id, Continuation::of(&upload, stream::empty().boxed())).await?;
     } else if upload.is_active {
-        upload = settled(&place, id, upload).await?;
+        upload = match settled(&place, id, upload).await {
+            // Another sender has finished it meanwhile, and it did not match its hash.
+            Err(Error::NoUpload) => place.clone().create_upload(id, empty).await?,
+            settled => settled?,
+        };
     }
     let location = format!("{}{}/{id}", mount::root(&request), upload::PATH);
     Ok((StatusCode::CREATED, progress(&request, &upload), [(header::LOCATION, location)])

@@ -139,6 +139,9 @@ impl Change<'_> {
         let mut record = old.unwrap_or_else(new);
         if add {
             self.add_hold(hash, &mut record, None)?;
+            if super::holds::is_unconfirmed(self.db, hash, &record)? {
+                self.confirm_hold(hash)?;
+            }
         }
         let is_cached = matches!(record.kept(self.db, hash)?, None | Some(Kept::Cached));
         if let Some(mut held) = record.held.take() {
