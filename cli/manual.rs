@@ -30,8 +30,8 @@ Examples:
 
 impl Command {
     pub fn run(self) -> anyhow::Result<()> {
-        let (mut command, mut text) =
-            (crate::command().version(env!("CARGO_PKG_VERSION")), Vec::new());
+        let mut command = crate::command().version(env!("CARGO_PKG_VERSION"));
+        let mut text = Vec::new();
         match self {
             Self::Completions { shell } => {
                 clap_complete::generate(shell, &mut command, "baostream", &mut text)

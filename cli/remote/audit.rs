@@ -93,12 +93,14 @@ impl Audit {
     async fn audit(&self, remote: &Remote, hash: Hash, recursive: bool) -> Result<Findings, Error> {
         Ok(if recursive {
             let audit = remote.audit_folder(hash, self.samples).await?;
-            let (size, confidence) = (audit.size.unverified(), audit.confidence(SHARE));
+            let size = audit.size.unverified();
+            let confidence = audit.confidence(SHARE);
             let FolderAudit { hash, files, groups, samples, .. } = audit;
             Findings { hash, size, files: Some(files), groups, samples, confidence }
         } else {
             let audit = remote.audit(hash, self.samples).await?;
-            let (size, confidence) = (audit.len.get(), audit.confidence(SHARE));
+            let size = audit.len.get();
+            let confidence = audit.confidence(SHARE);
             Findings {
                 hash,
                 size,

@@ -117,8 +117,8 @@ impl Pull {
             }
         }
         if self.json {
-            let (hash, mirrors) =
-                (hash.map(|hash| hash.to_string()), report::mirrors_as_json(remote));
+            let hash = hash.map(|hash| hash.to_string());
+            let mirrors = report::mirrors_as_json(remote);
             let left = Vec::from_iter(left.iter().map(Left::to_string));
             let result = serde_json::json!({ "hash": hash, "fetched": fetched, "present": present, "packs": packs, "names": names, "left": left, "failed": failed, "mirrors": mirrors });
             writeln!(output::report(), "{result}")?;

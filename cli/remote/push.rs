@@ -79,7 +79,9 @@ impl Push {
         pushed.skipped.iter().for_each(say);
         if !self.quiet {
             let pack = pushed.pack_size.map(|size| format!("; pack: {}", bytesize::ByteSize(size)));
-            let (sent, present, pack) = (pushed.sent, pushed.present, pack.unwrap_or_default());
+            let sent = pushed.sent;
+            let present = pushed.present;
+            let pack = pack.unwrap_or_default();
             say(format_args!("blobs sent: {sent}; already there: {present}{pack}"));
         }
         let url = format!(
@@ -101,11 +103,13 @@ impl Push {
         options: PushOptions,
         bar: ProgressBar,
     ) -> anyhow::Result<()> {
-        let (server, path, is_json) = (self.server.clone(), self.path.clone(), self.json);
+        let server = self.server.clone();
+        let path = self.path.clone();
+        let is_json = self.json;
         let line = move |feed: &Feed, is_first: bool| {
             bar.finish_and_clear();
-            let (url, mut json) =
-                (format!("{server}{}", signing::path_of(feed)), signing::as_json(feed));
+            let url = format!("{server}{}", signing::path_of(feed));
+            let mut json = signing::as_json(feed);
             if is_json {
                 json["url"] = url.into();
                 return Some(json.to_string());

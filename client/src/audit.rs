@@ -78,12 +78,14 @@ impl Remote {
     /// that fails is an [`Error::Member`].
     pub async fn audit_folder(&self, hash: Hash, samples: u64) -> Result<FolderAudit, Error> {
         let (hash, directory) = self.directory(hash).await?;
-        let (members, bases) = (directory.members(), &self.bases());
+        let members = directory.members();
+        let bases = &self.bases();
         let sizes = || members.iter().map(|member| member.size.unverified());
         let groups = sizes().map(groups_in).fold(0, u64::saturating_add);
         let drawn = draw(samples, groups)?;
 
-        let (mut first, mut sampled) = (0u64, Vec::new());
+        let mut first = 0u64;
+        let mut sampled = Vec::new();
         for member in members {
             let end = first.saturating_add(groups_in(member.size.unverified()));
             let own = Vec::from_iter(drawn.range(first..end).map(|index| index - first));
@@ -105,7 +107,8 @@ impl Remote {
             verified.await.map_err(|error| error.of_member(member.path))
         };
         stream::iter(sampled).map(audit).buffered(MEMBERS_AT_ONCE).try_collect::<()>().await?;
-        let (files, size) = (members.len() as u64, sizes().fold(0, u64::saturating_add));
+        let files = members.len() as u64;
+        let size = sizes().fold(0, u64::saturating_add);
         Ok(FolderAudit {
             hash,
             files,

@@ -67,9 +67,9 @@ impl Mirrors {
         self.standings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The price of a round trip: how many unneeded bytes are worth fetching to save one.
-    pub fn price(&self) -> u64 {
-        self.standings().iter().map(Standing::price).max().unwrap_or(0)
+    /// The bandwidth-delay product: how many unneeded bytes are worth fetching to save one.
+    pub fn bandwidth_delay(&self) -> u64 {
+        self.standings().iter().map(Standing::bandwidth_delay).max().unwrap_or(0)
     }
 
     /// The one origin that gets the credentials.

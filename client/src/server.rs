@@ -124,12 +124,13 @@ impl<'a> Server<'a> {
             Err(Fault::Cleartext(origin)) => return Err(Error::Cleartext(origin)),
             Err(fault) => return Ok(Err((fault, Head::default()))),
         };
-        let (head, fault) = (head(&response, None), Fault::Status(response.status().as_u16()));
+        let head = head(&response, None);
+        let fault = Fault::Status(response.status().as_u16());
         if response.status().is_success() {
             let headers = response.headers().clone();
             let answer = self.read(response).await.map(|body| Answer { head, headers, body });
             Ok(answer.map_err(|fault| (fault, Head::default())))
-        } else if fault.may_pass(&head) {
+        } else if fault.is_transient(&head) {
             Ok(Err((fault, head)))
         } else {
             Err(self.refusal(response).await)
@@ -160,7 +161,8 @@ impl<'a> Server<'a> {
             std::io::Error::other("the file cannot be read")
         });
         let body = body.and_then(move |bytes| {
-            let (before, count) = (progress.borrow().0, bytes.len() as u64);
+            let before = progress.borrow().0;
+            let count = bytes.len() as u64;
             mirrors.tell(Event::Transferred(count.min(counted.saturating_sub(before))));
             let until = mirrors.client.pay(bytes.len());
             progress.send_replace((before + count, until.unwrap_or_else(Instant::now)));

@@ -148,7 +148,8 @@ mod tests {
         let written = [&first[..], &[7; 32], &[0xff; 8], &last].concat();
         assert_eq!(last[32..], *b"\x05\0\0\0\0\0\0\0hello");
         for portion in 1..=written.len() {
-            let (mut reader, mut records) = (Reader::default(), Vec::new());
+            let mut reader = Reader::default();
+            let mut records = Vec::new();
             for bytes in written.chunks(portion) {
                 reader.push(bytes);
                 records.extend(std::iter::from_fn(|| reader.next_record().unwrap()));

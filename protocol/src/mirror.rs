@@ -221,7 +221,8 @@ impl Mirror {
         let stated = stated.try_fold(None, |hash, text| agree(hash, Some(parse_hash(text)?)))?;
         url.set_fragment(None);
         let (prefix, form, in_path) = read_path(url.path());
-        let (hash, prefix) = (agree(stated, in_path)?, prefix.to_owned());
+        let hash = agree(stated, in_path)?;
+        let prefix = prefix.to_owned();
         Ok(Self { hash, checksum, signer, growing: None, prefix, form, url })
     }
 }
@@ -245,8 +246,8 @@ fn read_path(path: &str) -> (&str, Form, Option<Hash>) {
     for (slash, _) in path.match_indices('/') {
         let (prefix, rest) = path.split_at(slash + 1);
         let mut segments = rest.splitn(3, '/');
-        let (route, hash) =
-            (segments.next(), segments.next().map(|text| parse_hash(&decode(text))));
+        let route = segments.next();
+        let hash = segments.next().map(|text| parse_hash(&decode(text)));
         let form = match (route, segments.next()) {
             (Some("blobs"), name) if name.is_none_or(|name| !name.contains('/')) => {
                 Form::Blob(name.map(decode))
@@ -368,7 +369,8 @@ mod tests {
             ("http://h/dirs/HASH/a/b.m3u8", "http://h/blobs/HASH", true),
             ("http://h/blobs/x.iso#blake3=HASH", "http://h/blobs/x.iso", true),
         ] {
-            let (mirror, data) = (mirror(url), data.replace("HASH", &HASH.to_hex()));
+            let mirror = mirror(url);
+            let data = data.replace("HASH", &HASH.to_hex());
             assert_eq!(mirror.data_url(HASH).as_str(), data);
             assert_eq!(mirror.outboard_url(HASH).as_str().replace(".obao", ""), data);
             assert_eq!(mirror.hash(), has_hash.then_some(HASH));

@@ -129,7 +129,8 @@ impl Index {
     /// The index with its header. The frames follow it without gaps.
     pub fn to_bytes(&self) -> Result<Vec<u8>, PackError> {
         self.layout()?;
-        let (mut blobs, mut numbers) = (Vec::new(), HashMap::new());
+        let mut blobs = Vec::new();
+        let mut numbers = HashMap::new();
         let mut part = |(hash, range): &(Hash, Range<u64>)| {
             let number = *numbers.entry(*hash).or_insert(blobs.len());
             blobs.extend((number == blobs.len()).then_some(*hash.as_bytes()));
@@ -304,7 +305,8 @@ mod tests {
                 })
                 .collect()
         };
-        let (old, new) = (listing(1), listing(22));
+        let old = listing(1);
+        let new = listing(22);
         let [old_parts, new_parts] =
             [&old, &new].map(|it| listing_parts(it.as_bytes()).collect::<Vec<_>>());
         assert!(old_parts.concat() == old.as_bytes() && (8..30).contains(&old_parts.len()));

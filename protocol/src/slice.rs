@@ -23,7 +23,8 @@ impl SliceQuery {
 
     /// Reads a URL's query, with at most `limit` ranges. Other keys are ignored.
     pub fn parse(query: &str, limit: usize) -> Result<Self, SliceQueryError> {
-        let (mut ranges, mut group) = (None, None);
+        let mut ranges = None;
+        let mut group = None;
         for (key, value) in form_urlencoded::parse(query.as_bytes()) {
             let repeated = match &*key {
                 "bytes" => ranges.replace(ByteRange::parse_list(&value, limit)?).is_some(),

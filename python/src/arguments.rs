@@ -42,7 +42,8 @@ pub fn trusted(
     signer: Option<&str>,
     urls: Vec<String>,
 ) -> PyResult<(Option<String>, Option<String>)> {
-    let (urls, signer) = (mirrors(&urls)?, signer.map(parse).transpose()?);
+    let urls = mirrors(&urls)?;
+    let signer = signer.map(parse).transpose()?;
     let hash = Mirror::agreed_hash(hash.map(self::hash).transpose()?, &urls).map_err(invalid)?;
     let signer = Mirror::agreed_signer(signer, hash, &urls).map_err(invalid)?;
     Ok((hash.map(|it| it.to_string()), signer.map(|it| it.to_string())))

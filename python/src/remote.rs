@@ -81,7 +81,8 @@ impl Client {
 
     /// With the text of a feed, the URLs stand for what that names.
     fn remote(&self, py: Python<'_>, urls: Vec<String>, feed: Option<&[u8]>) -> PyResult<Remote> {
-        let (process, mut urls) = (Process::current(py)?, arguments::mirrors(&urls)?);
+        let process = Process::current(py)?;
+        let mut urls = arguments::mirrors(&urls)?;
         if let Some(feed) = feed.map(Feed::parse).transpose().map_err(invalid)? {
             urls.iter_mut().for_each(|url| *url = url.for_feed(&feed));
         }
@@ -150,14 +151,16 @@ impl Remote {
 impl Remote {
     /// The text of the newest feed that `signer` has signed, and the hash that it names.
     fn latest(&self, py: Python<'_>, signer: &str) -> PyResult<(Vec<u8>, String)> {
-        let (remote, signer) = (self.named()?, parse(signer)?);
+        let remote = self.named()?;
+        let signer = parse(signer)?;
         let feed = wait(py, async { Ok(remote.subscribe(signer)?.latest().await?) })?;
         Ok((feed.as_bytes().into(), feed.hash().to_string()))
     }
 
     /// What the first URL names under `hash`.
     fn follow(&self, py: Python<'_>, hash: &str) -> PyResult<Address> {
-        let (remote, hash) = (self.named()?, arguments::hash(hash)?);
+        let remote = self.named()?;
+        let hash = arguments::hash(hash)?;
         let failure = |error| Failure::of_read(error, self.member.is_some());
         let (_, found) = wait(py, async { remote.follow(hash).await.map_err(failure) })?;
         Ok((found.to_string(), found != hash))
@@ -189,7 +192,8 @@ impl Remote {
         py: Python<'_>,
         hash: &str,
     ) -> PyResult<(u64, Option<directory::Directory>)> {
-        let (remote, hash) = (self.named()?, arguments::hash(hash)?);
+        let remote = self.named()?;
+        let hash = arguments::hash(hash)?;
         wait(py, async {
             let (blob, directory) = open(remote, hash).await?;
             Ok((blob.verified_len().get(), directory.map(directory::Directory)))

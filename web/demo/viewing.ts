@@ -22,7 +22,7 @@ import {
 import type { Trouble } from "./advice.js";
 import { element, hideNotice, showFiles, showProgress, showStatus, showTrouble } from "./view.js";
 
-export interface Wish {
+export interface Choice {
   mirrors: string[];
   /** For a feed, its signer. */
   hash: string;
@@ -44,7 +44,7 @@ const REPORT_WAIT = 2000;
 const video = element("#video", HTMLVideoElement);
 
 export class Viewing {
-  readonly #wish: Wish;
+  readonly #choice: Choice;
   /** Ends the whole viewing, and the present attempt. */
   readonly #life = new AbortController();
   #attempt = new AbortController();
@@ -61,8 +61,8 @@ export class Viewing {
   readonly #caught = new Map<number, MirrorStatus>();
   #hls: { destroy(): void } | undefined;
 
-  constructor(wish: Wish) {
-    this.#wish = wish;
+  constructor(choice: Choice) {
+    this.#choice = choice;
     void this.#run();
   }
 
@@ -115,7 +115,7 @@ export class Viewing {
   }
 
   async #start(signal: AbortSignal): Promise<void> {
-    const { mirrors, hash } = this.#wish;
+    const { mirrors, hash } = this.#choice;
     const options = { hash, worker: this.#noWorker === undefined };
     const inFeed = IN_FEED.exec(mirrors[0] ?? "")?.[2];
     if (inFeed !== undefined && ![hash, ...mirrors].some((text) => HAS_HASH.test(text))) {
@@ -198,7 +198,7 @@ export class Viewing {
     if (signal.aborted) folder.close();
     signal.throwIfAborted();
     this.#remember(folder.mirrors);
-    const wanted = this.#wish.file || path;
+    const wanted = this.#choice.file || path;
     const choices = folder.files.filter(isPlayable);
     const within = wanted.replace(/([^/])$/, "$1/");
     const file =

@@ -82,7 +82,8 @@ impl Address {
         if member.is_some() {
             mirrors = mirrors.iter().map(Mirror::base).collect();
         }
-        let (key, nonce) = (BASE64URL_NOPAD.encode(json), options.nonce);
+        let key = BASE64URL_NOPAD.encode(json);
+        let nonce = options.nonce;
         Ok(Self { key, nonce, hash, mirrors, member, media_type, extends })
     }
 

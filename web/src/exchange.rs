@@ -75,7 +75,9 @@ impl Exchange {
         has_failed: bool,
         effects: &mut Vec<Effect>,
     ) -> Result<Halt, Failure> {
-        let (id, reader, hash) = (self.request.id, self.reader(), self.hash);
+        let id = self.request.id;
+        let reader = self.reader();
+        let hash = self.hash;
         // A request costs a browser as much as a few MiB do, so those for a script, which
         // mostly reads to the end, may be long. A player drops many ranges after a few bytes.
         let is_script = self.request.destination.is_empty() && self.request.method == "GET";

@@ -16,7 +16,8 @@ pub fn files<'a>(directory: &'a Directory, folder: &str) -> Option<Vec<File<'a>>
     let is_folder =
         folder.is_empty() || folder.strip_suffix('/').is_some_and(|it| directory.has_folder(it));
     let files = directory.members().iter().filter_map(|member| {
-        let (hash, size) = (member.hash.to_string(), member.size.unverified());
+        let hash = member.hash.to_string();
+        let size = member.size.unverified();
         let r#type = MediaType::of_file(&member.path).as_str();
         Some(File { path: member.path.strip_prefix(folder)?, hash, size, r#type })
     });

@@ -65,7 +65,8 @@ impl Report {
     }
 
     pub fn fault(&mut self, mirror: usize, fault: &Fault, is_proved: bool, blame: Blame) {
-        let (tampered, proved) = (fault.failed_verification(), is_proved && fault.is_lie());
+        let tampered = fault.failed_verification();
+        let proved = is_proved && fault.is_lie();
         self.deeds.push(Deed::Fault { mirror, blame, tampered, proved });
     }
 

@@ -67,7 +67,8 @@ impl Source {
 
     /// Whether `address` was opened from the same folder or feed.
     pub fn is_kin(&self, address: &Address) -> bool {
-        let (ours, theirs) = (self.address.mirrors.iter(), address.mirrors.iter());
+        let ours = self.address.mirrors.iter();
+        let theirs = address.mirrors.iter();
         self.address.nonce == address.nonce && ours.map(Mirror::base).eq(theirs.map(Mirror::base))
     }
 
@@ -130,7 +131,8 @@ impl Source {
         let report_at = (has_news && !is_urgent && now < self.report_at).then_some(self.report_at);
         if has_news && report_at.is_none() {
             let report = std::mem::take(&mut self.report);
-            let (key, nonce) = (self.address.key.clone(), self.address.nonce.clone());
+            let key = self.address.key.clone();
+            let nonce = self.address.nonce.clone();
             effects.push(Effect::Report { key, nonce, report });
             self.report_at = now + REPORT_EVERY;
         }
@@ -187,8 +189,8 @@ impl Source {
             let mut policy = Policy::default();
             policy.is_browser = true;
             let mirrors = self.address.mirrors.iter().cloned().zip(self.standings.clone());
-            let (session, requests) =
-                (Session::new(Fetch::new(hash, None, mirrors, policy)), [].into());
+            let session = Session::new(Fetch::new(hash, None, mirrors, policy));
+            let requests = [].into();
             *ids += 1;
             self.blobs.push(Blob {
                 id: *ids,
@@ -206,7 +208,8 @@ impl Source {
 
     /// Runs the sessions. Says whether they brought anything that readers wait for.
     fn fetch(&mut self, now: Duration, may_linger: bool, effects: &mut Vec<Effect>) -> bool {
-        let (mut has_news, mut crowd) = (false, self.blobs.len());
+        let mut has_news = false;
+        let mut crowd = self.blobs.len();
         for mut blob in std::mem::take(&mut self.blobs) {
             while let Some(action) = blob.session.poll(now) {
                 has_news |=
@@ -237,8 +240,11 @@ impl Source {
         match action {
             Action::Send(request) => {
                 blob.requests.insert(request.id.0, (request.mirror, request.method));
-                let (upstream, range) = ((blob.id, request.id.0), request.range_header());
-                let (method, url, fresh) = (request.method, request.url.into(), request.fresh);
+                let upstream = (blob.id, request.id.0);
+                let range = request.range_header();
+                let method = request.method;
+                let url = request.url.into();
+                let fresh = request.fresh;
                 return Some(Effect::Send { upstream, method, url, range, fresh });
             }
             Action::Read(id) => return Some(Effect::Read { upstream: (blob.id, id.0) }),

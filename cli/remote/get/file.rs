@@ -32,8 +32,9 @@ impl Get {
             return Ok(());
         };
         if self.json {
-            let (hash, path, mirrors) =
-                (done.hash.to_string(), path.to_string_lossy(), report::mirrors_as_json(remote));
+            let hash = done.hash.to_string();
+            let path = path.to_string_lossy();
+            let mirrors = report::mirrors_as_json(remote);
             let result = serde_json::json!({ "hash": hash, "path": path, "size": done.size, "reused": done.reused, "mirrors": mirrors });
             return Ok(writeln!(output::report(), "{result}")?);
         }

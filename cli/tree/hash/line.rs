@@ -80,7 +80,8 @@ pub fn parse(
         });
     }
     let digest = parse_digest(&digest, algorithm, length)?;
-    let (len, full_tag) = (digest.len() as u64, algorithm.tag(digest.len() as u64));
+    let len = digest.len() as u64;
+    let full_tag = algorithm.tag(digest.len() as u64);
     let fits = |tag: &str| {
         tag.eq_ignore_ascii_case(&full_tag) || tag == format!("{}-{}", algorithm.name(), len * 8)
     };

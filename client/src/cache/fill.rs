@@ -27,7 +27,8 @@ impl Mirrors {
 }
 
 async fn fill(cache: &dyn Cache, paths: Vec<(Hash, PathBuf)>) -> Result<(), Error> {
-    let (mut batch, mut bytes) = (Vec::<(Hash, Vec<Piece>)>::new(), 0);
+    let mut batch = Vec::<(Hash, Vec<Piece>)>::new();
+    let mut bytes = 0;
     for (hash, path) in paths {
         let held = cache.held(hash).await?;
         if held.is_whole() {

@@ -65,7 +65,8 @@ fn weight(piece: &Piece) -> u64 {
 #[async_trait]
 impl Cache for MemoryCache {
     async fn held(&self, hash: Hash) -> Result<Held, Error> {
-        let (state, mut held) = (self.state(), Held::default());
+        let state = self.state();
+        let mut held = Held::default();
         for (_, (piece, _)) in state.pieces.range((hash.into(), 0)..=(hash.into(), u64::MAX)) {
             held.ranges.insert(piece.range());
             held.len = held.len.or_else(|| piece.verify_len(hash).ok());
@@ -82,7 +83,8 @@ impl Cache for MemoryCache {
     }
 
     async fn stats(&self) -> Result<CacheStats, Error> {
-        let (state, mut stats) = (self.state(), CacheStats::default());
+        let state = self.state();
+        let mut stats = CacheStats::default();
         (stats.bytes, stats.evictions) = (state.bytes, state.evictions);
         Ok(stats)
     }

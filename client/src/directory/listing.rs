@@ -64,7 +64,8 @@ pub(crate) async fn fetch(
     shared.saved().await;
     unblock(move || {
         let directory = Directory::parse(&listing)?;
-        let (mut places, mut start) = (HashMap::new(), len);
+        let mut places = HashMap::new();
+        let mut start = len;
         for member in directory.members() {
             let end = start.saturating_add(member.size.unverified());
             places.entry(member.hash).or_insert(start..end);

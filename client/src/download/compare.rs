@@ -56,7 +56,8 @@ impl Local {
     /// Copies `ranges` to `sink`, and gives those that it could. They are verified again on
     /// the way, in case the file has changed since it was hashed.
     pub fn copy(&self, ranges: &Ranges, sink: &Sink) -> Result<Ranges, Error> {
-        let (encoding, mut copied) = (self.encoding(), Ranges::new());
+        let encoding = self.encoding();
+        let mut copied = Ranges::new();
         for mut range in ranges.iter() {
             while !range.is_empty() {
                 let Ok(piece) = encoding.piece(range.clone()) else { return Ok(copied) };
@@ -75,14 +76,14 @@ impl Local {
     /// The groups that are the same in this file and the remote blob. `last` is that blob's final
     /// piece, which proves its length, and `layout` is that of its outboard.
     ///
-    /// It descends the remote tree, and reads ahead in it to save round trips. `price` gives the
+    /// It descends the remote tree, and reads ahead in it to save round trips. `bandwidth_delay` gives the
     /// number of bytes that take as long as one round trip.
     pub async fn matching(
         self: &Arc<Self>,
         hash: Hash,
         (last, layout): (&Piece, Layout),
         remote: &Shared,
-        price: impl Fn() -> u64,
+        bandwidth_delay: impl Fn() -> u64,
     ) -> Result<Ranges, Error> {
         let len = last.range().end;
         let local = self.clone();
@@ -94,10 +95,8 @@ impl Local {
             Comparison { diff: Diff::new(ours, theirs), same: Ranges::from(0..len), part: None };
         let mut read_len = FIRST_READ;
         loop {
-            let (local, previous) = (
-                self.clone(),
-                walk.part.as_ref().map(|(start, part)| start + part.bytes.len() as u64),
-            );
+            let local = self.clone();
+            let previous = walk.part.as_ref().map(|(start, part)| start + part.bytes.len() as u64);
             let need;
             (walk, need) = unblock(move || {
                 let need = walk.advance(&*local.outboard);
@@ -115,7 +114,7 @@ impl Local {
             // Reads that follow one another mean that much differs, so read further ahead.
             let follows = previous.is_some_and(|end| offset < end + read_len.max(1024));
             read_len = if follows { read_len * 2 } else { FIRST_READ };
-            read_len = read_len.max(2 * price()).min(MAX_READ);
+            read_len = read_len.max(2 * bandwidth_delay()).min(MAX_READ);
             let part = remote.outboard_part(Some(layout.group()), offset..offset + read_len);
             walk.part = part.await?.map(|part| (offset, part));
             if walk.part.is_none() {

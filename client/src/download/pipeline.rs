@@ -49,7 +49,8 @@ impl<'a> Pipeline<'a> {
             },
             None => self.unproven(None).await,
         };
-        let (sink, size) = (self.sink.clone(), result.as_ref().ok().map(|done| done.size));
+        let sink = self.sink.clone();
+        let size = result.as_ref().ok().map(|done| done.size);
         let finished = unblock(move || sink.finish(size)).await;
         result.and_then(|done| finished.map(|()| done))
     }
@@ -117,7 +118,8 @@ impl<'a> Pipeline<'a> {
         hash: Hash,
         existing: Option<Arc<Local>>,
     ) -> Result<Downloaded, Error> {
-        let (download, pace) = (self.download, self.sink.pace);
+        let download = self.download;
+        let pace = self.sink.pace;
         let mirrors = &download.remote.mirrors;
         let remote = Shared::start(mirrors.clone(), hash);
         // The first bytes can come along with the length, if it is known which they are.
@@ -238,14 +240,15 @@ impl<'a> Pipeline<'a> {
         sources: Vec<Source>,
         remote: &Arc<Shared>,
     ) -> Result<(Vec<(Arc<Local>, Ranges)>, Ranges), Error> {
-        let (mut copies, mut missing) = (Vec::new(), Ranges::from(0..len.get()));
+        let mut copies = Vec::new();
+        let mut missing = Ranges::from(0..len.get());
         let mirrors = &self.download.remote.mirrors;
-        let price = || mirrors.price();
+        let bandwidth_delay = || mirrors.bandwidth_delay();
         let mut tree = None;
         for (local, is_in_place) in sources {
             let same = if local.root.hash() == hash {
                 missing.clone()
-            } else if missing.bytes() <= 2 * price() {
+            } else if missing.bytes() <= 2 * bandwidth_delay() {
                 // Comparing takes two round trips, which would cost more than it could save.
                 continue;
             } else {
@@ -254,7 +257,7 @@ impl<'a> Pipeline<'a> {
                     tree = Some(tokio::try_join!(last.next(), remote.outboard_part(None, 0..0))?);
                 }
                 let Some((Some((last, _)), Some(part))) = &tree else { continue };
-                local.matching(hash, (last, part.layout), remote, price).await?
+                local.matching(hash, (last, part.layout), remote, bandwidth_delay).await?
             };
             let useful: Ranges = same.iter().flat_map(|range| missing.within(range)).collect();
             missing.subtract(&useful);
@@ -273,7 +276,9 @@ impl<'a> Pipeline<'a> {
     async fn drain(&mut self, remote: &Arc<Shared>, parts: Parts) -> Result<(), Error> {
         let mut batches = parts.ready_chunks(16);
         while let Some(batch) = batches.next().await {
-            let (sink, remote, mut written) = (self.sink.clone(), remote.clone(), Ranges::new());
+            let sink = self.sink.clone();
+            let remote = remote.clone();
+            let mut written = Ranges::new();
             let write = move || {
                 let result = batch.into_iter().try_for_each(|part| {
                     let (piece, range) = part?;

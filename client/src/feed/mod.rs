@@ -195,7 +195,8 @@ impl Subscription {
     /// The inner error is the feed's own fault.
     async fn prove(&mut self, feed: &Feed) -> Result<Result<(), FeedError>, Error> {
         let Some((old, len)) = self.prefix else { return Ok(Ok(())) };
-        let (hash, size) = (feed.hash(), feed.size().unverified());
+        let hash = feed.hash();
+        let size = feed.size().unverified();
         if feed.is_directory() || size < len {
             return Ok(Err(FeedError::Rewritten(len)));
         } else if (hash, size) == (old, len) {

@@ -70,7 +70,8 @@ impl Tail {
     /// Appends the bytes to the file at `path` as they verify, so that others can read along.
     /// The feed's file must start with all that is there already, which is not fetched again.
     pub async fn to_file(mut self, path: impl AsRef<Path>) -> Result<Downloaded, Error> {
-        let (path, mut held) = (path.as_ref(), nothing());
+        let path = path.as_ref();
+        let mut held = nothing();
         if self.range != ByteRange::From(0) {
             return Err(Error::Options("a range of a growing file cannot go to a file".into()));
         }
@@ -141,8 +142,8 @@ impl Tail {
             range => range.absolute().unwrap_or_default(),
         };
         loop {
-            let (start, end) =
-                (wanted.start + written.load(Relaxed), wanted.end.min(feed.size().unverified()));
+            let start = wanted.start + written.load(Relaxed);
+            let end = wanted.end.min(feed.size().unverified());
             let mut download = self.subscription.remote.for_feed(&feed).download(feed.hash());
             // Marked as a member, the download looks for no pack and announces no total.
             (download.member, download.max_size) =

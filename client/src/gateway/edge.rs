@@ -161,7 +161,8 @@ impl Relay {
                 }
                 let end = rest.end.next_multiple_of(PackBlock::LEN);
                 let file = file.get_or_insert_with(|| {
-                    let (mirrors, run) = (&relay.remote.mirrors, start..end.min(pack.size));
+                    let mirrors = &relay.remote.mirrors;
+                    let run = start..end.min(pack.size);
                     let retries = mirrors.client.policy().retries;
                     UnverifiedFile::pack(mirrors, pack.mirror, pack.hash, retries, run.into())
                 });

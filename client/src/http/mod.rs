@@ -71,7 +71,8 @@ impl Client {
 
     /// A failure is in words that follow the mirror's name.
     async fn execute(&self, request: reqwest::Request) -> Result<Response, String> {
-        let (method, url) = (request.method().clone(), request.url().clone());
+        let method = request.method().clone();
+        let url = request.url().clone();
         if cfg!(not(feature = "tls")) && url.scheme() == "https" {
             return Err("https needs the feature `tls` of baostream-client".into());
         }
@@ -152,7 +153,8 @@ impl Client {
             asked.url = self.presign(&asked).await?;
         }
         let bad_redirect = |how: &str| Fault::Connection(format!("it redirects {how}"));
-        let (first, mut url) = (asked.url.origin(), asked.url.clone());
+        let first = asked.url.origin();
+        let mut url = asked.url.clone();
         let method = if asked.method == Method::HEAD { Method::HEAD } else { Method::GET };
         for hops in 0..=MAX_REDIRECTS {
             check(&url)?;

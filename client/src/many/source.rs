@@ -70,7 +70,7 @@ impl MirrorSource {
         }
         let Some(size) = wanted.size else { return !wanted.has_older };
         // A repair takes two more round trips.
-        let not_worth_repair = || NOT_WORTH_REPAIR.max(2 * self.bases.mirrors.price());
+        let not_worth_repair = || NOT_WORTH_REPAIR.max(2 * self.bases.mirrors.bandwidth_delay());
         size <= SMALL && (!wanted.has_older || size <= not_worth_repair())
     }
 

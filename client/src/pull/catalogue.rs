@@ -52,7 +52,8 @@ impl Remote {
     /// The entries of all pages at `route`.
     async fn pages<P: Page>(&self, route: &str) -> Result<Vec<ListedBlob>, Error> {
         let server = Server::first_of(&self.mirrors)?;
-        let (mut all, mut after) = (Vec::new(), None::<String>);
+        let mut all = Vec::new();
+        let mut after = None::<String>;
         loop {
             // Behind a proxy the server may not know its own address, so `next` is not followed.
             let mut url = server.route(route);

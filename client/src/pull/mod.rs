@@ -65,7 +65,8 @@ pub enum Left {
 impl Remote {
     /// Prepares to copy into `store`, which then keeps the blobs as if they had been added.
     pub fn pull(&self, store: Arc<impl Source + Uploads>) -> Pull {
-        let (source, uploads) = (store.clone(), store);
+        let source = store.clone();
+        let uploads = store;
         Pull { remote: self.clone(), source, uploads, forces: false, done: Mutex::default() }
     }
 }

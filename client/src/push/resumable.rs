@@ -39,7 +39,9 @@ impl Server<'_> {
 impl Upload<'_> {
     async fn complete(&mut self, mut url: Url, mut offset: u64) -> Result<(), Error> {
         let len = self.blob.verified_len().get();
-        let (mut failures, mut conflicts, mut may_restart) = (0, 0, true);
+        let mut failures = 0;
+        let mut conflicts = 0;
+        let mut may_restart = true;
         let mut most = len;
         while offset < len {
             self.show_progress(offset);

@@ -55,7 +55,8 @@ impl Cursor {
         if self.switch_at.is_some_and(|offset| self.rest.start >= offset)
             && let pack @ Some(_) = self.shared.known_pack()
         {
-            let (no_prefixes, rest) = (Arc::new(Vec::new()), self.rest.clone().into());
+            let no_prefixes = Arc::new(Vec::new());
+            let rest = self.rest.clone().into();
             self.parts = self.shared.read_with(pack, no_prefixes, rest, Pace::Browsing).await;
             self.switch_at = None;
         }

@@ -166,8 +166,9 @@ impl Driver {
     }
 
     fn send(&mut self, request: Request) {
-        let (client, trusted, id) =
-            (self.mirrors.client.clone(), self.mirrors.trusted(), request.id);
+        let client = self.mirrors.client.clone();
+        let trusted = self.mirrors.trusted();
+        let id = request.id;
         self.wait_for(id, async move {
             match client.fetch(request, &trusted).await {
                 Ok((head, response)) => (id, Reply::Head(head), Some(response)),

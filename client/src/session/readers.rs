@@ -119,7 +119,8 @@ impl Shared {
             Some(cache) => cache.held(self.hash).await.unwrap_or_default().ranges,
             None => Ranges::new(),
         };
-        let (shared, saver) = (self.clone(), self.clone());
+        let shared = self.clone();
+        let saver = self.clone();
         let read_raw = move |ranges| shared.read(ranges, pace).into_parts();
         let save = move |piece: Piece| saver.order(|task| task.save(piece));
         blend(pack, prefixes, (wanted, &cached), pace, read_raw, save)
@@ -167,8 +168,9 @@ impl Shared {
     /// The blob's pack, if it has been found by now. The first call starts the search.
     pub fn known_pack(&self) -> Option<Arc<Pack>> {
         let search = || {
-            let (found, mirrors, hash) =
-                (Arc::new(OnceLock::new()), self.mirrors.clone(), self.hash);
+            let found = Arc::new(OnceLock::new());
+            let mirrors = self.mirrors.clone();
+            let hash = self.hash;
             let result = found.clone();
             // Nobody waits for it, so it gets more than a moment.
             let patience = tokio::time::sleep(PACK_PATIENCE);
@@ -313,7 +315,8 @@ impl Task {
     }
 
     fn take(&mut self, action: Action) {
-        let (session, has_cache) = (&mut self.driver.session, self.driver.mirrors.cache.is_some());
+        let session = &mut self.driver.session;
+        let has_cache = self.driver.mirrors.cache.is_some();
         match action {
             Action::Length(len) => {
                 self.facts.len.set(len).ok();
@@ -348,7 +351,8 @@ impl Task {
         let session = &mut self.driver.session;
         session.crowd = self.driver.mirrors.readers.load(Relaxed);
         for (id, most, sender) in std::mem::take(&mut self.takers) {
-            let (mut taken, mut bytes) = (VecDeque::new(), 0);
+            let mut taken = VecDeque::new();
+            let mut bytes = 0;
             while bytes < most {
                 let next = session.take(id);
                 bytes +=

@@ -38,7 +38,8 @@ impl UnverifiedFile {
         ranges: Ranges,
     ) -> Self {
         // A missing or bad pack is no fault of the mirror's, so it has a standing of its own.
-        let (aside, mut policy) = (mirrors.aside(), mirrors.client.policy());
+        let aside = mirrors.aside();
+        let mut policy = mirrors.client.policy();
         policy.retries = retries;
         let mut driver = Driver::unproven(aside, policy).for_pack();
         driver.session.fetch.want_unproven(mirror, url, ranges);

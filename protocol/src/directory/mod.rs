@@ -56,7 +56,8 @@ impl Directory {
         symlinks.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         empty_folders.sort_unstable();
         let directory = Self { members, symlinks, empty_folders };
-        let (mut size, mut line) = (Self::HEADER.len(), Vec::new());
+        let mut size = Self::HEADER.len();
+        let mut line = Vec::new();
         for entry in directory.entries() {
             line.clear();
             entry.write(&mut line);
@@ -118,7 +119,8 @@ impl Directory {
             self.empty_folders.push(line.path.into());
             self.empty_folders.last().map(|path| Entry::EmptyFolder(path))
         } else {
-            let (hash, size) = (Hash::from_hex(line.hash?).ok()?, line.size?.parse().ok()?);
+            let hash = Hash::from_hex(line.hash?).ok()?;
+            let size = line.size?.parse().ok()?;
             let member = Member::new(line.path, hash, ClaimedLen::new(size), line.executable?);
             self.members.push(member);
             self.members.last().map(Entry::File)
@@ -208,7 +210,8 @@ impl Directory {
     /// What lies under the folder `path`, as a directory of its own, if there is
     /// such a folder.
     pub fn subtree(&self, path: &str) -> Option<Self> {
-        let (folder, mut subtree) = (format!("{path}/"), Self::default());
+        let folder = format!("{path}/");
+        let mut subtree = Self::default();
         for entry in self.entries() {
             let Some(path) = entry.path().strip_prefix(&folder).map(String::from) else { continue };
             match entry {
@@ -364,7 +367,8 @@ mod tests {
     #[test]
     fn links_and_empty_folders_are_sorted_among_the_files() {
         let member = |path| Member::new(path, Hash::from([0xab; 32]), ClaimedLen::new(12), false);
-        let (members, link) = (vec![member("b"), member("a/f")], Symlink::new("a/l", "../b"));
+        let members = vec![member("b"), member("a/f")];
+        let link = Symlink::new("a/l", "../b");
         let directory =
             Directory::archive(members, vec![link.clone()], vec!["a/e".into()]).unwrap();
         let lines = [FOLDER, &line("a/f"), LINK, &line("b")];

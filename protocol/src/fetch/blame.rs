@@ -20,7 +20,8 @@ impl Fetch {
         if job.delivered < GROUP || fault.failed_verification() {
             self.peers[job.mirror].shortcut.forget();
         }
-        let (mirror, peer) = (job.mirror, &self.peers[job.mirror]);
+        let mirror = job.mirror;
+        let peer = &self.peers[job.mirror];
         let fault = match fault {
             Fault::Status(416) | Fault::Short(_) if peer.mirror.is_growing() => Fault::Behind,
             fault => refine(&job, fault),
@@ -41,7 +42,7 @@ impl Fetch {
             Fault::Short(_) => true,
             _ => false,
         };
-        if fault.may_pass(&job.head) && !(is_probe && is_no) {
+        if fault.is_transient(&job.head) && !(is_probe && is_no) {
             return self.retry_later(&job, fault);
         }
         match (&job.task, job.gather()) {
@@ -236,7 +237,8 @@ impl Fetch {
     }
 
     fn note_no_tree(&mut self, job: &Job, fault: Fault) {
-        let (mirror, peer) = (job.mirror, &self.peers[job.mirror]);
+        let mirror = job.mirror;
+        let peer = &self.peers[job.mirror];
         let is_telling = match fault {
             // Many hosts answer so for what they lack, but it may also be why all else fails.
             Fault::Status(403) => !(peer.standing.is_readable && job.head.may_hide_absence()),

@@ -48,7 +48,7 @@ impl Policy {
         let doubled = if failures == 0 { 0 } else { 100 << failures.min(8) };
         let wait = Duration::from_millis(doubled).max(head.retry_after.unwrap_or_default());
         let is_bearable = failures <= self.retries && wait <= Duration::from_secs(600);
-        (fault.may_pass(head) && is_bearable).then_some(wait)
+        (fault.is_transient(head) && is_bearable).then_some(wait)
     }
 }
 
@@ -154,7 +154,7 @@ impl Fault {
 
     /// Whether the same request may well succeed later. A signed URL that a redirect led
     /// to can expire, and the next redirect gives a new one.
-    pub fn may_pass(&self, head: &Head) -> bool {
+    pub fn is_transient(&self, head: &Head) -> bool {
         match self {
             Self::Status(501 | 505 | 507) => false,
             Self::Status(408 | 425 | 429 | 500..) => true,

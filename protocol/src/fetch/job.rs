@@ -169,9 +169,11 @@ impl Fetch {
         if route == Route::Bare {
             return self.start_bare(mirror, &ranges);
         }
-        let (params, peer) = (Params::default(), &self.peers[mirror]);
+        let params = Params::default();
+        let peer = &self.peers[mirror];
         let transfer = |asked: Ranges, proof, assembler| {
-            let (rest, held) = (asked.clone(), Vec::new());
+            let rest = asked.clone();
+            let held = Vec::new();
             Task::Transfer(Box::new(Transfer { asked, rest, proof, assembler, held }))
         };
         let Route::Outboard(tree) = route else {
@@ -191,8 +193,8 @@ impl Fetch {
         let proved = if groups.is_empty() { &ranges } else { &groups };
         let proof = Proof::Outboard(outboard.gather(tree, layout.proof_of(proved)), 0);
         let assembler = Assembler::outboard_of(params, self.hash, &layout, proved);
-        let (url, task) =
-            (peer.mirror.data_url(self.hash), transfer(groups.clone(), proof, assembler));
+        let url = peer.mirror.data_url(self.hash);
+        let task = transfer(groups.clone(), proof, assembler);
 
         let is_parked = |job: &Job| job.mirror == mirror && matches!(job.task, Task::Parked);
         self.close_jobs(|job| is_parked(job) && Some(job.body.position) > front(&groups));
@@ -220,7 +222,8 @@ impl Fetch {
         wanted: Ranges,
         task: Task,
     ) -> &mut Job {
-        let (id, fresh) = (self.new_id(), self.peers[mirror].caches == Caches::Bypassed);
+        let id = self.new_id();
+        let fresh = self.peers[mirror].caches == Caches::Bypassed;
         let method = if matches!(task, Task::Locate) { "HEAD" } else { "GET" };
         let target = self.peers[mirror].shortcut.target(&url).filter(|_| method == "GET");
         let is_shortcut = target.is_some();
@@ -247,7 +250,8 @@ impl Fetch {
     /// run on, so that small answers are a trickle.
     pub(super) fn ask_for_rest(&mut self, mut job: Job) {
         self.close(&job);
-        let (id, wanted) = (self.new_id(), std::mem::take(&mut job.body.wanted));
+        let id = self.new_id();
+        let wanted = std::mem::take(&mut job.body.wanted);
         let request = Request { id, ranges: Ranging::One.ask(&wanted), ..job.request };
         self.actions.push_back(Action::Send(request.clone()));
         self.jobs.push(Job { id, request, head: Head::default(), body: Body::new(wanted), ..job });

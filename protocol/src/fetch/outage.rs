@@ -33,7 +33,7 @@ impl Outages {
     /// Notes how the fetch of a blob has ended: with each mirror's fault, or with none.
     pub fn note(&mut self, mirrors: &[Mirror], faults: Vec<Fault>) {
         let is_outage =
-            |fault: &Fault| !fault.failed_verification() && fault.may_pass(&Head::default());
+            |fault: &Fault| !fault.failed_verification() && fault.is_transient(&Head::default());
         if faults.len() == mirrors.len() && faults.iter().all(is_outage) {
             let outage = self.0.entry(origins(mirrors)).or_default();
             outage.count += 1;

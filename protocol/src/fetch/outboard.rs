@@ -145,7 +145,8 @@ impl Gather {
         let span = start..start + bytes.len() as u64;
         let first = self.runs.partition_point(|(run, _)| run.end <= start);
         for (run, at) in self.runs[first..].iter().take_while(|(run, _)| run.start < span.end) {
-            let (from, to) = (run.start.max(start), run.end.min(span.end));
+            let from = run.start.max(start);
+            let to = run.end.min(span.end);
             let part = &bytes[(from - start) as usize..(to - start) as usize];
             self.bytes[at + (from - run.start) as usize..][..part.len()].copy_from_slice(part);
         }
@@ -156,7 +157,8 @@ impl Gather {
 impl Fetch {
     /// Takes the next step in looking for the outboard of `mirror`, if there is one.
     pub(super) fn probe(&mut self, mirror: usize) {
-        let (peer, first) = (&self.peers[mirror], Ranges::from(0..PAGE));
+        let peer = &self.peers[mirror];
+        let first = Ranges::from(0..PAGE);
         let (url, ranges, task) = match &peer.tree {
             Tree::Untried if let Some((checkpoint, url)) = peer.mirror.growing(Part::Tree) => {
                 self.peers[mirror].tree = Tree::Found(Outboard::growing(checkpoint, url).into());
@@ -273,14 +275,16 @@ impl Fetch {
             if let Tree::Found(outboard) = &mut self.peers[tree].tree {
                 need.extend(std::mem::take(&mut outboard.ahead).iter());
             }
-            let (peer, room) = (&self.peers[tree], self.room(tree));
+            let peer = &self.peers[tree];
+            let room = self.room(tree);
             let Some(outboard) = peer.outboard().filter(|_| self.now >= peer.retry_at) else {
                 continue;
             };
             let coming = self.jobs.iter().filter(|job| job.is_pages_of(tree));
             let room = room.saturating_sub(coming.clone().count());
             coming.flat_map(|job| job.body.wanted.iter()).for_each(|range| need.remove(range));
-            let (url, size) = (outboard.url.clone(), outboard.size());
+            let url = outboard.url.clone();
+            let size = outboard.size();
             let is_eager = self.policy.is_random_access && outboard.is_worth_having();
             let step = if is_eager { LARGE_STEP } else { PAGE };
             let pages = |run: Range<u64>| {

@@ -193,7 +193,8 @@ impl Peer {
         self.standing.received += count;
         self.received.add(now, count);
         self.top_rate = self.top_rate.max(self.recent_rate(now).unwrap_or(0.0));
-        let (time, bytes) = (now.saturating_sub(self.meter.0), self.meter.1 + count);
+        let time = now.saturating_sub(self.meter.0);
+        let bytes = self.meter.1 + count;
         self.meter.1 = bytes;
         if bytes >= 64 << 10 && time >= Duration::from_millis(50) {
             self.standing.note_rate(bytes, time);
@@ -258,7 +259,8 @@ impl Peer {
     /// Forgets all that is not a lie.
     pub fn forgive(&mut self, policy: Policy) {
         if !self.obstacle().is_lie() {
-            let (standing, reported) = (self.standing.clone(), self.reported.clone());
+            let standing = self.standing.clone();
+            let reported = self.reported.clone();
             let fresh = Self::new(self.mirror.clone(), standing.clone(), policy);
             *self = Self { reported, share: self.share, ..fresh };
             self.standing = standing;

@@ -96,7 +96,8 @@ impl Fetch {
         if let Task::Bare(_) = job.task {
             return self.take_bare_head(job);
         }
-        let (head, asked) = (&job.head, &job.request.ranges);
+        let head = &job.head;
+        let asked = &job.request.ranges;
         let is_slice = matches!(job.transfer().map(|it| &it.proof), Some(Proof::Slice(_)));
         let is_declined = match job.transfer().filter(|_| is_slice) {
             Some(transfer) => transfer.asked.iter().count() > 1 && head.status == 400,
@@ -148,7 +149,8 @@ impl Fetch {
 
     /// Takes bytes with their offset, or with `None` the end of them.
     fn take_bytes(&mut self, job: &mut Job, bytes: Option<(u64, Bytes)>) -> Result<Flow, Fault> {
-        let (mirror, next) = (job.mirror, front(&job.body.wanted));
+        let mirror = job.mirror;
+        let next = front(&job.body.wanted);
         match (&mut job.task, bytes) {
             (Task::Transfer(_), bytes) => return self.take_groups(job, bytes.map(|it| it.1)),
             (Task::Bare(_), bytes) => return self.take_bare(job, bytes),
@@ -161,7 +163,8 @@ impl Fetch {
                 let layout = layout.ok_or(Fault::NoProof)?;
                 self.check_claim(layout.claimed_len().unverified())?;
                 let url = job.head.redirect.clone().unwrap_or(job.request.url.clone());
-                let (head, front) = (job.head.clone(), std::mem::take(front).into());
+                let head = job.head.clone();
+                let front = std::mem::take(front).into();
                 let outboard = Outboard::new(layout, url, head, front);
                 let peer = &mut self.peers[mirror];
                 peer.tree = Tree::Found(Box::new(outboard));
@@ -194,7 +197,8 @@ impl Fetch {
 
     fn take_groups(&mut self, job: &mut Job, bytes: Option<Bytes>) -> Result<Flow, Fault> {
         let Task::Transfer(transfer) = &mut job.task else { return Ok(Flow::Done) };
-        let (assembler, held) = (&mut transfer.assembler, &mut transfer.held);
+        let assembler = &mut transfer.assembler;
+        let held = &mut transfer.held;
         let result = match (&mut transfer.proof, bytes) {
             (_, None) => assembler.finish(),
             (Proof::Slice(_), Some(bytes)) => assembler.feed(&bytes, held),
@@ -215,7 +219,8 @@ impl Fetch {
             self.peers[job.mirror].slices = Slices::Proved;
         }
         for piece in held.extract_if(.., |_| self.len.is_some()) {
-            let (range, peer) = (piece.range(), &mut self.peers[job.mirror]);
+            let range = piece.range();
+            let peer = &mut self.peers[job.mirror];
             let new_in =
                 |ranges: &Ranges| ranges.within(range.clone()).map(|it| it.end - it.start).sum();
             let new = u64::max(new_in(&transfer.rest), new_in(&self.demand.due));

@@ -35,7 +35,8 @@ impl Fetch {
         let ranked = self.ranked();
         match &self.goal {
             Goal::Unproven { mirror, url, rest } => {
-                let (mirror, url) = (*mirror, url.clone());
+                let mirror = *mirror;
+                let url = url.clone();
                 let ranging =
                     if *rest == Ranges::all() { Ranging::Refused } else { self.ranging(mirror) };
                 let is_free = self.jobs.is_empty() && self.peers[mirror].dropped.is_none();
@@ -166,7 +167,8 @@ impl Fetch {
             return Some(Route::Bare);
         }
         let peer = &self.peers[mirror];
-        let (slices, is_untried) = (peer.slices, matches!(peer.tree, Tree::Untried));
+        let slices = peer.slices;
+        let is_untried = matches!(peer.tree, Tree::Untried);
         // An answer to this tells a host that is down from one that refuses only slices.
         let is_silent =
             slices == Slices::Untried && peer.failures > 0 && peer.hosts == Hosts::Nobody;

@@ -163,10 +163,12 @@ impl Fetch {
         let requests = self.room(mirror).clamp(1, self.policy.most_connections()) as u64;
         let (count, gap) = match ranging {
             Ranging::Many => (MAX_RANGES, u64::MAX),
-            Ranging::One => (MAX_RANGES, self.peers[mirror].standing.price() / requests),
+            Ranging::One => (MAX_RANGES, self.peers[mirror].standing.bandwidth_delay() / requests),
             Ranging::Ignored | Ranging::Refused => (usize::MAX, u64::MAX),
         };
-        let (mut batch, mut left, mut end) = (Ranges::new(), len, None);
+        let mut batch = Ranges::new();
+        let mut left = len;
+        let mut end = None;
         for _ in 0..count {
             let is_near = |run: &Range<u64>| end.is_none_or(|end| run.start - end <= gap);
             let Some(run) = runs.next_if(|run| left > 0 && is_near(run)) else { break };

@@ -92,7 +92,8 @@ impl Session {
 
     /// Adds or replaces a reader of the ranges `rest`. One with none waits for the length.
     pub fn open(&mut self, id: ReaderId, rest: Ranges, pace: Pace) {
-        let (ready, state) = (BTreeMap::new(), State::Reading);
+        let ready = BTreeMap::new();
+        let state = State::Reading;
         self.readers.insert(id, Reader { pace, rest, taken: 0, window_end: 0, ready, state });
         self.move_window(id);
         self.is_changed = true;
@@ -202,7 +203,8 @@ impl Session {
         };
         let start = front(&reader.rest).unwrap_or(0);
         let last = reader.rest.iter().next_back().map_or(0, |range| range.end);
-        let (old, end) = (reader.window_end, start.saturating_add(ahead).min(last));
+        let old = reader.window_end;
+        let end = start.saturating_add(ahead).min(last);
         if end > old && (end == last || end - old >= ahead / 8) {
             (reader.window_end, self.is_changed) = (end, true);
             let held = self.readers.values().flat_map(|other| other.ready.values());
@@ -215,10 +217,10 @@ impl Session {
     fn window_for(&self, peer: &Peer) -> u64 {
         let connections = peer.connections.allowed() as u64;
         if self.fetch.policy.is_browser {
-            return 3 * peer.standing.price();
+            return 3 * peer.standing.bandwidth_delay();
         }
         // Each connection needs a segment of many round trips, and all wait for the slowest.
-        (20 * peer.standing.price()).max(connections * WINDOW_PER_CONNECTION)
+        (20 * peer.standing.bandwidth_delay()).max(connections * WINDOW_PER_CONNECTION)
     }
 
     fn active(&self) -> impl Iterator<Item = &Reader> {

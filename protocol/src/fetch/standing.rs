@@ -72,7 +72,7 @@ impl Standing {
     }
 
     /// The bytes that are worth fetching in vain to save a round trip.
-    pub fn price(&self) -> u64 {
+    pub fn bandwidth_delay(&self) -> u64 {
         self.bytes_in(self.round_trip.unwrap_or_default().saturating_sub(NEAR))
     }
 

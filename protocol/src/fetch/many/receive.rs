@@ -156,7 +156,7 @@ impl Many {
         let Some(transfer) = self.transfers.get(&id) else { return };
         let mirror = transfer.mirror;
         let head = transfer.head.clone();
-        let is_transient = fault.may_pass(&head);
+        let is_transient = fault.is_transient(&head);
         let host = &mut self.hosts[mirror];
         let may_retry = match transfer.body {
             Body::Batch { .. } if is_transient && host.batches == Batches::Served => true,
