@@ -7,8 +7,10 @@ use std::io;
 use zstd::zstd_safe::{CCtx, CParameter, compress_bound, get_error_name};
 
 /// zstd's smallest window, as a power of two.
+#[cfg(feature = "zstd")]
 const MIN_WINDOW_LOG: u32 = 10;
 /// A frame that is this many times smaller than its span is not worth a second try.
+#[cfg(feature = "zstd")]
 const SMALL_ENOUGH: usize = 2000;
 
 /// The frame for what follows the first `prefix` bytes of `bytes`. A copy of its prefix is found
