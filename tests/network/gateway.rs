@@ -17,11 +17,9 @@ fn a_damaged_group_is_never_served_and_an_honest_mirror_takes_over() {
     let alone = play(&program, &blob, &[&bad.url()]);
     assert!(partial_body(fetch(&alone.url)) == (blob[..98_304].to_vec(), false));
     eventually("the liar is named", || {
-        alone.log().contains(&format!(
-            "{}: {} sent wrong data at offset 98304",
-            hash(&blob),
-            bad.url()
-        ))
+        let blame = format!("{} sent wrong data at offset 98304", bad.url());
+        let hash = hash(&blob).to_string();
+        alone.log().lines().any(|line| line.contains(&hash) && line.contains(&blame))
     });
     assert_eq!(fetch_range(&alone.url, "100000-").status(), 502);
     let asked = bad.requests().into_iter().filter_map(|request| request.range()?.absolute());

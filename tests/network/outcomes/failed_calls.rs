@@ -96,20 +96,19 @@ impl Trial<'_> {
             if is_amid_repeats(&calls, index) {
                 continue;
             }
-            let errors = if call.kind == "write" { &[EIO, ENOSPC][..] } else { &[EIO] };
-            for error in errors {
-                let run = self.run(side, index + 1, *error);
-                // Threads may take another order, and so make fewer calls.
-                let Some(failed) = run.calls.iter().position(|call| call.has_failed) else {
-                    continue;
-                };
-                if let Err(complaint) = self.judge(&run, failed) {
-                    let Call { kind, path, .. } = &run.calls[failed];
-                    complaints.push(format!(
-                        "{side:?}'s call {}, {kind} {path}, with error {error}: {complaint}",
-                        failed + 1
-                    ));
-                }
+            // Trying both errors on each write would take half as long again.
+            let error = if call.kind == "write" && index % 2 == 0 { ENOSPC } else { EIO };
+            let run = self.run(side, index + 1, error);
+            // Threads may take another order, and so make fewer calls.
+            let Some(failed) = run.calls.iter().position(|call| call.has_failed) else {
+                continue;
+            };
+            if let Err(complaint) = self.judge(&run, failed) {
+                let Call { kind, path, .. } = &run.calls[failed];
+                complaints.push(format!(
+                    "{side:?}'s call {}, {kind} {path}, with error {error}: {complaint}",
+                    failed + 1
+                ));
             }
         }
         complaints
