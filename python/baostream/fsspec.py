@@ -8,6 +8,7 @@ import operator
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
@@ -230,7 +231,13 @@ class FileSystem(AbstractFileSystem):
 
         address = self._address(rpath)
         os.makedirs(os.path.dirname(os.path.abspath(lpath)), exist_ok=True)
-        self._mirrors.remote().save(address, os.fspath(lpath), report)
+        while True:
+            try:
+                self._mirrors.remote().save(address, os.fspath(lpath), report)
+                return
+            except BlockingIOError:
+                # Another thread or worker is filling the same cache, and its file will do.
+                time.sleep(0.05)
 
     def open(self, path: str, mode: str = "rb", *args: Any, **kwargs: Any) -> Any:
         """Opens a file for reading. Threads may share it, if each seeks before it reads."""

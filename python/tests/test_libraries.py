@@ -1,8 +1,10 @@
 """zarr, xarray, pandas and DuckDB get the right values or an exception, and never other values."""
 
+import fcntl
 import gzip
 import os
 import pickle
+import threading
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -71,6 +73,15 @@ def test_a_withheld_chunk_is_never_read_as_zeros(array, host, suffix, status):
     host.statuses.clear()
     for read in readers(array):
         assert numpy.array_equal(read(), array.values)
+
+
+def test_a_download_into_a_cache_waits_for_another_of_the_same_file(array, host, tmp_path):
+    fs, path = file_system(host.url), f"{array.root}/{CHUNK}"
+    with open(tmp_path / "cached.baostream.part", "w") as other:
+        fcntl.flock(other, fcntl.LOCK_EX)
+        threading.Timer(0.2, other.close).start()
+        fs.get_file(path, str(tmp_path / "cached"))
+    assert (tmp_path / "cached").read_bytes() == fs.cat(path)
 
 
 @pytest.mark.parametrize(("suffix", "status"), WITHHELD)
