@@ -90,7 +90,8 @@ impl Decode {
         };
         if let Some(len) = claimed {
             let (start, count) = self.start_and_count(|| Ok(len))?;
-            if let Some(range) = self.range.filter(|_| start > 0 && start >= len) {
+            let starts_past_the_end = start > 0 && start >= len;
+            if starts_past_the_end && let Some(range) = self.range {
                 bail!("the range {range} lies outside {input}, which claims {len} bytes");
             }
             output.check_room(count.min(len.saturating_sub(start)))?;

@@ -1,5 +1,6 @@
 //! All of `get` in one call: it finds out what a URL names, chooses the output, and downloads.
 
+use crate::download::output::ends_in_slash;
 use crate::{
     ByteRange, Checksum, Download, Downloaded, Error, FolderReport, Hash, List, ListedFile, Output,
     Remote, Subscription, Version, Versions, WriteOptions, Written,
@@ -319,9 +320,8 @@ impl Get {
         given: Option<&Path>,
         is_surprise: bool,
     ) -> Result<Output, Error> {
-        let has_slash = |path: &Path| path.to_string_lossy().ends_with(std::path::is_separator);
         match given {
-            Some(parent) if self.options.goes_inside || (is_surprise && has_slash(parent)) => {
+            Some(parent) if self.options.goes_inside || (is_surprise && ends_in_slash(parent)) => {
                 let named = Output::for_folder(None, version.url()?, version.hash)?;
                 Ok(Output::Derived(parent.join(named.path())))
             }

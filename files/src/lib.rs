@@ -7,7 +7,8 @@
 //! use std::sync::Arc;
 //!
 //! # let scratch = tempfile::tempdir()?;
-//! # let (photos, copy) = (scratch.path().join("photos"), scratch.path().join("copy"));
+//! # let photos = scratch.path().join("photos");
+//! # let copy = scratch.path().join("copy");
 //! # std::fs::create_dir(&photos)?;
 //! # std::fs::write(photos.join("cat.jpg"), "a cat")?;
 //! let mut files = Files::new();

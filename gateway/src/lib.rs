@@ -10,7 +10,8 @@
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let blob = baostream_harness::data(100_000);
 //! # let host = baostream_harness::Host::honest(&blob);
-//! # let (url, hash) = (host.url(), baostream_harness::hash(&blob));
+//! # let url = host.url();
+//! # let hash = baostream_harness::hash(&blob);
 //! # let stop = async {};
 //! let remote = Client::new()?.remote([url.parse()?]);
 //! let gateway = Gateway::for_program(&remote, hash).await?;

@@ -95,11 +95,9 @@ impl Download {
     /// finished, and the first is an [`Error::Member`]. [`Remote::download_folder`] has
     /// more options, and names them all.
     pub async fn to_folder(self, folder: impl AsRef<Path>) -> Result<Downloaded, Error> {
-        let hash = self
-            .expected
-            .hash
-            .filter(|_| self.expected.checksum.is_none())
-            .ok_or_else(|| Error::Options("a directory needs its BLAKE3 hash".into()))?;
+        let (Some(hash), None) = (self.expected.hash, &self.expected.checksum) else {
+            return Err(Error::Options("a directory needs its BLAKE3 hash".into()));
+        };
         if self.range.is_some() {
             return Err(Error::Options("a range cannot be taken of a directory's files".into()));
         }

@@ -25,7 +25,7 @@ impl Output {
     /// The same with a `name` that is safe in any folder.
     pub(crate) fn for_name(given: Option<&Path>, name: Option<&str>) -> Result<Self, Error> {
         let folder = given.unwrap_or("".as_ref());
-        if folder.to_string_lossy().ends_with(std::path::is_separator) {
+        if ends_in_slash(folder) {
             baostream_files::create_folder(folder).map_err(Error::at(folder))?;
         }
         if given.is_some() && !folder.is_dir() {
@@ -73,4 +73,8 @@ impl Output {
         let (Self::Given(path) | Self::Derived(path)) = self;
         path
     }
+}
+
+pub(crate) fn ends_in_slash(path: &Path) -> bool {
+    path.to_string_lossy().ends_with(std::path::is_separator)
 }

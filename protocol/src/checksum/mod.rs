@@ -85,7 +85,11 @@ impl Checksum {
 
     /// Its digest, if that is more likely a BLAKE3 hash than anything else.
     pub fn likely_hash(&self) -> Option<Hash> {
-        self.possible_hash().filter(|_| self.algorithms[0] == Algorithm::Blake3)
+        if self.algorithms.first() == Some(&Algorithm::Blake3) {
+            self.possible_hash()
+        } else {
+            None
+        }
     }
 
     /// Its digest in hex.
@@ -99,7 +103,7 @@ impl Checksum {
 
     /// Its digest, if that is a BLAKE3 hash and nothing else.
     pub(crate) fn certain_hash(&self) -> Option<Hash> {
-        self.possible_hash().filter(|_| self.algorithms.len() == 1)
+        if self.algorithms.len() == 1 { self.possible_hash() } else { None }
     }
 
     /// Whether the two may be of one algorithm, and yet differ.

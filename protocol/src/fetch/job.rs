@@ -118,7 +118,9 @@ impl Job {
 
     /// Bytes per second of late, if it is for data and has had enough to tell.
     pub fn speed(&self, now: Duration) -> Option<f64> {
-        self.claim().filter(|_| self.received >= GROUP)?;
+        if self.claim().is_none() || self.received < GROUP {
+            return None;
+        }
         let average =
             self.received as f64 / now.saturating_sub(self.started).as_secs_f64().max(1e-4);
         // A lost packet holds up those behind it, which says little of the connection.
@@ -225,7 +227,7 @@ impl Fetch {
         let id = self.new_id();
         let fresh = self.peers[mirror].caches == Caches::Bypassed;
         let method = if matches!(task, Task::Locate) { "HEAD" } else { "GET" };
-        let target = self.peers[mirror].shortcut.target(&url).filter(|_| method == "GET");
+        let target = if method == "GET" { self.peers[mirror].shortcut.target(&url) } else { None };
         let is_shortcut = target.is_some();
         let url = target.cloned().unwrap_or(url);
         self.jobs.push_mut(Job {
