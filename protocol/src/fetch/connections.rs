@@ -5,6 +5,9 @@
 //! raises the rate, and then lowered for as long as that does not lower it. It comes down in small
 //! steps, since the connections that remain take time to fill the room. Between trials it rests,
 //! unless the rate falls.
+//!
+//! On a far link each trial takes a second, and slow start as long again. So a large transfer there
+//! opens with many connections, and finds out afterwards how many it needs.
 
 use super::GROUP;
 use super::history::{History, Rates};
@@ -12,6 +15,11 @@ use std::time::Duration;
 
 /// The number to start with. The second connection hides the gap between requests.
 const FIRST: usize = 2;
+/// On a link with at least this round trip, up to so many open a transfer: one for each so many
+/// bytes, and past the first few only three times as many as the host is answering.
+const FAR: Duration = Duration::from_millis(15);
+const OPENING: usize = 16;
+const BYTES_FOR_EACH: u64 = 4 << 20;
 /// So many are kept once they are open. With fewer, each gap between requests is felt.
 const FEW: usize = 4;
 /// How many round trips TCP's slow start may take, which is not to be mistaken for a gain.
@@ -24,6 +32,8 @@ const MEASUREMENT: Duration = Duration::from_millis(200);
 /// The share by which more connections must raise the rate, and by which fewer may lower it.
 const GAIN: f64 = 0.12;
 const LOSS: f64 = 0.06;
+/// The connections that remain get so many periods to make up for those that were given up.
+const PERIODS_TO_RECOVER: u32 = 5;
 /// A rate that was once higher by this share has fallen, so the link has room.
 const FALL: f64 = 0.2;
 const FIRST_REST: Duration = Duration::from_secs(15);
@@ -53,6 +63,11 @@ pub(crate) struct Connections {
 pub(crate) struct Traffic {
     /// Its requests in flight.
     pub requests: usize,
+    /// How many of those it has begun to answer.
+    pub answered: usize,
+    /// The bytes that are still wanted, and how many hosts share them.
+    pub wanted: u64,
+    pub hosts: usize,
     /// The bytes from it so far.
     pub received: u64,
     /// The same from all hosts. Connections that only take from another host's gain nothing.
@@ -63,19 +78,16 @@ pub(crate) struct Traffic {
 
 #[derive(Debug, Clone, Copy)]
 enum Phase {
+    /// Nothing has been measured, nor was known.
+    Opening,
+    /// It goes on with the number that an earlier transfer found.
     Starting,
     /// The count has been raised, and gave these rates before.
     TryingMore(Rates),
-    /// It has been lowered from `from`. One period with a lower rate casts doubt on that.
-    TryingFewer {
-        from: usize,
-        is_doubted: bool,
-    },
+    /// It has been lowered from `from`, and the rate has been lower for so many periods since.
+    TryingFewer { from: usize, lower: u32 },
     /// The trials have ended at the rates `level`.
-    Resting {
-        until: Duration,
-        level: Rates,
-    },
+    Resting { until: Duration, level: Rates },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -113,7 +125,7 @@ impl Connections {
         Self {
             count: known.unwrap_or(FIRST).min(most),
             most,
-            phase: Phase::Starting,
+            phase: if known.is_some() { Phase::Starting } else { Phase::Opening },
             period: None,
             history: History::default(),
             next: Trial::Fewer,
@@ -125,6 +137,11 @@ impl Connections {
     /// How many requests to keep in flight.
     pub fn allowed(&self) -> usize {
         self.count
+    }
+
+    /// The same, once that rests on a measurement.
+    pub fn measured(&self) -> Option<usize> {
+        if matches!(self.phase, Phase::Opening) { None } else { Some(self.count) }
     }
 
     /// Whether it has just added connections, to see what they bring.
@@ -160,14 +177,17 @@ impl Connections {
         if self.count < FIRST.min(most) {
             self.change_to(FIRST);
         }
+        if matches!(self.phase, Phase::Opening) && self.count < opening(traffic).min(most) {
+            self.change_to(opening(traffic).min(most));
+        }
         let Some(rates) = self.measure(now, traffic) else { return };
         let has_fallen = self.history.best.exceeds(self.history.last.max(rates), FALL);
         let last = self.history.last;
         self.history.add(rates);
         match self.phase {
-            Phase::Starting => self.try_more(now, most, rates),
+            Phase::Opening | Phase::Starting => self.try_more(now, most, rates),
             // Making up for a dip is no gain.
-            Phase::TryingMore(_) if self.history.is_at_plateau() => self.try_fewer(now, rates),
+            Phase::TryingMore(_) if self.history.is_at_plateau() => self.take_back(now, rates),
             Phase::TryingMore(before) if rates.exceeds(before, GAIN) => {
                 self.try_more(now, most, rates);
             }
@@ -176,14 +196,14 @@ impl Connections {
                 self.history.best = rates;
                 self.try_more(now, most, rates);
             }
-            Phase::TryingMore(_) => self.try_fewer(now, rates),
+            Phase::TryingMore(_) => self.take_back(now, rates),
             Phase::TryingFewer { .. } if !self.history.steady.exceeds(rates, LOSS) => {
                 self.try_fewer(now, rates);
             }
-            Phase::TryingFewer { from, is_doubted: false } => {
-                self.phase = Phase::TryingFewer { from, is_doubted: true };
+            Phase::TryingFewer { from, lower } if lower + 1 < PERIODS_TO_RECOVER => {
+                self.phase = Phase::TryingFewer { from, lower: lower + 1 };
             }
-            Phase::TryingFewer { from, is_doubted: true } => {
+            Phase::TryingFewer { from, .. } => {
                 self.change_to(from.min(most));
                 // The link may have become slower, which the rest will show.
                 let level = std::mem::take(&mut self.history.steady);
@@ -221,9 +241,16 @@ impl Connections {
         }
     }
 
+    /// Gives up the connections that the last doubling added.
+    fn take_back(&mut self, now: Duration, before: Rates) {
+        let half = self.count / 2;
+        self.try_fewer(now, before);
+        self.count = self.count.min(half.max(FEW));
+    }
+
     fn try_fewer(&mut self, now: Duration, before: Rates) {
         if self.count > FEW {
-            self.phase = Phase::TryingFewer { from: self.count, is_doubted: false };
+            self.phase = Phase::TryingFewer { from: self.count, lower: 0 };
             self.change_to(FEW.max(self.count * 3 / 4));
         } else {
             self.rest(now, before.max(self.history.steady));
@@ -256,7 +283,7 @@ impl Connections {
         let received = traffic.received.saturating_sub(period.traffic.received);
         let shortest = if period.is_warm { MEASUREMENT } else { WARM_UP };
         let is_enough = !period.is_warm || received >= 2 * GROUP * self.count as u64;
-        let is_first = !period.is_warm && matches!(self.phase, Phase::Starting);
+        let is_first = !period.is_warm && matches!(self.phase, Phase::Opening | Phase::Starting);
         let round_trips = if is_first { SLOW_START } else { ROUND_TRIPS };
         if elapsed < shortest.max(round_trips * traffic.round_trip) || !is_enough {
             return None;
@@ -268,6 +295,16 @@ impl Connections {
         let rates = Rates { own: received as f64 / seconds, all: from_all as f64 / seconds };
         (ended.is_warm && were_used).then_some(rates)
     }
+}
+
+/// How many connections a transfer gets before anything has been measured.
+fn opening(traffic: Traffic) -> usize {
+    if traffic.round_trip < FAR {
+        return FIRST;
+    }
+    let most = (3 * traffic.answered).clamp(FEW, OPENING);
+    let worth = (traffic.wanted / BYTES_FOR_EACH).min(most as u64) as usize;
+    worth / traffic.hosts.max(1)
 }
 
 impl Period {

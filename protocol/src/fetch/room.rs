@@ -97,25 +97,42 @@ impl Fetch {
 
     pub(super) fn review_connections(&mut self) {
         let received_from_all = self.peers.iter().map(|peer| peer.received.total()).sum();
-        let mut requests = vec![0; self.peers.len()];
+        let mut requests = vec![(0, 0); self.peers.len()];
         for job in self.working().filter(|job| job.claim().is_some()) {
-            requests[job.mirror] += 1;
+            let (sent, answered) = &mut requests[job.mirror];
+            *sent += 1;
+            *answered += usize::from(job.head.status != 0);
         }
-        for (peer, requests) in self.peers.iter_mut().zip(requests) {
+        let hosts = self.peers.iter().filter(|peer| peer.dropped.is_none()).count();
+        let is_opening = self.peers.iter().any(|peer| peer.connections.measured().is_none());
+        let wanted = if is_opening { self.wanted() } else { 0 };
+        for (peer, (requests, answered)) in self.peers.iter_mut().zip(requests) {
             let Some(round_trip) = peer.standing.round_trip else { continue };
             let before = peer.connections.allowed();
             let traffic = Traffic {
                 requests,
+                answered,
+                wanted,
+                hosts,
                 received: peer.received.total(),
                 received_from_all,
                 round_trip,
             };
             peer.connections.review(self.now, traffic);
             if peer.connections.allowed() != before {
-                peer.standing.connections = Some(peer.connections.allowed());
+                peer.standing.connections = peer.connections.measured();
                 self.plan_at = self.now;
             }
         }
+    }
+
+    /// About how many bytes the readers lack, which is not known before the length is.
+    fn wanted(&self) -> u64 {
+        if self.len.is_none() && self.bare.size().is_none() {
+            return 0;
+        }
+        let later = self.demand.later.iter().next().map_or(0, |run| run.end - run.start);
+        self.due_from(0).saturating_add(later)
     }
 
     /// Some hosts leave the connections beyond their limit waiting. That is taken for a refusal

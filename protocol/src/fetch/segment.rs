@@ -85,7 +85,7 @@ impl Fetch {
                 // different lengths, so that their gaps do not coincide.
                 let place = count.min(self.transfers_of(mirror).count() as u64 + 1);
                 let stagger = (count + place) as f64 / (2 * count) as f64;
-                (all / count as f64, self.segment_time(mirror).mul_f64(stagger / 6.0))
+                (all / count as f64, self.segment_time(mirror).mul_f64(stagger / 3.0))
             }
         };
         // All connections finish together at the end, and each is done before a reader gets there.
@@ -131,7 +131,7 @@ impl Fetch {
         (ROUND_TRIPS * round_trip).clamp(SHORT, LONG)
     }
 
-    fn due_from(&self, start: u64) -> u64 {
+    pub(super) fn due_from(&self, start: u64) -> u64 {
         let runs = self.demand.due.within(start..u64::MAX).take(COUNTED_RANGES);
         runs.map(|run| run.end - run.start).sum()
     }

@@ -20,15 +20,12 @@ fn most_open(world: &World, seconds: std::ops::Range<f64>) -> usize {
 #[test]
 fn a_clean_link_settles_at_four_connections_or_fewer() {
     for (pace, latency_ms) in PACES.into_iter().zip([100, 20, 1]) {
-        let (seconds, world) = download(LEN, pace, &[Link { latency_ms, ..LINK }]);
-        let late = world.crowds.iter().filter(|(time, _)| time.as_secs() >= 3);
+        let (seconds, world) = download(2 * LEN, pace, &[Link { latency_ms, ..LINK }]);
+        assert!(seconds < 2.0 * IDEAL + 0.5, "{pace:?}: {seconds}");
+        let late = world.crowds.iter().filter(|(time, _)| time.as_secs_f64() >= IDEAL);
         let (few, more): (Vec<&_>, Vec<_>) = late.partition(|(_, open)| *open <= 4);
-        assert!(seconds < IDEAL + 0.5, "{pace:?}: {seconds}");
-        assert!(
-            few.len() > more.len() && most_open(&world, 0.0..seconds) <= 8,
-            "{:?}",
-            world.crowds
-        );
+        let most = most_open(&world, IDEAL..seconds);
+        assert!(few.len() > more.len() && most <= 8, "{pace:?}: {few:?} {more:?}");
     }
 }
 
