@@ -85,7 +85,8 @@ pub fn advise(error: Error, folder: &Path) -> anyhow::Error {
     )
 }
 
-fn advise_refusal(refusal: &Refusal) -> anyhow::Error {
+/// Adds the flags that would get past a guard.
+pub fn advise_refusal(refusal: &Refusal) -> anyhow::Error {
     let (code, advice) = match refusal {
         Refusal::Withheld(secret) => (Code::Other, leave_out(std::slice::from_ref(secret))),
         Refusal::Secrets(secrets) => {
@@ -102,6 +103,11 @@ fn advise_refusal(refusal: &Refusal) -> anyhow::Error {
         ),
         Refusal::OtherChanges { .. } => {
             (Code::Verification, "if that is meant, list those too, or leave out --changed".into())
+        }
+        Refusal::PinChanges { changes, .. } => {
+            crate::pinned::say_changes(changes);
+            let advice = "the pin is as it was; if those changes are meant, add --accept-changes";
+            (Code::Verification, advice.into())
         }
         _ => return usage(refusal.to_string()),
     };

@@ -1,7 +1,7 @@
 //! Turns a failure into a message and an exit code.
 
 use baostream_encoding::{LayoutError, VerifyError};
-use baostream_protocol::DirectoryError;
+use baostream_protocol::{DirectoryError, PinError};
 use std::error::Error;
 use std::io::{self, Write};
 use std::{fmt, process::ExitCode};
@@ -90,6 +90,8 @@ fn code_of_library(error: &baostream_blob::Error) -> Option<Code> {
         | Mismatch { .. }
         | Verification(_)
         | OtherChecksum(_)
+        | Differs(_)
+        | Pin { why: PinError::Damaged(_) | PinError::OtherContent(_), .. }
         | PlaylistLeadsOut(_)
         | BadPlaylist(_) => Some(Code::Verification),
         NotFound(_)
@@ -97,10 +99,16 @@ fn code_of_library(error: &baostream_blob::Error) -> Option<Code> {
         | Unavailable(_)
         | NoProof(_)
         | NoMember(_)
+        | NoPlace(_)
         | Directory(DirectoryError::BrokenLink { .. }) => Some(Code::NoSource),
-        Options(_) | List(_) | Unauthenticated(_) | NoHash | Cleartext(_) | IsSha256(_) => {
-            Some(Code::Usage)
-        }
+        Options(_)
+        | List(_)
+        | Pin { .. }
+        | UntrustedPin(_)
+        | Unauthenticated(_)
+        | NoHash
+        | Cleartext(_)
+        | IsSha256(_) => Some(Code::Usage),
         Member { source, .. } => code_of_library(source),
         _ => None,
     }

@@ -6,6 +6,7 @@ mod input;
 mod manual;
 mod output;
 mod pack;
+mod pinned;
 mod progress;
 mod remote;
 mod serve;
@@ -40,7 +41,7 @@ struct Arguments {
 }
 
 /// The commands that `--help` lists first.
-const EVERYDAY: [&str; 7] = ["get", "serve", "publish", "play", "ls", "push", "store"];
+const EVERYDAY: [&str; 8] = ["get", "pin", "serve", "publish", "play", "ls", "push", "store"];
 
 fn command() -> clap::Command {
     Arguments::command().mut_subcommands(|command| {

@@ -120,8 +120,8 @@ pub enum Error {
         /// Their paths in the directory.
         members: [String; 2],
     },
-    /// This is a folder, and a publisher was given no place for its site.
-    #[error("{0:?} is a folder, so its site needs a place of its own")]
+    /// This is a folder, and a publisher was given no place for the site that its pack needs.
+    #[error("{0:?} is a folder, so its pack needs a site")]
     NeedsMirror(PathBuf),
     /// The site of this folder was to be built inside it.
     #[error("the site would lie in {0:?} and hold itself")]
@@ -230,7 +230,7 @@ pub enum Error {
     List(#[from] baostream_protocol::ListError),
     /// A list was not read from this origin, since others could have changed its hashes on the way.
     #[error(
-        "a list's hashes are believed only over HTTPS with a checked certificate, or from this machine, and {0} is neither; use https://, or download the list, check it, and give that file"
+        "the hashes of a list or a pin are believed only over HTTPS with a checked certificate, or from this machine, and {0} is neither; use https://, or download it, check it, and give that file"
     )]
     Unauthenticated(String),
     /// The blob has the hash that was given, and not the checksum.
@@ -253,6 +253,23 @@ pub enum Error {
     /// A playlist cannot be checked for such URLs, for this reason.
     #[error("the playlist cannot be checked for URLs outside the verified folder: {0}")]
     BadPlaylist(String),
+    /// A file is of no use as a pin.
+    #[error("{name} {why}")]
+    Pin {
+        /// Its path or URL.
+        name: String,
+        /// What is wrong with it.
+        why: baostream_protocol::PinError,
+    },
+    /// A pin at this URL came with no hash, and was not to be taken on its host's word.
+    #[error("the pin {0} is not on this machine, so it is believed only with its content's hash")]
+    UntrustedPin(String),
+    /// A pin names no place that can be asked, for this reason, and no mirror was given.
+    #[error("{0}; give a URL that has the data as a mirror")]
+    NoPlace(&'static str),
+    /// A host's file has been read to its end, and is not the right one.
+    #[error(transparent)]
+    Differs(Box<crate::Difference>),
     /// A local file failed.
     #[error("{path:?}")]
     Io {
@@ -348,6 +365,7 @@ impl From<Error> for io::Error {
             Error::Damaged { .. }
             | Error::Mismatch { .. }
             | Error::Slice(_)
+            | Error::Differs(_)
             | Error::Verification(_) => io::ErrorKind::InvalidData,
             Error::Io { source, .. } | Error::Input(source) => source.kind(),
             _ => io::ErrorKind::Other,

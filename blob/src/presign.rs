@@ -1,5 +1,6 @@
 //! How a client that knows nothing of buckets reads from a private one.
 
+use crate::Error;
 use async_trait::async_trait;
 use baostream_protocol::Url;
 
@@ -8,6 +9,22 @@ use baostream_protocol::Url;
 pub trait Presign: Send + Sync {
     /// The URL for a `GET` of `location`, or with `is_head` for a `HEAD`.
     async fn presign(&self, location: &Url, is_head: bool) -> Result<Url, PresignError>;
+
+    /// All objects below the folder `prefix`, which is an `s3://` location.
+    async fn list(&self, _prefix: &Url) -> Result<Vec<BucketObject>, Error> {
+        Err(Error::Unsupported("these keys cannot list a bucket"))
+    }
+}
+
+/// An object, as a bucket lists it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct BucketObject {
+    /// Its key after the prefix.
+    pub path: String,
+    /// Its size.
+    pub size: u64,
+    /// Its ETag, if the bucket gives one.
+    pub etag: Option<String>,
 }
 
 /// Why a location cannot be signed for.

@@ -2,6 +2,7 @@
 
 use baostream_encoding::Ranges;
 use baostream_protocol::ByteRange;
+use baostream_protocol::pin::{Change, ChangeKind};
 use std::fmt::Write;
 use std::path::PathBuf;
 
@@ -63,6 +64,14 @@ pub enum Refusal {
         /// The whole groups that differ, and were not listed.
         ranges: Ranges,
     },
+    /// Files that a pin covers have changed or gone. See `PinOptions::accepts_changes`.
+    #[error("the data is no longer as {pin:?} has it: {}", losses(changes))]
+    PinChanges {
+        /// The pin, which is as it was.
+        pin: PathBuf,
+        /// All that differs, with the files that are new.
+        changes: Vec<Change>,
+    },
 }
 
 /// A file, folder or link that a [`Refusal`] is about.
@@ -82,6 +91,11 @@ impl From<Refusal> for crate::Error {
 
 fn paths(obstacles: &[Obstacle]) -> String {
     first_few(obstacles.iter().map(|obstacle| format!("{:?}", obstacle.path)))
+}
+
+fn losses(changes: &[Change]) -> String {
+    let lost = changes.iter().filter(|change| change.kind != ChangeKind::Added);
+    first_few(lost.map(|change| format!("{:?} was {}", change.path, change.kind)))
 }
 
 fn spans(ranges: &Ranges) -> String {

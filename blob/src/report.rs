@@ -84,6 +84,10 @@ impl Report {
                 }
                 _ => "check the URL, or add another mirror",
             }
+        } else if self.faults.iter().any(|(mirror, fault)| mirror.is_pin() && fault.is_lie()) {
+            "get a sound copy of the pin"
+        } else if self.faults.iter().any(|(mirror, _)| mirror.is_place()) {
+            "the file there has changed since it was pinned; give a mirror that has it as it was"
         } else if has(Fault::LfsPointer) {
             "use the URL that downloads the file, such as one with /resolve/ or /raw/ on the forge's own host"
         } else if has(Fault::Page) {
@@ -106,7 +110,7 @@ impl Report {
             }
             Work::Listing => "cannot list what the server holds".into(),
             Work::Feed => "no mirror has a good feed".into(),
-            Work::List => "cannot read the list".into(),
+            Work::List => "cannot read the list of hashes".into(),
         }
     }
 
@@ -141,7 +145,9 @@ impl Error {
     pub fn from_failure(failure: Failure, mirrors: &[Mirror]) -> Self {
         let lacks_proof = failure.faults.contains(&Fault::NoProof);
         let failed_verification = failure.failed_verification();
-        let faults = mirrors.iter().cloned().zip(failure.faults).collect();
+        let mut faults = Vec::from_iter(mirrors.iter().cloned().zip(failure.faults));
+        // Pins come last, so the other mirrors keep their numbers.
+        faults.retain(|(_, fault)| *fault != Fault::OnlyProofs);
         let report = Report {
             offset: failure.offset,
             faults,

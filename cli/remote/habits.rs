@@ -3,7 +3,7 @@
 
 use crate::exit::usage;
 use anyhow::Context;
-use baostream_client::{ByteRange, Mirror};
+use baostream_client::{ByteRange, Error, Mirror, read_location};
 use clap::builder::TypedValueParser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use std::ffi::OsStr;
@@ -80,6 +80,30 @@ fn resume(text: &str) -> Result<(), &'static str> {
 #[derive(Clone)]
 pub struct Url;
 
+/// The same for what may also be a pin on the disk.
+#[derive(Clone)]
+pub struct UrlOrPin;
+
+impl TypedValueParser for UrlOrPin {
+    type Value = Mirror;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        argument: Option<&clap::Arg>,
+        text: &OsStr,
+    ) -> Result<Mirror, clap::Error> {
+        match read_location(text.as_ref()) {
+            Ok(location) => Ok(location),
+            Err(Error::Options(_)) => Url.parse_ref(command, argument, text),
+            Err(error) => {
+                let why = format!("{:#}\n", anyhow::Error::from(error));
+                Err(clap::Error::raw(ErrorKind::ValueValidation, why).with_cmd(command))
+            }
+        }
+    }
+}
+
 /// The same for a server, which no bucket is.
 #[derive(Clone)]
 pub struct ServerUrl;
@@ -117,6 +141,8 @@ impl TypedValueParser for Url {
                 format!("-r fetches a directory; for a range of bytes, use --range {text}")
             } else if baostream_protocol::parse_hash(&text).is_ok() {
                 "a hash does not say where the file is; give a URL, and the hash with --hash".into()
+            } else if baostream_protocol::Pin::is_name(&text) && !text.contains("://") {
+                format!("{text:?} is a pin, which only the first argument of a command that reads can be")
             } else if Path::new(&*text).exists() {
                 format!("{text:?} is a local path, where a URL that starts with http:// or https:// belongs")
             } else {

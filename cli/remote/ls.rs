@@ -3,8 +3,8 @@
 use super::options::{Connection, Location};
 use super::report;
 use crate::output;
-use baostream_client::Mirror;
-use baostream_protocol::{Directory, Entry};
+use baostream_client::{Error, Hash, Mirror, Version};
+use baostream_protocol::{Directory, Entry, Member};
 use serde_json::{Value, json};
 use std::borrow::Cow;
 use std::io::{BufWriter, Write};
@@ -18,6 +18,7 @@ Examples:
   baostream ls http://host:8080/blobs/HASH
   baostream ls http://host:8080/dirs/HASH/docs/
   baostream ls https://cdn.example/site/ --hash HASH --json
+  baostream ls model.pin
   baostream ls https://cdn.example/feeds/stable --signer release.pub")]
 pub struct Ls {
     #[command(flatten)]
@@ -39,7 +40,7 @@ impl Ls {
         let mut versions = self.location.versions(&remote, &mirrors, hash)?;
         let mut listed = None;
         while let Some(version) = versions.next().await? {
-            match version.remote.directory(version.known_hash()?).await {
+            match listing(&version).await {
                 Ok((hash, _)) if listed == Some(hash) => {}
                 Ok((hash, directory)) => {
                     if listed.replace(hash).is_some() {
@@ -73,6 +74,18 @@ impl Ls {
             }?;
         }
         Ok(out.flush()?)
+    }
+}
+
+/// The pin of one file lists that.
+async fn listing(version: &Version) -> Result<(Hash, Directory), Error> {
+    let hash = version.known_hash()?;
+    match version.remote.pin() {
+        Some(pin) if pin.directory().is_none() => {
+            let name = version.url()?.file_name().unwrap_or("file");
+            Ok((hash, Directory::new(vec![Member::new(name, hash, pin.head().size, false)])?))
+        }
+        _ => version.remote.directory(hash).await,
     }
 }
 

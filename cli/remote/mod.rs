@@ -3,8 +3,9 @@
 mod audit;
 mod get;
 pub mod habits;
-mod ls;
+pub mod ls;
 mod options;
+mod pin;
 mod play;
 pub mod pull;
 mod push;
@@ -15,6 +16,7 @@ mod target;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Get(Box<get::Get>),
+    Pin(pin::Pin),
     Ls(ls::Ls),
     Play(play::Play),
     Push(push::Push),
@@ -26,6 +28,7 @@ impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
         let (connection, result) = match self {
             Self::Get(get) => (get.connection.clone(), get.run().await),
+            Self::Pin(pin) => (pin.connection.clone(), pin.run().await),
             Self::Ls(ls) => (ls.connection.clone(), ls.run().await),
             Self::Play(play) => (play.connection.clone(), play.run().await),
             Self::Push(push) => (push.connection.clone(), push.run().await),

@@ -1,6 +1,6 @@
 //! The arguments that name a remote blob, and say how to reach it.
 
-use super::habits::Url;
+use super::habits::UrlOrPin;
 use crate::exit::{self, Exit, usage};
 use crate::input;
 use baostream_client::{Client, Error, Fault, Hash, Mirror, Remote};
@@ -14,12 +14,15 @@ const USE_HTTPS: &str = "use https://, or on a network that you trust add --allo
 
 #[derive(clap::Args)]
 pub struct Location<P: Place = Mirror> {
-    /// Where the blob is: a baostream URL, or a file on a static host
+    /// Where the blob is: a baostream URL, a file on a static host, or a pin, NAME.pin[/PATH]
     #[arg(value_name = "URL", value_parser = P::parser())]
     pub url: P,
     /// Its BLAKE3 hash, unless the URL has it in /blobs/HASH or #blake3=HASH
     #[arg(long, value_parser = hash)]
     pub hash: Option<Hash>,
+    /// Believe the hash in a pin at a URL, on its host's word
+    #[arg(long, conflicts_with_all = ["hash", "signer"])]
+    pub trust: bool,
     /// The URL is a feed, PREFIX/feeds/NAME, signed by this key: a .pub file, or SHA256:…
     #[arg(long, value_name = "KEY.pub", conflicts_with = "hash", help_heading = "Feeds")]
     pub signer: Option<PathBuf>,
@@ -35,7 +38,7 @@ pub trait Place: Clone + Send + Sync + 'static {
 
 impl Place for Mirror {
     fn parser() -> ValueParser {
-        Url.into()
+        UrlOrPin.into()
     }
 }
 
@@ -49,7 +52,7 @@ impl Location {
     }
 }
 
-fn hash(text: &str) -> Result<Hash, String> {
+pub fn hash(text: &str) -> Result<Hash, String> {
     parse_hash(text).map_err(|error| match error {
         ParseHashError::OtherKind | ParseHashError::Length(128) => {
             format!("{error}; use get --checksum")
@@ -64,6 +67,9 @@ pub fn no_hash() -> anyhow::Error {
          with --hash HEX or as URL#blake3=HEX",
     )
 }
+
+/// What else there is to do about that.
+pub const PIN_IT: &str = "if nobody can give you one, `baostream pin URL` trusts the host once, and makes a pin to read through";
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Connection")]
@@ -225,8 +231,17 @@ impl Connection {
         };
         let is_unknown_hash =
             |(mirror, fault): &(Mirror, Fault)| mirror.is_by_hash() && *fault == Fault::Status(404);
+        let is_anonymous_refusal = |(mirror, fault): &(Mirror, Fault)| {
+            mirror.is_anonymous() && matches!(fault, Fault::Status(401 | 403))
+        };
         let advice = if is_exposed {
             USE_HTTPS
+        } else if matches!(cause, Error::UntrustedPin(_)) {
+            "give that with --hash, or take the host's word for it with --trust"
+        } else if faults.iter().any(is_anonymous_refusal) {
+            "the places of a pin at a URL get no credentials, so download the pin, or give the place's URL after it"
+        } else if has(|fault| *fault == Fault::Unsteady) {
+            "run it again when nothing is writing to that file"
         } else if faults.iter().any(is_bucket_refusal) {
             "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, and the object's name, since a bucket may refuse what it lacks"
         } else if is_refused && has_credentials {
@@ -247,6 +262,11 @@ impl Connection {
             "check the URL, and that the hash is the file's BLAKE3 hash; a SHA-256 goes in --checksum sha256:HEX, with the file's own URL"
         } else if matches!(cause, Error::Verification(_)) {
             return error;
+        } else if faults
+            .iter()
+            .any(|(mirror, fault)| mirror.is_place() && *fault == Fault::Status(404))
+        {
+            "the data has gone from where it was pinned; give a mirror that has it after the pin"
         } else if has(|fault| matches!(fault, Fault::Status(404 | 410))) {
             "check the URL"
         } else if has(|fault| matches!(fault, Fault::Connection(_) | Fault::Status(429 | 500..)))

@@ -9,21 +9,28 @@ use crate::signals::stop_signal;
 use anyhow::Context;
 use baostream_blob::{Event, Listener};
 use baostream_client::{MemoryCache, Mirror, Playback};
-use baostream_gateway::Gateway;
+use baostream_gateway::{Gateway, Video};
 use std::io::Write;
+use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
+
+/// The most bytes of arguments for a player, which is well within what Linux takes.
+const MAX_ARGUMENTS: usize = 1 << 20;
 
 /// Watch a video from untrusted mirrors in any player
 ///
-/// Prints a local URL that serves only verified bytes. For a directory it is that of the HLS or
-/// DASH playlist; name another member with a /dirs/HASH/PATH URL. It exits with 3 or 4 if the
-/// player asked for bytes that were tampered with or could not be had.
+/// Prints a local URL that serves only verified bytes. For a folder it is that of the HLS or DASH
+/// playlist, or else of a list of its videos; mpv also gets the subtitles beside each. Name one file
+/// with /dirs/HASH/PATH or NAME.pin/PATH. It exits with 3 or 4 if the player asked for bytes that
+/// were tampered with or could not be had.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   baostream play http://host:8080/blobs/HASH/movie.mp4 --player mpv
   baostream play https://a.example/movie.mp4 https://b.example/movie.mp4 --hash HASH
   baostream play http://host:8080/dirs/HASH/720p/index.m3u8 --player 'ffplay -autoexit'
+  baostream play videos.pin --player mpv
   baostream play https://tv.example/feeds/live --signer tv.pub --follow --player mpv")]
 pub struct Play {
     #[command(flatten)]
@@ -67,6 +74,7 @@ impl Play {
         let url = format!("http://{address}/{}", gateway.path());
         writeln!(output::report(), "{url}")?;
 
+        let videos = gateway.videos().to_vec();
         let server = gateway.serve(listener, stop);
         let Some(mut player) = player else {
             say("open this URL in a player; Ctrl-C stops");
@@ -82,8 +90,10 @@ impl Play {
                 player.env(name, format!("{},{spared}", address.ip()).trim_end_matches(','));
             }
         }
+        let is_mpv = Path::new(&program).file_stem().is_some_and(|name| name == "mpv");
+        let arguments = if is_mpv { with_subtitles(&videos, address) } else { None };
         let mut player = player
-            .arg(url)
+            .args(arguments.unwrap_or(vec![url]))
             .kill_on_drop(true)
             .spawn()
             .with_context(|| format!("cannot start the player {program:?}"))?;
@@ -98,6 +108,22 @@ impl Play {
         playback.finish().context("the player did not get all that it asked for")?;
         ended
     }
+}
+
+/// mpv's arguments for `videos`, if any has subtitles and they fit a command line. It looks for
+/// subtitles only beside local files, and no list can name them.
+fn with_subtitles(videos: &[Video], address: SocketAddr) -> Option<Vec<String>> {
+    let mut arguments = Vec::new();
+    for video in videos {
+        arguments.push("--{".to_owned());
+        arguments.push(format!("http://{address}/{}", video.path));
+        arguments
+            .extend(video.subtitles.iter().map(|it| format!("--sub-file=http://{address}/{it}")));
+        arguments.push("--}".to_owned());
+    }
+    let has_subtitles = videos.iter().any(|video| !video.subtitles.is_empty());
+    let len: usize = arguments.iter().map(String::len).sum();
+    if has_subtitles && len <= MAX_ARGUMENTS { Some(arguments) } else { None }
 }
 
 /// Splits a command as a shell would, but runs none.

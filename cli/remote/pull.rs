@@ -17,6 +17,7 @@ use std::sync::Arc;
 Examples:
   baostream store pull https://media.example/blobs/HASH/movie.mp4
   baostream store pull https://a.example/site/ https://b.example/site/ --hash HASH
+  baostream store pull model.pin
   baostream store pull https://media.example --all --store /backup --token-file read.token")]
 pub struct Pull {
     #[command(flatten)]
@@ -25,7 +26,7 @@ pub struct Pull {
     #[arg(value_name = "MIRROR", value_parser = super::habits::Url)]
     mirrors: Vec<Mirror>,
     /// Copy all that the server lists, with its packs, names and feeds
-    #[arg(long, conflicts_with_all = ["hash", "signer", "follow"])]
+    #[arg(long, conflicts_with_all = ["hash", "trust", "signer", "follow"])]
     all: bool,
     /// Also move the store's names and replace its feeds
     #[arg(short, long)]

@@ -1,9 +1,10 @@
-//! What a command reads: the blob that a hash names, or what a feed names now or from now on.
+//! What a command reads: the blob that a hash or a pin names, or what a feed names now or from now on.
 
-use super::options::{Location, no_hash};
+use super::options::{Location, PIN_IT, no_hash};
 use crate::exit::usage;
 use crate::input;
 use baostream_client::{Hash, Mirror, Remote, Signer, Versions};
+use baostream_protocol::pin::PinLocation;
 use std::path::Path;
 
 impl Location {
@@ -14,15 +15,22 @@ impl Location {
         mirrors: &[Mirror],
         hash: Option<Hash>,
     ) -> anyhow::Result<Versions> {
-        match self.feed(remote, mirrors, hash)? {
+        match self.feed_or_pin(remote, mirrors, hash)? {
             Some(versions) => Ok(versions),
             None if hash.is_some() => Ok(remote.version(hash)),
-            None => Err(self.no_signer().unwrap_or_else(no_hash)),
+            None => {
+                Err(self.no_signer().unwrap_or_else(|| usage(format!("{}; {PIN_IT}", no_hash()))))
+            }
         }
     }
 
-    /// The same, if that is a feed.
-    pub fn feed(
+    /// Whether its URL has the name of a pin.
+    pub fn is_pin(&self) -> bool {
+        PinLocation::of(&self.url).is_some()
+    }
+
+    /// As [`Location::versions`], if that is a feed or may be a pin.
+    pub fn feed_or_pin(
         &self,
         remote: &Remote,
         mirrors: &[Mirror],
@@ -31,10 +39,18 @@ impl Location {
         let given = self.signer.as_deref().map(signer).transpose()?;
         let signer = Mirror::agreed_signer(given, hash, mirrors);
         match signer.map_err(|error| usage(error.to_string()))? {
+            Some(_) if self.url.is_local() => {
+                Err(usage("a pin on the disk is no feed; leave out --signer"))
+            }
             Some(signer) => Ok(Some(remote.versions(signer, self.follow)?)),
             None if self.follow => {
                 Err(usage("--follow needs a feed: PREFIX/feeds/NAME, with --signer KEY.pub"))
             }
+            None if self.trust && !self.is_pin() => {
+                Err(usage("--trust is for a pin, whose URL ends in .pin"))
+            }
+            None if self.trust && hash.is_none() => Ok(Some(remote.trusted_pin())),
+            None if self.is_pin() => Ok(Some(remote.version(hash))),
             None => Ok(None),
         }
     }

@@ -11,12 +11,15 @@ use crate::signals::stop_signal;
 use crate::{input, progress};
 use access::{Access, Secrets};
 use baostream_blob::{Layers, Source, unblock};
+use baostream_client::ClientBuilder;
 use baostream_client::{Client, Error, MemoryCache, Mirror};
 use baostream_encoding::Hash;
 use baostream_files::{Files, Filter};
 use baostream_gateway::Edge;
 use baostream_protocol::blob_path;
+use baostream_protocol::pin::PinLocation;
 use baostream_server::{Prefix, Role, Server, SetupError, Tokens};
+use baostream_store::BucketKeys;
 use baostream_store::{ServedPaths, Store};
 use clap::builder::BoolishValueParser;
 use std::io::{self, Write};
@@ -85,12 +88,13 @@ pub struct Serve {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Edge cache")]
 struct EdgeFlags {
-    /// Fetch missing blobs from this server or static host, verified, and cache them in the store
+    /// Fetch missing blobs from this server, static host or pin, verified, and cache them in the store
     #[arg(
         long,
         env = "BAOSTREAM_UPSTREAM",
-        value_name = "URL",
+        value_name = "URL|PIN",
         value_delimiter = ',',
+        value_parser = crate::remote::habits::UrlOrPin,
         hide_env_values = true
     )]
     upstream: Vec<Mirror>,
@@ -165,7 +169,7 @@ impl Serve {
                 "--quota does nothing without --upstream: it bounds an edge's cache, and never what is added or uploaded"
             );
         }
-        let edge = self.edge.upstreams()?;
+        let edge = self.edge.upstreams().await?;
         if let Some(edge) = &edge {
             // This is known before a store is made, or anything is hashed.
             let server = edge.server(Layers::default(), Arc::new(MemoryCache::new(0)));
@@ -261,24 +265,44 @@ impl Serve {
 }
 
 impl EdgeFlags {
-    fn upstreams(&self) -> anyhow::Result<Option<Edge>> {
+    async fn upstreams(&self) -> anyhow::Result<Option<Edge>> {
         if self.upstream.is_empty() {
             return Ok(None);
         }
+        let is_pin = |url: &Mirror| PinLocation::of(url).is_some();
+        let hosts = Vec::from_iter(self.upstream.iter().filter(|url| !is_pin(url)).cloned());
+        if hosts.iter().any(Mirror::is_bucket) {
+            return Err(usage(
+                "--upstream: to serve a bucket, give a pin of it; `baostream pin` makes one",
+            ));
+        }
+        let client = self.client(!is_pin(&self.upstream[0]))?;
+        let mut edge = Edge::new(client, hosts).map_err(advise_upstream)?;
+        for (index, url) in self.upstream.iter().enumerate().filter(|(_, url)| is_pin(url)) {
+            let client = self.client(index == 0)?.buckets(BucketKeys::default());
+            let hash = edge.add_pin(client, url.clone()).await.map_err(advise_upstream)?;
+            tracing::info!("the data of {url} has the hash {hash}");
+        }
+        Ok(Some(edge))
+    }
+
+    fn client(&self, is_for_first: bool) -> anyhow::Result<ClientBuilder> {
         let mut client = Client::builder();
-        if let Some(path) = &self.upstream_token_file {
+        if let Some(path) = self.upstream_token_file.as_ref().filter(|_| is_for_first) {
             client = client.token(&input::token("--upstream-token-file", path)?);
         }
-        if self.allow_http {
-            client = client.allow_http();
+        Ok(if self.allow_http { client.allow_http() } else { client })
+    }
+}
+
+fn advise_upstream(error: Error) -> anyhow::Error {
+    match error {
+        Error::Cleartext(_) => usage(format!("{error}; use https://, or add --allow-http")),
+        Error::UntrustedPin(_) => {
+            usage(format!("--upstream: {error}; add #blake3=HASH to its URL"))
         }
-        match Edge::new(client, self.upstream.clone()) {
-            Ok(edge) => Ok(Some(edge)),
-            Err(error @ Error::Cleartext(_)) => {
-                Err(usage(format!("{error}; use https://, or add --allow-http")))
-            }
-            Err(error) => Err(usage(format!("--upstream {error}"))),
-        }
+        Error::Options(_) => usage(format!("--upstream {error}")),
+        error => anyhow::Error::from(error).context("--upstream"),
     }
 }
 

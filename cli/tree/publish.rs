@@ -7,11 +7,12 @@ use crate::exit::{self, Code, Exit, say, usage};
 use crate::input;
 use crate::output;
 use crate::pack::{self, Pack};
+use crate::pinned;
 use crate::signing::{self, Signing};
 use anyhow::{Context, Result};
 use baostream_blob::Error;
 use baostream_encoding::{GroupSize, Hash};
-use baostream_protocol::Feed;
+use baostream_protocol::{Feed, Mirror};
 use baostream_publish::{Packer, Published, Publisher};
 use baostream_store::{BucketSite, Store};
 use std::collections::HashSet;
@@ -19,6 +20,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 /// Write FILE.obao beside each file, so that any static host can be a mirror
+///
+/// For a folder it writes FOLDER.pin beside it, which does the same for all its files under their
+/// own names. Run again, it reads only the files that are new or have been touched.
 ///
 /// With --out it builds a mirror in a folder instead: OUT/blobs/HASH and OUT/blobs/HASH.obao for
 /// each file, and for a folder also for its directory, whose hash is the one printed.
@@ -30,13 +34,14 @@ use std::path::{Path, PathBuf};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   baostream publish movie.mp4            # upload movie.mp4 and movie.mp4.obao side by side
+  baostream publish photos               # upload photos and photos.pin side by side
   baostream publish photos --out site    # upload site; then get -r URL/ --hash HASH
   baostream publish photos --out s3://bucket/site
   baostream publish app-2.tar --from app-1.tar    # then get URL --base app-1.tar
   baostream publish app --out site --feed stable --identity release.key
   baostream publish app.log --out site --feed log --identity release.key --follow")]
 pub struct Publish {
-    /// Files, or with --out also folders
+    /// Files or folders
     #[arg(value_name = "FILE", required = true)]
     paths: Vec<PathBuf>,
     /// Copy everything into a mirror in this folder or s3://BUCKET/PREFIX, keeping the blobs that are there
@@ -46,10 +51,13 @@ pub struct Publish {
     pack: Pack,
     #[command(flatten)]
     exclude: Exclude,
-    /// The outboards' group size, from 1k (Bao's format) to 1m
-    #[arg(long, value_name = "SIZE", default_value_t = GroupSize::DEFAULT)]
-    group: GroupSize,
-    /// Replace FILE.obao even if FILE differs from it without having been edited
+    /// The outboards' group size, from 1k (Bao's format) to 1m [default: 16k, and in a pin more for large files]
+    #[arg(long, value_name = "SIZE")]
+    group: Option<GroupSize>,
+    /// Name in FOLDER.pin a URL that will have the folder's files, so that the pin is of use alone
+    #[arg(long, value_name = "URL", conflicts_with = "out", value_parser = crate::remote::habits::Url)]
+    place: Vec<Mirror>,
+    /// Replace FILE.obao even if FILE differs from it without having been edited, and FOLDER.pin even if files have changed or gone
     #[arg(long, conflicts_with = "out")]
     accept_changes: bool,
     /// Print a JSON object on a line for each FILE
@@ -62,10 +70,17 @@ pub struct Publish {
 impl Publish {
     pub fn run(self) -> Result<()> {
         self.exclude.check_unexpanded(&self.paths)?;
-        let mut publisher = Publisher::new()
-            .group(self.group)
-            .filter(self.exclude.sharing())
-            .accept_changes(self.accept_changes);
+        let mut publisher =
+            Publisher::new().filter(self.exclude.sharing()).accept_changes(self.accept_changes);
+        if let Some(group) = self.group {
+            publisher = publisher.group(group);
+        }
+        if !self.place.is_empty() && !matches!(&self.paths[..], [only] if only.is_dir()) {
+            return Err(usage("--place is for the pin of one folder"));
+        }
+        for url in &self.place {
+            publisher = publisher.place(pinned::place(url)?);
+        }
         let bucket = self.out.as_deref().filter(|out| Store::is_bucket(out));
         if let Some(out) = self.out.as_ref().filter(|_| bucket.is_none()) {
             input::not_a_url(out, input::UPLOAD_AFTERWARDS)?;
@@ -80,8 +95,9 @@ impl Publish {
         self.paths.iter().try_for_each(|path| check(&publisher, path, bucket))?;
         let beside =
             |extension| self.paths.iter().map(move |path| path.with_added_extension(extension));
-        let ours: HashSet<PathBuf> =
+        let mut ours: HashSet<PathBuf> =
             beside("obao").chain(beside("pack").filter(|path| Packer::is_pack(path))).collect();
+        ours.extend(beside("pin").filter(|path| path.with_extension("").is_dir()));
         let mut codes = Vec::new();
         for path in &self.paths {
             // `publish *`, run a second time, names these too.
@@ -132,6 +148,7 @@ impl Publish {
         let hash = published.hash;
         let name = path.to_string_lossy();
         if !self.json {
+            published.pin.iter().for_each(pinned::say_outcome);
             return print_line(hash, path);
         }
         let mut line = serde_json::json!({
@@ -140,6 +157,10 @@ impl Publish {
             "size": published.len.get(),
             "outboard": published.outboard.to_string_lossy(),
         });
+        if let Some(pin) = &published.pin {
+            line["pin"] = pin.path.to_string_lossy().into();
+            line["changes"] = pinned::changes_as_json(pin);
+        }
         if let Some(pack) = &published.pack {
             line["pack"] = pack.to_string_lossy().into();
         }

@@ -2,8 +2,8 @@
 
 use crate::download::output::ends_in_slash;
 use crate::{
-    ByteRange, Checksum, Download, Downloaded, Error, FolderReport, Hash, List, ListedFile, Output,
-    Remote, Subscription, Version, Versions, WriteOptions, Written,
+    ByteRange, Checksum, Download, Downloaded, Error, FolderReport, Hash, List, ListedFile, Mirror,
+    Output, Remote, Subscription, Version, Versions, WriteOptions, Written,
 };
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -101,7 +101,12 @@ struct SharedWriter(Arc<Mutex<dyn Write + Send>>);
 
 impl Versions {
     /// Prepares to download each of them.
-    pub fn get(self, options: GetOptions) -> Get {
+    pub fn get(mut self, options: GetOptions) -> Get {
+        let is_checked =
+            options.checksum.is_some() || options.file.is_some() || options.list.is_some();
+        if is_checked && !self.url().is_ok_and(Mirror::is_local) {
+            self.ignore_pin();
+        }
         Get {
             versions: self,
             options,
@@ -160,14 +165,16 @@ impl Get {
     }
 
     async fn fetch(&self, mut version: Version) -> Result<Got, Error> {
+        version.check_places()?;
         if let Some(file) = &self.options.file {
             version.remote = version.remote.download_listed(file)?.remote;
         }
         let is_folder =
-            self.options.expects_folder || self.options.list.is_some() || version.is_feeds_folder();
+            self.options.expects_folder || self.options.list.is_some() || version.is_named_folder();
         if is_folder && !self.may_be_folder() {
-            return Err(Error::Options(if version.is_feeds_folder() {
-                "the feed names a folder; for one of its files, add its path to the URL".into()
+            return Err(Error::Options(if version.is_named_folder() {
+                let what = if version.feed.is_some() { "feed" } else { "pin" };
+                format!("the {what} names a folder; for one of its files, add a slash and its path")
             } else {
                 "a checksum, a range or a writer is for one file, and this is a folder".into()
             }));
@@ -212,8 +219,9 @@ impl Get {
             download = download.keep_existing_except(&self.written);
         }
         let path = output.path();
-        // A folder's member is a file, whatever it holds, and so is what a feed calls one.
-        if self.may_be_folder() && hash == version.hash && version.feed.is_none() {
+        // A folder's member is a file, whatever it holds, and so is what a feed or a pin calls one.
+        let is_known = version.feed.is_some() || remote.pin().is_some();
+        if self.may_be_folder() && hash == version.hash && !is_known {
             download = download.refuse_directory();
         } else {
             refuse_folder(path)?;

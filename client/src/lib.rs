@@ -27,7 +27,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! [`Get`] is all of the command `get` in one call: a file, a folder or a feed.
+//! [`Get`] is all of the command `get` in one call: a file, a folder, a pin or a feed. [`Pinning`]
+//! makes a pin of what any host has.
 //!
 //! Three features are on by default: `tls` for `https://` URLs, `zstd` for packs, and `push` for
 //! uploads.
@@ -45,22 +46,28 @@ mod list;
 mod many;
 mod mirrors;
 mod pack;
+mod pin;
 mod pull;
 #[cfg(feature = "push")]
 mod push;
+mod reading;
 mod remote;
 mod server;
 mod session;
 mod versions;
 
-pub use audit::{Audit, FolderAudit};
-pub use baostream_blob::{Blob, BlobReader, Error, Event, Presign, PresignError, Report};
+pub use audit::{Audit, FolderAudit, FullAudit};
+pub use baostream_blob::{
+    Blob, BlobReader, Difference, Error, Event, Presign, PresignError, Report,
+};
 pub use baostream_encoding::Hash;
-pub use baostream_files::{Change, Filter, FolderReport, Pattern, WriteOptions, Written};
+pub use baostream_files::{
+    Change, Filter, FolderReport, Pattern, PinOptions, Pinned, WriteOptions, Written,
+};
 pub use baostream_protocol::fetch::{Fault, Standing};
 pub use baostream_protocol::{
     ByteRange, Checksum, Feed, FeedError, List, ListError, ListedFile, Mirror, Outline,
-    ParseChecksumError, Signer, Token,
+    ParseChecksumError, Pin, PinError, Signer, Token,
 };
 pub use cache::MemoryCache;
 pub use directory::FolderDownload;
@@ -72,6 +79,7 @@ pub use get::{Get, GetOptions, Got, Outcome};
 pub use http::Client;
 pub use http::options::ClientBuilder;
 pub use list::ListPlace;
+pub use pin::{PinSubject, Pinning, PinningReport, read_location};
 pub use pull::catalogue::ListedBlob;
 pub use pull::{Left, Pull, Pulled};
 #[cfg(feature = "push")]

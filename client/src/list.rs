@@ -66,7 +66,8 @@ impl Remote {
                 if self.mirrors.urls.is_empty() {
                     self.mirrors.trusted = Some(url.origin());
                 }
-                self.mirrors.client.fetch_list(&url, &self.mirrors.trusted()).await
+                let bytes = self.read_believed(&url, List::is_over_limit).await?;
+                Ok(List::new(&url.to_string(), &bytes)?)
             }
         }
     }
@@ -82,29 +83,42 @@ fn read_all(name: &Path, mut input: impl Read) -> Result<List, Error> {
     }
 }
 
-impl Client {
-    async fn fetch_list(&self, url: &Mirror, trusted: &Origin) -> Result<List, Error> {
+impl Remote {
+    /// Reads a file that is to be believed, until it ends or `is_enough`. That is given the bytes so
+    /// far, and how many of them are new.
+    pub(crate) async fn read_believed(
+        &self,
+        url: &Mirror,
+        is_enough: fn(&[u8], usize) -> bool,
+    ) -> Result<Vec<u8>, Error> {
+        let client = &self.mirrors.client;
         let mut failures = 0;
         loop {
             let mut head = Head::default();
-            let fault = match self.try_list(url, trusted, &mut head).await {
-                Ok(bytes) => return Ok(List::new(&url.to_string(), &bytes)?),
+            let fault = match client
+                .try_believed(url, &self.mirrors.trusted(), &mut head, is_enough)
+                .await
+            {
+                Ok(bytes) => return Ok(bytes),
                 Err(Fault::Unauthenticated(origin)) => return Err(Error::Unauthenticated(origin)),
                 Err(fault) => fault,
             };
             failures += 1;
-            match self.policy().retry(&fault, &head, failures) {
+            match client.policy().retry(&fault, &head, failures) {
                 Some(wait) => sleep(wait).await,
                 None => return Err(Error::of_list(url, fault)),
             }
         }
     }
+}
 
-    async fn try_list(
+impl Client {
+    async fn try_believed(
         &self,
         url: &Mirror,
         trusted: &Origin,
         head: &mut Head,
+        is_enough: fn(&[u8], usize) -> bool,
     ) -> Result<Vec<u8>, Fault> {
         let patience = self.policy().timeout;
         let mut deadline = Instant::now() + patience;
@@ -132,7 +146,7 @@ impl Client {
             }
             let new = bytes.len() - looked_at;
             if new as u64 >= STEP {
-                if List::is_over_limit(&bytes, new) {
+                if is_enough(&bytes, new) {
                     return Ok(bytes);
                 }
                 looked_at = bytes.len();

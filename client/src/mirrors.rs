@@ -1,11 +1,14 @@
 //! What all work on a set of mirrors shares: the client, the cache, the standings and the
 //! listener.
 
-use crate::{Client, Error, Event, Standing};
+use crate::http::local;
+use crate::{Client, Error, Event, Fault, Standing};
 use baostream_blob::{Cache, Listener};
 use baostream_encoding::{Hash, VerifiedLen};
-use baostream_protocol::Mirror;
-use baostream_protocol::fetch::{Failure, Fetch, Policy, Session};
+use baostream_protocol::fetch::{Failure, Fetch, Head, Policy, Request, Session};
+use baostream_protocol::{Mirror, Pin};
+use reqwest::Response;
+use std::fs::File;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use url::Origin;
@@ -20,6 +23,8 @@ pub(crate) struct Mirrors {
     pub readers: Arc<AtomicUsize>,
     /// The origin for the credentials, if that is not the first URL's.
     pub trusted: Option<Origin>,
+    /// A local pin stays open, since pinning again may replace it while it is in use.
+    pub pin_file: Option<Arc<File>>,
     standings: Arc<Mutex<Vec<Standing>>>,
     is_silent: bool,
 }
@@ -34,6 +39,7 @@ impl Mirrors {
             listener: Listener::default(),
             readers: Arc::default(),
             trusted: None,
+            pin_file: None,
             standings,
             is_silent: false,
         }
@@ -54,8 +60,51 @@ impl Mirrors {
                 urls.push(mirror.clone());
             }
         }
+        self.with_urls(urls)
+    }
+
+    /// The same with other mirrors, of which nothing is known.
+    pub fn with_urls(&self, urls: Vec<Mirror>) -> Self {
         let Self { urls, standings, .. } = Self::new(self.client.clone(), urls.into());
         Self { urls, standings, ..self.clone() }
+    }
+
+    /// The same for one blob, so that a pin's places are named with the file's `path`.
+    pub fn for_blob(&self, hash: Hash, path: Option<&str>) -> Self {
+        if self.pin().is_none() {
+            return self.clone();
+        }
+        Self {
+            urls: self.urls.iter().map(|url| url.for_blob(hash, path)).collect(),
+            ..self.clone()
+        }
+    }
+
+    /// The pin that they were made from, if there is one.
+    pub fn pin(&self) -> Option<&Arc<Pin>> {
+        self.urls.first()?.pin()
+    }
+
+    /// Those that have data, which are all but a pin's own files. Those come last.
+    pub fn with_data(&self) -> &[Mirror] {
+        &self.urls[..self.urls.partition_point(|mirror| !mirror.is_pin())]
+    }
+
+    /// How many of the first may have packs. A pin's places are not asked for any.
+    pub fn with_packs(&self) -> usize {
+        self.with_data().iter().take_while(|mirror| !mirror.is_place()).count()
+    }
+
+    /// Makes a request to one of them, whose answer will be verified.
+    pub async fn fetch(&self, request: Request) -> Result<(Head, Response), Fault> {
+        let mirror = &self.urls[request.mirror];
+        if mirror.is_local() {
+            let is_pin = mirror.is_pin() || mirror.pin().is_none();
+            let file = if is_pin { self.pin_file.clone() } else { None };
+            return local::respond(&request, file).await;
+        }
+        let trusted = if mirror.is_anonymous() { None } else { Some(self.trusted()) };
+        self.client.fetch(request, trusted.as_ref()).await
     }
 
     pub fn session(&self, hash: Hash, len: Option<VerifiedLen>, policy: Policy) -> Session {

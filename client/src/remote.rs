@@ -8,7 +8,8 @@ use async_trait::async_trait;
 use baostream_blob::{Blob, Bulk, Cache, Listener, Partial, Source, Wanted};
 use baostream_encoding::Hash;
 use baostream_protocol::Mirror;
-use std::{convert::Infallible, fmt, sync::Arc};
+use std::sync::{Arc, OnceLock};
+use std::{convert::Infallible, fmt};
 
 /// How many blobs keep their verified length and their mirrors' state between reads.
 const OPEN_BLOBS: usize = 256;
@@ -20,6 +21,8 @@ const OPEN_BLOBS: usize = 256;
 pub struct Remote {
     pub(crate) mirrors: Mirrors,
     open: Arc<quick_cache::sync::Cache<Hash, Arc<Shared>>>,
+    /// The directory of its pin, once that has been read as a blob.
+    listing: Arc<OnceLock<Blob>>,
 }
 
 impl Client {
@@ -31,7 +34,8 @@ impl Client {
 
 impl Remote {
     pub(crate) fn new(mirrors: Mirrors) -> Self {
-        Self { mirrors, open: Arc::new(quick_cache::sync::Cache::new(OPEN_BLOBS)) }
+        let open = Arc::new(quick_cache::sync::Cache::new(OPEN_BLOBS));
+        Self { mirrors, open, listing: Arc::default() }
     }
 
     /// Keeps what its blobs read in `cache`, and reads from there first.
@@ -63,7 +67,9 @@ impl Remote {
         let directory = self.blob(hash).await?.directory().await?;
         let member = directory.resolve_file(path)?;
         let member = member.ok_or_else(|| Error::NoMember(path.into()))?;
-        Ok((self.bases(), member.hash))
+        let mut bases = self.bases();
+        bases.mirrors = bases.mirrors.for_blob(member.hash, Some(&member.path));
+        Ok((bases, member.hash))
     }
 
     /// Verifies a blob's length, and opens it for verified reads.
@@ -72,6 +78,10 @@ impl Remote {
     /// and less if there are many, and stops when it is dropped or seeks. The work is done
     /// on the runtime that opened the blob, and reads fail once that has ended.
     pub async fn blob(&self, hash: Hash) -> Result<Blob, Error> {
+        if let Some(listing) = self.mirrors.pin().and_then(|pin| pin.listing(hash)) {
+            let listing = listing.clone();
+            return Ok(self.listing.get_or_init(|| Blob::from_bytes(listing)).clone());
+        }
         let shared = self.shared(hash);
         Ok(Blob::new(hash, shared.len().await?, shared))
     }
@@ -86,7 +96,9 @@ impl Remote {
 
     /// How each mirror has done so far.
     pub fn standings(&self) -> Vec<(Mirror, Standing)> {
-        self.mirrors.urls.iter().cloned().zip(self.mirrors.standings().clone()).collect()
+        let all = self.mirrors.urls.iter().cloned().zip(self.mirrors.standings().clone());
+        // A pin supplies no data, so there is nothing to say of it unless it has failed.
+        all.filter(|(mirror, standing)| !mirror.is_pin() || standing.has_lied()).collect()
     }
 }
 

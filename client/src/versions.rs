@@ -1,6 +1,8 @@
-//! What a URL names: the blob of a hash, or what a feed names now or from now on.
+//! What a URL names: the blob of a hash, the data of a pin, or what a feed names now or from now on.
 
+use crate::pin::Trust;
 use crate::{Error, Feed, Hash, Mirror, Remote, Signer, Subscription};
+use baostream_protocol::Pin;
 
 /// One blob or directory, and its mirrors.
 #[derive(Debug, Clone)]
@@ -24,20 +26,33 @@ pub struct Versions {
 
 #[derive(Debug)]
 enum State {
-    Fixed(Option<Hash>),
+    Fixed(Trust),
+    /// The first version, which has been looked at.
+    Ready(Box<Version>),
     Latest(Box<Subscription>),
     Followed(Box<Subscription>),
     Ended,
 }
 
 impl Remote {
-    fn first_url(&self) -> Result<&Mirror, Error> {
+    /// The first of its mirrors, whose URL may name a file or a member.
+    pub fn first_url(&self) -> Result<&Mirror, Error> {
         self.mirrors.urls.first().ok_or_else(|| Error::Options("no URL was given".into()))
     }
 
     /// The blob `hash`, whose hash may also be left to a checksum.
+    ///
+    /// If the first URL is a [pin](crate::read_location), it is that pin's data, from its places and
+    /// the other URLs. One on the disk needs no `hash`. If `hash` is that of a pin's own file at a
+    /// URL, it is that file.
     pub fn version(&self, hash: Option<Hash>) -> Versions {
-        Versions { remote: self.clone(), state: State::Fixed(hash) }
+        Versions { remote: self.clone(), state: State::Fixed(Trust::Hash(hash)) }
+    }
+
+    /// The data of the pin at its first URL, on the word of that host. As for a
+    /// [list](Remote::read_list), nobody on the way may be able to change the answer.
+    pub fn trusted_pin(&self) -> Versions {
+        Versions { remote: self.clone(), state: State::Fixed(Trust::Host) }
     }
 
     /// What the feed of its first URL names now, or if it `follows` each state until the final one.
@@ -60,14 +75,43 @@ impl Version {
         self.remote.first_url()
     }
 
-    /// Whether it is all of a feed's folder.
-    pub fn is_feeds_folder(&self) -> bool {
-        self.feed.as_ref().is_some_and(Feed::is_directory)
-            && self.url().is_ok_and(|url| url.member().is_none())
+    /// Whether it is all of the folder that a feed or a pin names.
+    pub fn is_named_folder(&self) -> bool {
+        let is_directory = match self.remote.pin() {
+            Some(pin) => pin.directory().is_some(),
+            None => self.feed.as_ref().is_some_and(Feed::is_directory),
+        };
+        is_directory && self.url().is_ok_and(|url| url.member().is_none())
     }
 
-    pub(crate) fn of(remote: &Remote, feed: Feed) -> Self {
+    /// Fails if it is of a pin that names no place to read from, and no mirror was given.
+    pub fn check_places(&self) -> Result<(), Error> {
+        self.remote.check_places()
+    }
+
+    /// What `feed` names, or if that is a pin its data.
+    pub async fn of_feed(remote: &Remote, feed: Feed) -> Result<Self, Error> {
+        let named = Self::of(remote, feed.clone());
+        Ok(match named.remote.open_feeds_pin(&feed).await? {
+            Some(remote) => Self::pinned(remote, Some(feed)),
+            None => named,
+        })
+    }
+
+    fn of(remote: &Remote, feed: Feed) -> Self {
         Self { remote: remote.for_feed(&feed), hash: Some(feed.hash()), feed: Some(feed) }
+    }
+
+    async fn fixed(remote: &Remote, trust: Trust) -> Result<Self, Error> {
+        match (remote.open_pin(trust).await?, trust) {
+            (Some(pinned), _) => Ok(Self::pinned(pinned, None)),
+            (None, Trust::Hash(hash)) => Ok(Self { remote: remote.clone(), hash, feed: None }),
+            (None, Trust::Host) => Err(Error::Options("the URL is not that of a pin".into())),
+        }
+    }
+
+    fn pinned(remote: Remote, feed: Option<Feed>) -> Self {
+        Self { hash: remote.pin().map(|pin| pin.hash()), remote, feed }
     }
 }
 
@@ -80,13 +124,37 @@ impl Versions {
     /// The next version, if there is another.
     pub async fn next(&mut self) -> Result<Option<Version>, Error> {
         if let State::Followed(subscription) = &mut self.state {
-            return Ok(subscription.next().await?.map(|feed| Version::of(&self.remote, feed)));
+            while let Some(feed) = subscription.next().await? {
+                match Version::of_feed(&self.remote, feed).await {
+                    Ok(version) => return Ok(Some(version)),
+                    Err(error) => subscription.retry(error).await?,
+                }
+            }
+            return Ok(None);
         }
         Ok(match std::mem::replace(&mut self.state, State::Ended) {
-            State::Fixed(hash) => Some(Version { remote: self.remote.clone(), hash, feed: None }),
-            State::Latest(feed) => Some(Version::of(&self.remote, feed.latest().await?)),
+            State::Fixed(trust) => Some(Version::fixed(&self.remote, trust).await?),
+            State::Ready(version) => Some(*version),
+            State::Latest(feed) => {
+                Some(Version::of_feed(&self.remote, feed.latest().await?).await?)
+            }
             State::Followed(_) | State::Ended => None,
         })
+    }
+
+    /// Takes the first URL for a plain file, whatever its name, since a checksum is to judge that.
+    pub(crate) fn ignore_pin(&mut self) {
+        if let State::Fixed(Trust::Hash(hash)) = self.state {
+            let version = Version { remote: self.remote.clone(), hash, feed: None };
+            self.state = State::Ready(version.into());
+        }
+    }
+
+    /// Whether it follows a feed that names a pin.
+    pub async fn follows_pin(&mut self) -> Result<bool, Error> {
+        let Some(subscription) = self.followed() else { return Ok(false) };
+        let first = subscription.peek().await?;
+        Ok(!first.is_directory() && !first.is_growing() && Pin::is_name(first.file_name()))
     }
 
     /// Takes the error from reading the last version. A follower pauses if that may pass, and
@@ -111,6 +179,9 @@ impl Versions {
     pub(crate) async fn take_followed_file(
         &mut self,
     ) -> Result<Option<(Subscription, Version)>, Error> {
+        if self.follows_pin().await? {
+            return Ok(None);
+        }
         let Some(subscription) = self.followed() else { return Ok(None) };
         let first = subscription.peek().await?;
         if first.is_directory() {

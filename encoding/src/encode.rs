@@ -140,6 +140,22 @@ impl Builder {
         Self { params, format, peaks, end }
     }
 
+    /// One for an outboard that has hashed up to `end`, a multiple of two blocks, and has put these
+    /// `parents`.
+    #[cfg(feature = "std")]
+    pub fn resume(params: Params, end: u64, mut parents: &[u8]) -> Option<Self> {
+        let mut builder = Self::new(params, Some(Format::Outboard), 0);
+        while builder.end < end {
+            let len = 1 << (end - builder.end).ilog2();
+            let size = params.group.parents(len).checked_mul(crate::PARENT_LEN as u64)?;
+            // In post-order a parent ends its subtree.
+            let top = parents.split_off(..usize::try_from(size).ok()?)?.last_chunk()?;
+            builder.peaks.push(Peak::of_parent(&params, builder.end..builder.end + len, top));
+            builder.end += len;
+        }
+        if parents.is_empty() { Some(builder) } else { None }
+    }
+
     /// The unit of work: it stays in a core's cache from reading to hashing.
     pub fn block_len(&self) -> u64 {
         self.params.group.bytes().max(256 * 1024)

@@ -27,12 +27,14 @@
 //! | Read files where they lie | [`Files`] |
 //! | Take only some of a folder, and keep secrets out of it | [`Filter`], [`Scan`] |
 //! | Bring a folder up to date | [`FolderWriter`] |
+//! | Write a pin, or bring one up to date | [`PinWriter`] |
 //! | Write a file safely | [`StagedFile`] |
 
 pub mod filesystem;
 pub mod folder;
 mod ledger;
 pub mod local;
+pub mod pin;
 mod writer;
 
 pub use filesystem::staged::StagedFile;
@@ -46,4 +48,5 @@ pub use ledger::Ledger;
 pub use local::files::{Added, Files, Selection};
 pub use local::index::LocalIndex;
 pub use local::progress::{Counted, TwoPasses};
+pub use pin::{PinOptions, PinWriter, Pinned};
 pub use writer::{Change, FolderReport, FolderWriter, WriteOptions, Written};

@@ -1,8 +1,9 @@
 //! One file or folder, for a program on this machine.
 
-use baostream_blob::{Error, Event, Listener, Source};
+use crate::videos::{self, Video, VideoList};
+use baostream_blob::{Error, Event, Layers, Listener, Source};
 use baostream_client::{Hash, Live, Mirror, Playback, Remote, Subscription, Version, Versions};
-use baostream_protocol::{Directory, DirectoryError, blob_path, feed_path, member_path};
+use baostream_protocol::{Directory, DirectoryError, Resolved, blob_path, feed_path, member_path};
 use baostream_server::{Limits, Server};
 use std::{fmt, sync::Arc, time::Duration};
 use tokio::net::TcpListener;
@@ -12,6 +13,7 @@ use tokio::net::TcpListener;
 pub struct Gateway {
     source: Arc<dyn Source>,
     path: String,
+    videos: Vec<Video>,
     is_growing: bool,
     followed: Option<(Versions, Arc<Live>)>,
 }
@@ -29,41 +31,89 @@ impl Gateway {
             (_, Some(path)) => return Err(Error::NoMember(path.into())),
         };
         let source = remote.gateway_source(hash, directory.as_ref());
-        Ok(Self { source, path, is_growing: false, followed: None })
+        Ok(Self::new(source, path))
     }
 
-    /// Serves a video, or a folder's HLS or DASH playlist, and notes in `playback` what the player
-    /// has not been given. For a followed feed it waits until there is something to play, and tells
-    /// `listener` so.
+    /// Serves a video, a folder's HLS or DASH playlist, or else an M3U list of the folder's videos.
+    /// It notes in `playback` what the player has not been given. For a followed feed it waits until
+    /// there is something to play, and tells `listener` so.
     pub async fn for_player(
         mut versions: Versions,
         playback: &Playback,
         listener: &Listener,
     ) -> Result<Self, Error> {
         let url = versions.url()?.clone();
-        if let Some(subscription) = versions.followed() {
+        if !versions.follows_pin().await?
+            && let Some(subscription) = versions.followed()
+        {
             let live = Arc::new(Live::new(playback.clone()));
             let path = await_entry(subscription, &url, &live, listener).await?;
-            let source = live.clone();
-            return Ok(Self { source, path, is_growing: false, followed: Some((versions, live)) });
+            let gateway = Self::new(live.clone(), path);
+            return Ok(Self { followed: Some((versions, live)), ..gateway });
         }
         let version = first_of(&mut versions).await?;
         let hash = version.known_hash()?;
         let url = version.url()?;
         let directory = directory_of(&version).await?;
-        let path = match &directory {
-            Some(directory) => member_path(hash, entry(url, directory)?),
-            None if url.member().is_none() => blob_path(hash, url.file_name()),
+        let source = playback.source(&version.remote, hash, directory.as_ref());
+        let gateway = match &directory {
+            Some(directory) => Self::of_folder(source, url, hash, directory)?,
+            None if url.member().is_none() => Self::new(source, blob_path(hash, url.file_name())),
             None => return Err(DirectoryError::NotADirectory.into()),
         };
-        let source = playback.source(&version.remote, hash, directory.as_ref());
         let is_growing = version.feed.as_ref().is_some_and(|feed| feed.is_growing());
-        Ok(Self { source, path, is_growing, followed: None })
+        Ok(Self { is_growing, ..gateway })
+    }
+
+    fn new(source: Arc<dyn Source>, path: String) -> Self {
+        Self { source, path, videos: Vec::new(), is_growing: false, followed: None }
+    }
+
+    fn of_folder(
+        source: Arc<dyn Source>,
+        url: &Mirror,
+        hash: Hash,
+        directory: &Directory,
+    ) -> Result<Self, Error> {
+        let named = url.member().unwrap_or_default();
+        let folder = match directory.resolve(named)? {
+            Some(Resolved::Folder(path)) if path.is_empty() => path,
+            Some(Resolved::Folder(path)) => format!("{path}/"),
+            Some(Resolved::File(_)) => {
+                let video = Video::at(hash, directory, named);
+                return Ok(Self { videos: vec![video.clone()], ..Self::new(source, video.path) });
+            }
+            None => return Err(Error::NoMember(named.into())),
+        };
+        if let Some(path) = playlist(directory, &folder) {
+            return Ok(Self::new(source, member_path(hash, path)));
+        }
+        let members = videos::playable(directory, &folder);
+        let videos = Vec::from_iter(members.iter().map(|it| Video::at(hash, directory, &it.path)));
+        let gateway = match &videos[..] {
+            [] => return Err(nothing_to_play()),
+            [only] => Self::new(source, only.path.clone()),
+            _ => {
+                let list = VideoList::new(&members)?;
+                let path = list.path.clone();
+                let mut layers = Layers::default();
+                layers.push(Arc::new(list));
+                layers.push(source);
+                Self::new(Arc::new(layers), path)
+            }
+        };
+        Ok(Self { videos, ..gateway })
     }
 
     /// What follows the gateway's own address and a slash, in the URL to read.
     pub fn path(&self) -> &str {
         &self.path
+    }
+
+    /// The files of a folder that this URL plays, unless it is that of the folder's own playlist.
+    /// They are for a player that can be given each with its subtitles.
+    pub fn videos(&self) -> &[Video] {
+        &self.videos
     }
 
     /// Whether it serves only the part that there is so far of a file that still grows.
@@ -96,7 +146,9 @@ impl Gateway {
 }
 
 async fn first_of(versions: &mut Versions) -> Result<Version, Error> {
-    versions.next().await?.ok_or_else(ended)
+    let version = versions.next().await?.ok_or_else(ended)?;
+    version.check_places()?;
+    Ok(version)
 }
 
 fn ended() -> Error {
@@ -138,15 +190,21 @@ async fn await_entry(
 
 /// The member to play: the one in the URL, or else the topmost playlist.
 fn entry<'a>(url: &'a Mirror, directory: &'a Directory) -> Result<&'a str, Error> {
-    const USUAL: [&str; 5] = ["master.", "main.", "manifest.", "index.", "playlist."];
     if let Some(path) = url.member() {
         return match directory.resolve_file(path)? {
             Some(_) => Ok(path),
             None => Err(Error::NoMember(path.into())),
         };
     }
+    playlist(directory, "").ok_or_else(nothing_to_play)
+}
+
+/// The topmost HLS or DASH playlist whose path starts with `folder`.
+fn playlist<'a>(directory: &'a Directory, folder: &str) -> Option<&'a str> {
+    const USUAL: [&str; 5] = ["master.", "main.", "manifest.", "index.", "playlist."];
     let is_playlist = |path: &&str| {
-        (path.ends_with(".m3u8") || path.ends_with(".mpd"))
+        path.starts_with(folder)
+            && (path.ends_with(".m3u8") || path.ends_with(".mpd"))
             && matches!(directory.resolve_file(path), Ok(Some(_)))
     };
     let rank = |path: &&str| {
@@ -154,12 +212,12 @@ fn entry<'a>(url: &'a Mirror, directory: &'a Directory) -> Result<&'a str, Error
         let usual = USUAL.iter().position(|stem| name.starts_with(stem));
         (path.matches('/').count(), usual.unwrap_or(USUAL.len()))
     };
-    let best = directory.entries().map(|entry| entry.path()).filter(is_playlist).min_by_key(rank);
-    best.ok_or_else(|| {
-        let why =
-            "the directory has no .m3u8 or .mpd playlist; name a file with a /dirs/HASH/PATH URL";
-        Error::Options(why.into())
-    })
+    directory.entries().map(|entry| entry.path()).filter(is_playlist).min_by_key(rank)
+}
+
+fn nothing_to_play() -> Error {
+    let why = "the folder has no .m3u8 or .mpd playlist, and no video; to play one of its files, add that path to the URL";
+    Error::Options(why.into())
 }
 
 impl fmt::Debug for Gateway {

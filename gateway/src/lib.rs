@@ -23,6 +23,8 @@
 
 mod edge;
 mod gateway;
+mod videos;
 
 pub use edge::Edge;
 pub use gateway::Gateway;
+pub use videos::Video;

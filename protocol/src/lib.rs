@@ -24,6 +24,7 @@ mod list;
 mod media;
 mod mirror;
 pub mod pack;
+pub mod pin;
 mod problem;
 mod range;
 mod selection;
@@ -31,7 +32,7 @@ mod slice;
 pub mod unproven;
 pub mod upload;
 
-pub use checksum::{Check, Checksum, Outline, ParseChecksumError};
+pub use checksum::{Check, Checksum, Digests, Outline, ParseChecksumError};
 pub use directory::{Directory, DirectoryError, Entry, Member, Resolved, Symlink};
 #[doc(inline)]
 pub use feed::{Feed, FeedError, FeedName, ParseFeedError, Signer};
@@ -40,6 +41,8 @@ pub use link::{DirectoryLink, LinkError, Token, TokenError};
 pub use list::{List, ListError, ListProblem, ListedFile, SumLine};
 pub use media::MediaType;
 pub use mirror::{Mirror, MirrorError, blob_path, feed_path, member_path};
+#[doc(inline)]
+pub use pin::{Pin, PinError};
 pub use problem::Problem;
 pub use range::{ByteRange, ContentRange, ParseRangeError};
 pub use selection::Selection;

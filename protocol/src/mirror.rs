@@ -1,11 +1,15 @@
 //! Mirror URLs: the hash that they carry, and where a blob and its proof are.
 
 mod feeds;
+mod pinned;
+
+pub(crate) use pinned::Role;
 
 use crate::feed::Part;
 use crate::{DirectoryLink, Feed, ParseFeedError, ParseHashError, Signer, SliceQuery, parse_hash};
 use baostream_encoding::Hash;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use pinned::Pinned;
 use std::{fmt, str::FromStr};
 use url::{Host, Origin, Url};
 
@@ -35,6 +39,7 @@ pub struct Mirror {
     signer: Option<Signer>,
     /// The checkpoint, if the blob is a file that still grows.
     growing: Option<Feed>,
+    pinned: Option<Pinned>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -106,6 +111,16 @@ impl Mirror {
         Some(name).filter(|name| is_safe_name(name))
     }
 
+    /// The same for a folder, whose URL may end in a slash after its name.
+    pub fn folder_name(&self) -> Option<&str> {
+        match self.member() {
+            Some(path) => {
+                path.trim_end_matches('/').rsplit('/').next().filter(|it| is_safe_name(it))
+            }
+            None => self.file_name(),
+        }
+    }
+
     /// Whether it is an `s3://` location.
     pub fn is_bucket(&self) -> bool {
         self.url.scheme() == "s3"
@@ -113,37 +128,44 @@ impl Mirror {
 
     /// Its host, which for an `s3://` location is the bucket.
     pub fn origin(&self) -> Origin {
-        if self.is_bucket() {
-            return Origin::Tuple("s3".into(), Host::Domain(self.url.authority().into()), 0);
+        if self.is_bucket() || self.is_local() {
+            let host = Host::Domain(self.url.authority().into());
+            return Origin::Tuple(self.url.scheme().into(), host, 0);
         }
         self.url.origin()
     }
 
     /// Whether it finds a blob by its hash, and is not the URL of a plain file.
     pub fn is_by_hash(&self) -> bool {
-        !matches!(self.form, Form::File(_))
+        !matches!(self.form, Form::File(_)) && !self.is_place() && !self.is_pin()
     }
 
     /// The plain file at `path` in the folder that it names, with or without a final slash.
     pub fn below(&self, path: &str) -> Self {
-        let mut url = self.url.clone();
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().extend(path.split('/'));
-        }
-        let (prefix, form, hash) = read_path(url.path());
-        Self { prefix: prefix.into(), form, hash, url, ..self.base() }
+        let folder = self.url.path().strip_suffix('/').unwrap_or(self.url.path());
+        // A bucket takes a bare `+` for a space, so all but letters and digits are escaped.
+        self.at_path(&format!("{folder}/{}", utf8_percent_encode(path, ESCAPED_IN_PATH)))
+    }
+
+    /// The plain file at this escaped path on the same host.
+    pub(crate) fn at_path(&self, path: &str) -> Self {
+        let url = self.with_path(path);
+        let (prefix, form) = read_plain_path(url.path());
+        Self { prefix: prefix.into(), form, url, pinned: None, ..self.base() }
     }
 
     /// The same host as a base for any blob, such as a directory's members.
     pub fn base(&self) -> Self {
+        let keeps_url = self.is_place() || self.is_pin();
         Self {
-            url: self.with_path(&self.prefix),
+            url: if keeps_url { self.url.clone() } else { self.with_path(&self.prefix) },
             form: Form::Base,
             hash: None,
             checksum: None,
             signer: None,
             growing: None,
             prefix: self.prefix.clone(),
+            pinned: self.pinned.clone(),
         }
     }
 
@@ -154,6 +176,9 @@ impl Mirror {
 
     /// Where the blob's plain bytes are.
     pub fn data_url(&self, hash: Hash) -> Url {
+        if let Some(url) = self.place_url(hash, None) {
+            return url;
+        }
         match (&self.form, self.growing(Part::Data)) {
             (_, Some((_, url))) => url,
             (Form::File(_), _) => self.url.clone(),
@@ -223,7 +248,7 @@ impl Mirror {
         let (prefix, form, in_path) = read_path(url.path());
         let hash = agree(stated, in_path)?;
         let prefix = prefix.to_owned();
-        Ok(Self { hash, checksum, signer, growing: None, prefix, form, url })
+        Ok(Self { hash, checksum, signer, growing: None, pinned: None, prefix, form, url })
     }
 }
 
@@ -241,8 +266,11 @@ pub(crate) fn outboard_beside(url: &Url) -> Url {
     outboard
 }
 
+fn decode(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
 fn read_path(path: &str) -> (&str, Form, Option<Hash>) {
-    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
     for (slash, _) in path.match_indices('/') {
         let (prefix, rest) = path.split_at(slash + 1);
         let mut segments = rest.splitn(3, '/');
@@ -259,9 +287,15 @@ fn read_path(path: &str) -> (&str, Form, Option<Hash>) {
             return (prefix, form, Some(hash));
         }
     }
+    let (prefix, form) = read_plain_path(path);
+    (prefix, form, None)
+}
+
+/// Reads a path in which no segment has a meaning of its own.
+fn read_plain_path(path: &str) -> (&str, Form) {
     match path.split_at(path.rfind('/').map_or(0, |slash| slash + 1)) {
-        (prefix, "") => (prefix, Form::Base, None),
-        (prefix, name) => (prefix, Form::File(decode(name)), None),
+        (prefix, "") => (prefix, Form::Base),
+        (prefix, name) => (prefix, Form::File(decode(name))),
     }
 }
 
@@ -275,8 +309,8 @@ fn agree(a: Option<Hash>, b: Option<Hash>) -> Result<Option<Hash>, MirrorError> 
 impl fmt::Display for Mirror {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let path = DirectoryLink::redact(self.url.path());
-        if self.is_bucket() {
-            return write!(f, "s3://{}{path}", self.url.authority());
+        if self.is_bucket() || self.is_local() {
+            return write!(f, "{}://{}{path}", self.url.scheme(), self.url.authority());
         }
         write!(f, "{}{path}", self.url.origin().ascii_serialization())
     }

@@ -6,18 +6,20 @@ use baostream_blob::{Destination, Error, block_on};
 use baostream_encoding::{GroupSize, Hash, Params, VerifiedLen};
 use baostream_files::folder::CATALOGUE;
 use baostream_files::folder::{real_path, refuse};
-use baostream_files::{Filter, Scan, Skipped};
+use baostream_files::{Filter, PinOptions, PinWriter, Pinned, Scan, Skipped};
 use baostream_protocol::Directory;
+use baostream_protocol::pin::Place;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// Writes the outboards that make any static host a mirror: beside each file, or with
-/// copies of the files in a [folder of their own](Publisher::out).
+/// Writes the outboards that make any static host a mirror: beside each file, in a pin beside each
+/// folder, or with copies of the files in a [folder of their own](Publisher::out).
 #[derive(Clone)]
 pub struct Publisher {
     params: Params,
+    pin: PinOptions,
     out: Option<PathBuf>,
     filter: Filter,
     packer: Option<Packer>,
@@ -33,8 +35,10 @@ pub struct Published {
     pub hash: Hash,
     /// The length of that blob.
     pub len: VerifiedLen,
-    /// Where its outboard is.
+    /// Where its outboard is, or the pin that has those of its files.
     pub outboard: PathBuf,
+    /// The pin, if the path was a folder and no site was built.
+    pub pin: Option<Pinned>,
     /// Where its pack is, if one was asked for.
     pub pack: Option<PathBuf>,
     /// The directory, if the path was a folder.
@@ -44,11 +48,13 @@ pub struct Published {
 }
 
 impl Publisher {
-    /// One that writes `FILE.obao` beside each file, with groups of 16 KiB.
+    /// One that writes `FILE.obao` beside each file, with groups of 16 KiB, and `FOLDER.pin` beside
+    /// each folder.
     pub fn new() -> Self {
         let progress = Arc::new(|_, _| {});
         Self {
             params: Params::default(),
+            pin: PinOptions::default(),
             out: None,
             filter: Filter::default().for_sharing(),
             packer: None,
@@ -64,8 +70,15 @@ impl Publisher {
     }
 
     /// The outboards' group size.
-    pub fn group(self, group: GroupSize) -> Self {
+    pub fn group(mut self, group: GroupSize) -> Self {
+        self.pin.group = Some(group);
         Self { params: self.params.with_group(group), ..self }
+    }
+
+    /// Names in a folder's pin a place that will have its files, besides the folder beside the pin.
+    pub fn place(mut self, place: Place) -> Self {
+        self.pin.places.push(place);
+        self
     }
 
     /// Which of a folder's files to take.
@@ -80,8 +93,10 @@ impl Publisher {
     }
 
     /// Whether to replace `FILE.obao` even if the file differs from it without having been
-    /// edited, which is otherwise taken for [damage](baostream_blob::Refusal::Damaged).
-    pub fn accept_changes(self, accept: bool) -> Self {
+    /// edited, which is otherwise taken for [damage](baostream_blob::Refusal::Damaged), and
+    /// `FOLDER.pin` even if files have changed or gone.
+    pub fn accept_changes(mut self, accept: bool) -> Self {
+        self.pin.accepts_changes = accept;
         Self { changes: if accept { Changes::Any } else { Changes::Edits }, ..self }
     }
 
@@ -107,7 +122,12 @@ impl Publisher {
             let is_beside = self.packer.is_some() && self.out.is_none();
             return if is_beside { Packer::check_target(&pack_of(path)) } else { Ok(()) };
         }
-        let out = self.out.as_ref().ok_or_else(|| Error::NeedsMirror(path.to_owned()))?;
+        let Some(out) = &self.out else {
+            return match self.packer {
+                Some(_) => Err(Error::NeedsMirror(path.to_owned())),
+                None => PinWriter::path_beside(path).map(drop),
+            };
+        };
         let folder = path.canonicalize().map_err(Error::at(path))?;
         let blobs = real_path(&out.join(site::BLOBS)).map_err(Error::at(out))?;
         match blobs.strip_prefix(folder) {
@@ -126,6 +146,7 @@ impl Publisher {
         self.check(path)?;
         match &self.out {
             Some(out) => Ok(Published::of(block_on(self.site_in(out).send(path))?, out)),
+            None if path.is_dir() => self.pin(path),
             None => self.beside(path),
         }
     }
@@ -148,11 +169,29 @@ impl Publisher {
         outlet
     }
 
-    fn beside(&self, path: &Path) -> Result<Published, Error> {
-        let total = path.metadata().map_err(Error::at(path))?.len();
+    /// Takes counts of bytes, of `total` in all.
+    fn counter(&self, total: u64) -> impl Fn(u64) + Sync {
         let done = AtomicU64::new(0);
-        let progress =
-            |count| (self.progress)(done.fetch_add(count, Ordering::Relaxed) + count, total);
+        move |count| (self.progress)(done.fetch_add(count, Ordering::Relaxed) + count, total)
+    }
+
+    fn pin(&self, folder: &Path) -> Result<Published, Error> {
+        let scan = Scan::filtered(folder, &self.filter)?;
+        let progress = self.counter(scan.size());
+        let (pin, directory) = PinWriter::for_folder(folder, &scan, self.pin.clone(), &progress)?;
+        Ok(Published {
+            hash: pin.hash,
+            len: VerifiedLen::from_record(directory.to_bytes().len() as u64),
+            outboard: pin.path.clone(),
+            pin: Some(pin),
+            pack: None,
+            directory: Some(directory),
+            skipped: scan.skipped,
+        })
+    }
+
+    fn beside(&self, path: &Path) -> Result<Published, Error> {
+        let progress = self.counter(path.metadata().map_err(Error::at(path))?.len());
         let outboard = outboard_of(path);
         let changes = self.changes.clone();
         let root = Outboard { params: self.params, file: path, path: &outboard, changes }
@@ -170,6 +209,7 @@ impl Publisher {
             hash: root.hash(),
             len: root.verified_len(),
             outboard,
+            pin: None,
             pack: self.packer.is_some().then_some(pack),
             directory: None,
             skipped: Vec::new(),
@@ -209,6 +249,7 @@ impl Published {
             hash: added.hash,
             len: added.len,
             outboard: outboard_of(&data),
+            pin: None,
             pack: pack_size.map(|_| pack_of(&data)),
             directory: added.directory,
             skipped: added.skipped,

@@ -75,8 +75,9 @@ def publish(
     """Prepares a file or a folder for any static host, and returns its hash.
 
     Args:
-        path: What to publish. Without `out`, `FILE.obao` is written beside the file.
-        out: Builds a mirror in this folder, with copies under `blobs/`. A folder needs one.
+        path: What to publish. Without `out`, `FILE.obao` is written beside a file, and
+            `FOLDER.pin` beside a folder.
+        out: Builds a mirror in this folder, with copies under `blobs/`.
         pack: Also makes a pack, from which downloads come compressed.
         old: Older versions, from which the pack updates cheaply. It implies `pack`.
         level: The pack's level of zstd, from 1 to 19; 9 by default. It implies `pack`.
@@ -92,7 +93,8 @@ def publish(
         allow_secrets: Publishes even `.env`, `.git`, private keys and the like. The key in
             `identity` and a `Store` that is open are never published.
         accept_changes: Replaces `FILE.obao` even if the file differs from it without having
-            been edited, which is otherwise taken for damage.
+            been edited, which is otherwise taken for damage, and `FOLDER.pin` even if files have
+            changed or gone.
         progress: A tqdm bar, or a function that takes each count of bytes hashed.
     """
     signing = None

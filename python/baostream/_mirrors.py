@@ -57,28 +57,53 @@ class Connection(NamedTuple):
 
 class Mirrors:
     def __init__(self, urls: list[str], options: Options) -> None:
-        self.urls = urls
+        # Another process, or this one later, may be in another folder.
+        self.urls = [os.path.abspath(url) if is_local_pin(url) else url for url in urls]
         self._connection = _connection(options)
         self._feed: bytes | None = None
+        self._pinned: tuple[str | None, bool] | None = None
+        self._hash: str | None = None
         self._remote: PerProcess[_native.Remote] = PerProcess()
 
     def remote(self) -> _native.Remote:
-        return self._remote.get(
-            lambda: _client(os.getpid(), self._connection).remote(self.urls, self._feed)
-        )
+        return self._remote.get(self._connect)
 
     def for_list(self) -> _native.Remote:
         """The same for a list, which may have all the URLs itself."""
         return self.remote() if self.urls else _client(os.getpid(), self._connection).without_urls()
 
-    def pin(self, signer: str) -> str:
+    def open_feed(self, signer: str) -> str:
         """Reads their feed and returns its hash. From then on they stand for that version."""
-        self._feed, hash = self.remote().latest(signer)
-        self._remote.clear()
-        return hash
+        self._feed = self.remote().latest(signer)
+        return self._reconnect()
+
+    def has_pin(self) -> bool:
+        return bool(self.urls) and _native.is_pin(self.urls[0])
+
+    def open_pin(self, hash: str | None, trust: bool = False) -> str:
+        """Reads their pin and returns its data's hash. From then on they stand for that data."""
+        self._pinned = hash, trust
+        return self._reconnect()
 
     def reader(self, address: tuple[str, bool]) -> _native.Reader:
         return self.remote().reader(address)
+
+    def _connect(self) -> _native.Remote:
+        remote = _client(os.getpid(), self._connection).remote(self.urls, self._feed, self._pinned)
+        if self._hash not in (None, remote.hash):
+            raise _native.VerificationError("the pin has been replaced since it was opened")
+        return remote
+
+    def _reconnect(self) -> str:
+        self._remote.clear()
+        self._hash = self.remote().hash
+        if self._hash is None:
+            raise ValueError("the URL names no feed or pin")
+        return self._hash
+
+
+def is_local_pin(url: str) -> bool:
+    return "://" not in url and _native.is_pin(url)
 
 
 @functools.lru_cache(maxsize=16)

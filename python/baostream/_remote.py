@@ -24,7 +24,7 @@ from ._arguments import (
     texts,
 )
 from ._file import File
-from ._mirrors import Mirrors, Options
+from ._mirrors import Mirrors, Options, is_local_pin
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -50,7 +50,7 @@ class Download(NamedTuple):
 
 
 def open(
-    url: str,
+    url: StrPath,
     *,
     hash: str | None = None,
     signer: StrPath | None = None,
@@ -61,8 +61,10 @@ def open(
 
     Args:
         url: A file on a static host with its `.obao` beside it, a baostream URL, a base that
-            ends in a slash, or `…/dirs/HASH/PATH` for a member of a directory.
-        hash: The BLAKE3 hash, unless a URL has it in `/blobs/HASH` or `#blake3=HASH`.
+            ends in a slash, or `…/dirs/HASH/PATH` for a member of a directory. It may also be a
+            pin, as `NAME.pin` or `NAME.pin/PATH`, on the disk or at a URL.
+        hash: The BLAKE3 hash, unless a URL has it in `/blobs/HASH` or `#blake3=HASH`. A pin on
+            the disk needs none.
         signer: In place of a hash, when `url` is a feed, `…/feeds/NAME`: the key that signs it,
             as the path of a `.pub` file, its text or `SHA256:…`. A URL may have `#signer=SHA256:…`.
         mirrors: More URLs of the same file. They share the work, and make up for one that lies.
@@ -113,7 +115,7 @@ def download(
             ends in a slash. The default is the name in the URL, which never replaces anything.
         checksum: `sha256:HEX`, `sha512:HEX` or `blake2b:HEX` of a file, with or without `hash`.
         sums: The path or URL of a list such as SHA256SUMS, which has a line for the URL's name.
-        trust: Takes `url` for a Metalink, and believes its hashes on its host's word.
+        trust: Takes `url` for a pin or a Metalink, and believes its hashes on its host's word.
         base: An older version to copy from, and for packs to build on.
         include: Takes only the members of a directory that match one of these globs.
         exclude: Leaves out the members that match.
@@ -137,11 +139,16 @@ def download(
     hash, key = _trusted(hash, signer, source)
     if follow and (key is None or checksum is not None or sums is not None):
         raise ValueError("follow=True needs a feed's URL and its signer, and takes no checksum")
+    if key and not follow:
+        hash = source.open_feed(key)
+    elif source.has_pin() and not key and checksum is None and listed is None:
+        hash = source.open_pin(hash, trust and hash is None)
     report = reporter(progress, has_total=not follow)
-    handed = [_signer_file(signer), options.get("cacert"), metalink, sums]
+    pins = [each for each in source.urls if is_local_pin(each)]
+    handed = [_signer_file(signer), options.get("cacert"), metalink, sums, *pins]
     job = Download(
         path=None if path is None else local_path(path),
-        hash=source.pin(key) if key and not follow else hash,
+        hash=hash,
         checksum=checksum,
         selection=select(include=include, exclude=exclude),
         delete=bool(delete),
@@ -198,7 +205,7 @@ def download_list(
 
 @contextlib.contextmanager
 def gateway(
-    url: str,
+    url: StrPath,
     *,
     hash: str | None = None,
     signer: StrPath | None = None,
@@ -224,10 +231,12 @@ def _metalink(url: object, trust: bool) -> str | None:
         return None
     text = os.fsdecode(url)
     is_local = "://" not in text and text.lower().endswith((".meta4", ".metalink"))
-    return text if trust or is_local else None
+    return text if is_local or (trust and not _native.is_pin(text)) else None
 
 
 def _mirrors(url: object, mirrors: Texts, options: Options) -> Mirrors:
+    if isinstance(url, os.PathLike) and is_local_pin(os.fsdecode(url)):
+        url = os.fsdecode(url)
     if not isinstance(url, str):
         raise TypeError(f"url must be a string, not {type(url).__name__}")
     return Mirrors(list(dict.fromkeys([url, *texts(mirrors, "mirrors")])), options)
@@ -252,7 +261,9 @@ def _signer_file(signer: StrPath | None) -> str | None:
 def _required_hash(hash: str | None, signer: StrPath | None, source: Mirrors) -> str:
     hash, key = _trusted(hash, signer, source)
     if key:
-        return source.pin(key)
+        return source.open_feed(key)
+    if source.has_pin():
+        return source.open_pin(hash)
     if hash is None:
         raise ValueError(
             "nothing can be verified without a hash; give the BLAKE3 hash, from someone you "

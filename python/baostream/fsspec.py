@@ -1,4 +1,4 @@
-"""The fsspec file system for `baostream://HASH` and `baostream://HASH/path`."""
+"""The fsspec file system for `baostream://HASH/path` and `baostream://NAME.pin/path`."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import errno
 import functools
 import operator
 import os
+import re
 import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from fsspec import AbstractFileSystem
 from fsspec.callbacks import DEFAULT_CALLBACK
@@ -20,12 +21,16 @@ from fsspec.utils import isfilelike
 from . import _native
 from ._arguments import Texts, texts
 from ._file import SharedFile
-from ._mirrors import Mirrors, Options
+from ._mirrors import Mirrors, Options, is_local_pin
 from ._native import UnavailableError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+# A blob's hash, and whether it is a member of a directory.
+_Address: TypeAlias = tuple[str, bool]
+
+_PIN = re.compile(r"(.*?[^/]\.pin)(?:/(.*))?\Z", re.DOTALL)
 _END = 2**63 - 1
 _KEPT_LISTINGS = 64
 # What fsspec itself adds to a file system's arguments.
@@ -49,6 +54,7 @@ class _Listing:
     """All that lies under one hash, by path. The hash itself has the empty path."""
 
     def __init__(self, mirrors: Mirrors, hash: str) -> None:
+        self.mirrors = mirrors
         size, self._directory = mirrors.remote().describe(hash)
         root = _Entry("file", hash, size) if self._directory is None else _Entry("directory")
         self.entries = {"": root}
@@ -91,14 +97,46 @@ class _Listing:
         return self.entries[target]
 
 
+class _Roots:
+    """The mirrors and listings of what a path may start with: a hash, or a pin on the disk."""
+
+    def __init__(self, urls: list[str], options: Options) -> None:
+        self._options = options
+        self._given = Mirrors(urls, options)
+        self._given.for_list()
+        self._opened = functools.lru_cache(_KEPT_LISTINGS)(self._open)
+        self._listed = functools.lru_cache(_KEPT_LISTINGS)(_Listing)
+
+    def open(self, root: str) -> tuple[Mirrors, str]:
+        """Its mirrors and its hash."""
+        if is_local_pin(root):
+            # fsspec keeps a file system for good, and the pin may be made anew meanwhile.
+            found = os.stat(root)
+            return self._opened(os.path.abspath(root), (found.st_ino, found.st_mtime_ns))
+        if not self._given.urls:
+            raise ValueError('give the hosts to read from, as mirrors=["https://host/"]')
+        hash = _native.hex(root)
+        return self._opened(hash, None) if self._given.has_pin() else (self._given, hash)
+
+    def listing(self, root: str) -> _Listing:
+        return self._listed(*self.open(root))
+
+    def _open(self, root: str, version: object) -> tuple[Mirrors, str]:
+        is_pin = is_local_pin(root)
+        mirrors = Mirrors([root, *self._given.urls] if is_pin else self._given.urls, self._options)
+        return mirrors, mirrors.open_pin(None if is_pin else root)
+
+
 class FileSystem(AbstractFileSystem):
     """A read-only file system of all the blobs and directories on a set of mirrors.
 
-    A path is `HASH` for a blob, or `HASH/path` within a directory. fsspec finds this class by
-    itself, and passes it the storage options.
+    A path is `HASH` for a blob, or `HASH/path` within a directory. The path of a pin on the disk
+    can stand in place of the hash, and then needs no mirrors. fsspec finds this class by itself,
+    and passes it the storage options.
 
     Args:
         mirrors: Bases that end in a slash, under which `blobs/HASH` lies, or the URLs of a file.
+            The first may be a pin.
         options: See `baostream.Options`.
     """
 
@@ -109,14 +147,7 @@ class FileSystem(AbstractFileSystem):
         ours = options.copy()
         for name in _FSSPEC_OPTIONS:
             ours.pop(name, None)  # type: ignore[misc]
-        urls = texts(mirrors, "mirrors")
-        if not urls:
-            raise ValueError('give the hosts to read from, as mirrors=["https://host/"]')
-        self._mirrors = Mirrors(urls, ours)
-        self._mirrors.remote()
-        self._listing = functools.lru_cache(_KEPT_LISTINGS)(
-            functools.partial(_Listing, self._mirrors)
-        )
+        self._roots = _Roots(texts(mirrors, "mirrors"), ours)
 
     def info(self, path: str, **kwargs: Any) -> dict[str, Any]:
         """An entry's `name`, `type` and `size`, with a file's `hash`. It follows links."""
@@ -130,7 +161,7 @@ class FileSystem(AbstractFileSystem):
         listing, real = self._find(name)
         found = {name: listing.entries[real]}
         if found[name].type == "directory":
-            root, _, inside = name.partition("/")
+            root, inside = _split(name)
             children = listing.within(inside, real, is_walk=kwargs.get("_is_walk", False))
             found = {f"{root}/{child}": entry for child, entry in children}
         return [_info(*item) for item in found.items()] if detail else list(found)
@@ -152,7 +183,7 @@ class FileSystem(AbstractFileSystem):
         return self._type(path) == "directory"
 
     def walk(self, path: str, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        self._listed(self._strip_protocol(path).partition("/")[0])
+        self._listed(_split(self._strip_protocol(path))[0])
         yield from super().walk(path, *args, **kwargs | {"_is_walk": True})
 
     def cat_file(
@@ -176,19 +207,21 @@ class FileSystem(AbstractFileSystem):
             raise TypeError("paths must be a list, with a path for each range")
         firsts, lasts = _bounds(starts, len(paths), 0), _bounds(ends, len(paths), _END)
         results: dict[int, bytes | Exception] = {}
-        wanted = {}
+        wanted: dict[Mirrors, dict[int, tuple[_Address, int, int]]] = {}
         for index, path in enumerate(paths):
             try:
-                wanted[index] = self._address(path), firsts[index], lasts[index]
+                mirrors, address = self._address(path)
+                wanted.setdefault(mirrors, {})[index] = address, firsts[index], lasts[index]
             except Exception as error:
                 if on_error != "return":
                     raise
                 results[index] = error
-        read = self._mirrors.remote().read_ranges(list(wanted.values()))
-        for index, result in zip(wanted, read, strict=True):
-            if isinstance(result, Exception) and on_error != "return":
-                raise result
-            results[index] = result
+        for mirrors, ranges in wanted.items():
+            read = mirrors.remote().read_ranges(list(ranges.values()))
+            for index, result in zip(ranges, read, strict=True):
+                if isinstance(result, Exception) and on_error != "return":
+                    raise result
+                results[index] = result
         return [results[index] for index in range(len(paths))]
 
     def cat(
@@ -229,11 +262,11 @@ class FileSystem(AbstractFileSystem):
             callback.set_size(total)
             callback.absolute_update(done)
 
-        address = self._address(rpath)
+        mirrors, address = self._address(rpath)
         os.makedirs(os.path.dirname(os.path.abspath(lpath)), exist_ok=True)
         while True:
             try:
-                self._mirrors.remote().save(address, os.fspath(lpath), report)
+                mirrors.remote().save(address, os.fspath(lpath), report)
                 return
             except BlockingIOError:
                 # Another thread or worker is filling the same cache, and its file will do.
@@ -246,20 +279,20 @@ class FileSystem(AbstractFileSystem):
     def _open(self, path: str, mode: str = "rb", *args: Any, **kwargs: Any) -> Any:
         if mode != "rb":
             raise _error(errno.EROFS, path)
-        address = self._address(path)
+        mirrors, address = self._address(path)
         if kwargs.get("_is_direct"):
-            return SharedFile(functools.partial(self._mirrors.reader, address), address[0])
+            return SharedFile(functools.partial(mirrors.reader, address), address[0])
         # fsspec's caches call this themselves, and keep what a read that failed has left.
         if kwargs.get("cache_type") == "none":
             raise NotImplementedError(
                 "blockcache:: keeps zeros for a block that failed; use simplecache:: or filecache::"
             )
-        return self._copy_of(address)
+        return self._copy_of(mirrors, address)
 
-    def _copy_of(self, address: tuple[str, bool]) -> IO[bytes]:
+    def _copy_of(self, mirrors: Mirrors, address: _Address) -> IO[bytes]:
         """All of a file, verified, in a temporary one."""
         copy = tempfile.TemporaryFile()  # noqa: SIM115
-        with SharedFile(functools.partial(self._mirrors.reader, address), address[0]) as file:
+        with SharedFile(functools.partial(mirrors.reader, address), address[0]) as file:
             shutil.copyfileobj(file, copy)
         copy.seek(0)
         return copy
@@ -275,8 +308,8 @@ class FileSystem(AbstractFileSystem):
 
     def _find(self, name: str) -> tuple[_Listing, str]:
         """The listing that has `name`, and the path in it that has no links."""
-        root, _, inside = name.partition("/")
-        listing = self._listed(root) if inside else self._listing(_native.hex(root))
+        root, inside = _split(name)
+        listing = self._listed(root) if inside else self._roots.listing(root)
         real = listing.resolve(inside)
         if real is None:
             raise _error(errno.ENOENT, name)
@@ -285,7 +318,7 @@ class FileSystem(AbstractFileSystem):
     def _listed(self, root: str) -> _Listing:
         """The listing of a folder. Without it, nothing in the folder is known to be missing."""
         try:
-            return self._listing(_native.hex(root))
+            return self._roots.listing(root)
         except OSError as error:
             raise UnavailableError(f"cannot read the directory {root}: {error}") from error
 
@@ -297,15 +330,35 @@ class FileSystem(AbstractFileSystem):
         except OSError as error:
             raise UnavailableError(f"cannot tell what {path} is: {error}") from error
 
-    def _address(self, path: str) -> tuple[str, bool]:
-        """The hash of the file at `path`, and whether it is a member of a directory."""
+    def _address(self, path: str) -> tuple[Mirrors, _Address]:
+        """The mirrors of the file at `path`, and its address there."""
         name = self._strip_protocol(path)
-        if "/" not in name:
-            return _native.hex(name), False
-        entry = self._entry(name)
+        root, inside = _split(name)
+        if not inside and not is_local_pin(root):
+            mirrors, hash = self._roots.open(root)
+            return mirrors, (hash, False)
+        listing, real = self._find(name)
+        entry = listing.entries[real]
         if entry.type == "directory":
             raise _error(errno.EISDIR, name)
-        return entry.detail, True
+        return listing.mirrors, (entry.detail, bool(inside))
+
+
+def _split(name: str) -> tuple[str, str]:
+    """The hash or the pin that `name` starts with, and the path inside that."""
+    root, _, inside = name.partition("/")
+    pin = _PIN.match(name)
+    if pin is None or _is_hash(root):
+        return root, inside
+    return pin[1], pin[2] or ""
+
+
+def _is_hash(text: str) -> bool:
+    try:
+        _native.hex(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _info(name: str, entry: _Entry) -> dict[str, Any]:

@@ -1,7 +1,10 @@
 //! Python's arguments as the libraries' types. Text that is wrong is a `ValueError`.
 
+use crate::error::Failure;
+use baostream_client::read_location;
 use baostream_encoding::Hash;
 use baostream_files::{Filter, Pattern};
+use baostream_protocol::pin::PinLocation;
 use baostream_protocol::{Mirror, parse_hash};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -30,9 +33,9 @@ pub fn hex(text: &str) -> PyResult<String> {
     Ok(hash(text)?.to_string())
 }
 
-/// URLs that the caller gave, which may be those of buckets.
+/// URLs that the caller gave, which may be those of buckets, or the paths of pins.
 pub fn mirrors(urls: &[String]) -> PyResult<Vec<Mirror>> {
-    urls.iter().map(|url| Mirror::from_user(url).map_err(invalid)).collect()
+    urls.iter().map(|url| Ok(read_location(url.as_ref()).map_err(Failure::from)?)).collect()
 }
 
 /// The one hash, or else the one signer's fingerprint, that the arguments and `urls` name.
@@ -47,6 +50,12 @@ pub fn trusted(
     let hash = Mirror::agreed_hash(hash.map(self::hash).transpose()?, &urls).map_err(invalid)?;
     let signer = Mirror::agreed_signer(signer, hash, &urls).map_err(invalid)?;
     Ok((hash.map(|it| it.to_string()), signer.map(|it| it.to_string())))
+}
+
+/// Whether `url` has the name of a pin, on the disk or at a URL.
+#[pyfunction]
+pub fn is_pin(url: &str) -> bool {
+    read_location(url.as_ref()).is_ok_and(|url| PinLocation::of(&url).is_some())
 }
 
 /// Which of a folder's entries to take.

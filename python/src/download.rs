@@ -9,7 +9,7 @@ use baostream_client::{Checksum, Error, GetOptions, ListPlace, Mirror};
 use pyo3::prelude::*;
 use std::path::PathBuf;
 
-const NO_HASH: &str = "nothing can be verified without a hash; give hash=, checksum=\"sha256:HEX\", sums=, for a feed signer=, or for a Metalink at a URL trust=True";
+const NO_HASH: &str = "nothing can be verified without a hash; give hash=, checksum=\"sha256:HEX\", sums=, for a feed signer=, or for a pin or a Metalink at a URL trust=True";
 
 #[derive(Clone, FromPyObject)]
 pub struct Options {
@@ -82,7 +82,7 @@ pub fn download(
         };
         download.await.map_err(|error| {
             Failure::from(match (error, member) {
-                (Error::NoHash, _) => Error::Options(NO_HASH.into()),
+                (Error::NoHash | Error::UntrustedPin(_), _) => Error::Options(NO_HASH.into()),
                 (error @ (Error::Member { .. } | Error::NoMember(_)), _) | (error, None) => error,
                 (error, Some(path)) => error.of_member(path),
             })

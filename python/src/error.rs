@@ -3,7 +3,7 @@
 use baostream_blob::{Error, Obstacle, Refusal, Report};
 use baostream_client::Fault;
 use baostream_encoding::VerifyError;
-use baostream_protocol::DirectoryError;
+use baostream_protocol::{DirectoryError, PinError};
 use pyo3::exceptions::*;
 use pyo3::prelude::*;
 use std::{any::Any, io, path::Path};
@@ -75,6 +75,12 @@ fn describe(error: &(dyn std::error::Error + 'static)) -> String {
 fn of_library(error: &Error, text: String) -> PyErr {
     match error {
         Error::Verification(_) | Error::OtherChecksum(_) => VerificationError::new_err(text),
+        Error::Pin { why: PinError::Damaged(_) | PinError::OtherContent(_), .. } => {
+            VerificationError::new_err(text)
+        }
+        Error::Pin { .. } => PyValueError::new_err(text),
+        Error::UntrustedPin(_) => PyValueError::new_err(format!("{text}; give that as hash=")),
+        Error::NoPlace(_) => UnavailableError::new_err(text),
         Error::Unavailable(report) | Error::NoProof(report) => of_mirrors(report, text),
         Error::NoMember(_) => PyFileNotFoundError::new_err(text),
         Error::Exists(_) => PyFileExistsError::new_err(format!("{text}; give a path to replace")),
@@ -161,6 +167,11 @@ fn of_refusal(refusal: &Refusal, text: String) -> PyErr {
         Refusal::Damaged { .. } => {
             return VerificationError::new_err(format!(
                 "{text}; restore it from a good copy, or take it as it is with accept_changes=True"
+            ));
+        }
+        Refusal::PinChanges { .. } => {
+            return VerificationError::new_err(format!(
+                "{text}; if those changes are meant, pass accept_changes=True"
             ));
         }
         _ => return PyValueError::new_err(text),

@@ -20,7 +20,7 @@ mod wait;
 mod native {
     #[pymodule_export]
     use crate::{
-        arguments::{hex, trusted},
+        arguments::{hex, is_pin, trusted},
         directory::Directory,
         download::download,
         error::{UnavailableError, VerificationError},

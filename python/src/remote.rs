@@ -6,7 +6,7 @@ use crate::error::Failure;
 use crate::process::{Owned, Process};
 use crate::reader::Reader;
 use crate::wait::{Meter, run, wait};
-use baostream_client::{self as client, Blob, Event, Feed, Hash};
+use baostream_client::{self as client, Blob, Event, Feed, Hash, Version};
 use baostream_protocol::{Directory, DirectoryError};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use pyo3::prelude::*;
@@ -79,24 +79,44 @@ impl Client {
         Ok(Self(Owned::new(wait(py, async { Ok(builder.build()?) })?)))
     }
 
-    /// With the text of a feed, the URLs stand for what that names.
-    fn remote(&self, py: Python<'_>, urls: Vec<String>, feed: Option<&[u8]>) -> PyResult<Remote> {
+    /// With the text of a feed, the URLs stand for what that names. If the first is a pin, and it
+    /// is given as `pinned` with any hash and whether to trust its host, they stand for its data.
+    fn remote(
+        &self,
+        py: Python<'_>,
+        urls: Vec<String>,
+        feed: Option<&[u8]>,
+        pinned: Option<(Option<String>, bool)>,
+    ) -> PyResult<Remote> {
         let process = Process::current(py)?;
-        let mut urls = arguments::mirrors(&urls)?;
-        if let Some(feed) = feed.map(Feed::parse).transpose().map_err(invalid)? {
-            urls.iter_mut().for_each(|url| *url = url.for_feed(&feed));
+        let urls = arguments::mirrors(&urls)?;
+        if urls.is_empty() {
+            return Err(invalid("give at least one mirror"));
         }
-        let first = urls.first().ok_or_else(|| invalid("give at least one mirror"))?;
-        let member = first.member().map(str::to_owned);
-        let named = self.0.get()?.remote(urls).on_event(move |event| warn(process, event));
-        named.check_credentials().map_err(Failure::from)?;
-        Ok(Remote { member, remotes: Owned::new([named.bases(), named]) })
+        let given = self.0.get()?.remote(urls).on_event(move |event| warn(process, event));
+        given.check_credentials().map_err(Failure::from)?;
+        let version = match (feed.map(Feed::parse).transpose().map_err(invalid)?, pinned) {
+            (Some(feed), _) => Some(wait(py, async { Ok(Version::of_feed(&given, feed).await?) })?),
+            (None, Some((hash, trusts))) => {
+                let hash = hash.as_deref().map(arguments::hash).transpose()?;
+                let mut versions = if trusts { given.trusted_pin() } else { given.version(hash) };
+                wait(py, async { Ok(versions.next().await?) })?
+            }
+            (None, None) => None,
+        };
+        if let Some(version) = &version {
+            version.check_places().map_err(Failure::from)?;
+        }
+        let hash = version.as_ref().and_then(|version| version.hash).map(|it| it.to_string());
+        let named = version.map_or(given, |version| version.remote);
+        let member = named.first_url().map_err(Failure::from)?.member().map(str::to_owned);
+        Ok(Remote { member, hash, remotes: Owned::new([named.bases(), named]) })
     }
 
     /// For a list that has URLs of its own.
     fn without_urls(&self) -> PyResult<Remote> {
         let remote = self.0.get()?.remote([]);
-        Ok(Remote { member: None, remotes: Owned::new([remote.clone(), remote]) })
+        Ok(Remote { member: None, hash: None, remotes: Owned::new([remote.clone(), remote]) })
     }
 }
 
@@ -125,6 +145,9 @@ fn warn(process: &Process, event: Event<'_>) {
 pub struct Remote {
     /// The path in a directory that the first URL names.
     pub member: Option<String>,
+    /// What their feed or pin names.
+    #[pyo3(get)]
+    hash: Option<String>,
     remotes: Owned<[client::Remote; 2]>,
 }
 
@@ -149,12 +172,12 @@ impl Remote {
 
 #[pymethods]
 impl Remote {
-    /// The text of the newest feed that `signer` has signed, and the hash that it names.
-    fn latest(&self, py: Python<'_>, signer: &str) -> PyResult<(Vec<u8>, String)> {
+    /// The text of the newest feed that `signer` has signed.
+    fn latest(&self, py: Python<'_>, signer: &str) -> PyResult<Vec<u8>> {
         let remote = self.named()?;
         let signer = parse(signer)?;
         let feed = wait(py, async { Ok(remote.subscribe(signer)?.latest().await?) })?;
-        Ok((feed.as_bytes().into(), feed.hash().to_string()))
+        Ok(feed.as_bytes().into())
     }
 
     /// What the first URL names under `hash`.

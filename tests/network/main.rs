@@ -39,6 +39,7 @@ mod outcomes;
 mod packed_folders;
 mod packs;
 mod pages;
+mod pins;
 mod prefixes;
 mod private_buckets;
 mod rationing;

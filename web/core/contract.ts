@@ -41,6 +41,8 @@ export interface Pulse {
 export interface Report {
   size: number | null;
   verified: { start: number; end: number }[];
+  /** All the mirrors, if a pin has named more than the page did. */
+  mirrors: string[] | null;
   deeds: Deed[];
   failure: Failure | null;
 }

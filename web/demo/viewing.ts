@@ -36,6 +36,8 @@ const DIRECTORY = '{"baostream-dir":';
 const IN_DIRECTORY = /^([^?#]*?\/dirs\/[^/?#]{50,})\/?([^?#]*)(.*)$/s;
 /** The same for a feed. */
 const IN_FEED = /^([^?#]*?\/feeds\/[\w.-]+)\/?([^?#]*)(.*)$/s;
+/** The same for a pin. */
+const IN_PIN = /^([^?#]*?[^/]\.pin)(?:\/([^?#]*))?([?#].*)?$/s;
 const HAS_HASH = /^\s*(blake3:)?\w{50,}\s*$|#blake3=|\/(blobs|dirs)\/\w{50,}/i;
 const LONGEST_WAIT = 15_000;
 /** A body from the worker breaks without a cause. The `failure` event has this long to give it. */
@@ -124,6 +126,12 @@ export class Viewing {
       return this.#playFeed(feed, decodeURIComponent(inFeed), signal);
     }
     const path = IN_DIRECTORY.exec(mirrors[0] ?? "")?.[2];
+    const inPin = path === undefined && IN_PIN.exec(mirrors[0] ?? "");
+    if (inPin) {
+      const urls = [`${inPin[1] ?? ""}${inPin[3] ?? ""}`, ...mirrors.slice(1)];
+      const pin = { openFolder: () => openFolder(urls, options), open: () => open(urls, options) };
+      return this.#playPin(pin, decodeURIComponent(inPin[2] ?? ""), signal);
+    }
     if (path === undefined) {
       const blob = this.#follow(await open(mirrors, options), signal);
       const start = await readRange(blob, 0, DIRECTORY.length);
@@ -140,8 +148,9 @@ export class Viewing {
 
   async #playFeed(feed: VerifiedFeed, path: string, signal: AbortSignal): Promise<void> {
     this.#follow(feed, signal);
-    const { kind } = feed.state;
+    const { kind, fileName } = feed.state;
     if (kind === "directory") return this.#playFolder(await feed.openFolder(), path, signal, feed);
+    if (kind === "file" && IN_PIN.test(fileName)) return this.#playPin(feed, path, signal);
     if (kind === "file") return this.#playBlob(this.#follow(await feed.open(), signal), signal);
     const stop = this.#stop;
     this.#load(signal, (time) => {
@@ -150,6 +159,19 @@ export class Viewing {
       });
       video.currentTime = time;
     });
+  }
+
+  /** Only the pin itself tells whether it is of a folder or of one file. */
+  async #playPin(
+    pin: Pick<VerifiedFeed, "open" | "openFolder">,
+    path: string,
+    signal: AbortSignal,
+  ): Promise<void> {
+    const folder = await pin.openFolder().catch((error: unknown) => {
+      if (failureOf(error)?.cause !== "not-a-folder") throw error;
+    });
+    if (folder) return this.#playFolder(folder, path, signal);
+    return this.#playBlob(this.#follow(await pin.open(), signal), signal);
   }
 
   /** Shows the progress of `handle` and stops on its failure, until `signal` ends that. */

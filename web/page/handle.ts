@@ -36,7 +36,7 @@ type Listen<Events, Options> = <Type extends keyof Events>(
 ) => void;
 
 export interface Watched<Events = VerifiedBlobEvents> extends EventTarget {
-  /** The mirrors, in the order given. */
+  /** The mirrors, in the order given. Once a pin has been read, its places follow, and then it. */
   readonly mirrors: readonly MirrorStatus[];
   /** Ends the events. URLs and reads go on working. */
   close(): void;
@@ -72,6 +72,10 @@ export async function locate(target: Target): Promise<Opened> {
   return (await response.json()) as Opened;
 }
 
+function unused(url: string): MirrorStatus {
+  return { url, state: "unused", bytes: 0, fault: undefined };
+}
+
 export class Handle extends EventTarget {
   mirrors: MirrorStatus[];
   readonly #listener: (news: News) => void;
@@ -81,7 +85,7 @@ export class Handle extends EventTarget {
   /** It takes in the news that `concerns` it. */
   constructor(urls: string[], concerns: (news: News) => boolean) {
     super();
-    this.mirrors = urls.map((url) => ({ url, state: "unused", bytes: 0, fault: undefined }));
+    this.mirrors = urls.map(unused);
     this.#listener = (news) => {
       if (concerns(news)) this.take(news.report);
     };
@@ -92,7 +96,10 @@ export class Handle extends EventTarget {
     listeners.delete(this.#listener);
   }
 
-  protected take({ deeds, failure }: Report): void {
+  protected take({ mirrors, deeds, failure }: Report): void {
+    if (mirrors) {
+      this.mirrors = mirrors.map((url) => this.mirrors.find((it) => it.url === url) ?? unused(url));
+    }
     const events = deeds.flatMap((deed) => this.#note(deed));
     events.push(new Event("progress"));
     if (failure) events.push(new CustomEvent("failure", { detail: failure }));

@@ -1,7 +1,9 @@
 //! A blob's URL inside the worker: `/.baostream/{options}/{member}`. It holds all
 //! that the worker needs to know, since a browser may stop the worker at any time.
 
+use crate::pin::Expected;
 use baostream_encoding::Hash;
+use baostream_protocol::pin::PinLocation;
 use baostream_protocol::{
     Feed, MediaType, Mirror, MirrorError, ParseFeedError, ParseHashError, member_path, parse_hash,
 };
@@ -25,7 +27,12 @@ pub struct Address {
     /// If the hash is a directory's, the member that was opened. A folder's path is empty or
     /// ends in `/`.
     pub member: Option<String>,
-    pub media_type: MediaType,
+    /// The type that the page has given, if it has given one.
+    pub media_type: Option<MediaType>,
+    /// The name of the file or member, for its type.
+    pub name: String,
+    /// The pin that says where the data is, if the first URL is one.
+    pub pin: Option<(PinLocation, Expected)>,
     /// The hash and the length of what the blob must start with.
     pub extends: Option<(Hash, u64)>,
 }
@@ -58,9 +65,11 @@ impl Address {
     pub fn from_options(json: &[u8]) -> Result<Self, AddressError> {
         let options: Options = serde_json::from_slice(json).map_err(|_| AddressError::Malformed)?;
         let mut mirrors = read_mirrors(&options.mirrors)?;
-        if let Some(text) = options.feed {
+        let mut pin = None;
+        if let Some(text) = &options.feed {
             let feed = Feed::parse(text.as_bytes()).map_err(|_| AddressError::Malformed)?;
             mirrors = mirrors.iter().map(|mirror| mirror.for_feed(&feed)).collect();
+            pin = PinLocation::of_feed(&feed, &mirrors).map(|it| (it, Expected::File(feed.hash())));
         }
         let extends = match options.extends {
             Some((hash, len @ 1..)) => Some((parse_hash(&hash)?, len)),
@@ -70,21 +79,26 @@ impl Address {
         let given = given.as_deref().map(parse_hash).transpose()?;
         let hash = Mirror::agreed_hash(given, &mirrors)?.ok_or(AddressError::NoHash)?;
 
-        let member = match (mirrors[0].member(), options.under) {
+        if options.feed.is_none() {
+            pin = PinLocation::of(&mirrors[0]).map(|it| (it, Expected::Content(hash)));
+        }
+        let named = pin.as_ref().map_or(mirrors[0].member(), |(location, _)| location.member());
+        let member = match (named, options.under) {
             (Some(folder), Some(path)) => Some(format!("{}/{path}", folder.trim_end_matches('/'))),
             (member, under) => member.map(str::to_owned).or(under),
         };
         let name = member.as_deref().or_else(|| mirrors.iter().find_map(Mirror::file_name));
+        let name = name.unwrap_or_default().to_owned();
         let media_type = match options.r#type {
-            Some(name) => MediaType::named(&name).ok_or(AddressError::Type(name))?,
-            None => MediaType::of_file(name.unwrap_or_default()),
+            Some(name) => Some(MediaType::named(&name).ok_or(AddressError::Type(name))?),
+            None => None,
         };
-        if member.is_some() {
+        if member.is_some() && pin.is_none() {
             mirrors = mirrors.iter().map(Mirror::base).collect();
         }
         let key = BASE64URL_NOPAD.encode(json);
         let nonce = options.nonce;
-        Ok(Self { key, nonce, hash, mirrors, member, media_type, extends })
+        Ok(Self { key, nonce, hash, mirrors, member, media_type, name, pin, extends })
     }
 
     /// Reads a URL's path, and gives the member that it names too.

@@ -88,7 +88,7 @@ impl Gateway {
                     self.sources.push(Source::new(address, kin));
                     self.sources.len() - 1
                 });
-                self.sources[index].accept(request, member, effects);
+                self.sources[index].accept(now, request, member, &mut self.ids, effects);
             }
             _ => return Err(Problem::new(405, "Method Not Allowed", "a blob can only be read")),
         }

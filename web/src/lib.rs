@@ -26,6 +26,7 @@ mod feed;
 mod gateway;
 mod listing;
 mod message;
+mod pin;
 mod report;
 mod source;
 

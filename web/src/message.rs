@@ -4,6 +4,7 @@
 use crate::cause::Outage;
 use crate::report::{Report, Stop};
 use baostream_protocol::Problem;
+use baostream_protocol::fetch::Action;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
@@ -78,6 +79,22 @@ pub enum Effect {
 }
 
 impl Effect {
+    /// What the script must do for an action of this session, if that is about a request.
+    pub(crate) fn of_action(session: u64, action: &Action) -> Option<Self> {
+        Some(match action {
+            Action::Send(request) => Self::Send {
+                upstream: (session, request.id.0),
+                method: request.method,
+                url: request.url.to_string(),
+                range: request.range_header(),
+                fresh: request.fresh,
+            },
+            Action::Read(id) => Self::Read { upstream: (session, id.0) },
+            Action::Close(id) => Self::Close { upstream: (session, id.0) },
+            _ => return None,
+        })
+    }
+
     /// A response with the headers that all have. Whatever its bytes are, the
     /// browser will not take them for script, nor give them the site's origin.
     pub(crate) fn respond(

@@ -11,6 +11,8 @@ pub struct Report {
     pub size: Option<u64>,
     #[serde(serialize_with = "list")]
     pub verified: Ranges,
+    /// All the mirrors, if a pin has named more than the page did.
+    pub mirrors: Option<Vec<String>>,
     /// What the mirrors did, in order.
     pub deeds: Vec<Deed>,
     pub failure: Option<Stop>,

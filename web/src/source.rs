@@ -6,13 +6,14 @@ use crate::cause::{Blame, Cause, Sight};
 use crate::exchange::{Exchange, Halt};
 use crate::listing;
 use crate::message::{Effect, Request, Upstream};
+use crate::pin::{Expected, Opening};
 use crate::report::{Report, Stop};
 use baostream_encoding::Hash;
 use baostream_protocol::fetch::{
     Action, Failure, Fault, Fetch, Policy, ReaderId, Reply, RequestId, Session, Standing,
 };
-use baostream_protocol::{Directory, FeedError, MediaType, Mirror, Problem};
-use std::{collections::BTreeMap, rc::Rc, time::Duration};
+use baostream_protocol::{Directory, FeedError, MediaType, Mirror, Pin, Problem};
+use std::{collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
 
 /// A session outlives its readers by this much, so that a seek finds the length and
 /// the outboard known, and the liars shut out.
@@ -26,6 +27,12 @@ const REPORT_EVERY: Duration = Duration::from_millis(100);
 
 pub struct Source {
     pub address: Address,
+    /// Those of the address, or once its pin has been read those of the pin's data.
+    mirrors: Vec<Mirror>,
+    hash: Hash,
+    opening: Option<Opening>,
+    /// When it last had a request.
+    asked_at: Duration,
     standings: Vec<Standing>,
     sights: Vec<Sight>,
     directory: Option<Rc<Directory>>,
@@ -53,8 +60,12 @@ impl Source {
     pub fn new(address: Address, kin: Option<&Self>) -> Self {
         let count = address.mirrors.len();
         let twin = kin.filter(|kin| kin.address.hash == address.hash);
-        Self {
-            standings: kin.map_or(vec![Standing::default(); count], |kin| kin.standings.clone()),
+        let mut source = Self {
+            mirrors: address.mirrors.clone(),
+            hash: address.hash,
+            opening: None,
+            asked_at: Duration::ZERO,
+            standings: vec![Standing::default(); count],
             sights: vec![Sight::default(); count],
             directory: twin.and_then(|twin| twin.directory.clone()),
             address,
@@ -62,7 +73,14 @@ impl Source {
             blobs: Vec::new(),
             report: Report::default(),
             report_at: Duration::ZERO,
+        };
+        if let Some(pin) = twin.and_then(Self::pin) {
+            source.take_pin(pin.clone());
         }
+        if let Some(kin) = kin.filter(|kin| twin.is_some() || kin.pin().is_none()) {
+            source.standings.clone_from(&kin.standings);
+        }
+        source
     }
 
     /// Whether `address` was opened from the same folder or feed.
@@ -72,10 +90,33 @@ impl Source {
         self.address.nonce == address.nonce && ours.map(Mirror::base).eq(theirs.map(Mirror::base))
     }
 
-    pub fn accept(&mut self, request: Request, member: String, effects: &mut Vec<Effect>) {
-        let Address { hash, member: opened, .. } = &self.address;
+    /// Takes a page's request for `member`. It may start a session, which gets the next of `ids`.
+    pub fn accept(
+        &mut self,
+        now: Duration,
+        request: Request,
+        member: String,
+        ids: &mut u64,
+        effects: &mut Vec<Effect>,
+    ) {
+        self.asked_at = now;
+        match self.address.pin.clone() {
+            Some((location, expected)) if self.pin().is_none() => {
+                *ids += 1;
+                let start = || Opening::new(*ids, location, expected);
+                self.opening.get_or_insert_with(start).waiting.push((request, member));
+            }
+            _ => self.answer(request, member, effects),
+        }
+    }
+
+    fn answer(&mut self, request: Request, member: String, effects: &mut Vec<Effect>) {
+        if let Some(stop) = self.misfit_with_pin() {
+            return effects.push(Effect::failure(request.id, &stop));
+        }
+        let opened = &self.address.member;
         if opened.is_some() && self.directory.is_none() {
-            return self.exchanges.push(Exchange::new(request, member, *hash, None));
+            return self.exchanges.push(Exchange::new(request, member, self.hash, None));
         }
         let directory = self.directory.as_ref().filter(|_| opened.is_some());
         if let Some(files) = directory.and_then(|it| listing::files(it, &member)) {
@@ -86,8 +127,11 @@ impl Source {
             return effects.push(Effect::problem(request.id, &problem));
         };
         let is_opened = member == opened.as_deref().unwrap_or_default();
-        let media_type =
-            if is_opened { self.address.media_type } else { MediaType::of_file(&member) };
+        let media_type = match self.address.media_type {
+            Some(given) if is_opened => given,
+            None if is_opened => MediaType::of_file(&self.address.name),
+            _ => MediaType::of_file(&member),
+        };
         let mut exchange = Exchange::new(request, member, hash, Some(media_type));
         exchange.extends = self.address.extends;
         self.exchanges.push(exchange);
@@ -99,14 +143,21 @@ impl Source {
 
     pub fn cancel(&mut self, id: u64) {
         self.exchanges.retain(|exchange| exchange.request.id != id);
+        if let Some(opening) = &mut self.opening {
+            opening.waiting.retain(|(request, _)| request.id != id);
+        }
         self.blobs.iter_mut().for_each(|blob| blob.session.close(ReaderId(id)));
     }
 
     pub fn has_session(&self, id: u64) -> bool {
         self.blobs.iter().any(|blob| blob.id == id)
+            || self.opening.as_ref().is_some_and(|opening| opening.id == id)
     }
 
     pub fn reply(&mut self, now: Duration, (session, id): Upstream, reply: Reply) {
+        if let Some(opening) = self.opening.as_mut().filter(|opening| opening.id == session) {
+            return opening.reply(now, id, reply);
+        }
         let Some(blob) = self.blobs.iter_mut().find(|it| it.id == session) else { return };
         if let (Reply::Head(head), Some((mirror, method))) = (&reply, blob.requests.get(&id)) {
             self.sights[*mirror].note(method, head);
@@ -122,6 +173,7 @@ impl Source {
         ids: &mut u64,
         effects: &mut Vec<Effect>,
     ) -> Option<Duration> {
+        self.open_pin(now, effects);
         self.advance(now, ids, effects);
         while self.fetch(now, may_linger, effects) {
             self.advance(now, ids, effects);
@@ -130,20 +182,85 @@ impl Source {
         let is_urgent = self.report.failure.is_some() || self.exchanges.is_empty();
         let report_at = (has_news && !is_urgent && now < self.report_at).then_some(self.report_at);
         if has_news && report_at.is_none() {
-            let report = std::mem::take(&mut self.report);
+            let mut report = std::mem::take(&mut self.report);
+            if self.pin().is_some() {
+                report.mirrors = Some(self.mirrors.iter().map(Mirror::to_string).collect());
+            }
             let key = self.address.key.clone();
             let nonce = self.address.nonce.clone();
             effects.push(Effect::Report { key, nonce, report });
             self.report_at = now + REPORT_EVERY;
         }
         let due = |blob: &Blob| blob.session.fetch.deadline().unwrap_or(blob.used_at + LINGER);
-        self.blobs.iter().map(due).chain(report_at).min()
+        let keeps_pin = self.pin().is_some() && may_linger && now < self.asked_at + LINGER;
+        let pin_due = match &self.opening {
+            Some(opening) => opening.deadline(),
+            None if keeps_pin => Some(self.asked_at + LINGER),
+            None => None,
+        };
+        self.blobs.iter().map(due).chain(report_at).chain(pin_due).min()
+    }
+
+    fn pin(&self) -> Option<&Arc<Pin>> {
+        self.mirrors.first()?.pin()
+    }
+
+    /// Reads on in the pin, and when that has come answers the requests that wait for it.
+    fn open_pin(&mut self, now: Duration, effects: &mut Vec<Effect>) {
+        let Some(outcome) = self.opening.as_mut().and_then(|it| it.run(now, effects)) else {
+            return;
+        };
+        let waiting = self.opening.take().map_or(Vec::new(), |opening| opening.waiting);
+        match outcome {
+            Ok(pin) => {
+                self.take_pin(pin.into());
+                for (request, member) in waiting {
+                    self.answer(request, member, effects);
+                }
+            }
+            Err(stop) => {
+                effects.extend(waiting.iter().map(|(it, _)| Effect::failure(it.id, &stop)));
+                self.report.failure = Some(stop);
+            }
+        }
+    }
+
+    fn take_pin(&mut self, pin: Arc<Pin>) {
+        let Some((location, expected)) = &self.address.pin else { return };
+        // A feed's other URLs are sites that have the pin, and not the data.
+        let given = match expected {
+            Expected::Content(_) => &self.address.mirrors[1..],
+            Expected::File(_) => &[],
+        };
+        self.mirrors = pin.mirrors(location, given);
+        self.hash = pin.hash();
+        self.standings = self.mirrors.iter().map(Standing::of).collect();
+        self.sights = vec![Sight::default(); self.mirrors.len()];
+        if self.directory.is_none() {
+            self.directory = pin.directory().cloned().map(Rc::new);
+        }
+        if self.address.member.is_none() {
+            self.address.name.clone_from(&pin.head().name);
+        }
+    }
+
+    /// Why its pin cannot give what the page has opened, if it cannot.
+    fn misfit_with_pin(&self) -> Option<Stop> {
+        let (cause, why) = match (self.pin()?.directory(), &self.address.member) {
+            (None, Some(_)) => (Cause::NotAFolder, "the pin is of one file, and not of a folder"),
+            (Some(_), None) => (Cause::Other, "the pin is of a folder; use openFolder"),
+            _ if self.mirrors.iter().all(Mirror::is_pin) => {
+                (Cause::NotFound, "the pin names no place that a browser can read; add a mirror")
+            }
+            _ => return None,
+        };
+        Some(Stop::because(cause, why.into()))
     }
 
     /// The hash of `member`. A plain blob is the member with no name.
     fn find(&self, member: &str) -> Option<Hash> {
         match (&self.address.member, &self.directory) {
-            (None, _) => member.is_empty().then_some(self.address.hash),
+            (None, _) => member.is_empty().then_some(self.hash),
             (Some(_), directory) => Some(directory.as_ref()?.get(member)?.hash),
         }
     }
@@ -164,7 +281,7 @@ impl Source {
                 Ok(Halt::Done) => {}
                 Ok(Halt::Directory(Ok(directory))) => {
                     self.directory = Some(Rc::new(directory));
-                    self.accept(exchange.request, exchange.member, effects);
+                    self.answer(exchange.request, exchange.member, effects);
                 }
                 Ok(Halt::Directory(Err(error))) => {
                     let stop = Stop::because(Cause::NotAFolder, error.to_string());
@@ -176,7 +293,7 @@ impl Source {
                 }
                 Err(failure) => {
                     let is_sized = blob.session.fetch.verified_len().is_some();
-                    self.stop(&exchange, self.explain(&failure, is_sized), effects);
+                    self.stop(&exchange, self.explain(exchange.hash, &failure, is_sized), effects);
                 }
             }
         }
@@ -188,7 +305,7 @@ impl Source {
         let index = self.blobs.iter().position(|blob| blob.hash == hash).unwrap_or_else(|| {
             let mut policy = Policy::default();
             policy.is_browser = true;
-            let mirrors = self.address.mirrors.iter().cloned().zip(self.standings.clone());
+            let mirrors = self.mirrors.iter().cloned().zip(self.standings.clone());
             let session = Session::new(Fetch::new(hash, None, mirrors, policy));
             let requests = [].into();
             *ids += 1;
@@ -237,21 +354,12 @@ impl Source {
         let is_opened =
             self.find(self.address.member.as_deref().unwrap_or_default()) == Some(blob.hash);
         let is_sized = blob.session.fetch.verified_len().is_some();
+        let effect = Effect::of_action(blob.id, &action);
         match action {
             Action::Send(request) => {
                 blob.requests.insert(request.id.0, (request.mirror, request.method));
-                let upstream = (blob.id, request.id.0);
-                let range = request.range_header();
-                let method = request.method;
-                let url = request.url.into();
-                let fresh = request.fresh;
-                return Some(Effect::Send { upstream, method, url, range, fresh });
             }
-            Action::Read(id) => return Some(Effect::Read { upstream: (blob.id, id.0) }),
-            Action::Close(id) => {
-                blob.requests.remove(&id.0);
-                return Some(Effect::Close { upstream: (blob.id, id.0) });
-            }
+            Action::Close(id) => _ = blob.requests.remove(&id.0),
             Action::Length(len) if is_opened => self.report.size = Some(len.get()),
             Action::Piece(mirror, piece) => {
                 let range = piece.range();
@@ -260,17 +368,19 @@ impl Source {
                 blob.has_failed = false;
             }
             Action::Fault { mirror, fault, is_proved, .. } => {
-                self.report.fault(mirror, &fault, is_proved, self.blame(mirror, &fault, is_sized));
+                let blame = self.blame(mirror, blob.hash, &fault, is_sized);
+                self.report.fault(mirror, &fault, is_proved, blame);
             }
             Action::Failed(failure) => {
                 blob.has_failed = true;
-                for (mirror, fault) in failure.faults.iter().enumerate() {
-                    self.report.fault(mirror, fault, true, self.blame(mirror, fault, is_sized));
+                for (mirror, fault) in faults_of(&failure) {
+                    let blame = self.blame(mirror, blob.hash, fault, is_sized);
+                    self.report.fault(mirror, fault, true, blame);
                 }
             }
             _ => {}
         }
-        None
+        effect
     }
 
     fn stop(&mut self, exchange: &Exchange, stop: Stop, effects: &mut Vec<Effect>) {
@@ -282,13 +392,20 @@ impl Source {
         self.report.failure = Some(stop);
     }
 
-    fn explain(&self, failure: &Failure, is_sized: bool) -> Stop {
-        let faults = failure.faults.iter().enumerate();
-        let mirrors = faults.map(|(mirror, fault)| self.blame(mirror, fault, is_sized)).collect();
+    fn explain(&self, hash: Hash, failure: &Failure, is_sized: bool) -> Stop {
+        let blame = |(mirror, fault)| self.blame(mirror, hash, fault, is_sized);
+        let mirrors = faults_of(failure).map(blame).collect();
         Stop::at(failure.offset, failure.failed_verification(), mirrors)
     }
 
-    fn blame(&self, mirror: usize, fault: &Fault, is_sized: bool) -> Blame {
-        self.sights[mirror].blame(&self.address.mirrors[mirror], fault, is_sized)
+    fn blame(&self, mirror: usize, hash: Hash, fault: &Fault, is_sized: bool) -> Blame {
+        // A pin has shown by its head that the hash is a real one.
+        let is_sized = is_sized || self.pin().is_some();
+        self.sights[mirror].blame(&self.mirrors[mirror].for_blob(hash, None), fault, is_sized)
     }
+}
+
+/// Each mirror's fault, but for a pin that has done no wrong.
+fn faults_of(failure: &Failure) -> impl Iterator<Item = (usize, &Fault)> {
+    failure.faults.iter().enumerate().filter(|(_, fault)| **fault != Fault::OnlyProofs)
 }

@@ -1,7 +1,7 @@
 // The player, as `baostream serve --web` hosts it.
 
 import assert from "node:assert/strict";
-import { copyFileSync } from "node:fs";
+import { copyFileSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
 import {
   blobFile,
@@ -175,4 +175,14 @@ testDebugged("text stays text, and fits a narrow screen", async () => {
   await says(page, "longlong");
   assert.equal(await page.locator("#x").count(), 0);
   assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 320);
+});
+
+testDebugged("it plays a folder's video through its pin, from a host that has no outboards", async () => {
+  mkdirSync(join(folder, "archive"));
+  copyFileSync(path, join(folder, "archive/movie.mp4"));
+  const archive = publish(join(folder, "archive"));
+  const url = `${(await mirror()).origin}/archive.pin`;
+  const [page] = await demo({ url, hash: archive });
+  await plays(page);
+  await page.locator("#mirrors").getByText("Verified").first().waitFor();
 });

@@ -1,34 +1,49 @@
-//! `audit`: checks that a host still holds a blob.
+//! `audit`: checks that hosts still hold a blob, a folder or the files of a list.
+
+mod findings;
 
 use super::options::{Connection, Location};
 use super::report;
-use crate::output;
-use baostream_client::Version;
-use baostream_client::{Error, FolderAudit, Hash, Remote};
-use std::io::Write;
+use crate::exit::{self, Code, Exit, say, usage};
+use baostream_client::{Error, ListPlace, Mirror, Remote, Version};
+use findings::{Findings, Manner};
+use std::path::{Path, PathBuf};
 
-/// The loss that the stated confidence is about.
-const SHARE: f64 = 0.01;
-
-/// Check that a host still holds a blob, by verifying random parts of it
+/// Check that a host still holds the data, by verifying random parts of it, or all
 ///
-/// It finds lost or damaged data with the confidence that it states. It cannot tell whether the
-/// host keeps the data itself or fetches it from elsewhere.
+/// Random parts find lost or damaged data with the confidence that it states. With --all it reads
+/// every byte, and names each damaged file and range. Each mirror, and each place of a pin, is
+/// checked by itself. It cannot tell whether a host keeps the data or fetches it from elsewhere.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   baostream audit http://host:8080/blobs/HASH
   baostream audit https://cdn.example/os.iso --hash HASH --samples 2000
-  baostream audit -r https://cdn.example/site/ --hash HASH")]
+  baostream audit -r https://cdn.example/site/ --hash HASH
+  baostream audit videos.pin --all -q
+  baostream audit -i SHA256SUMS https://a.example/data/")]
+#[command(mut_arg("url", |url| url.index(1).required(false).required_unless_present("input_file")))]
 pub struct Audit {
     #[command(flatten)]
-    location: Location,
+    location: Option<Location>,
+    /// More places to check; one that ends in / is a base for blobs/HASH
+    #[arg(index = 2, value_name = "MIRROR", value_parser = super::habits::Url)]
+    mirrors: Vec<Mirror>,
     /// The blob is a directory: draw the groups from all its files
     #[arg(short, long)]
     recursive: bool,
+    /// Read every byte, and name each damaged file and range
+    #[arg(long, conflicts_with = "samples")]
+    all: bool,
+    /// Read all of each file in this list, as `get -i` takes it
+    #[arg(short, long, value_name = "LIST", conflicts_with_all = ["hash", "trust", "signer", "follow", "samples", "recursive"])]
+    input_file: Option<PathBuf>,
     /// How many 16 KiB groups to verify; the default finds a loss of 1% in 99 audits of 100
     #[arg(long, value_name = "N", default_value_t = 460, value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
     samples: u64,
+    /// Print nothing unless something is wrong
+    #[arg(short, long)]
+    quiet: bool,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -38,86 +53,94 @@ pub struct Audit {
 
 impl Audit {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (mirrors, hash) = self.location.with(&[])?;
+        let (mirrors, hash) = match &self.location {
+            Some(location) => location.with(&self.mirrors)?,
+            None => (Vec::new(), None),
+        };
         let (remote, _) = report::watch(self.connection.remote(&mirrors)?, "", true);
-        let mut versions = self.location.versions(&remote, &mirrors, hash)?;
-        while let Some(version) = versions.next().await? {
-            match self.check(&version).await {
-                Ok(findings) => self.print(findings)?,
-                Err(error) => versions.retry(error).await?,
+        let (None, Some(location)) = (&self.input_file, &self.location) else {
+            if mirrors.iter().any(Mirror::is_local) {
+                return Err(usage("a pin has its own list of files; leave out -i"));
             }
+            return self
+                .check_list(remote, self.input_file.as_deref().unwrap_or("-".as_ref()))
+                .await;
+        };
+        let mut versions = location.versions(&remote, &mirrors, hash)?;
+        while let Some(version) = versions.next().await? {
+            version.check_places()?;
+            let hosts = version.remote.each_mirror();
+            let mut codes = Vec::new();
+            for host in &hosts {
+                match self.check(&version, host).await {
+                    Ok(findings) => codes.extend(findings.print(self.manner(host, hosts.len()))?),
+                    Err(error) if hosts.len() == 1 => versions.retry(error).await?,
+                    Err(error) => {
+                        let error = self.connection.advise(error.into());
+                        say(format_args!("{error:#}"));
+                        codes.push(exit::code(&error));
+                    }
+                }
+            }
+            conclude(&codes)?;
         }
         Ok(())
     }
 
-    async fn check(&self, version: &Version) -> Result<Findings, Error> {
-        let hash = version.known_hash()?;
-        let remote = &version.remote;
-        let mut recursive = self.recursive || version.is_feeds_folder();
-        if !recursive && version.feed.is_none() && version.url()?.member().is_none() {
-            // If this fails, the audit says why.
-            let is_directory = async { remote.blob(hash).await?.is_directory().await };
-            recursive = is_directory.await.unwrap_or(false);
-        }
-        let (remote, hash) =
-            if recursive { (remote.clone(), hash) } else { remote.follow(hash).await? };
-        let (remote, bar) = report::watch(remote, "Auditing", false);
-        let result = self.audit(&remote, hash, recursive).await;
+    async fn check_list(&self, mut remote: Remote, list: &Path) -> anyhow::Result<()> {
+        let files = remote.read_list(&ListPlace::from_user(list)?).await?.files();
+        let (remote, bar) = report::watch(remote, "Auditing", self.quiet);
+        let audit = remote.audit_list(files.map_err(Error::from)?).await?;
         bar.finish_and_clear();
-        result
+        conclude(&Findings::Full(None, audit).print(self.manner(&remote, 1))?)
     }
 
-    fn print(&self, findings: Findings) -> anyhow::Result<()> {
-        let Findings { hash, size, files, groups, samples, confidence } = findings;
-        let what = files.map_or("blob".into(), |files| format!("directory of {files} files"));
-        let line = if self.json {
-            let mut result = serde_json::json!({ "hash": hash.to_string(), "size": size, "groups": groups, "samples": samples, "loss": SHARE, "confidence": confidence });
-            if let Some(files) = files {
-                result["files"] = files.into();
+    /// Audits `version` on one of its mirrors.
+    async fn check(&self, version: &Version, host: &Remote) -> Result<Findings, Error> {
+        let hash = version.known_hash()?;
+        let is_folder = self.recursive || is_folder(version, host).await?;
+        let (remote, hash) =
+            if is_folder { (host.clone(), hash) } else { host.follow(hash).await? };
+        let (remote, bar) = report::watch(remote, "Auditing", self.quiet);
+        let findings = match (self.all, is_folder) {
+            (true, true) => {
+                let audit = remote.audit_all_of_folder(hash).await;
+                audit.map(|(hash, audit)| Findings::Full(Some(hash), audit))
             }
-            result.to_string()
-        } else if samples == groups {
-            format!(
-                "ok: all {groups} groups verified; 100% confidence that the host holds the whole {what}"
-            )
-        } else {
-            // Rounded down, so that it never claims more than was reached.
-            let percent = (confidence * 1e4).floor().min(9999.0) / 100.0;
-            format!(
-                "ok: {samples} of {groups} groups verified; {percent}% confidence that the host holds more than 99% of the {what}"
-            )
+            (true, false) => Ok(Findings::Full(Some(hash), remote.audit_all(hash).await)),
+            (false, true) => remote.audit_folder(hash, self.samples).await.map(Findings::Folder),
+            (false, false) => {
+                remote.audit(hash, self.samples).await.map(|it| Findings::File(hash, it))
+            }
         };
-        Ok(writeln!(output::report(), "{line}")?)
+        bar.finish_and_clear();
+        findings
     }
 
-    async fn audit(&self, remote: &Remote, hash: Hash, recursive: bool) -> Result<Findings, Error> {
-        Ok(if recursive {
-            let audit = remote.audit_folder(hash, self.samples).await?;
-            let size = audit.size.unverified();
-            let confidence = audit.confidence(SHARE);
-            let FolderAudit { hash, files, groups, samples, .. } = audit;
-            Findings { hash, size, files: Some(files), groups, samples, confidence }
-        } else {
-            let audit = remote.audit(hash, self.samples).await?;
-            let size = audit.len.get();
-            let confidence = audit.confidence(SHARE);
-            Findings {
-                hash,
-                size,
-                files: None,
-                groups: audit.groups,
-                samples: audit.samples,
-                confidence,
-            }
-        })
+    /// `host` is named if it is one of several.
+    fn manner(&self, host: &Remote, count: usize) -> Manner {
+        let mirror = host.standings().into_iter().next().filter(|_| count > 1);
+        Manner { quiet: self.quiet, json: self.json, mirror: mirror.map(|(mirror, _)| mirror) }
     }
 }
 
-struct Findings {
-    hash: Hash,
-    size: u64,
-    files: Option<u64>,
-    groups: u64,
-    samples: u64,
-    confidence: f64,
+async fn is_folder(version: &Version, host: &Remote) -> Result<bool, Error> {
+    let member = version.url()?.member();
+    if let (Some(directory), Some(path)) = (host.pin().and_then(|pin| pin.directory()), member) {
+        return Ok(directory.has_folder(path.trim_end_matches('/')));
+    }
+    if version.feed.is_some() || host.pin().is_some() || member.is_some() {
+        return Ok(version.is_named_folder());
+    }
+    // If this fails, the audit says why.
+    let is_directory = async { host.blob(version.known_hash()?).await?.is_directory().await };
+    Ok(is_directory.await.unwrap_or(false))
+}
+
+/// The failures with these codes have been told of.
+fn conclude(codes: &[Code]) -> anyhow::Result<()> {
+    match Code::gravest(codes) {
+        Some(code) => Err(Exit(code, String::new()).into()),
+        None => Ok(()),
+    }
 }

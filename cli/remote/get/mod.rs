@@ -6,7 +6,7 @@ mod folder;
 mod subject;
 
 use super::habits::Habits;
-use super::options::{Connection, Location, no_hash};
+use super::options::{Connection, Location, PIN_IT, no_hash};
 use super::report;
 use crate::exit::{Code, Exit, usage};
 use crate::signals::{closed_pipe, stop_signal};
@@ -38,12 +38,14 @@ Examples:
   baostream get https://a.example/os.iso --checksum sha256:HEX
   baostream get https://a.example/os.iso --sums https://a.example/SHA256SUMS
   baostream get os.meta4
+  baostream get model.pin
   baostream get s3://BUCKET/os.iso --hash HASH
   baostream get https://a.example/feeds/stable --signer release.pub
   baostream get https://a.example/feeds/log --signer release.pub --follow -o -")]
+#[command(mut_arg("trust", |it| it.help("Believe the hashes of a Metalink or a pin at a URL, on its host's word").conflicts_with_all(["checksum", "sums", "input_file"])))]
 #[command(mut_arg("signer", |it| it.conflicts_with_all(["input_file", "sums", "trust"])))]
 #[command(mut_arg("follow", |it| it.conflicts_with_all(["input_file", "checksum", "sums", "trust", "dry_run"])))]
-#[command(mut_arg("url", |url| url.help("Where it is: a baostream URL, a file on any host, s3://BUCKET/KEY, or a Metalink, FILE.meta4").index(1).required(false).required_unless_present("input_file")))]
+#[command(mut_arg("url", |url| url.help("Where it is: a baostream URL, a file on any host, s3://BUCKET/KEY, a pin, NAME.pin[/PATH], or a Metalink, FILE.meta4").index(1).required(false).required_unless_present("input_file")))]
 #[command(group = clap::ArgGroup::new("many").args(["recursive", "input_file"]))]
 pub struct Get {
     #[command(flatten)]
@@ -83,9 +85,6 @@ pub struct Get {
     /// Take the checksum from the line with the URL's file name in this list, such as SHA256SUMS
     #[arg(long, value_name = "FILE|URL", conflicts_with_all = ["many", "checksum"])]
     sums: Option<PathBuf>,
-    /// Believe the hashes of a Metalink at a URL, on its host's word
-    #[arg(long, conflicts_with_all = ["hash", "checksum", "sums", "input_file"])]
-    trust: bool,
     /// Refuse a download of more than this, such as 700M
     #[arg(long, value_name = "SIZE", visible_alias = "max-filesize", value_parser = input::size)]
     max_size: Option<u64>,
@@ -151,6 +150,10 @@ impl Get {
     fn check_flags(&self) -> anyhow::Result<()> {
         let is_many = self.recursive || self.input_file.is_some();
         let names_member = self.location.as_ref().is_some_and(|it| it.url.member().is_some());
+        let is_local_pin = self.location.as_ref().is_some_and(|it| it.url.is_local());
+        if is_local_pin && (self.input_file.is_some() || self.sums.is_some()) {
+            return Err(usage("a pin has its own list of files; leave out -i and --sums"));
+        }
         if self.to_stdout() && (is_many || self.json) {
             return Err(usage("-o - cannot be used with -r, -i or --json"));
         }
@@ -178,7 +181,7 @@ impl Get {
         hash: Option<Hash>,
     ) -> anyhow::Result<Versions> {
         let Some(location) = &self.location else { return Ok(remote.version(None)) };
-        if let Some(versions) = location.feed(remote, mirrors, hash)? {
+        if let Some(versions) = location.feed_or_pin(remote, mirrors, hash)? {
             return Ok(versions);
         }
         if hash.is_some()
@@ -190,9 +193,9 @@ impl Get {
         }
         Err(match location.no_signer() {
             Some(error) => error,
-            None if self.recursive => no_hash(),
+            None if self.recursive => usage(format!("{}; {PIN_IT}", no_hash())),
             None => usage(format!(
-                "{}, or another digest with --checksum sha256:HEX or --sums SHA256SUMS",
+                "{}, or another digest with --checksum sha256:HEX or --sums SHA256SUMS; {PIN_IT}",
                 no_hash()
             )),
         })
@@ -223,6 +226,10 @@ impl Get {
         }
         if let Some(ListPlace::File(path)) = &self.metalink {
             inputs.push(path.clone());
+        }
+        if let Some(location) = &self.location {
+            inputs
+                .extend(location.url.url().to_file_path().ok().filter(|_| location.url.is_local()));
         }
         inputs
     }

@@ -2,9 +2,10 @@
 
 use super::Get;
 use crate::exit::usage;
-use crate::remote::habits::Url;
+use crate::remote::habits::UrlOrPin;
 use crate::remote::options::{Location, Place};
 use baostream_client::{Error, GetOptions, ListPlace, Mirror, Remote};
+use baostream_protocol::pin::PinLocation;
 use clap::builder::{TypedValueParser, ValueParser};
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -37,7 +38,7 @@ impl TypedValueParser for Parser {
             Ok(place @ ListPlace::File(_)) if place.is_metalink() => {
                 Ok(Subject::Metalink(text.into()))
             }
-            _ => Url.parse_ref(command, argument, text).map(|url| Subject::Url(url.into())),
+            _ => UrlOrPin.parse_ref(command, argument, text).map(|url| Subject::Url(url.into())),
         }
     }
 }
@@ -45,7 +46,7 @@ impl TypedValueParser for Parser {
 impl Get {
     /// Makes the first argument the location or the Metalink.
     pub(super) fn sort_subject(&mut self) -> anyhow::Result<()> {
-        let Some(Location { url, hash, signer, follow }) = self.subject.take() else {
+        let Some(Location { url, hash, trust, signer, follow }) = self.subject.take() else {
             return Ok(());
         };
         let has_other_digest = hash.is_some()
@@ -65,14 +66,14 @@ impl Get {
                 let place = ListPlace::Url(url.clone());
                 let is_verified =
                     has_other_digest || url.hash().is_some() || url.checksum().is_some();
-                if self.trust {
+                if trust && PinLocation::of(&url).is_none() {
                     self.metalink = Some(place);
                 } else if place.is_metalink() && !is_verified {
                     return Err(usage(
                         "a Metalink at a URL is believed only if you say so; add --trust, or download it, check it, and give that file",
                     ));
                 } else {
-                    self.location = Some(Location { url: *url, hash, signer, follow });
+                    self.location = Some(Location { url: *url, hash, trust, signer, follow });
                 }
             }
         }

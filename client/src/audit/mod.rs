@@ -1,7 +1,11 @@
 //! Checks by random samples that a host still holds a blob, or the files of a directory.
 
+mod full;
+
+pub use full::FullAudit;
+
 use crate::session::readers::Shared;
-use crate::{Error, Event, Remote};
+use crate::{Error, Event, Mirror, Remote};
 use baostream_encoding::{ClaimedLen, GroupSize, Hash, Ranges, VerifiedLen};
 use baostream_protocol::{Member, fetch::Pace};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
@@ -60,6 +64,17 @@ fn confidence(samples: u64, groups: u64, share: f64) -> f64 {
 }
 
 impl Remote {
+    /// One remote for each mirror that has data, so that each can be audited by itself.
+    pub fn each_mirror(&self) -> Vec<Self> {
+        let (hosts, pins) = self.mirrors.urls.split_at(self.mirrors.with_data().len());
+        let alone = |host: &Mirror| {
+            let mut mirrors = self.mirrors.with_urls([std::slice::from_ref(host), pins].concat());
+            mirrors.trusted = Some(self.mirrors.trusted());
+            Self::new(mirrors)
+        };
+        hosts.iter().map(alone).collect()
+    }
+
     /// Verifies the length of a blob, and `samples` of its groups that the host
     /// cannot foresee. Give the remote one mirror: of several, any may answer.
     pub async fn audit(&self, hash: Hash, samples: u64) -> Result<Audit, Error> {
@@ -97,7 +112,10 @@ impl Remote {
         };
         self.mirrors.tell(Event::Total(sampled.iter().map(claimed).sum()));
         let audit = |(member, own): (Member, Vec<u64>)| async move {
-            let shared = bases.uncached(member.hash);
+            let place = Self::new(
+                bases.mirrors.for_blob(member.hash, self.pinned_path(&member).as_deref()),
+            );
+            let shared = place.uncached(member.hash);
             let verified = async {
                 // The size that the groups were drawn by is a claim.
                 let len = shared.len().await?.get();
@@ -118,10 +136,19 @@ impl Remote {
         })
     }
 
+    /// Where a pin has a `member` of what [`Remote::directory`] gives, which may be a part of it.
+    fn pinned_path(&self, member: &Member) -> Option<String> {
+        let directory = self.pin()?.directory()?;
+        let folder = self.mirrors.urls.first()?.member().unwrap_or_default();
+        let path = format!("{}/{}", folder.trim_end_matches('/'), member.path);
+        Some(directory.resolve_file(path.trim_start_matches('/')).ok()??.path.clone())
+    }
+
     fn uncached(&self, hash: Hash) -> Arc<Shared> {
         let mut mirrors = self.mirrors.clone();
         mirrors.cache = None;
-        Shared::start(mirrors, hash)
+        // The final group shows a file that has been cut, so not even a pin's length is believed.
+        Shared::with_len(mirrors, hash, None)
     }
 
     async fn verify(&self, shared: &Arc<Shared>, wanted: Ranges) -> Result<(), Error> {

@@ -22,7 +22,7 @@ pub(crate) struct Origins {
 }
 
 /// The files as the members of a directory, with no sizes.
-pub(super) fn as_directory(
+pub(crate) fn as_directory(
     remote: &Remote,
     files: Vec<ListedFile>,
 ) -> Result<(Directory, Origins), Error> {
@@ -88,7 +88,8 @@ impl Origins {
         self.lines.get(&hash).into_iter().flatten().map(|file| self.mirrors_of(file))
     }
 
-    fn mirrors_of(&self, file: &ListedFile) -> Mirrors {
+    /// The mirrors of one line.
+    pub fn mirrors_of(&self, file: &ListedFile) -> Mirrors {
         let mut mirrors = self.bases.clone();
         if file.urls().is_empty() {
             mirrors.urls = self.bases.urls.iter().map(|base| base.below(file.path())).collect();

@@ -6,9 +6,9 @@ use crate::{Error, Event, Hash, Remote};
 use baostream_blob::unblock;
 use baostream_encoding::{Mode, ReadAt};
 use baostream_files::LocalIndex;
-use baostream_protocol::Directory;
 use baostream_protocol::fetch::Pace;
 use baostream_protocol::pack::listing_parts;
+use baostream_protocol::{Directory, DirectoryError};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use std::collections::HashMap;
@@ -37,6 +37,9 @@ pub(crate) async fn fetch(
     hash: Hash,
     folders: Vec<PathBuf>,
 ) -> Result<(Directory, Option<Packed>), Error> {
+    if let Some(pin) = remote.mirrors.pin().filter(|pin| pin.hash() == hash) {
+        return Ok((pin.directory().ok_or(DirectoryError::NotADirectory)?.clone(), None));
+    }
     let find = async { Ok(Pack::find(&remote.mirrors, hash, remote.blob(hash)).await) };
     let (blob, pack) = tokio::try_join!(remote.blob(hash), find)?;
     let len = blob.verified_len().get();

@@ -97,8 +97,12 @@ impl Remote {
     }
 
     fn prepare(&self, expected: Expected) -> Download {
+        let mut remote = self.clone();
+        if let Some(hash) = expected.hash {
+            remote.mirrors = remote.mirrors.for_blob(hash, None);
+        }
         Download {
-            remote: self.clone(),
+            remote,
             expected,
             outline: None,
             range: None,

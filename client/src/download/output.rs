@@ -48,11 +48,8 @@ impl Output {
         if let (Some(feed), None) = (url.feed(), url.member()) {
             return Ok(Self::Derived(feed.as_str().into()));
         }
-        // A subtree's URL ends in a slash, after its name.
-        let mut bare = url.url().clone();
-        bare.set_path(url.url().path().trim_end_matches('/'));
-        let subtree = url.member().and_then(|_| Mirror::from_user(bare.as_str()).ok());
-        Self::for_file(None, subtree.as_ref().unwrap_or(url), hash)
+        let name = url.folder_name().map(str::to_owned).or(hash.map(|hash| hash.to_string()));
+        Self::for_name(None, name.as_deref())
     }
 
     /// Fails with [`Error::Protected`] if it is a file that is one of `paths`, or lies in one of

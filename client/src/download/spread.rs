@@ -159,8 +159,9 @@ impl Unproven<'_> {
         }
         let size = plan.size().unwrap_or(0);
         let mut reused = size;
-        for (mirror, standing) in self.download.remote.mirrors.standings().iter_mut().enumerate() {
-            standing.verified += plan.share(mirror);
+        let mirrors = &self.download.remote.mirrors;
+        for mirror in 0..mirrors.with_data().len() {
+            mirrors.standings()[mirror].verified += plan.share(mirror);
             reused -= plan.share(mirror);
         }
         Ok(Whole { file: self.output.clone(), hash, size, reused })

@@ -116,7 +116,7 @@ impl Unproven<'_> {
             Ok::<_, io::Error>(partial)
         };
         let partial = unblock(open).await.map_err(Error::at(&self.path))?;
-        let urls = self.download.remote.mirrors.urls.iter().map(|it| self.url(it)).collect();
+        let urls = self.download.remote.mirrors.with_data().iter().map(|it| self.url(it)).collect();
         let mut plan = Spread::new(urls, failure.as_ref(), self.limit, partial.held().clone());
         if let Some(outline) = &self.download.outline {
             plan.expect(outline.clone());

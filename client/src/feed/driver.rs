@@ -113,7 +113,7 @@ pub(super) async fn fetch_feed(
     limit: Duration,
 ) -> Result<Response, Fault> {
     let exchange = async {
-        let (head, mut response) = mirrors.client.fetch(request, &mirrors.trusted()).await?;
+        let (head, mut response) = mirrors.fetch(request).await?;
         let mut body = Vec::new();
         while body.len() <= Feed::MAX_LEN {
             match read(&mut response).await {

@@ -102,7 +102,7 @@ impl Source for Relay {
 impl Relay {
     /// The pack of the first upstream that has one.
     async fn find(&self, hash: Hash) -> Result<Option<Upstream>, NoAnswer> {
-        let mirrors = 0..self.remote.mirrors.urls.len().min(ASKED);
+        let mirrors = 0..self.remote.mirrors.with_packs().min(ASKED);
         let answers = join_all(mirrors.map(|mirror| timeout(PATIENCE, self.ask(mirror, hash))));
         let mut result = Ok(None);
         for answer in answers.await {
@@ -119,7 +119,7 @@ impl Relay {
         let mirrors = &self.remote.mirrors;
         let mut request = Request::plain(mirror, mirrors.urls[mirror].pack_url(hash));
         request.method = "HEAD";
-        let answer = mirrors.client.fetch(request, &mirrors.trusted()).await;
+        let answer = mirrors.fetch(request).await;
         let (head, response) = answer.map_err(|_| NoAnswer)?;
         let headers = response.headers();
         let validator = headers.get(header::ETAG).or(headers.get(header::LAST_MODIFIED));

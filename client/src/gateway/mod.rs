@@ -6,7 +6,7 @@ mod playlist;
 
 use crate::{Blob, Hash, Remote};
 use async_trait::async_trait;
-use baostream_blob::{Error, Source};
+use baostream_blob::{Error, Layers, Source};
 use baostream_protocol::Directory;
 use std::{collections::HashSet, sync::Arc};
 
@@ -22,6 +22,14 @@ impl Remote {
     /// These are known to exist, so one that the mirrors lack is unavailable and not "not found".
     pub fn gateway_source(&self, hash: Hash, directory: Option<&Directory>) -> Arc<dyn Source> {
         Arc::new(Gateway::new(self, hash, directory))
+    }
+
+    /// The same for all the data of its pin. Without a pin it has nothing.
+    pub fn pin_source(&self) -> Arc<dyn Source> {
+        match self.pin() {
+            Some(pin) => self.gateway_source(pin.hash(), pin.directory()),
+            None => Arc::new(Layers::default()),
+        }
     }
 }
 
@@ -47,5 +55,9 @@ impl Gateway {
 impl Source for Gateway {
     async fn open(&self, hash: Hash) -> Result<Blob, Error> {
         self.remote_of(hash)?.blob(hash).await.map_err(|error| error.of_read(hash))
+    }
+
+    fn uses_credentials(&self) -> bool {
+        self.remote.has_credentials()
     }
 }

@@ -20,7 +20,7 @@ impl Remote {
     /// case; this tells of it before the first one to any mirror.
     pub fn check_credentials(&self) -> Result<(), Error> {
         let client = &self.mirrors.client;
-        for mirror in self.mirrors.urls.iter() {
+        for mirror in self.mirrors.urls.iter().filter(|mirror| may_get_credentials(mirror)) {
             let request =
                 client.request(Method::GET, mirror.url().clone(), &self.mirrors.trusted());
             if let Ok(request) = request.build()
@@ -34,7 +34,8 @@ impl Remote {
 
     /// Whether any mirror is sent a token, a login, or what may be the signature of a link.
     pub(crate) fn has_credentials(&self) -> bool {
-        self.mirrors.urls.iter().map(Mirror::url).any(|url| {
+        let mirrors = self.mirrors.urls.iter().filter(|mirror| may_get_credentials(mirror));
+        mirrors.map(Mirror::url).any(|url| {
             let headers = self.mirrors.client.credentials_for(url, &self.mirrors.trusted());
             let has_login = !url.username().is_empty() || url.password().is_some();
             let is_signed =
@@ -105,6 +106,10 @@ impl Client {
             _ => Ok(()),
         }
     }
+}
+
+fn may_get_credentials(mirror: &Mirror) -> bool {
+    !mirror.is_local() && !mirror.is_anonymous()
 }
 
 fn is_secret(name: &HeaderName) -> bool {

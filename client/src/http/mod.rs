@@ -1,6 +1,7 @@
 //! HTTP as this client speaks it: who gets credentials, redirects, proxies and the rate limit.
 
 mod credentials;
+pub(crate) mod local;
 mod netrc;
 pub(crate) mod options;
 mod proxies;
@@ -53,8 +54,11 @@ impl Client {
     /// no host in particular are for `trusted`.
     pub(crate) fn request(&self, method: Method, url: Url, trusted: &Origin) -> RequestBuilder {
         let credentials = self.credentials_for(&url, trusted);
-        let request = self.0.http.request(method, url);
-        request.header(header::ACCEPT_ENCODING, "identity").headers(credentials)
+        self.anonymous_request(method, url).headers(credentials)
+    }
+
+    fn anonymous_request(&self, method: Method, url: Url) -> RequestBuilder {
+        self.0.http.request(method, url).header(header::ACCEPT_ENCODING, "identity")
     }
 
     /// Sends a request, unless that would expose credentials.
@@ -113,11 +117,12 @@ impl Client {
         }
     }
 
-    /// Makes a request whose answer will be verified.
+    /// Makes a request whose answer will be verified. With no `trusted` origin it has no
+    /// credentials at all, not even those that were given for its host.
     pub(crate) async fn fetch(
         &self,
         asked: Request,
-        trusted: &Origin,
+        trusted: Option<&Origin>,
     ) -> Result<(Head, Response), Fault> {
         self.follow(asked, trusted, |_| Ok(())).await
     }
@@ -138,14 +143,14 @@ impl Client {
             has_used_tls = is_tls;
             Ok(())
         };
-        self.follow(asked, trusted, check).await
+        self.follow(asked, Some(trusted), check).await
     }
 
     /// Follows redirects itself, to `check` each hop and to decide who gets the credentials.
     async fn follow(
         &self,
         mut asked: Request,
-        trusted: &Origin,
+        trusted: Option<&Origin>,
         mut check: impl FnMut(&Url) -> Result<(), Fault>,
     ) -> Result<(Head, Response), Fault> {
         // Only here, so that no redirect is ever signed for.
@@ -158,7 +163,10 @@ impl Client {
         let method = if asked.method == Method::HEAD { Method::HEAD } else { Method::GET };
         for hops in 0..=MAX_REDIRECTS {
             check(&url)?;
-            let mut request = self.request(method.clone(), url.clone(), trusted);
+            let mut request = match trusted {
+                Some(trusted) => self.request(method.clone(), url.clone(), trusted),
+                None => self.anonymous_request(method.clone(), url.clone()),
+            };
             if let Some(ranges) = asked.range_header() {
                 request = request.header(header::RANGE, ranges);
             }
@@ -212,12 +220,12 @@ pub(crate) fn head(response: &Response, redirect: Option<Url>) -> Head {
         let value = response.headers().get(name)?.to_str().ok()?;
         match httpdate::parse_http_date(value) {
             // The protocol has no calendar, so it takes `Retry-After` in seconds alone.
-            Ok(date) => Some(
+            Ok(date) if name == "retry-after" => Some(
                 date.duration_since(SystemTime::now())
                     .map_or(0, |wait| wait.as_secs() + 1)
                     .to_string(),
             ),
-            Err(_) => Some(value.to_owned()),
+            _ => Some(value.to_owned()),
         }
     })
 }

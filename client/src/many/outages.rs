@@ -11,7 +11,7 @@ pub(crate) struct Outages(Mutex<fetch::Outages>);
 impl Outages {
     /// Fails if `mirrors` are all down, so that no download from them is to be started.
     pub fn check(&self, mirrors: &Mirrors) -> Result<(), Error> {
-        match self.known().faults(&mirrors.urls) {
+        match self.known().faults(mirrors.with_data()) {
             Some(faults) => Err(mirrors.error(Failure::new(0, faults.to_vec()))),
             None => Ok(()),
         }
@@ -23,7 +23,7 @@ impl Outages {
             Some(report) => report.faults.iter().map(|(_, fault)| fault.clone()).collect(),
             None => Vec::new(),
         };
-        self.known().note(&mirrors.urls, faults);
+        self.known().note(mirrors.with_data(), faults);
     }
 
     fn known(&self) -> MutexGuard<'_, fetch::Outages> {

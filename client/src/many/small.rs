@@ -100,7 +100,7 @@ impl<'a> Driver<'a> {
         let limits = Limits {
             size: max_size.unwrap_or(SMALL),
             requests: at_once(REQUESTS.max(most), 4),
-            requests_per_mirror: at_once(most, 4 * mirrors.urls.len().max(1)),
+            requests_per_mirror: at_once(most, 4 * mirrors.with_data().len().max(1)),
         };
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -182,7 +182,7 @@ impl<'a> Driver<'a> {
                 let url = mirrors.urls[place].data_url(self.wanted[blob].hash);
                 let mut request = Request::plain(place, url);
                 request.fresh = fresh;
-                let get = async move { to_step(client.fetch(request, &mirrors.trusted()).await) };
+                let get = async move { to_step(mirrors.fetch(request).await) };
                 self.wait_for(id, mirror, blob, get.boxed());
             }
             Ask::Batch(blobs) => {
@@ -216,7 +216,8 @@ impl<'a> Driver<'a> {
             mirrors.standings()[place].note(Fault::WrongFile);
         }
         if !is_known && self.named.insert(mirror) {
-            mirrors.tell(Event::Fault(&mirrors.urls[place], &Fault::WrongFile));
+            let url = mirrors.urls[place].for_blob(self.wanted[blob].hash, None);
+            mirrors.tell(Event::Fault(&url, &Fault::WrongFile));
         }
     }
 
@@ -236,7 +237,7 @@ struct Hosts {
 impl Hosts {
     fn number(&mut self, mirrors: &Mirrors) -> Vec<usize> {
         let mut numbers = Vec::new();
-        for (place, mirror) in mirrors.urls.iter().enumerate() {
+        for (place, mirror) in mirrors.with_data().iter().enumerate() {
             let next = self.places.len();
             let number = *self.numbers.entry((place, mirror.origin())).or_insert(next);
             if number == next {

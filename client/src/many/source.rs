@@ -20,6 +20,8 @@ const NOT_WORTH_REPAIR: u64 = 32 << 10;
 /// be no faster, and each holds buffers.
 const AT_ONCE: usize = 16;
 const LARGE_AT_ONCE: usize = 2;
+/// Of the paths at which a pin has one content, so many are tried before that is given up.
+const PATHS_TRIED: usize = 4;
 /// How many small blobs may wait beside a full batch.
 const WAITING: usize = 8;
 
@@ -49,10 +51,13 @@ impl MirrorSource {
 
     /// The sets of mirrors to try for a blob, in turn.
     fn mirrors(&self, hash: Hash) -> Vec<Mirrors> {
-        match &self.origins {
-            Some(origins) => origins.mirrors(hash).collect(),
-            None => vec![self.bases.mirrors.clone()],
+        let bases = &self.bases.mirrors;
+        if let Some(origins) = &self.origins {
+            return origins.mirrors(hash).collect();
         }
+        let paths = bases.pin().into_iter().flat_map(|pin| pin.paths(hash)).take(PATHS_TRIED);
+        let by_path = Vec::from_iter(paths.map(|path| bases.for_blob(hash, Some(path))));
+        if by_path.is_empty() { vec![bases.clone()] } else { by_path }
     }
 
     /// What a list says of the file that `hash` stands for.

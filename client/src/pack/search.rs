@@ -27,7 +27,7 @@ struct Probe {
 impl Pack {
     /// Looks for the pack of `hash`, and gives up soon after `is_ready` has completed.
     pub async fn find(mirrors: &Mirrors, hash: Hash, is_ready: impl Future) -> Option<Arc<Self>> {
-        let asked = if mirrors.client.0.uses_packs { mirrors.urls.len().min(ASKED) } else { 0 };
+        let asked = if mirrors.client.0.uses_packs { mirrors.with_packs().min(ASKED) } else { 0 };
         let mut search = Search::new(asked);
         let mut reading = FuturesUnordered::new();
         for mirror in 0..asked {

@@ -79,6 +79,7 @@ impl Pull {
 
     /// Copies the blob `hash`, and if it is a directory its members, and fails if any does.
     pub async fn blob(self, hash: Hash) -> Result<Pulled, Error> {
+        self.remote.check_places()?;
         let (source, directory) = self.source_of(hash).await?;
         let name = self.remote.mirrors.urls.first().and_then(|url| url.file_name());
         let folder = name.map_or_else(|| hash.to_string(), str::to_owned);

@@ -166,11 +166,10 @@ impl Driver {
     }
 
     fn send(&mut self, request: Request) {
-        let client = self.mirrors.client.clone();
-        let trusted = self.mirrors.trusted();
+        let mirrors = self.mirrors.clone();
         let id = request.id;
         self.wait_for(id, async move {
-            match client.fetch(request, &trusted).await {
+            match mirrors.fetch(request).await {
                 Ok((head, response)) => (id, Reply::Head(head), Some(response)),
                 Err(fault) => (id, Reply::Unanswered(fault), None),
             }

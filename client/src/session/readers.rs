@@ -72,7 +72,20 @@ pub(crate) struct Reader {
 
 impl Shared {
     pub fn start(mirrors: Mirrors, hash: Hash) -> Arc<Self> {
-        let ((orders, inbox), facts) = (mpsc::unbounded_channel(), Arc::<Facts>::default());
+        // A cache learns the length only from the final group, so with one that is fetched anyway.
+        let pin = mirrors.pin().filter(|_| mirrors.cache.is_none());
+        let len = pin.and_then(|pin| pin.believed_len(hash));
+        Self::with_len(mirrors, hash, len)
+    }
+
+    /// One that takes the caller's word for the length, if it gives one.
+    pub fn with_len(mirrors: Mirrors, hash: Hash, len: Option<VerifiedLen>) -> Arc<Self> {
+        let mirrors = mirrors.for_blob(hash, None);
+        let (orders, inbox) = mpsc::unbounded_channel();
+        let facts = Arc::<Facts>::default();
+        if let Some(len) = len {
+            facts.len.set(len).ok();
+        }
         tokio::spawn(Task::run(mirrors.clone(), hash, facts.clone(), inbox));
         Arc::new(Self {
             hash,
@@ -255,8 +268,8 @@ impl Task {
             None => Held::default(),
         };
         held.len.inspect(|len| _ = facts.len.set(*len));
-        let mut driver =
-            Driver::new(mirrors.clone(), mirrors.session(hash, held.len, mirrors.client.policy()));
+        let session = mirrors.session(hash, facts.len.get().copied(), mirrors.client.policy());
+        let mut driver = Driver::new(mirrors.clone(), session);
         *driver.session.elsewhere() = held.ranges;
         let (takers, queries, to_save, awaiting_save) = Default::default();
         let mut task = Self { driver, facts, takers, queries, to_save, unsaved: 0, awaiting_save };

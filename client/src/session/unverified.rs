@@ -1,9 +1,10 @@
-//! Reads ranges of a mirror's file that has no proof: a pack, or a file of a run that is relayed.
+//! Reads ranges of a mirror's file that has no proof: a pack, the start of a pin, or a file of a
+//! run that is relayed.
 
 use crate::mirrors::Mirrors;
 use crate::session::driver::Driver;
 use baostream_encoding::{Hash, Ranges};
-use baostream_protocol::fetch::{Action, Head};
+use baostream_protocol::fetch::{Action, Failure, Head};
 use baostream_protocol::pack::MAX_SPAN;
 use bytes::Bytes;
 
@@ -11,6 +12,8 @@ use bytes::Bytes;
 pub(crate) struct UnverifiedFile {
     /// The head of the latest response.
     pub head: Head,
+    /// Why no more can be had, unless the file has just ended.
+    pub failure: Option<Failure>,
     driver: Driver,
     mirrors: Mirrors,
     mirror: usize,
@@ -45,6 +48,7 @@ impl UnverifiedFile {
         driver.session.fetch.want_unproven(mirror, url, ranges);
         Self {
             head: Head::default(),
+            failure: None,
             driver,
             mirrors: mirrors.clone(),
             mirror,
@@ -73,6 +77,10 @@ impl UnverifiedFile {
                     standing.received += more.len() as u64;
                     standing.packed += more.len() as u64;
                     self.unread = more;
+                }
+                Action::Failed(failure) => {
+                    self.failure = Some(failure);
+                    return None;
                 }
                 _ => return None,
             }

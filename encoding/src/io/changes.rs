@@ -30,12 +30,21 @@ impl Params {
         }
         Ok(changes)
     }
+
+    /// The hash that all parents of an outboard lead to, unless it has none. One whose parents do not
+    /// fit together is an error of the kind `InvalidData`.
+    pub fn hash_of_outboard(&self, outboard: impl ReadAt) -> io::Result<Option<Hash>> {
+        let Some(mut groups) = Groups::of(self, outboard)? else { return Ok(None) };
+        while groups.next()?.is_some() {}
+        Ok(Some(groups.hash))
+    }
 }
 
 /// Reads the CV of each group from an outboard, and checks each parent against the one above it.
 struct Groups<'a, T> {
     params: &'a Params,
     outboard: Encoding<&'static [u8], T>,
+    hash: Hash,
     walk: Walk,
     expected: Expected,
 }
@@ -49,8 +58,9 @@ impl<'a, T: ReadAt> Groups<'a, T> {
             return Ok(None);
         }
         let root = outboard.parent(layout.header, 0)?;
-        let expected = Expected::new(Hash::from(first_bytes(params.mode.parent_root(&root))));
-        Ok(Some(Self { params, outboard, walk: layout.walk(0..layout.len), expected }))
+        let hash = Hash::from(first_bytes(params.mode.parent_root(&root)));
+        let walk = layout.walk(0..layout.len);
+        Ok(Some(Self { params, outboard, hash, walk, expected: Expected::new(hash) }))
     }
 
     fn layout(&self) -> Layout {

@@ -5,7 +5,7 @@ use crate::walk::{Node, Walk};
 use crate::{
     ClaimedLen, Format, GroupSize, HEADER_LEN, Layout, PARENT_LEN, Params, ReadAt, Root, WriteAt,
 };
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::{fmt, ops::Range, path::Path};
 use tempfile::SpooledTempFile;
 
@@ -121,6 +121,9 @@ pub struct Encoder {
 }
 
 impl Encoder {
+    /// An outboard's encoder can be [saved](Encoder::save) after any multiple of so many bytes.
+    pub const STEP: u64 = BUFFER_LEN as u64;
+
     /// An encoder that spools to the system's temporary folder.
     pub fn new(params: Params, format: Format) -> Self {
         Self::spooling_in(params, format, std::env::temp_dir())
@@ -137,6 +140,33 @@ impl Encoder {
             spool: tempfile::spooled_tempfile_in(BUFFER_LEN, folder),
             failed: false,
         }
+    }
+
+    /// The encoder of an outboard that has taken `len` bytes, from all that was [saved](Encoder::save)
+    /// of it until then.
+    pub fn resume(params: Params, len: u64, saved: &[u8]) -> io::Result<Self> {
+        let builder =
+            Builder::resume(params, len, saved).filter(|_| len.is_multiple_of(Self::STEP));
+        let Some(builder) = builder else {
+            return Err(io::Error::new(ErrorKind::InvalidData, "the saved state does not fit"));
+        };
+        let mut encoder = Self { builder, start: len, ..Self::new(params, Format::Outboard) };
+        encoder.spool.write_all(saved)?;
+        Ok(encoder)
+    }
+
+    /// Its state, which only ever grows at its end, without the `known` bytes of earlier calls. It
+    /// must have taken a multiple of [`Encoder::STEP`].
+    pub fn save(&mut self, known: u64) -> io::Result<Vec<u8>> {
+        if self.format != Format::Outboard || self.buffer.len() != BUFFER_LEN {
+            return Err(io::Error::new(ErrorKind::InvalidInput, "it cannot be saved here"));
+        }
+        self.hash_buffer()?;
+        let mut saved = Vec::new();
+        self.spool.seek(SeekFrom::Start(known))?;
+        self.spool.read_to_end(&mut saved)?;
+        self.spool.seek(SeekFrom::End(0))?;
+        Ok(saved)
     }
 
     /// Ends the input, and writes the encoding to `output`.

@@ -38,7 +38,7 @@ pub struct ScannedFile {
     /// Whether its owner may run it.
     pub executable: bool,
     /// Whether other users are kept from reading it.
-    pub(super) is_private: bool,
+    pub(crate) is_private: bool,
 }
 
 /// A special file, or what [`Filter::files_only`] leaves out. It displays as a warning.

@@ -1,6 +1,7 @@
 //! The hash functions that checksums name.
 
 use sha1::Sha1;
+use sha2::digest::common::hazmat::SerializableState;
 use sha2::{Digest, Sha224, Sha256, Sha384, Sha512};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -96,6 +97,30 @@ impl Hasher {
             Self::Sha384(state) => state.update(bytes),
             Self::Sha512(state) => state.update(bytes),
             Self::Blake2b(state) => _ = state.update(bytes),
+        }
+    }
+
+    pub fn save(&self) -> Option<Vec<u8>> {
+        match self {
+            Self::Sha224(state) => Some(state.serialize().to_vec()),
+            Self::Sha256(state) => Some(state.serialize().to_vec()),
+            Self::Sha384(state) => Some(state.serialize().to_vec()),
+            Self::Sha512(state) => Some(state.serialize().to_vec()),
+            Self::Sha1(_) | Self::Blake2b(_) => None,
+        }
+    }
+
+    /// One of the same algorithm, in a state that was saved.
+    pub fn resume(&self, saved: &[u8]) -> Option<Self> {
+        fn read<T: SerializableState>(saved: &[u8]) -> Option<T> {
+            T::deserialize(saved.try_into().ok()?).ok()
+        }
+        match self {
+            Self::Sha224(_) => read(saved).map(Self::Sha224),
+            Self::Sha256(_) => read(saved).map(Self::Sha256),
+            Self::Sha384(_) => read(saved).map(Self::Sha384),
+            Self::Sha512(_) => read(saved).map(Self::Sha512),
+            Self::Sha1(_) | Self::Blake2b(_) => None,
         }
     }
 

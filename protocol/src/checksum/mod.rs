@@ -29,7 +29,13 @@ pub struct Checksum {
 #[derive(Debug)]
 pub struct Check {
     blake3: blake3::Hasher,
-    others: Vec<Hasher>,
+    digests: Digests,
+}
+
+/// The same for the checksum alone, where the caller computes the BLAKE3 hash.
+#[derive(Debug)]
+pub struct Digests {
+    hashers: Vec<Hasher>,
     checksum: Option<Checksum>,
 }
 
@@ -97,7 +103,8 @@ impl Checksum {
         HEXLOWER_PERMISSIVE.encode(&self.digest)
     }
 
-    pub(crate) fn blake3(hash: Hash) -> Self {
+    /// A BLAKE3 hash as a checksum.
+    pub fn blake3(hash: Hash) -> Self {
         Self { algorithms: vec![Algorithm::Blake3], digest: hash.as_bytes().into() }
     }
 
@@ -145,27 +152,63 @@ impl FromStr for Checksum {
 impl Check {
     /// With no checksum it only gives the hash.
     pub fn new(checksum: Option<&Checksum>) -> Self {
-        let mut others = Vec::new();
-        if let Some(Checksum { algorithms, digest }) = checksum {
-            others.extend(algorithms.iter().filter_map(|it| it.hasher(digest.len())));
-        }
-        Self { blake3: blake3::Hasher::new(), others, checksum: checksum.cloned() }
+        Self { blake3: blake3::Hasher::new(), digests: Digests::new(checksum) }
     }
 
     /// Takes the next bytes.
     pub fn update(&mut self, bytes: &[u8]) {
         self.blake3.update(bytes);
-        for hasher in &mut self.others {
-            hasher.update(bytes);
-        }
+        self.digests.update(bytes);
     }
 
     /// The file's BLAKE3 hash, and whether it meets the checksum.
     pub fn finish(self) -> (Hash, bool) {
         let hash = self.blake3.finalize();
-        let Some(checksum) = self.checksum else { return (hash, true) };
-        let is_met = checksum.possible_hash() == Some(hash)
-            || self.others.into_iter().any(|hasher| hasher.finish() == checksum.digest);
-        (hash, is_met)
+        (hash, self.digests.finish(hash))
+    }
+}
+
+impl Digests {
+    /// With no checksum it does nothing, and any file meets it.
+    pub fn new(checksum: Option<&Checksum>) -> Self {
+        let mut hashers = Vec::new();
+        if let Some(Checksum { algorithms, digest }) = checksum {
+            hashers.extend(algorithms.iter().filter_map(|it| it.hasher(digest.len())));
+        }
+        Self { hashers, checksum: checksum.cloned() }
+    }
+
+    /// Goes on from a `state` that was [saved](Digests::save) for the same checksum.
+    pub fn resume(checksum: Option<&Checksum>, mut state: &[u8]) -> Option<Self> {
+        let mut digests = Self::new(checksum);
+        digests.hashers.retain(|hasher| hasher.save().is_some());
+        for hasher in &mut digests.hashers {
+            let own = state.split_off(..hasher.save()?.len())?;
+            *hasher = hasher.resume(own)?;
+        }
+        if state.is_empty() { Some(digests) } else { None }
+    }
+
+    /// Its state, for another process to go on from. BLAKE2b has none to give, so there is none if
+    /// that is the likeliest algorithm, and otherwise the rest goes on without it.
+    pub fn save(&self) -> Option<Vec<u8>> {
+        if self.hashers.first().is_some_and(|likeliest| likeliest.save().is_none()) {
+            return None;
+        }
+        Some(self.hashers.iter().filter_map(Hasher::save).flatten().collect())
+    }
+
+    /// Takes the next bytes.
+    pub fn update(&mut self, bytes: &[u8]) {
+        for hasher in &mut self.hashers {
+            hasher.update(bytes);
+        }
+    }
+
+    /// Whether the file, whose BLAKE3 hash is `hash`, meets the checksum.
+    pub fn finish(self, hash: Hash) -> bool {
+        let Some(checksum) = self.checksum else { return true };
+        checksum.possible_hash() == Some(hash)
+            || self.hashers.into_iter().any(|hasher| hasher.finish() == checksum.digest)
     }
 }

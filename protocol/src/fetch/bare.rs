@@ -47,6 +47,8 @@ pub(crate) struct Replica {
     pub version: Version,
     /// The other hosts that it has redirected to, each with the size that it claimed.
     pub hosts: Vec<(Url, u64)>,
+    /// The head of its first response.
+    pub first: Option<Head>,
     /// How many of the responses were of use.
     answers: u32,
 }
@@ -55,9 +57,9 @@ pub(crate) struct Replica {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Version {
     Unseen,
-    /// They had this ETag, and came from this other host, if any.
+    /// They had this ETag or time, and came from this other host, if any.
     One {
-        etag: Option<String>,
+        validator: Option<String>,
         host: Option<Url>,
     },
     Several,
@@ -98,7 +100,14 @@ impl Bare {
 
 impl Replica {
     pub fn new(url: Url) -> Self {
-        Self { url, size: None, version: Version::Unseen, hosts: Vec::new(), answers: 0 }
+        Self {
+            url,
+            size: None,
+            version: Version::Unseen,
+            hosts: Vec::new(),
+            first: None,
+            answers: 0,
+        }
     }
 
     /// Forgets all but its hosts.
@@ -109,6 +118,7 @@ impl Replica {
     /// Notes the size that a response claims, and says whether another host sent that.
     fn note_size(&mut self, head: &Head, size: u64) -> bool {
         self.size = Some(size);
+        self.first.get_or_insert_with(|| head.clone());
         let Some(host) = head.other_host(&self.url) else { return false };
         let is_known = self.hosts.iter().any(|(known, _)| known.origin() == host.origin());
         if !is_known && self.hosts.len() < MAX_HOSTS {
@@ -121,9 +131,11 @@ impl Replica {
         let host = head.other_host(&self.url);
         self.answers += 1;
         self.version = match &self.version {
-            Version::Unseen => Version::One { etag: head.etag.clone(), host: host.cloned() },
-            Version::One { etag, host: first }
-                if *etag == head.etag
+            Version::Unseen => {
+                Version::One { validator: head.validator().map(Into::into), host: host.cloned() }
+            }
+            Version::One { validator, host: first }
+                if validator.as_deref() == head.validator()
                     && first.as_ref().map(Url::origin) == host.map(Url::origin) =>
             {
                 return;
@@ -147,6 +159,13 @@ impl Fetch {
         self.bare = bare;
         self.demand.due = ranges;
         self.aim(Goal::Bare);
+    }
+
+    /// Also asks for `range` of the bare file, for a reader that has come up to `cursor`.
+    pub(crate) fn want_more_bare(&mut self, range: Range<u64>, cursor: u64) {
+        self.demand.due.insert(range);
+        self.demand.cursors = vec![cursor];
+        self.replan();
     }
 
     /// Each mirror's copy of the bare file, with what has been seen of it.
@@ -184,10 +203,25 @@ impl Fetch {
         } else {
             self.bare.cover(ranges.iter().take(1))
         };
-        let asked = self.ranging(mirror).ask(&rest);
         let url = self.bare.copies[mirror].url.clone();
-        let run = Run { rest: rest.clone(), is_open: false, hasher: None };
-        Some(self.add_job(mirror, url, asked, rest, Task::Bare(Box::new(run))))
+        let mut run = Run { rest, is_open: false, hasher: None };
+        let wanted = self.wanted_for(mirror, &mut run);
+        let asked = self.ranging(mirror).ask(&wanted);
+        Some(self.add_job(mirror, url, asked, wanted, Task::Bare(Box::new(run))))
+    }
+
+    /// The bytes to take from the response for `run`. If `mirror` ignores ranges, that goes on past
+    /// a reader's window, since another request would start from the top again.
+    fn wanted_for(&self, mirror: usize, run: &mut Run) -> Ranges {
+        let has_window = !self.demand.cursors.is_empty();
+        match front(&run.rest) {
+            Some(start) if has_window && self.peers[mirror].sends_all() => {
+                run.rest = run.rest.iter().take(1).collect();
+                run.is_open = true;
+                Ranges::from(start..self.bare.size().unwrap_or(u64::MAX))
+            }
+            _ => run.rest.clone(),
+        }
     }
 
     pub(super) fn take_bare_head(&mut self, job: &mut Job) -> Result<Flow, Fault> {
@@ -235,7 +269,7 @@ impl Fetch {
             }
             // Another request would have to start from the top again.
             run.rest = self.unclaimed_from(start);
-            job.body.wanted = run.rest.clone();
+            job.body.wanted = self.wanted_for(mirror, run);
         }
         run.rest.remove(size..u64::MAX);
         job.body.wanted.remove(size..u64::MAX);

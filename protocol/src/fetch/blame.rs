@@ -50,7 +50,7 @@ impl Fetch {
             (Task::Transfer(_), None) if is_probe || !fault.is_lie() => {
                 self.peers[mirror].slices = Slices::Absent;
             }
-            (Task::Transfer(_), Some(gather)) if fault.is_lie() && self.len.is_none() => {
+            (Task::Transfer(_), Some(gather)) if self.is_in_doubt(&job, gather.tree, &fault) => {
                 self.blame_pair(&job, gather.tree, fault);
             }
             (Task::Transfer(_), Some(gather)) if matches!(fault, Fault::WrongProof(_)) => {
@@ -61,6 +61,21 @@ impl Fetch {
             (Task::Pages, _) => self.blame_tree(mirror, fault),
             (Task::Probe(_) | Task::Locate, _) => self.note_no_tree(&job, fault),
         }
+    }
+
+    /// Whether a `fault` may be that of the job's data as well as of the outboard of `tree`.
+    fn is_in_doubt(&self, job: &Job, tree: usize, fault: &Fault) -> bool {
+        if !fault.is_lie() || self.len.is_some() {
+            return false;
+        }
+        let peer = &self.peers[tree];
+        let Some(pin) = peer.mirror.pin().filter(|_| peer.mirror.is_pin()) else { return true };
+        // A pin's proof fails by itself. Data that fails may be right only if the pin has a false
+        // length, which the host then does not share.
+        let claim = peer.outboard().map(|outboard| outboard.layout.claimed_len().unverified());
+        !matches!(fault, Fault::WrongProof(_))
+            && pin.believed_len(self.hash).is_none()
+            && job.head.size() != claim
     }
 
     /// Records the verified length, which settles who was lying before it was known.

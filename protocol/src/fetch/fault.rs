@@ -77,6 +77,15 @@ pub enum Fault {
     /// It has neither slices nor an outboard for the blob.
     #[error("has no proof for the blob")]
     NoProof,
+    /// It is a pin, and has done no wrong. No report names it.
+    #[error("has only the proofs")]
+    OnlyProofs,
+    /// It is a local file that cannot be read, for this reason.
+    #[error("cannot be read: {0}")]
+    Unreadable(String),
+    /// Its file did not stay the same while it was read without a proof.
+    #[error("changed its file while that was being read")]
+    Unsteady,
     /// Its answer, complete as HTTP goes, ended before this offset of the blob.
     #[error("sent an answer that ends early, at offset {0}")]
     Short(u64),

@@ -72,6 +72,9 @@ pub struct Head {
     length: Option<u64>,
     media_type: String,
     pub(crate) etag: Option<String>,
+    modified: Option<String>,
+    /// Whether it was sent in the very second in which its file was modified.
+    is_fresh: bool,
     pub(super) retry_after: Option<Duration>,
     /// Whether it may have come from a cache.
     pub(super) is_cacheable: bool,
@@ -100,6 +103,8 @@ impl Head {
             length: number("content-length"),
             media_type: header("content-type").unwrap_or_default().to_ascii_lowercase(),
             etag: header("etag"),
+            modified: header("last-modified"),
+            is_fresh: header("date").is_some_and(|now| header("last-modified") == Some(now)),
             retry_after: number("retry-after").or_else(reset).map(Duration::from_secs),
             is_cacheable: header("age").is_some()
                 || header("cache-control").is_some_and(|rules| rules.contains("max-age")),
@@ -110,6 +115,17 @@ impl Head {
     /// The size that it claims for the whole resource.
     pub fn size(&self) -> Option<u64> {
         if self.status == 200 { self.length } else { self.range.as_ref()?.size }
+    }
+
+    /// Its ETag, or else the time at which its file was modified.
+    pub(crate) fn validator(&self) -> Option<&str> {
+        self.etag.as_deref().or(self.modified.as_deref())
+    }
+
+    /// The same, if the file cannot change again without that changing too. Most hosts make an ETag
+    /// of the time in seconds, but a bucket makes it of the content.
+    pub fn lasting_validator(&self) -> Option<&str> {
+        if self.is_fresh && !self.is_from_bucket { None } else { self.validator() }
     }
 
     /// Whether its body is the file, or the one range of it that it states, as it is.

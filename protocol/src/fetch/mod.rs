@@ -163,7 +163,7 @@ impl Fetch {
             policy,
             peers: mirrors
                 .into_iter()
-                .map(|(mirror, known)| Peer::new(mirror, known, policy))
+                .map(|(mirror, known)| Peer::new(mirror.for_blob(hash, None), known, policy))
                 .collect(),
             len,
             goal: Goal::Nothing,

@@ -4,7 +4,9 @@ use super::job::{Job, Task};
 use super::peer::{Tier, Tree};
 use super::standing::Ranging;
 use super::{Action, Fetch, Head, RequestId};
+use crate::Mirror;
 use crate::feed::Part;
+use crate::pin::PinnedOutboard;
 use baostream_encoding::{Checkpoint, GroupSize, Layout, Ranges};
 use bytes::Bytes;
 use std::collections::{BTreeMap, VecDeque};
@@ -54,8 +56,18 @@ pub(super) struct Outboard {
     by_age: VecDeque<u64>,
     /// What to ask for along with the next pages that are needed.
     ahead: Ranges,
-    /// Of a growing file. `url` is then its tree, and `front` the trailer that follows that.
-    pub checkpoint: Option<Checkpoint>,
+    form: Form,
+}
+
+/// How an outboard lies in the file at its URL.
+#[derive(Debug)]
+enum Form {
+    /// It is that file.
+    Alone,
+    /// That is the tree of a growing file, and `front` is the trailer that follows it.
+    Growing(Checkpoint),
+    /// That is a pin, and it starts at this offset.
+    InPin(u64),
 }
 
 /// Runs of one mirror's outboard, joined, as they come in.
@@ -80,18 +92,33 @@ pub(super) struct Query {
 impl Outboard {
     pub fn new(layout: Layout, url: Url, head: Head, front: Bytes) -> Self {
         let (pages, by_age) = Default::default();
-        Self { layout, url, head, front, pages, by_age, ahead: Ranges::new(), checkpoint: None }
+        Self { layout, url, head, front, pages, by_age, ahead: Ranges::new(), form: Form::Alone }
     }
 
     fn growing(checkpoint: &Checkpoint, url: Url) -> Self {
         let layout = Layout::new(checkpoint.claimed_len(), GroupSize::DEFAULT);
         let outboard = Self::new(layout, url, Head::default(), checkpoint.trailer().into());
-        Self { checkpoint: Some(checkpoint.clone()), ..outboard }
+        Self { form: Form::Growing(checkpoint.clone()), ..outboard }
     }
 
-    /// How much there is to ask for at `url`.
-    fn size(&self) -> u64 {
-        self.checkpoint.as_ref().map_or(self.layout.size(), Checkpoint::tree_size)
+    /// The one that `mirror` has if that is a pin, which need not be asked for it.
+    pub fn pinned(mirror: &Mirror) -> Option<Self> {
+        let PinnedOutboard { layout, range } = mirror.pinned_outboard()?;
+        let outboard = Self::new(*layout, mirror.url().clone(), Head::default(), Bytes::new());
+        if range.is_empty() {
+            let header = layout.claimed_len().unverified().to_le_bytes();
+            return Some(Self { front: Bytes::copy_from_slice(&header), ..outboard });
+        }
+        Some(Self { form: Form::InPin(range.start), ..outboard })
+    }
+
+    /// Up to where there is something to ask for at `url`.
+    fn end(&self) -> u64 {
+        match &self.form {
+            Form::Alone => self.layout.size(),
+            Form::Growing(checkpoint) => checkpoint.tree_size(),
+            Form::InPin(start) => start + self.layout.size(),
+        }
     }
 
     /// Starts on `runs`, with what is at hand of them. `tree` is its mirror.
@@ -103,13 +130,15 @@ impl Outboard {
             gather.bytes.resize(gather.bytes.len() + (run.end - run.start) as usize, 0);
         };
         for run in runs.into_iter().filter(|run| !run.is_empty()) {
-            match &self.checkpoint {
-                Some(checkpoint) => checkpoint.locate(run).for_each(&mut add),
-                None => add(run),
+            match &self.form {
+                Form::Alone => add(run),
+                Form::Growing(checkpoint) => checkpoint.locate(run).for_each(&mut add),
+                Form::InPin(start) => add(start + run.start..start + run.end),
             }
         }
         gather.runs.sort_by_key(|(run, _)| run.start);
-        gather.fill(self.checkpoint.as_ref().map_or(0, Checkpoint::tree_size), &self.front);
+        let front_at = if matches!(self.form, Form::Growing(_)) { self.end() } else { 0 };
+        gather.fill(front_at, &self.front);
         let lacking: Ranges =
             gather.missing.iter().map(|it| it.start / PAGE * PAGE..it.end).collect();
         for (start, page) in lacking.iter().flat_map(|run| self.pages.range(run)) {
@@ -136,7 +165,8 @@ impl Outboard {
     /// Whether it can be kept whole, and is in such demand that the rest will be needed too.
     fn is_worth_having(&self) -> bool {
         let kept = self.pages.len() as u64 * PAGE;
-        self.size() <= KEPT_FOR_RANDOM_ACCESS && kept >= LARGE_STEP.max(self.size() / 16)
+        let size = self.layout.size();
+        size <= KEPT_FOR_RANDOM_ACCESS && kept >= LARGE_STEP.max(size / 16)
     }
 }
 
@@ -284,7 +314,7 @@ impl Fetch {
             let room = room.saturating_sub(coming.clone().count());
             coming.flat_map(|job| job.body.wanted.iter()).for_each(|range| need.remove(range));
             let url = outboard.url.clone();
-            let size = outboard.size();
+            let size = outboard.end();
             let is_eager = self.policy.is_random_access && outboard.is_worth_having();
             let step = if is_eager { LARGE_STEP } else { PAGE };
             let pages = |run: Range<u64>| {

@@ -111,8 +111,12 @@ impl Peer {
         let may_have_slices = mirror.may_have_slices() && !known.is_static;
         Self {
             slices: if may_have_slices { Slices::Untried } else { Slices::Absent },
-            tree: Tree::Untried,
-            dropped: None,
+            tree: match Outboard::pinned(&mirror) {
+                Some(outboard) => Tree::Found(outboard.into()),
+                None if mirror.is_pin() => Tree::Unusable(Fault::OnlyProofs),
+                None => Tree::Untried,
+            },
+            dropped: if mirror.is_pin() { Some(Fault::OnlyProofs) } else { None },
             mismatches: Vec::new(),
             failures: 0,
             detours: 0,
@@ -236,6 +240,9 @@ impl Peer {
     /// What keeps it from supplying the blob.
     pub fn obstacle(&self) -> Fault {
         let tree = if let Tree::Unusable(fault) = &self.tree { Some(fault.clone()) } else { None };
+        if self.mirror.is_pin() {
+            return tree.unwrap_or(Fault::OnlyProofs);
+        }
         let mismatch = || self.mismatches.first().map(|mismatch| Fault::Mismatch(mismatch.offset));
         let lie = tree.clone().filter(Fault::is_lie);
         let worst = self.dropped.clone().filter(Fault::is_lie).or(lie).or_else(mismatch);
@@ -246,7 +253,7 @@ impl Peer {
     /// only its outboard, or its way with ranges.
     pub fn is_unproven(&self) -> bool {
         let is_final = |fault: &Fault| match fault {
-            Fault::Status(401 | 404 | 410 | 429) => true,
+            Fault::Status(401 | 404 | 410 | 429) | Fault::OnlyProofs | Fault::Unreadable(_) => true,
             // Some hosts answer so to any range. One that is really busy may say for how long.
             Fault::Status(503) => self.has_asked_to_wait,
             _ => false,

@@ -168,7 +168,8 @@ impl Fetch {
         }
         let peer = &self.peers[mirror];
         let slices = peer.slices;
-        let is_untried = matches!(peer.tree, Tree::Untried);
+        // A place is asked for an outboard only once the pin has failed.
+        let is_untried = matches!(peer.tree, Tree::Untried) && !peer.mirror.is_place();
         // An answer to this tells a host that is down from one that refuses only slices.
         let is_silent =
             slices == Slices::Untried && peer.failures > 0 && peer.hosts == Hosts::Nobody;

@@ -56,7 +56,11 @@ pub(super) enum Ranging {
 impl Standing {
     /// What is known of `mirror` before it has been asked.
     pub fn of(mirror: &crate::Mirror) -> Self {
-        Self { is_static: mirror.is_bucket(), ..Self::default() }
+        Self {
+            is_static: mirror.is_bucket() || mirror.is_place() || mirror.is_pin(),
+            ranging: if mirror.is_local() { Ranging::One } else { Ranging::Many },
+            ..Self::default()
+        }
     }
 
     /// Whether it is proved to have sent wrong bytes.

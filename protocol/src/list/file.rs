@@ -103,16 +103,6 @@ impl ListedFile {
         matches!(self.path(), "" | "-")
     }
 
-    pub(super) fn check_path(&self) -> Result<(), ListProblem> {
-        if self.path.is_empty() {
-            return Err(ListProblem::NoName);
-        }
-        if self.path.split('/').any(|segment| matches!(segment, "" | "." | "..")) {
-            return Err(ListProblem::Path(self.path.clone()));
-        }
-        Ok(())
-    }
-
     /// Takes in a second entry for this file, which is from line `first`. Their digests must be the
     /// same if they may be of one algorithm.
     pub(super) fn merge(&mut self, other: Self, first: Option<u64>) -> Result<(), ListProblem> {
@@ -129,4 +119,15 @@ impl ListedFile {
     fn digests(&self) -> impl Iterator<Item = Checksum> {
         self.hash.map(Checksum::blake3).into_iter().chain(self.checksum.clone())
     }
+}
+
+/// Fails unless `path` stays below a folder.
+pub(super) fn check_path(path: &str) -> Result<(), ListProblem> {
+    if path.is_empty() {
+        return Err(ListProblem::NoName);
+    }
+    if path.split('/').any(|segment| matches!(segment, "" | "." | "..")) {
+        return Err(ListProblem::Path(path.into()));
+    }
+    Ok(())
 }

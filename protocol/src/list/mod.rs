@@ -16,6 +16,7 @@ pub use file::ListedFile;
 pub use line::SumLine;
 
 use crate::{Directory, Mirror};
+use std::collections::BTreeSet;
 use std::collections::hash_map::{Entry, HashMap};
 
 /// The text of a list, with the name that it goes by.
@@ -73,6 +74,23 @@ impl List {
         self.read_files().map_err(|error| self.named(error))
     }
 
+    /// Its lines as the paths of files, for a list that has nothing else. Each comes once.
+    pub fn names(&self) -> Result<Vec<String>, ListError> {
+        let mut names = BTreeSet::new();
+        for (text, line) in self.text.replace("\r\n", "\n").split(['\n', '\r']).zip(1..) {
+            let name = text.trim().trim_start_matches("./");
+            if name.is_empty() {
+                continue;
+            }
+            file::check_path(name).map_err(|it| self.named(ListError::at(Some(line), it)))?;
+            names.insert(name.to_owned());
+        }
+        if names.is_empty() {
+            return Err(self.named(ListProblem::Empty.into()));
+        }
+        Ok(names.into_iter().collect())
+    }
+
     /// The entry for the file at `url`: the one with its name, or of several the one whose folders
     /// match best. Lines about other files may be of any kind, and a list may be a lone digest.
     pub fn find(&self, url: &Mirror) -> Result<ListedFile, ListError> {
@@ -92,7 +110,7 @@ impl List {
                 }
                 row => row.map_err(at_line)?,
             };
-            file.check_path().map_err(at_line)?;
+            file::check_path(file.path()).map_err(at_line)?;
             match seen.entry(file.path().to_owned()) {
                 Entry::Vacant(free) => {
                     free.insert((files.len(), line));

@@ -34,6 +34,9 @@ impl Mirror {
     /// The feed that a URL of the form `PREFIX/feeds/NAME` names. A path after that names a
     /// member of the feed's directory.
     pub fn feed(&self) -> Option<FeedName> {
+        if self.pinned.is_some() || self.is_local() {
+            return None;
+        }
         self.split_at_feed().map(|(_, name, _)| name)
     }
 

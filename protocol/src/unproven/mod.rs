@@ -7,10 +7,14 @@
 //!    whose bytes were wrong, and fetches only those again.
 //! 2. [`Turns`] asks one mirror after another for the whole file. That needs neither ranges nor a
 //!    size, so it works wherever curl would.
+//!
+//! A file that is only to be hashed, and not kept, is read [`InOrder`] in the same two ways.
 
+mod in_order;
 mod spread;
 mod turns;
 
+pub use in_order::InOrder;
 pub use spread::{Pass, Spread, Verdict};
 pub use turns::{Miss, Start, Step, Turns};
 

@@ -83,6 +83,8 @@ pub const CASES: &[Case] = &[
     case(Writes, 0, "publish in/new in/old --out work/site --pack", ""),
     case(Writes, 0, "publish in/v2 --archive --from in/v1 --out work/site --feed stable --identity key", OLD_SITE),
     case(Writes, 0, "publish - --out work/site --feed log --identity key --follow <in/new", ""),
+    case(Writes, 0, "pin $SITE/unproven -o work/file.pin", ""),
+    case(Writes, 0, "pin -i in/SUMS $SITE/blobs/ -o work/files.pin --accept-changes --store work/store", "baostream pin $SITE/unproven -o work/files.pin; baostream store add in/old"),
     case(Writes, 1, "publish work/a work/missing", "cp in/old work/a"),
 
     case(Writes, 0, "get $SERVER/blobs/$NEW -o work/file", ""),
@@ -107,6 +109,8 @@ pub const CASES: &[Case] = &[
     case(Judges, 0, "audit $SITE/ --hash $NEW", ""),
     case(Judges, 3, "audit $ROTTEN/ --hash $NEW", ""),
     case(Judges, 3, "audit -r $ROTTEN/ --hash $V2", ""),
+    case(Judges, 0, "audit -r $SITE/ --hash $V2 --all", ""),
+    case(Judges, 3, "audit -r $ROTTEN/ --hash $V2 --all", ""),
     case(Prints, 0, "sign $SERVER/blobs/$NEW --token-file token --expires 1h", ""),
     case(Judges, 0, "play $SITE/ --hash $NEW --player 'sh player'", ""),
     case(Judges, 3, "play $ROTTEN/ --hash $NEW --player 'sh player'", ""),

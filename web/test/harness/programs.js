@@ -18,6 +18,12 @@ export function publish(...args) {
   return JSON.parse(execFileSync(baostream, ["publish", "--json", ...args])).hash;
 }
 
+/** Runs `baostream pin`, and returns the hash. The host is in this process, so it cannot block. */
+export async function pin(...args) {
+  const { stdout } = await promisify(execFile)(baostream, ["pin", "--json", ...args]);
+  return JSON.parse(stdout).hash;
+}
+
 /** Runs `baostream serve`, and returns the first URL that it prints. */
 export async function serve(...args) {
   const child = spawn(baostream, ["serve", ...args, "--listen", "127.0.0.1:0"]);
