@@ -5,6 +5,7 @@
 //! starts with a NAME.
 
 mod batches;
+mod checksums;
 mod download;
 mod far;
 mod feeds;
@@ -12,6 +13,7 @@ mod folders;
 mod load;
 mod measure;
 mod packs;
+mod pins;
 mod serving;
 mod soak;
 mod store;
@@ -28,11 +30,13 @@ fn main() {
         tree::SUITES,
         store::SUITES,
         download::SUITES,
+        checksums::SUITES,
         far::SUITES,
         tcp::SUITES,
         batches::SUITES,
         folders::SUITES,
         packs::SUITES,
+        pins::SUITES,
         feeds::SUITES,
         serving::SUITES,
         load::SUITES,

@@ -3,11 +3,13 @@
 mod link;
 
 use crate::download::into_tmpfs;
-use crate::measure::{Samples, Target, compare, large_file, output, peak_memory_of, state, timed};
+use crate::measure::{
+    Samples, Target, b3sum, compare, large_file, output, peak_memory_of, state, timed,
+};
 use baostream_harness::{Program, Running, baostream};
 use link::{Conditions, Link, ORIGIN};
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub const SUITES: &[crate::Suite] = &[
     ("tcp-clean", || downloads(&CLEAN, 1.05)),
@@ -16,10 +18,12 @@ pub const SUITES: &[crate::Suite] = &[
     ("tcp-capped", || downloads(&CAPPED, 1.1)),
     ("tcp-settling", settling),
     ("tcp-play", player),
+    ("tcp-checksum", checksum),
 ];
 
 const LEN: u64 = 256 << 20;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
+const POLL: Duration = Duration::from_millis(5);
 const BAOSTREAM: &str = env!("CARGO_BIN_EXE_baostream");
 
 const CLEAN: Conditions =
@@ -114,4 +118,42 @@ fn player() {
     });
     state("All of the file through `play`, at 0.1% loss", "s", seconds, Target::None);
     state("Its peak memory", "MiB", peak_memory_of(&gateway.child), Target::AtMost(128.0));
+}
+
+/// For 1 GiB with only a SHA-256: what a kill costs, and how soon after the last byte it is done.
+fn checksum() {
+    let (program, link, hash) = published(4 * LEN, &CLEAN);
+    let sha256 = output(&mut program.other("sha256sum", &["blob"]));
+    let checksum = format!("sha256:{}", &sha256[..64]);
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    let path = format!("{}/out", folder.path().display());
+    let args = ["get", &format!("{ORIGIN}/blob"), "--checksum", &checksum, "--json", "-qo", &path];
+    let start = || link.client(&program, BAOSTREAM, &args).stdout(Stdio::piped()).spawn().unwrap();
+    let received = link.counter(&program);
+
+    let mut killed = start();
+    while received() < 2 * LEN {
+        std::thread::sleep(POLL);
+    }
+    killed.kill().unwrap();
+    let before_kill = received();
+    killed.wait().unwrap();
+    let report = start().wait_with_output().unwrap().stdout;
+    let report: serde_json::Value = serde_json::from_slice(&report).unwrap();
+    let lost = (before_kill as f64 - report["reused"].as_f64().unwrap()) / f64::from(1 << 20);
+    state("Received, and lost to `kill -9` at half way", "MiB", lost, Target::AtMost(32.0));
+
+    std::fs::remove_file(&path).unwrap();
+    let mut get = start();
+    let mut last = (Instant::now(), received());
+    while get.try_wait().unwrap().is_none() {
+        // Less than this is no data, but the closing of connections.
+        if received() > last.1 + 4096 {
+            last = (Instant::now(), received());
+        }
+        std::thread::sleep(POLL);
+    }
+    let lag = last.0.elapsed().as_secs_f64();
+    assert_eq!(b3sum(&program, &path), hash);
+    state("From the last byte until `get` has ended", "s", lag, Target::AtMost(0.3));
 }

@@ -8,6 +8,8 @@ use std::process::{Child, Command, Stdio};
 pub const ORIGIN: &str = "http://10.77.0.1";
 const SERVER: &str = "10.77.0.1";
 const CLIENT: &str = "10.77.0.2";
+/// Those of IP and TCP, with timestamps.
+const HEADERS: u64 = 52;
 const BITS_PER_SECOND: &str = "200e6";
 
 pub struct Conditions {
@@ -72,6 +74,21 @@ impl Link {
     /// A command at the near end.
     pub fn client(&self, program: &Program, name: &str, args: &[&str]) -> Command {
         self.client.command(program, name, args)
+    }
+
+    /// Gives the bytes of data that have reached the near end so far, without their packets' headers.
+    pub fn counter(&self, program: &Program) -> impl Fn() -> u64 {
+        // A process shows the counters of its namespace. This one ends when its input is closed.
+        let mut command = self.client(program, "sh", &["-c", "echo; exec cat"]);
+        let mut inside = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        BufReader::new(inside.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+        move || {
+            let table = std::fs::read_to_string(format!("/proc/{}/net/dev", inside.id())).unwrap();
+            let row = table.lines().find_map(|line| line.trim().strip_prefix("near:")).unwrap();
+            let mut numbers = row.split_whitespace().map(|it| it.parse::<u64>().unwrap());
+            let bytes = numbers.next().unwrap();
+            bytes.saturating_sub(HEADERS * numbers.next().unwrap())
+        }
     }
 
     /// How many of nginx's connections have bytes on their way.

@@ -29,7 +29,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 fn check(bytes: &[u8]) {
     let Ok(head) = PinHead::parse(bytes) else { return };
     assert!(head.record().end <= Pin::MAX_LEN);
-    let Some(listing) = bytes.get(head.listing().start as usize..head.listing().end as usize) else {
+    let Some(listing) = bytes.get(head.listing().start as usize..head.listing().end as usize)
+    else {
         return;
     };
     let Ok(pin) = Pin::new(head, listing.to_vec().into()).map(Arc::new) else { return };

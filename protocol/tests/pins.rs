@@ -52,3 +52,14 @@ fn a_place_that_leads_to_a_local_file_or_has_a_secret_is_not_taken_as_it_is() {
     let places = PinHead::parse(&head.to_bytes().unwrap()).unwrap().places;
     assert_eq!(places, [Place::Url("https://a.example/b".parse().unwrap())]);
 }
+
+#[test]
+fn the_example_in_the_manual_is_a_pin() {
+    let manual = include_str!("../../docs/formats.md");
+    let example = &manual[manual.find("baostream-pin\\0").unwrap()..];
+    let bytes = example[..example.find("```").unwrap()].replace("\\0", "\0").into_bytes();
+    let head = PinHead::parse(&bytes).unwrap();
+    assert_eq!(head.hash, blake3::hash(b"hello"));
+    assert_eq!(head.check_size(bytes.len() as u64), Ok(()));
+    assert!(bytes.starts_with(&head.to_bytes().unwrap()));
+}

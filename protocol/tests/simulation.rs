@@ -103,7 +103,7 @@ fn distant_mirrors_do_not_starve_each_other() {
 
 #[test]
 fn a_far_link_is_full_after_a_few_round_trips() {
-    for (pace, most) in PACES.into_iter().zip([4.0, 4.5, 9.0]) {
+    for (pace, most) in PACES.into_iter().zip([4.0, 4.0, 9.0]) {
         for kind in KINDS {
             let (seconds, _) = download(96 * MIB, pace, &[Link { kind, ..FAR }]);
             let lost = (seconds - (96 * MIB) as f64 / FAR.rate as f64) * 10.0;

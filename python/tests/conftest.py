@@ -8,7 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hosts import Host, Nginx
+from hosts import Host, Nginx, free_port, running
 from samples import MIB, noise, write_tree
 
 import baostream
@@ -35,6 +35,27 @@ def nginx(tmp_path):
 def host(tmp_path):
     with Host(tmp_path / "hosted").running() as host:
         yield host
+
+
+@pytest.fixture
+def bucket(tmp_path, monkeypatch):
+    """The URL of a private bucket, whose keys are in the environment."""
+    port, key, secret = free_port(), "test-key", "test-secret"
+    for name, value in {
+        "MINIO_ROOT_USER": key,
+        "MINIO_ROOT_PASSWORD": secret,
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+        "AWS_ACCESS_KEY_ID": key,
+        "AWS_SECRET_ACCESS_KEY": secret,
+        "AWS_REGION": "us-east-1",
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{port}",
+    }.items():
+        monkeypatch.setenv(name, value)
+    (tmp_path / "s3/bucket").mkdir(parents=True)
+    with running(["minio", "server", "--address", f"127.0.0.1:{port}", tmp_path / "s3"], port):
+        yield "s3://bucket"
 
 
 @pytest.fixture

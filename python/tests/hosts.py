@@ -12,8 +12,8 @@ from pathlib import Path
 
 
 class Nginx:
-    """Serves `site` at `url`. The same files are at 256 kB/s under `slow/`, and under `private/`
-    for the token `open-sesame-0123456789`."""
+    """Serves `site` at `url`. The same files are at 256 kB/s under `slow/`, for one request at a
+    time under `single/`, and under `private/` for the token `open-sesame-0123456789`."""
 
     def __init__(self, folder: Path, *, counts: bool = True) -> None:
         self.site, self._log, self._port = folder / "site", folder / "sent.log", free_port()
@@ -27,11 +27,13 @@ class Nginx:
                 {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)}
                 log_format sent $bytes_sent;
                 access_log {"sent.log sent" if counts else "off"};
+                limit_conn_zone $binary_remote_addr zone=each:1m;
                 sendfile on; keepalive_requests 10000000;
                 server {{
                     listen 127.0.0.1:{self._port};
                     root site;
                     location /slow/ {{ alias site/; limit_rate 256k; }}
+                    location /single/ {{ alias site/; limit_rate 2m; limit_conn each 1; }}
                     location /private/ {{
                         alias site/;
                         if ($http_authorization != "Bearer open-sesame-0123456789") {{

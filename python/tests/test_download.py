@@ -151,3 +151,19 @@ def test_a_wrong_argument_raises_with_its_cause(blob, arguments, error, cause):
     with pytest.raises(error, match=cause):
         baostream.download(blob.url, **{"hash": blob.hash, **arguments})
     assert os.listdir() == []
+
+
+def test_a_private_bucket_is_a_mirror(bucket):
+    data = noise(3 * MIB)
+    hash = baostream.Store(f"{bucket}/store").put(data)
+    assert baostream.open(f"{bucket}/store/", hash=hash).read() == data
+    checksum = f"sha256:{hashlib.sha256(data).hexdigest()}"
+    baostream.download(f"{bucket}/store/blobs/{hash}", "copy", checksum=checksum)
+    assert Path("copy").read_bytes() == data
+
+
+def test_connections_limits_the_requests_at_once(nginx, put):
+    blob = put("blob.bin", noise(MIB))
+    baostream.download(f"{nginx.url}single/blob.bin", hash=blob.hash, connections=1, packs=False)
+    assert Path("blob.bin").read_bytes() == blob.data
+    assert "limiting connections" not in (nginx.site.parent / "error.log").read_text()

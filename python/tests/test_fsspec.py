@@ -108,7 +108,7 @@ def test_it_reads_ahead_only_while_reading_is_sequential(put, nginx):
 
 
 def test_misuse_raises_with_its_cause(fs, tree):
-    pytest.raises(ValueError, fsspec.filesystem, "baostream").match("mirrors=")
+    pytest.raises(ValueError, fsspec.filesystem("baostream").ls, tree.hash).match("mirror")
     pytest.raises(ValueError, fsspec.filesystem, "baostream", mirrors="ftp://a/").match("http")
     pytest.raises(ValueError, fs.open, "no-hash/a").match("hash")
     pytest.raises(IsADirectoryError, fs.open, f"{tree.hash}/train")

@@ -50,7 +50,6 @@ def test_a_wrong_argument_raises_with_its_cause(tree):
     assert caught.value.filename == "missing"
     pytest.raises(TypeError, baostream.hash, 5)
     pytest.raises(FileNotFoundError, baostream.publish, "missing")
-    pytest.raises(ValueError, baostream.publish, tree.folder).match("give it as `out`")
     pytest.raises(ValueError, baostream.publish, tree.folder, tree.folder / "site").match("itself")
     for level in [-1, 0, 20, 1000]:
         pytest.raises(ValueError, baostream.publish, tree.folder, "site", level=level).match("19")

@@ -5,8 +5,11 @@ from pathlib import Path
 import numpy
 import pandas
 
+import baostream
+
 MANUAL = Path(__file__).parents[2] / "docs/python.md"
 README = Path(__file__).parents[2] / "README.md"
+PINS = Path(__file__).parents[2] / "docs/pins.md"
 
 
 def examples_in(page):
@@ -34,3 +37,13 @@ def test_the_manuals_examples_run(nginx):
     [example] = examples_in(README)
     labels = eval(example.replace("HASH", names["root"]), {"pandas": pandas, "URL": nginx.url})
     assert labels.to_dict("list") == {"label": [0, 1, 1]}
+
+
+def test_the_example_of_a_pin_runs():
+    Path("sales/2025").mkdir(parents=True)
+    pandas.DataFrame({"price": [1, 2], "item": ["a", "b"]}).to_parquet("sales/2025/a.parquet")
+    baostream.publish("sales")
+    [example] = examples_in(PINS)
+    names = {}
+    exec(example, names)
+    assert names["prices"].to_dict("list") == {"price": [1, 2]}

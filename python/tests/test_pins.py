@@ -35,9 +35,9 @@ def test_every_reader_takes_a_pin_on_the_disk_or_at_a_url(nginx, pinned):
         assert baostream.hash(baostream.download(pin, "copy", **options)) == pinned
         with baostream.gateway(pin, **options) as url:
             assert urllib.request.urlopen(url + "docs/b.txt").read() == b"small"
-    assert baostream.hash(baostream.download(nginx.url + "data.pin", trust=True)) == pinned
     pytest.raises(ValueError, baostream.open, nginx.url + "data.pin/docs/b.txt").match("hash=")
     pytest.raises(UnavailableError, baostream.download, Path("data.pin"), "x").match("mirror")
+    assert baostream.hash(baostream.download(nginx.url + "data.pin", trust=True)) == pinned
 
 
 def test_a_changed_file_or_pin_raises(nginx, pinned):

@@ -6,33 +6,16 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from hosts import free_port, running
 from samples import MIB, flip, noise, read_tree
 
 import baostream
 
 
 @pytest.fixture(params=["folder", "bucket"])
-def store(request, tmp_path, monkeypatch):
+def store(request):
     if request.param == "folder":
-        yield baostream.Store("store")
-        return
-    port, key, secret = free_port(), "test-key", "test-secret"
-    for name, value in {
-        "MINIO_ROOT_USER": key,
-        "MINIO_ROOT_PASSWORD": secret,
-        "MINIO_UPDATE": "off",
-        "MINIO_BROWSER": "off",
-        "AWS_ACCESS_KEY_ID": key,
-        "AWS_SECRET_ACCESS_KEY": secret,
-        "AWS_REGION": "us-east-1",
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{port}",
-    }.items():
-        monkeypatch.setenv(name, value)
-    (tmp_path / "s3/bucket").mkdir(parents=True)
-    with running(["minio", "server", "--address", f"127.0.0.1:{port}", tmp_path / "s3"], port):
-        yield baostream.Store("s3://bucket/blobs")
+        return baostream.Store("store")
+    return baostream.Store(request.getfixturevalue("bucket") + "/blobs")
 
 
 def test_it_keeps_blobs_folders_and_names(store, tree):

@@ -48,7 +48,8 @@ export function listenToWorker(): void {
 function takePulse(pulse: Pulse): void {
   const lost = new Set(pulse.run === last?.run ? [] : last?.keys);
   for (const key of lost) {
-    spread({ key, nonce: "", report: { size: null, verified: [], deeds: [], failure: STOPPED } });
+    const report = { size: null, verified: [], mirrors: null, deeds: [], failure: STOPPED };
+    spread({ key, nonce: "", report });
   }
   last = pulse;
   if (pulse.keys.length > 0) {

@@ -104,6 +104,13 @@ test("a folder, and HLS", async () => {
   await playsPast(await run("HLS", cdn, values), 0.2);
 });
 
+test("a pin", async () => {
+  mkdirSync(join(folder, "videos"));
+  writeFileSync(join(folder, "videos/a.mp4"), "a video");
+  const values = { HASH: publish(join(folder, "videos")) };
+  assert.deepEqual(await logged(await run("A pin", await mirror(), values)), ["a.mp4"]);
+});
+
 test("live HLS", async () => {
   const live = join(folder, "live");
   makeHls(live);
@@ -134,7 +141,7 @@ test("a video that still grows", async () => {
 });
 
 testOnce("every recipe has a test", () => {
-  assert.equal(guide.match(/```js\n/g).length, 7);
+  assert.equal(guide.match(/```js\n/g).length, 8);
 });
 
 testOnce("the types hold for a user of the package", () => {

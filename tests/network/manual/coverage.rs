@@ -10,6 +10,7 @@ const NOT_CODE: [&str; 5] = ["", "json", "mermaid", "text", "toml"];
 const WHOLE_PAGES: &[(&str, &str, &str)] = &[
     ("browser.md", "js", "web/test/package.test.js"),
     ("python.md", "python", "python/tests/test_manual.py"),
+    ("pins.md", "python", "python/tests/test_manual.py"),
     ("README.md", "python", "python/tests/test_manual.py"),
 ];
 
