@@ -266,7 +266,9 @@ impl Connection {
             .iter()
             .any(|(mirror, fault)| mirror.is_place() && *fault == Fault::Status(404))
         {
-            "the data has gone from where it was pinned; give a mirror that has it after the pin"
+            "the data is not at the place that the pin names; give a mirror that has it after the pin"
+        } else if faults.iter().any(|(url, fault)| url.is_bucket() && *fault == Fault::Status(404)) {
+            "check the bucket and the object's name; a prefix ends in /"
         } else if has(|fault| matches!(fault, Fault::Status(404 | 410))) {
             "check the URL"
         } else if has(|fault| matches!(fault, Fault::Connection(_) | Fault::Status(429 | 500..)))

@@ -93,8 +93,10 @@ impl Publish {
             return self.sign(publisher, bucket);
         }
         self.paths.iter().try_for_each(|path| check(&publisher, path, bucket))?;
+        // A path such as `.` takes no extension, and would pass for a file beside itself.
+        let named = self.paths.iter().filter(|path| path.file_name().is_some());
         let beside =
-            |extension| self.paths.iter().map(move |path| path.with_added_extension(extension));
+            |extension| named.clone().map(move |path| path.with_added_extension(extension));
         let mut ours: HashSet<PathBuf> =
             beside("obao").chain(beside("pack").filter(|path| Packer::is_pack(path))).collect();
         ours.extend(beside("pin").filter(|path| path.with_extension("").is_dir()));

@@ -4,6 +4,7 @@
 //! compares the outboard that comes of that with the right one.
 
 use crate::directory::list::as_directory;
+use crate::many::Gate;
 use crate::mirrors::Mirrors;
 use crate::reading::{Outboard, Read, Reading, Spool, Windows, files_at_once};
 use crate::session::readers::Shared;
@@ -55,11 +56,12 @@ impl Remote {
         self.mirrors.tell(Event::Total(sizes.fold(0, u64::saturating_add)));
         let bases = self.bases().mirrors;
         let windows = Windows::new(members.len());
+        let gate = Gate::default();
         let check = async |index: usize| {
             let member @ Member { hash, size, path, .. } = &members[index];
             let mirrors = bases.for_blob(*hash, self.pinned_path(member).as_deref());
-            let result = check_blob(mirrors, *hash, Some(*size), &windows, false).await;
-            result.map_err(|error| error.of_member(path))
+            let check = || check_blob(mirrors.clone(), *hash, Some(*size), &windows, false);
+            gate.pass(check).await.map_err(|error| error.of_member(path))
         };
         let results = stream::iter(0..members.len()).map(check).buffer_unordered(files_at_once());
         Ok((hash, FullAudit::of(results.collect::<Vec<_>>().await)))
@@ -70,15 +72,17 @@ impl Remote {
     pub async fn audit_list(&self, files: Vec<ListedFile>) -> Result<FullAudit, Error> {
         let (_, origins) = as_directory(self, files.clone())?;
         let windows = Windows::new(files.len());
+        let gate = Gate::default();
         let check = async |index: usize| {
             let file = &files[index];
             let mut results = Vec::new();
             for remote in Self::new(origins.mirrors_of(file)).each_mirror() {
+                let mirrors = || remote.mirrors.clone();
                 let result = match (file.hash(), file.checksum()) {
                     (Some(hash), None) => {
-                        check_blob(remote.mirrors, hash, None, &windows, false).await
+                        gate.pass(|| check_blob(mirrors(), hash, None, &windows, false)).await
                     }
-                    (_, checksum) => check_sum(remote.mirrors, checksum, &windows).await,
+                    (_, checksum) => gate.pass(|| check_sum(mirrors(), checksum, &windows)).await,
                 };
                 results.push(result.map_err(|error| error.of_member(file.path())));
             }
@@ -196,6 +200,10 @@ impl Reference {
 fn damage(read: &Read, reference: Option<Reference>, expected_size: Option<u64>) -> Ranges {
     let Some(size) = expected_size else { return Ranges::new() };
     let group = reference.as_ref().map_or(GroupSize::DEFAULT, |it| it.layout.group()).bytes();
+    if read.size > size && size <= group {
+        // It may only have grown.
+        return Ranges::new();
+    }
     if size.min(read.size) <= group {
         return Ranges::from(0..size);
     }

@@ -5,6 +5,7 @@
 //! of the others, with one record of outages for all of those.
 
 mod frames;
+mod gate;
 mod outages;
 mod packed;
 mod proved;
@@ -13,6 +14,7 @@ mod source;
 mod trial;
 
 pub(crate) use frames::frames;
+pub(crate) use gate::Gate;
 pub(crate) use small::SMALL;
 pub(crate) use source::MirrorSource;
 pub(crate) use trial::Content;

@@ -2,7 +2,7 @@
 
 use super::outages::Outages;
 use super::small::{SmallBlob, fetch_small};
-use super::{SMALL, at_once, packed, proved};
+use super::{Gate, SMALL, at_once, packed, proved};
 use crate::directory::list::Origins;
 use crate::directory::listing::Packed;
 use crate::mirrors::Mirrors;
@@ -34,6 +34,7 @@ pub(crate) struct MirrorSource {
     pub packed: Option<Packed>,
     pub origins: Option<Origins>,
     outages: Outages,
+    gate: Gate,
 }
 
 impl MirrorSource {
@@ -46,6 +47,7 @@ impl MirrorSource {
             packed: None,
             origins: None,
             outages: Outages::default(),
+            gate: Gate::default(),
         }
     }
 
@@ -122,14 +124,9 @@ impl Source for MirrorSource {
         for mirrors in self.mirrors(wanted.hash) {
             result = match self.outages.check(&mirrors) {
                 Ok(()) => {
-                    let result = proved::fill(
-                        &mirrors,
-                        wanted,
-                        self.listed(wanted.hash),
-                        &file,
-                        self.max_size,
-                    )
-                    .await;
+                    let listed = self.listed(wanted.hash);
+                    let fill = || proved::fill(&mirrors, wanted, listed, &file, self.max_size);
+                    let result = self.gate.pass(fill).await;
                     self.outages.note(&mirrors, &result);
                     result
                 }

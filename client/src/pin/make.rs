@@ -1,5 +1,6 @@
 //! Makes a pin of what a host has: one file, the files of a list, or all below a bucket's prefix.
 
+use crate::many::Gate;
 use crate::mirrors::Mirrors;
 use crate::reading::{Journal, Read, Reading, Windows, files_at_once};
 use crate::{Checksum, Error, Event, Fault, Filter, ListedFile, Mirror, Remote, read_location};
@@ -237,9 +238,10 @@ impl Pinning {
 
 impl Job<'_> {
     async fn pin_all(&self, items: &[Item]) -> Result<Vec<PinnedFile>, Error> {
+        let gate = Gate::default();
         let pin = async |index: usize| {
             let item = &items[index];
-            match self.pin(item).await {
+            match gate.pass(|| self.pin(item)).await {
                 Err(error) if !item.path.is_empty() => Err(error.of_member(&*item.path)),
                 result => result.map(|file| (index, file)),
             }

@@ -76,7 +76,7 @@ fn every_command_has_examples_a_man_page_completions_and_a_reference() {
     program.ok(&["man", "pages"]);
     let completions = program.text(&["completions", "bash"]);
     let commands = commands(&program, &[]);
-    assert!(commands.len() >= 14 && commands[..4] == ["get", "serve", "publish", "play"]);
+    assert!(commands.len() >= 14 && commands[..4] == ["get", "pin", "serve", "publish"]);
     for command in &commands {
         assert!(program.text(&[command, "--help"]).contains("Example"), "{command}");
         assert!(

@@ -222,3 +222,40 @@ fn a_store_gets_the_bytes_that_are_read_for_the_pin() {
     program.ok(&["store", "export", &printed[..64], "copy", "--store", "store"]);
     assert_eq!(folder_hash(&program, "copy"), printed[..64]);
 }
+
+#[test]
+fn the_current_folder_is_pinned_beside_itself() {
+    let program = baostream!();
+    program.write("videos/a", "a");
+    for path in [".", "./", "../videos/."] {
+        let mut command = program.command(&["publish", path]);
+        let output = command.current_dir(program.path("videos")).output().unwrap();
+        assert!(output.stdout.starts_with(folder_hash(&program, "videos").as_bytes()), "{path}");
+        std::fs::remove_file(program.path("videos.pin")).unwrap();
+    }
+}
+
+#[test]
+fn files_that_a_host_refuses_while_another_is_being_read_get_their_turn() {
+    let program = baostream!();
+    let names = ["a", "b", "c"];
+    for (name, len) in names.iter().zip(2 * MIB..) {
+        program.write(format!("www/{name}"), data(len));
+    }
+    program.write("names", names.join("\n"));
+    let reading = std::sync::Mutex::new(());
+    let host = www_with(&program, move |request, response| {
+        if request.is_outboard() || request.is_pack() {
+            return response;
+        }
+        let Ok(_only_one) = reading.try_lock() else { return Response::new(503, "") };
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        response
+    });
+    let base = format!("{}/", host.origin());
+    let printed = program.text(&["pin", "--names", "names", &base, "-o", "a.pin", "--retries=0"]);
+    assert!(printed.starts_with(&folder_hash(&program, "www")));
+    program.ok(&["audit", "a.pin", "--all", "--retries=0"]);
+    program.ok(&["get", "a.pin", "-o", "copy", "--retries=0"]);
+    assert_eq!(folder_hash(&program, "copy"), folder_hash(&program, "www"));
+}
