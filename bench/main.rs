@@ -12,6 +12,7 @@ mod feeds;
 mod folders;
 mod load;
 mod measure;
+mod mounts;
 mod packs;
 mod pins;
 mod serving;
@@ -37,6 +38,7 @@ fn main() {
         folders::SUITES,
         packs::SUITES,
         pins::SUITES,
+        mounts::SUITES,
         feeds::SUITES,
         serving::SUITES,
         load::SUITES,

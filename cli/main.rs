@@ -41,7 +41,8 @@ struct Arguments {
 }
 
 /// The commands that `--help` lists first.
-const EVERYDAY: [&str; 8] = ["get", "pin", "serve", "publish", "play", "ls", "push", "store"];
+const EVERYDAY: [&str; 9] =
+    ["get", "pin", "serve", "publish", "play", "mount", "ls", "push", "store"];
 
 fn command() -> clap::Command {
     Arguments::command().mut_subcommands(|command| {

@@ -1,4 +1,4 @@
-//! `--pack`, `--from` and `--level`, for the commands that publish.
+//! `--pack`, `--from`, `--level` and `--trace`, for the commands that publish.
 
 use crate::exit::usage;
 use crate::{input, progress};
@@ -19,12 +19,15 @@ pub struct Pack {
     /// Make a pack at this level of zstd, from 1 to 19 [default: 9]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=19))]
     level: Option<u8>,
+    /// Make a pack that tells a mount to fetch ahead what this trace of `mount --record` has read
+    #[arg(long, value_name = "TRACE")]
+    trace: Option<PathBuf>,
 }
 
 impl Pack {
     /// The packer, if a flag asks for one. It has no filter yet.
     pub fn packer(&self) -> Result<Option<Packer>> {
-        if !self.pack && self.from.is_empty() && self.level.is_none() {
+        if !self.pack && self.from.is_empty() && self.level.is_none() && self.trace.is_none() {
             return Ok(None);
         }
         let mut packer = Packer::new();
@@ -34,6 +37,9 @@ impl Pack {
         }
         if let Some(level) = self.level {
             packer = packer.level(level);
+        }
+        if let Some(path) = &self.trace {
+            packer = packer.trace(baostream_files::read_trace(path)?);
         }
         match packer.check() {
             Ok(()) => Ok(Some(packer)),

@@ -25,6 +25,22 @@ pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     })
 }
 
+/// Completes when the terminal is closed, unless the process was told to outlive that, as by nohup.
+#[cfg(target_os = "linux")]
+pub fn hangup() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let ignored = ignored.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0);
+    let signal = if ignored & 1 == 0 { Some(signal(SignalKind::hangup())?) } else { None };
+    Ok(async {
+        match signal {
+            Some(mut signal) => _ = signal.recv().await,
+            None => std::future::pending().await,
+        }
+    })
+}
+
 /// From now on a signal removes the temporary files before it ends the process.
 pub fn clean_up_on_signal() -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;

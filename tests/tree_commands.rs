@@ -407,7 +407,7 @@ fn publish_builds_and_repairs_a_mirror_of_a_folder() {
     for (name, len) in [("tree/a", LEN), ("tree/sub/copy", LEN), ("tree/sub/empty", 0)] {
         program.write(name, data(len));
     }
-    assert!(program.fails(2, &words("publish tree")).contains("--out"));
+    assert!(program.fails(2, &words("publish tree --pack")).contains("--out"));
     assert!(program.fails(2, &words("publish tree --out tree/new/site")).contains("hold itself"));
     let line = program.text(&words("publish tree --out site"));
     let blob = program.read(format!("site/blobs/{}", line.strip_suffix("  tree\n").unwrap()));

@@ -46,5 +46,5 @@ pub use presign::{BucketObject, Presign, PresignError};
 pub use reader::BlobReader;
 pub use refusal::{Obstacle, Refusal};
 pub use report::Report;
-pub use source::{Cache, CacheStats, Held, Layers, Listing, Source};
+pub use source::{Cache, CacheStats, Claim, Held, Layers, Listing, Source};
 pub use uploads::{Terms, Uploads, resumable};

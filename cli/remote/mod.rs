@@ -1,9 +1,12 @@
 //! The commands that talk to mirrors and servers.
 
 mod audit;
+mod caching;
 mod get;
 pub mod habits;
 pub mod ls;
+#[cfg(target_os = "linux")]
+mod mount;
 mod options;
 mod pin;
 mod play;
@@ -19,6 +22,8 @@ pub enum Command {
     Pin(pin::Pin),
     Ls(ls::Ls),
     Play(play::Play),
+    #[cfg(target_os = "linux")]
+    Mount(mount::Mount),
     Push(push::Push),
     Audit(audit::Audit),
     Sign(sign::Sign),
@@ -31,6 +36,8 @@ impl Command {
             Self::Pin(pin) => (pin.connection.clone(), pin.run().await),
             Self::Ls(ls) => (ls.connection.clone(), ls.run().await),
             Self::Play(play) => (play.connection.clone(), play.run().await),
+            #[cfg(target_os = "linux")]
+            Self::Mount(mount) => (mount.connection.clone(), mount.run().await),
             Self::Push(push) => (push.connection.clone(), push.run().await),
             Self::Audit(audit) => (audit.connection.clone(), audit.run().await),
             Self::Sign(sign) => return sign.run().await,

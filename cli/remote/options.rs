@@ -3,7 +3,7 @@
 use super::habits::UrlOrPin;
 use crate::exit::{self, Exit, usage};
 use crate::input;
-use baostream_client::{Client, Error, Fault, Hash, Mirror, Remote};
+use baostream_client::{Client, ClientBuilder, Error, Fault, Hash, Mirror, Remote};
 use baostream_protocol::{ParseHashError, parse_hash};
 use baostream_store::BucketKeys;
 use clap::builder::ValueParser;
@@ -133,12 +133,22 @@ pub struct Connection {
 impl Connection {
     /// The mirrors, unless reaching one would expose credentials.
     pub fn remote(&self, mirrors: &[Mirror]) -> anyhow::Result<Remote> {
-        let remote = self.client()?.remote(mirrors.to_vec());
+        self.remote_unless_offline(mirrors, false)
+    }
+
+    /// The same with a client that asks none of them, if it `is_offline`.
+    pub fn remote_unless_offline(
+        &self,
+        mirrors: &[Mirror],
+        is_offline: bool,
+    ) -> anyhow::Result<Remote> {
+        let builder = if is_offline { self.builder()?.offline() } else { self.builder()? };
+        let remote = builder.build()?.remote(mirrors.to_vec());
         remote.check_credentials().map_err(|error| usage(format!("{error}; {USE_HTTPS}")))?;
         Ok(remote)
     }
 
-    fn client(&self) -> anyhow::Result<Client> {
+    fn builder(&self) -> anyhow::Result<ClientBuilder> {
         let mut builder = Client::builder().timeout(self.timeout).retries(self.retries);
         builder = builder.buckets(BucketKeys::default());
         for header in &self.header {
@@ -200,7 +210,7 @@ impl Connection {
         if let Some(rate) = self.limit_rate {
             builder = builder.limit_rate(rate);
         }
-        Ok(builder.build()?)
+        Ok(builder)
     }
 
     fn netrc_path(&self) -> Option<PathBuf> {
@@ -236,6 +246,8 @@ impl Connection {
         };
         let advice = if is_exposed {
             USE_HTTPS
+        } else if has(|fault| *fault == Fault::Offline) {
+            "run it without --offline, with the same store"
         } else if matches!(cause, Error::UntrustedPin(_)) {
             "give that with --hash, or take the host's word for it with --trust"
         } else if faults.iter().any(is_anonymous_refusal) {
@@ -267,7 +279,8 @@ impl Connection {
             .any(|(mirror, fault)| mirror.is_place() && *fault == Fault::Status(404))
         {
             "the data is not at the place that the pin names; give a mirror that has it after the pin"
-        } else if faults.iter().any(|(url, fault)| url.is_bucket() && *fault == Fault::Status(404)) {
+        } else if faults.iter().any(|(url, fault)| url.is_bucket() && *fault == Fault::Status(404))
+        {
             "check the bucket and the object's name; a prefix ends in /"
         } else if has(|fault| matches!(fault, Fault::Status(404 | 410))) {
             "check the URL"

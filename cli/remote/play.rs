@@ -1,5 +1,6 @@
 //! `play`: a gateway on loopback that turns a player's ranges into verified reads.
 
+use super::caching::Caching;
 use super::options::{Connection, Location};
 use crate::exit::{Code, Exit, say, usage};
 use crate::input;
@@ -44,9 +45,11 @@ pub struct Play {
     /// Start this player with the URL, and stop when it does
     #[arg(long, value_name = "CMD")]
     player: Option<String>,
-    /// Keep this much verified data in memory, for seeking back
-    #[arg(long, value_name = "SIZE", default_value = "48M", value_parser = input::size)]
+    /// Without --store, keep this much verified data in memory, for seeking back
+    #[arg(long, value_name = "SIZE", default_value = "48M", value_parser = input::size, conflicts_with = "store")]
     cache: u64,
+    #[command(flatten)]
+    caching: Caching,
     #[command(flatten)]
     pub connection: Connection,
 }
@@ -56,8 +59,9 @@ impl Play {
         let (mirrors, hash) = self.location.with(&self.mirrors)?;
         let player = self.player.as_deref().map(player_command).transpose()?;
         let _logs = (!self.connection.verbose).then(|| logs::start(logs::Format::Text, false));
-        let remote =
-            self.connection.remote(&mirrors)?.with_cache(Arc::new(MemoryCache::new(self.cache)));
+        let remote = self.caching.remote(&self.connection, &mirrors)?;
+        let remote = remote.with_cache(Arc::new(MemoryCache::new(self.cache)));
+        let remote = self.caching.attach(remote).await?;
         let playback = Playback::default();
         let versions = self.location.versions(&remote, &mirrors, hash)?;
         let waiting = Listener::new(|event| {
@@ -79,6 +83,7 @@ impl Play {
         let Some(mut player) = player else {
             say("open this URL in a player; Ctrl-C stops");
             server.await?;
+            remote.client().saved().await;
             return Ok(playback.finish()?);
         };
         let program = player.as_std().get_program().to_owned();
@@ -104,6 +109,7 @@ impl Play {
                 status => Err(Exit(Code::Other, format!("the player {program:?} failed ({status})")).into()),
             },
         };
+        remote.client().saved().await;
         // Players exit with 0 after a broken response, or fail without saying why.
         playback.finish().context("the player did not get all that it asked for")?;
         ended

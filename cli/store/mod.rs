@@ -60,7 +60,6 @@ impl Command {
         crate::block_on(async {
             // A mistyped location must not become an empty store.
             let must_exist = location.is_some() && !matches!(action, Action::Add(_));
-            let quota = if let Action::Gc(gc) = &action { gc.quota } else { None };
             if let Action::Add(add) = &action {
                 add.check()?;
             }
@@ -69,7 +68,7 @@ impl Command {
                 return pull.run(open(&location, None)).await;
             }
             let recovers = matches!(action, Action::Recover(_));
-            let builder = builder(quota).must_exist(must_exist).replace_lost_catalogue(recovers);
+            let builder = Store::builder().must_exist(must_exist).replace_lost_catalogue(recovers);
             let store = builder.open(&location).await;
             let store = store.map_err(advise)?;
             let result = match action {
@@ -92,7 +91,8 @@ impl Command {
 
 /// Opens or makes the store that `--store` names, with a quota in bytes for its cache.
 pub async fn open(location: &Path, quota: Option<u64>) -> anyhow::Result<Store> {
-    builder(quota).open(location).await.map_err(advise)
+    let builder = quota.into_iter().fold(Store::builder(), Builder::quota);
+    builder.open(location).await.map_err(advise)
 }
 
 fn with_advice(error: anyhow::Error) -> anyhow::Error {
@@ -133,10 +133,6 @@ fn advise(error: Error) -> anyhow::Error {
 /// The store in the user's data folder.
 pub fn default_location() -> anyhow::Result<PathBuf> {
     Store::default_location().context("this user has no data folder; give --store")
-}
-
-fn builder(quota: Option<u64>) -> Builder {
-    quota.into_iter().fold(Store::builder(), Builder::quota)
 }
 
 /// The hash that `text` spells, or that it names.

@@ -84,9 +84,9 @@ pub struct Gc {
     /// Only show what would be deleted
     #[arg(long, short = 'n')]
     dry_run: bool,
-    /// Also shrink the cache to this size, least recently used first
+    /// Also shrink the cache to this size, least recently used first; its quota stays as it is
     #[arg(long, value_name = "SIZE", value_parser = crate::input::size)]
-    pub quota: Option<u64>,
+    quota: Option<u64>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -94,6 +94,7 @@ pub struct Gc {
 
 impl Gc {
     pub async fn run(self, store: &Store) -> anyhow::Result<()> {
+        let store = store.with_cache_shrunk_to(self.quota.unwrap_or(u64::MAX));
         let garbage = if self.dry_run { store.gc_dry_run().await? } else { store.gc().await? };
         let mut lines: Vec<String> = garbage.blobs.iter().map(ToString::to_string).collect();
         let json = json!({ "blobs": lines, "bytes": garbage.bytes, "dry_run": self.dry_run });

@@ -27,7 +27,7 @@ use std::path::{Path, PathBuf};
 /// With --out it builds a mirror in a folder instead: OUT/blobs/HASH and OUT/blobs/HASH.obao for
 /// each file, and for a folder also for its directory, whose hash is the one printed.
 ///
-/// With --pack, --from or --level it also writes FILE.pack or OUT/blobs/HASH.pack, from which
+/// With --pack, --from, --level or --trace it also writes FILE.pack or OUT/blobs/HASH.pack, from which
 /// `get` takes compressed bytes, and only what differs from an OLD that it has.
 ///
 /// With --feed it also writes OUT/feeds/NAME, from which whoever knows the key learns the hash.

@@ -28,7 +28,8 @@
 //! ```
 //!
 //! [`Get`] is all of the command `get` in one call: a file, a folder, a pin or a feed. [`Pinning`]
-//! makes a pin of what any host has.
+//! makes a pin of what any host has. An [`OpenFolder`] reads a folder's files as a program asks for
+//! them, as a mount does.
 //!
 //! Three features are on by default: `tls` for `https://` URLs, `zstd` for packs, and `push` for
 //! uploads.
@@ -45,6 +46,7 @@ mod http;
 mod list;
 mod many;
 mod mirrors;
+mod open;
 mod pack;
 mod pin;
 mod pull;
@@ -67,7 +69,7 @@ pub use baostream_files::{
 pub use baostream_protocol::fetch::{Fault, Standing};
 pub use baostream_protocol::{
     ByteRange, Checksum, Feed, FeedError, List, ListError, ListedFile, Mirror, Outline,
-    ParseChecksumError, Pin, PinError, Signer, Token,
+    ParseChecksumError, Pin, PinError, Signer, Token, Trace,
 };
 pub use cache::MemoryCache;
 pub use directory::FolderDownload;
@@ -79,6 +81,7 @@ pub use get::{Get, GetOptions, Got, Outcome};
 pub use http::Client;
 pub use http::options::ClientBuilder;
 pub use list::ListPlace;
+pub use open::{OpenFile, OpenFolder};
 pub use pin::{PinSubject, Pinning, PinningReport, read_location};
 pub use pull::catalogue::ListedBlob;
 pub use pull::{Left, Pull, Pulled};

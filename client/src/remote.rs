@@ -44,6 +44,11 @@ impl Remote {
         Self::new(self.mirrors)
     }
 
+    /// Its client.
+    pub fn client(&self) -> &Client {
+        &self.mirrors.client
+    }
+
     /// Calls `listener` with every event. It must return quickly.
     pub fn on_event(mut self, listener: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
         self.mirrors.listener = Listener::new(listener);

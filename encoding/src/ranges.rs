@@ -54,6 +54,14 @@ impl Ranges {
         other.iter().for_each(|range| self.remove(range));
     }
 
+    /// A copy that has none of `other`.
+    #[must_use]
+    pub fn without(&self, other: &Self) -> Self {
+        let mut rest = self.clone();
+        rest.subtract(other);
+        rest
+    }
+
     /// The ranges, in order.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = Range<u64>> + '_ {
         self.0.iter().cloned()

@@ -35,6 +35,7 @@ pub mod folder;
 mod ledger;
 pub mod local;
 pub mod pin;
+mod trace;
 mod writer;
 
 pub use filesystem::staged::StagedFile;
@@ -49,4 +50,5 @@ pub use local::files::{Added, Files, Selection};
 pub use local::index::LocalIndex;
 pub use local::progress::{Counted, TwoPasses};
 pub use pin::{PinOptions, PinWriter, Pinned};
+pub use trace::{TraceFile, read_trace};
 pub use writer::{Change, FolderReport, FolderWriter, WriteOptions, Written};

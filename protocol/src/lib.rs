@@ -29,6 +29,7 @@ mod problem;
 mod range;
 mod selection;
 mod slice;
+mod trace;
 pub mod unproven;
 pub mod upload;
 
@@ -47,6 +48,7 @@ pub use problem::Problem;
 pub use range::{ByteRange, ContentRange, ParseRangeError};
 pub use selection::Selection;
 pub use slice::{SliceQuery, SliceQueryError};
+pub use trace::{Trace, TraceError};
 pub use url::Url;
 
 /// The header in which `POST /blobs/{hash}` states the size of an upload to come.

@@ -15,7 +15,7 @@ const MAGIC: &[u8; 8] = b"baopack1";
 pub const HEADER_LEN: usize = 12;
 /// The longest index, with its header.
 pub const MAX_INDEX: u64 = 64 << 20;
-/// The most frames that it lists.
+/// The most frames that it lists, and the most ranges in its trace.
 pub const MAX_FRAMES: usize = 1 << 20;
 /// The most ranges that their prefixes have together. A range takes as few as three bytes of the
 /// index, and 48 of memory.
@@ -37,6 +37,8 @@ pub struct Index {
     pub outboard: Bytes,
     /// The frames, in the order in which they follow the index. Their spans may overlap.
     pub frames: Vec<Frame>,
+    /// The ranges of the content that a reader is likely to want, in that order.
+    pub trace: Vec<Range<u64>>,
 }
 
 /// One zstd frame.
@@ -99,6 +101,12 @@ impl<'a> Reader<'a> {
         }
         Ok(frames)
     }
+
+    /// An index without a trace ends after its frames.
+    fn trace(&mut self) -> Result<Vec<Range<u64>>, PackError> {
+        let count = if self.0.is_empty() { 0 } else { self.count(MAX_FRAMES)? };
+        (0..count).map(|_| self.range()).collect()
+    }
 }
 
 impl Index {
@@ -122,7 +130,7 @@ impl Index {
         }
         let outboard = Bytes::copy_from_slice(reader.take()?);
         let blobs: Vec<[u8; 32]> = reader.take()?;
-        let index = Self { hash, outboard, frames: reader.frames(&blobs)? };
+        let index = Self { hash, outboard, frames: reader.frames(&blobs)?, trace: reader.trace()? };
         index.layout().map(|_| index)
     }
 
@@ -146,7 +154,11 @@ impl Index {
         });
         let frames = frames.collect();
         let written = Written { hash: self.hash.into(), outboard: &self.outboard, blobs, frames };
-        let body = postcard::to_allocvec(&written).map_err(|_| PackError::Malformed)?;
+        let mut body = postcard::to_allocvec(&written).map_err(|_| PackError::Malformed)?;
+        if !self.trace.is_empty() {
+            let trace = Vec::from_iter(self.trace.iter().map(|range| (range.start, len(range))));
+            body.extend(postcard::to_allocvec(&trace).map_err(|_| PackError::Malformed)?);
+        }
         let len =
             u32::try_from(HEADER_LEN + body.len()).ok().filter(|len| u64::from(*len) <= MAX_INDEX);
         Ok([MAGIC, &len.ok_or(PackError::TooLarge)?.to_le_bytes()[..], &body].concat())
@@ -155,7 +167,7 @@ impl Index {
     /// The layout of its outboard, if that and all frames are within the format's limits.
     pub fn layout(&self) -> Result<Layout, PackError> {
         let ranges: usize = self.frames.iter().map(|frame| frame.prefix.len()).sum();
-        if self.frames.len() > MAX_FRAMES || ranges > MAX_RANGES {
+        if self.frames.len().max(self.trace.len()) > MAX_FRAMES || ranges > MAX_RANGES {
             return Err(PackError::TooMany);
         }
         let size = self.outboard.len() as u64;
@@ -242,7 +254,7 @@ mod tests {
             Frame { span: 16_384..40_000, size: 9, prefix },
             Frame { span: 40_001..40_002, size: 9, prefix: vec![] },
         ];
-        Index { hash: root.hash(), outboard: outboard.into(), frames }
+        Index { hash: root.hash(), outboard: outboard.into(), frames, trace: vec![7..9, 0..1] }
     }
 
     #[test]

@@ -1,12 +1,14 @@
 """Read files from untrusted hosts, and never see a wrong byte.
 
 Whoever knows the BLAKE3 hash of a file or a folder can `open` it on any mirror and seek in it,
-`download` it, or read it through fsspec as ``baostream://HASH``. `publish` prepares the mirrors.
+`download` it, `mount` it, or read it through fsspec as ``baostream://HASH``. `publish` prepares the
+mirrors.
 """
 
 from ._file import File
 from ._local import hash, publish
 from ._mirrors import Options
+from ._mount import mount
 from ._native import VERSION, UnavailableError, VerificationError
 from ._remote import download, download_list, gateway, open
 from ._store import Store
@@ -22,6 +24,7 @@ __all__ = [
     "download_list",
     "gateway",
     "hash",
+    "mount",
     "open",
     "publish",
 ]

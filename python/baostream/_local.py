@@ -15,6 +15,7 @@ class Packing(NamedTuple):
     pack: bool
     olds: list[str]
     level: int | None
+    trace: str | None
 
 
 class Signing(NamedTuple):
@@ -59,6 +60,7 @@ def publish(
     pack: bool = False,
     old: StrPath | Iterable[StrPath] = (),
     level: int | None = None,
+    trace: StrPath | None = None,
     feed: str | None = None,
     identity: StrPath | None = None,
     passphrase: str | None = None,
@@ -81,6 +83,7 @@ def publish(
         pack: Also makes a pack, from which downloads come compressed.
         old: Older versions, from which the pack updates cheaply. It implies `pack`.
         level: The pack's level of zstd, from 1 to 19; 9 by default. It implies `pack`.
+        trace: What `mount` has recorded, for mounts to fetch ahead. It implies `pack`.
         feed: Also signs `feeds/NAME` in `out`, which says that this hash is current.
         identity: The OpenSSH Ed25519 key that signs it: the path of its file, or its text.
         passphrase: That key's, if it has one and ssh-agent does not hold it.
@@ -114,7 +117,12 @@ def publish(
             allow_secrets=allow_secrets,
             withheld=open_folders(),
         ),
-        Packing(bool(pack), [local_path(each) for each in olds], level),
+        Packing(
+            bool(pack),
+            [local_path(each) for each in olds],
+            level,
+            None if trace is None else local_path(trace),
+        ),
         signing,
         bool(accept_changes),
         reporter(progress),

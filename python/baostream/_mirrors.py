@@ -1,5 +1,6 @@
 """A set of mirrors and the way to reach them, as plain data that can be pickled."""
 
+import atexit
 import functools
 import os
 from collections.abc import Mapping
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from . import _native
-from ._arguments import StrPath
+from ._arguments import StrPath, count, local_path
 from ._process import PerProcess
 
 
@@ -34,6 +35,12 @@ class Options(TypedDict, total=False):
     """The most bytes a second, for all that a process reads with the same options."""
     packs: bool
     """Whether to use packs. True by default."""
+    store: StrPath | None
+    """The folder of a store to use as a cache. Any number of processes may share it."""
+    quota: int | None
+    """The most bytes that this cache keeps. The store remembers it, and starts with 10 GiB."""
+    offline: bool
+    """Asks no host: reads only the cache, and of a feed the last state seen."""
 
 
 class Connection(NamedTuple):
@@ -49,6 +56,9 @@ class Connection(NamedTuple):
     limit_rate: int | None
     packs: bool
     allow_http: bool
+    store: str | None
+    quota: int | None
+    offline: bool
 
     def __repr__(self) -> str:
         """Tracebacks that show variables must not show a token."""
@@ -109,7 +119,10 @@ def is_local_pin(url: str) -> bool:
 @functools.lru_cache(maxsize=16)
 def _client(process: int, connection: Connection) -> _native.Client:
     """Calls with the same options share their connections, within one process."""
-    return _native.Client(connection)
+    client = _native.Client(connection)
+    if connection.store is not None:
+        atexit.register(client.flush)
+    return client
 
 
 def _connection(options: Options) -> Connection:
@@ -118,6 +131,9 @@ def _connection(options: Options) -> Connection:
     headers, cacert = options.get("headers") or {}, options.get("cacert")
     if not isinstance(headers, Mapping):
         raise TypeError("headers must be a dict of names and values")
+    store, quota = options.get("store"), options.get("quota")
+    if store is None and (quota is not None or options.get("offline")):
+        raise ValueError("quota and offline are for a cache; name that with store=")
     return Connection(
         token=options.get("token"),
         headers=tuple(headers.items()),
@@ -129,4 +145,7 @@ def _connection(options: Options) -> Connection:
         limit_rate=options.get("limit_rate"),
         packs=bool(options.get("packs", True)),
         allow_http=bool(options.get("allow_http", False)),
+        store=None if store is None else os.path.abspath(local_path(store)),
+        quota=None if quota is None else count(quota, "quota"),
+        offline=bool(options.get("offline", False)),
     )

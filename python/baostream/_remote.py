@@ -77,7 +77,7 @@ def open(
         TimeoutError: The mirrors have stalled.
         ValueError: A URL, the hash or an option is malformed.
     """
-    source = _mirrors(url, mirrors, options)
+    source = mirrors_of(url, mirrors, options)
     hash = _required_hash(hash, signer, source)
     address = source.remote().follow(hash)
     return File(functools.partial(source.reader, address), address[0])
@@ -120,7 +120,7 @@ def download(
         include: Takes only the members of a directory that match one of these globs.
         exclude: Leaves out the members that match.
         delete: Removes from the folder what the directory does not have, but never the files
-            that `signer` and `cacert` name.
+            that `signer`, `cacert` and `store` name.
         allow_mass_delete: Lets `delete` remove most of a folder that no download has filled.
         max_size: Refuses a download of more bytes.
         follow: Goes on with each new state of a feed, until its final one. A growing file is
@@ -134,9 +134,9 @@ def download(
             raise ValueError("a Metalink takes no hash, signer, checksum or sums")
         source, listed = Mirrors(texts(mirrors, "mirrors"), options), (metalink, "metalink")
     else:
-        source = _mirrors(url, mirrors, options)
+        source = mirrors_of(url, mirrors, options)
         listed = None if sums is None else (os.fsdecode(sums), "sums")
-    hash, key = _trusted(hash, signer, source)
+    hash, key = trusted(hash, signer, source)
     if follow and (key is None or checksum is not None or sums is not None):
         raise ValueError("follow=True needs a feed's URL and its signer, and takes no checksum")
     if key and not follow:
@@ -145,7 +145,8 @@ def download(
         hash = source.open_pin(hash, trust and hash is None)
     report = reporter(progress, has_total=not follow)
     pins = [each for each in source.urls if is_local_pin(each)]
-    handed = [_signer_file(signer), options.get("cacert"), metalink, sums, *pins]
+    handed = [_signer_file(signer), metalink, sums, *pins]
+    handed += [options.get("cacert"), options.get("store")]
     job = Download(
         path=None if path is None else local_path(path),
         hash=hash,
@@ -187,6 +188,7 @@ def download_list(
         mirrors: The URLs below which the list's names are looked for.
     """
     source, place = Mirrors(texts(mirrors, "mirrors"), options), os.fsdecode(files)
+    handed = [place, options.get("cacert"), options.get("store")]
     job = Download(
         path=None if path is None else local_path(path),
         hash=None,
@@ -194,7 +196,7 @@ def download_list(
         selection=select(include=include, exclude=exclude),
         delete=bool(delete),
         allow_mass_delete=bool(allow_mass_delete),
-        protected=[os.fsdecode(each) for each in (place, options.get("cacert")) if each],
+        protected=[os.fsdecode(each) for each in handed if each],
         base=None if base is None else local_path(base),
         max_size=None if max_size is None else count(max_size, "max_size"),
         followed=None,
@@ -215,10 +217,10 @@ def gateway(
 ) -> Iterator[str]:
     """Gives a loopback URL that serves only verified bytes, for the time of a `with` block.
 
-    For a directory the URL ends in a slash, and takes a member's path after it. `cache` is how
-    many bytes stay in memory for reading again. The rest is as for `open`.
+    For a directory the URL ends in a slash, and takes a member's path after it. Without a
+    `store`, `cache` bytes stay in memory for reading again. The rest is as for `open`.
     """
-    source = _mirrors(url, mirrors, options)
+    source = mirrors_of(url, mirrors, options)
     hash = _required_hash(hash, signer, source)
     server = _native.Gateway(source.remote(), hash, count(cache, "cache"))
     with contextlib.closing(server):
@@ -234,7 +236,7 @@ def _metalink(url: object, trust: bool) -> str | None:
     return text if is_local or (trust and not _native.is_pin(text)) else None
 
 
-def _mirrors(url: object, mirrors: Texts, options: Options) -> Mirrors:
+def mirrors_of(url: object, mirrors: Texts, options: Options) -> Mirrors:
     if isinstance(url, os.PathLike) and is_local_pin(os.fsdecode(url)):
         url = os.fsdecode(url)
     if not isinstance(url, str):
@@ -242,7 +244,7 @@ def _mirrors(url: object, mirrors: Texts, options: Options) -> Mirrors:
     return Mirrors(list(dict.fromkeys([url, *texts(mirrors, "mirrors")])), options)
 
 
-def _trusted(
+def trusted(
     hash: str | None, signer: StrPath | None, source: Mirrors
 ) -> tuple[str | None, str | None]:
     """The hash or the signer's fingerprint, whichever the arguments and URLs agree on."""
@@ -259,7 +261,7 @@ def _signer_file(signer: StrPath | None) -> str | None:
 
 
 def _required_hash(hash: str | None, signer: StrPath | None, source: Mirrors) -> str:
-    hash, key = _trusted(hash, signer, source)
+    hash, key = trusted(hash, signer, source)
     if key:
         return source.open_feed(key)
     if source.has_pin():

@@ -30,7 +30,10 @@ impl Gateway {
     #[new]
     fn new(py: Python<'_>, mirrors: &Remote, hash: &str, cache: u64) -> PyResult<Self> {
         let hash = arguments::hash(hash)?;
-        let remote = mirrors.named()?.clone().with_cache(Arc::new(MemoryCache::new(cache)));
+        let mut remote = mirrors.named()?.clone();
+        if !mirrors.has_store {
+            remote = remote.with_cache(Arc::new(MemoryCache::new(cache)));
+        }
         wait(py, async {
             let gateway = baostream_gateway::Gateway::for_program(&remote, hash).await?;
             let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;

@@ -10,6 +10,8 @@ mod error;
 mod feed;
 mod gateway;
 mod local;
+#[cfg(target_os = "linux")]
+mod mount;
 mod process;
 mod reader;
 mod remote;
@@ -29,8 +31,12 @@ mod native {
         process::{after_fork, before_fork},
         reader::Reader,
         remote::{Client, Remote},
-        store::Store,
+        store::{Store, default_cache},
     };
+
+    #[cfg(target_os = "linux")]
+    #[pymodule_export]
+    use crate::mount::mount;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

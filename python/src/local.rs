@@ -1,12 +1,13 @@
 //! Hashes and publishes what is on this machine.
 
 use crate::arguments::{Selection, invalid};
+use crate::error::Failure;
 use crate::feed::Signing;
 use crate::process::Process;
 use crate::wait::{Meter, run};
 use baostream_blob::{Error, unblock};
 use baostream_encoding::{Hash, Mode, Params};
-use baostream_files::{Counted, Scan, Skipped, hash_file};
+use baostream_files::{Counted, Scan, Skipped, hash_file, read_trace};
 use baostream_publish::{FeedEvent, Packer, Publisher};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -54,6 +55,7 @@ pub struct Packing {
     pack: bool,
     olds: Vec<PathBuf>,
     level: Option<i64>,
+    trace: Option<PathBuf>,
 }
 
 #[pyfunction]
@@ -70,12 +72,14 @@ pub fn publish(
 ) -> PyResult<String> {
     let publisher = Publisher::new().filter(selection.filter()?).accept_changes(accept_changes);
     let mut publisher = out.into_iter().fold(publisher, Publisher::out);
-    let Packing { pack, olds, level } = packing;
-    let is_packed = pack || !olds.is_empty() || level.is_some();
+    let Packing { pack, olds, level, trace } = packing;
+    let is_packed = pack || !olds.is_empty() || level.is_some() || trace.is_some();
     let level = level.map(u8::try_from).transpose();
     let level = level.map_err(|_| invalid("a pack's level is from 1 to 19"))?;
     let packer = level.into_iter().fold(Packer::new(), Packer::level);
     let packer = olds.into_iter().fold(packer, Packer::from);
+    let trace = trace.as_deref().map(read_trace).transpose().map_err(Failure::from)?;
+    let packer = trace.into_iter().fold(packer, Packer::trace);
     let process = Process::current(py)?;
     run(py, progress, |meter| {
         if is_packed {

@@ -8,11 +8,13 @@ use crate::reader::Reader;
 use crate::wait::{Meter, run, wait};
 use baostream_client::{self as client, Blob, Event, Feed, Hash, Version};
 use baostream_protocol::{Directory, DirectoryError};
+use baostream_store::{Builder, Store};
+use futures_util::FutureExt;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use std::num::{NonZeroU64, NonZeroUsize};
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 /// How many ranges are read at once.
 const PARALLEL: usize = 32;
@@ -31,10 +33,16 @@ pub struct Connection {
     limit_rate: Option<i64>,
     packs: bool,
     allow_http: bool,
+    store: Option<PathBuf>,
+    quota: Option<u64>,
+    offline: bool,
 }
 
 #[pyclass(frozen, module = "baostream._native")]
-pub struct Client(Owned<client::Client>);
+pub struct Client {
+    client: Owned<client::Client>,
+    cache: Owned<Option<Arc<Store>>>,
+}
 
 #[pymethods]
 impl Client {
@@ -76,7 +84,27 @@ impl Client {
         if !options.packs {
             builder = builder.without_packs();
         }
-        Ok(Self(Owned::new(wait(py, async { Ok(builder.build()?) })?)))
+        if options.offline {
+            builder = builder.offline();
+        }
+        if options.store.as_ref().is_some_and(Store::is_bucket) {
+            return Err(invalid("a bucket cannot be a cache; give store= a folder"));
+        }
+        wait(py, async {
+            let client = Owned::new(builder.build()?);
+            let store = options.quota.into_iter().fold(Store::builder(), Builder::quota);
+            let cache = match options.store {
+                Some(folder) => Some(store.must_exist(options.offline).open(folder).await?.into()),
+                None => None,
+            };
+            Ok(Self { client, cache: Owned::new(cache) })
+        })
+    }
+
+    /// Waits until its cache has all that has been read. In a forked child it does nothing.
+    fn flush(&self, py: Python<'_>) -> PyResult<()> {
+        let Ok(client) = self.client.get() else { return Ok(()) };
+        wait(py, client.saved().map(Ok))
     }
 
     /// With the text of a feed, the URLs stand for what that names. If the first is a pin, and it
@@ -93,7 +121,7 @@ impl Client {
         if urls.is_empty() {
             return Err(invalid("give at least one mirror"));
         }
-        let given = self.0.get()?.remote(urls).on_event(move |event| warn(process, event));
+        let given = self.with_urls(urls)?.on_event(move |event| warn(process, event));
         given.check_credentials().map_err(Failure::from)?;
         let version = match (feed.map(Feed::parse).transpose().map_err(invalid)?, pinned) {
             (Some(feed), _) => Some(wait(py, async { Ok(Version::of_feed(&given, feed).await?) })?),
@@ -110,13 +138,30 @@ impl Client {
         let hash = version.as_ref().and_then(|version| version.hash).map(|it| it.to_string());
         let named = version.map_or(given, |version| version.remote);
         let member = named.first_url().map_err(Failure::from)?.member().map(str::to_owned);
-        Ok(Remote { member, hash, remotes: Owned::new([named.bases(), named]) })
+        let has_store = self.cache.get()?.is_some();
+        Ok(Remote { member, hash, has_store, remotes: Owned::new([named.bases(), named]) })
     }
 
     /// For a list that has URLs of its own.
     fn without_urls(&self) -> PyResult<Remote> {
-        let remote = self.0.get()?.remote([]);
-        Ok(Remote { member: None, hash: None, remotes: Owned::new([remote.clone(), remote]) })
+        let remote = self.with_urls(Vec::new())?;
+        let has_store = self.cache.get()?.is_some();
+        Ok(Remote {
+            member: None,
+            hash: None,
+            has_store,
+            remotes: Owned::new([remote.clone(), remote]),
+        })
+    }
+}
+
+impl Client {
+    fn with_urls(&self, urls: Vec<client::Mirror>) -> PyResult<client::Remote> {
+        let remote = self.client.get()?.remote(urls);
+        Ok(match self.cache.get()? {
+            Some(store) => remote.with_cache(store.clone()),
+            None => remote,
+        })
     }
 }
 
@@ -148,6 +193,7 @@ pub struct Remote {
     /// What their feed or pin names.
     #[pyo3(get)]
     hash: Option<String>,
+    pub has_store: bool,
     remotes: Owned<[client::Remote; 2]>,
 }
 

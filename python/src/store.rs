@@ -119,3 +119,9 @@ impl Store {
 fn hex(hash: Hash) -> String {
     hash.to_string()
 }
+
+/// The store that a mount uses unless it is given one.
+#[pyfunction]
+pub fn default_cache() -> Option<std::path::PathBuf> {
+    baostream_store::Store::default_cache_location()
+}

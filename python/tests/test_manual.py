@@ -31,6 +31,7 @@ def test_the_manuals_examples_run(nginx):
         exec(re.sub(r"https://\w+\.example/", nginx.url, example), names)
     assert len(examples) >= 7
     assert list(names["labels"]["label"]) == [0, 1, 1]
+    assert names["readme"] == "# Samples\n"
     assert list(names["bias"]) == [0, 0, 0]
     assert Path("copy/README.md").read_text() == "# Samples\n"
 

@@ -79,7 +79,8 @@ fn a_login_goes_only_where_it_was_given_for_and_into_no_message() {
             "{log}"
         );
     }
-    for args in [&["audit", &url, &in_url][..], &["serve", "--upstream", &malformed], &[&in_url]] {
+    for args in [&["audit", &url, &malformed][..], &["serve", "--upstream", &malformed], &[&in_url]]
+    {
         assert!(!program.fails(2, args).contains("s3cret"), "{args:?}");
     }
     assert!(storage.requests().iter().all(|request| request.header("authorization").is_none()));

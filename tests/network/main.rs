@@ -30,10 +30,16 @@ mod limits;
 mod lists;
 mod manual;
 mod mirrors;
+#[cfg(target_os = "linux")]
+mod mount;
+#[cfg(target_os = "linux")]
+#[path = "../mounts/mod.rs"]
+mod mounts;
 mod names;
 mod odd_hosts;
 #[cfg(unix)]
 mod one_copy;
+mod open_folders;
 #[cfg(target_os = "linux")]
 mod outcomes;
 mod packed_folders;
@@ -46,6 +52,8 @@ mod rationing;
 mod repair;
 mod resumable;
 mod served_packs;
+#[cfg(target_os = "linux")]
+mod shared_cache;
 #[cfg(unix)]
 mod sharing;
 mod slow_mirrors;

@@ -42,7 +42,11 @@ fn frames(blob: &[u8], old: Option<&[u8]>) -> Vec<(Frame, Vec<u8>)> {
 fn pack(blob: &[u8], frames: Vec<(Frame, Vec<u8>)>) -> Vec<u8> {
     let (frames, bytes): (_, Vec<_>) = frames.into_iter().unzip();
     let outboard = Params::new("64k".parse().unwrap()).outboard(blob).0.into();
-    [Index { hash: hash(blob), outboard, frames }.to_bytes().unwrap(), bytes.concat()].concat()
+    [
+        Index { hash: hash(blob), outboard, frames, trace: Vec::new() }.to_bytes().unwrap(),
+        bytes.concat(),
+    ]
+    .concat()
 }
 
 /// A static host whose pack is what `pack` gives for each request.

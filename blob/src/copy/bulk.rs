@@ -22,7 +22,8 @@ impl Bulk {
     /// The most blobs in a batch.
     pub const BATCH_BLOBS: usize = 1024;
 
-    pub(super) fn new(destination: Arc<dyn Destination>, listener: Listener) -> Self {
+    /// One that hands what it is given to `destination`.
+    pub fn new(destination: Arc<dyn Destination>, listener: Listener) -> Self {
         Self { destination, listener, done: Mutex::default() }
     }
 

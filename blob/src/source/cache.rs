@@ -1,4 +1,4 @@
-//! Where a gateway or an edge keeps what it has fetched.
+//! Where readers keep what they have fetched.
 
 use crate::{Error, PackBlock};
 use async_trait::async_trait;
@@ -11,6 +11,15 @@ use std::ops::Range;
 pub trait Cache: Send + Sync + 'static {
     /// What it has of a blob.
     async fn held(&self, hash: Hash) -> Result<Held, Error>;
+
+    /// Whether it has all of each of these blobs.
+    async fn has_whole(&self, hashes: Vec<Hash>) -> Result<Vec<bool>, Error> {
+        let mut answers = Vec::with_capacity(hashes.len());
+        for hash in hashes {
+            answers.push(self.held(hash).await?.is_whole());
+        }
+        Ok(answers)
+    }
 
     /// A piece that holds `range.start`, and perhaps more of `range`.
     async fn get(&self, hash: Hash, range: Range<u64>) -> Result<Option<Piece>, Error>;
@@ -38,6 +47,33 @@ pub trait Cache: Send + Sync + 'static {
     async fn put_pack_block(&self, _: PackBlock, _: Bytes) -> Result<(), Error> {
         Ok(())
     }
+
+    /// An empty claim on a blob, if other processes may be filling this cache too.
+    fn claim(&self, _: Hash) -> Option<Box<dyn Claim>> {
+        None
+    }
+
+    /// Keeps a few bytes under `key`, if it outlives the process. A note that is `about` a blob goes
+    /// when that does.
+    async fn put_note(&self, _key: Hash, _about: Option<Hash>, _: Bytes) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// The last note that was put under `key`.
+    async fn get_note(&self, _key: Hash) -> Option<Bytes> {
+        None
+    }
+}
+
+/// The ranges of a blob that one reader is bringing into a cache, so that others can wait for them.
+/// It ends when it is dropped, or with its process. Its calls never wait.
+pub trait Claim: Send + Sync {
+    /// From now on claims `wanted` and nothing else. Gives the part that it could not have, since
+    /// others claim that.
+    fn set(&mut self, wanted: &Ranges) -> Ranges;
+
+    /// The part of `ranges` that others claim.
+    fn of_others(&self, ranges: &Ranges) -> Ranges;
 }
 
 /// A cache's own figures.
@@ -45,6 +81,8 @@ pub trait Cache: Send + Sync + 'static {
 pub struct CacheStats {
     /// What counts against its limit now.
     pub bytes: u64,
+    /// That limit.
+    pub quota: u64,
     /// How many of its entries this process has dropped for room.
     pub evictions: u64,
 }

@@ -1,5 +1,6 @@
 //! Puts several sources behind one server.
 
+use super::fallback::with_fallback;
 use crate::{Blob, Error, Listing, Pack, Source};
 use async_trait::async_trait;
 use baostream_encoding::Hash;
@@ -8,7 +9,8 @@ use bytes::Bytes;
 use futures_util::{FutureExt, stream::BoxStream};
 use std::{ops::Range, sync::Arc};
 
-/// Several sources as one. The first that can open a blob supplies it.
+/// Several sources as one. The first that can open a blob supplies it, and those behind it take
+/// over if it loses the blob in mid-read.
 #[derive(Clone, Default)]
 pub struct Layers(Vec<Arc<dyn Source>>);
 
@@ -45,8 +47,16 @@ fn unless_missing<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
 #[async_trait]
 impl Source for Layers {
     async fn open(&self, hash: Hash) -> Result<Blob, Error> {
-        let found = self.first(|source| source.open(hash).map(unless_missing)).await?;
-        found.ok_or(Error::NotFound(hash))
+        let mut failure = Error::NotFound(hash);
+        for (index, source) in self.0.iter().enumerate() {
+            match (source.open(hash).await, &self.0[index + 1..]) {
+                (Ok(blob), []) => return Ok(blob),
+                (Ok(blob), others) => return Ok(with_fallback(blob, Self(others.to_vec()))),
+                (Err(Error::NotFound(_)), _) => {}
+                (Err(error), _) => failure = error,
+            }
+        }
+        Err(failure)
     }
 
     async fn list(&self, after: Option<Hash>, limit: usize) -> Result<Vec<Listing>, Error> {

@@ -1,9 +1,10 @@
 //! Where a server or a copy reads blobs, and where a gateway caches them.
 
 mod cache;
+mod fallback;
 mod layers;
 
-pub use cache::{Cache, CacheStats, Held};
+pub use cache::{Cache, CacheStats, Claim, Held};
 pub use layers::Layers;
 
 use crate::{AtOnce, Blob, Bulk, Error, Listener, Pack, Partial, Wanted};

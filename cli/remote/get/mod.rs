@@ -5,6 +5,7 @@ mod file;
 mod folder;
 mod subject;
 
+use super::caching::Caching;
 use super::habits::Habits;
 use super::options::{Connection, Location, PIN_IT, no_hash};
 use super::report;
@@ -15,10 +16,8 @@ use advice::advise;
 use baostream_client::{
     ByteRange, Checksum, Feed, GetOptions, Got, Hash, ListPlace, Mirror, Outcome, Remote, Versions,
 };
-use baostream_store::Store;
 use indicatif::ProgressBar;
 use std::path::PathBuf;
-use std::sync::Arc;
 use subject::Subject;
 
 /// Download a file or a folder, verifying each part as it arrives
@@ -88,9 +87,6 @@ pub struct Get {
     /// Refuse a download of more than this, such as 700M
     #[arg(long, value_name = "SIZE", visible_alias = "max-filesize", value_parser = input::size)]
     max_size: Option<u64>,
-    /// Use this store as a cache: take from it what it has, and leave in it what is fetched
-    #[arg(long, value_name = "DIR")]
-    store: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -101,6 +97,8 @@ pub struct Get {
     /// Whether the user has named only the folder that the output goes in.
     #[arg(skip)]
     goes_inside: bool,
+    #[command(flatten)]
+    caching: Caching,
     #[command(flatten)]
     pub connection: Connection,
 }
@@ -118,15 +116,10 @@ impl Get {
             .map_err(baostream_client::Error::from)?;
         self.check_flags()?;
         mirrors.dedup();
-        let mut remote = self.connection.remote(&mirrors)?;
+        let mut remote = self.caching.remote(&self.connection, &mirrors)?;
         let mut options = self.options();
         self.read_lists(&mut remote, &mut options).await?;
-        if let Some(folder) = &self.store {
-            if Store::is_bucket(folder) {
-                return Err(usage("a bucket cannot be a cache; give --store a folder"));
-            }
-            remote = remote.with_cache(Arc::new(crate::store::open(folder, None).await?));
-        }
+        let remote = self.caching.attach(remote).await?;
         let (remote, bar) = report::watch(remote, "Downloading", self.quiet);
         let mut get = self.versions(&remote, &mirrors, hash)?.get(options);
         if self.to_stdout() {
@@ -219,7 +212,7 @@ impl Get {
     /// The files and folders that this command depends on.
     fn inputs(&self) -> Vec<PathBuf> {
         let mut inputs = input::handed();
-        inputs.extend(self.store.clone());
+        inputs.extend(self.caching.store.clone());
         for path in self.input_file.iter().chain(&self.sums) {
             // The shell may have opened a file.
             inputs.push(if path == "-" { "/dev/stdin".into() } else { path.clone() });

@@ -1,106 +1,61 @@
-//! A cache of verified pieces in memory. `fill` gives finished files to a cache of any kind.
+//! A cache in memory, and how the client uses a cache of any kind.
+//!
+//! Nothing depends on a cache: what it fails to keep is fetched again.
 
 mod fill;
+mod memory;
+mod notes;
+mod turn;
 
-use async_trait::async_trait;
-use baostream_blob::{Cache, CacheStats, Error, Held};
+pub(crate) use fill::Finished;
+pub use memory::MemoryCache;
+pub(crate) use notes::Note;
+
+use crate::mirrors::Mirrors;
+use baostream_blob::{Cache, Claim, Error};
 use baostream_encoding::{Hash, Piece};
-use std::collections::BTreeMap;
+use bytes::Bytes;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Keeps the most recently used pieces, up to a limit in bytes.
-#[derive(Debug)]
-pub struct MemoryCache {
-    limit: u64,
-    state: Mutex<State>,
-}
-
-/// A blob, and a piece's start in it.
-type Key = ([u8; 32], u64);
-
-#[derive(Debug, Default)]
-struct State {
-    /// Each with the time of its last use, which is its key in `by_use`.
-    pieces: BTreeMap<Key, (Piece, u64)>,
-    by_use: BTreeMap<u64, Key>,
-    clock: u64,
-    bytes: u64,
-    evictions: u64,
-}
-
-impl MemoryCache {
-    /// An empty cache for `limit` bytes.
-    pub fn new(limit: u64) -> Self {
-        Self { limit, state: Mutex::default() }
+impl Mirrors {
+    /// Whether the cache has all of each of these blobs.
+    pub(crate) async fn has_cached(&self, hashes: Vec<Hash>) -> Vec<bool> {
+        let none = vec![false; hashes.len()];
+        let Some(cache) = &self.cache else { return none };
+        cache.has_whole(hashes).await.unwrap_or(none)
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    /// An empty claim, unless others had better not wait for this client.
+    pub(crate) fn claim(&self, hash: Hash) -> Option<Box<dyn Claim>> {
+        let client = &self.client.0;
+        self.cache.as_ref().filter(|_| client.limit.is_none() && !client.is_offline)?.claim(hash)
     }
 }
 
-impl State {
-    fn insert(&mut self, key: Key, piece: Piece) {
-        self.remove(&key);
-        self.clock += 1;
-        self.bytes += weight(&piece);
-        self.by_use.insert(self.clock, key);
-        self.pieces.insert(key, (piece, self.clock));
+/// The verified bytes of `range`, if `piece_at` has them all. It is given what is left of the range.
+pub(crate) async fn join_pieces<F: Future<Output = Option<Piece>>>(
+    hash: Hash,
+    mut range: Range<u64>,
+    piece_at: impl Fn(Range<u64>) -> F,
+) -> Option<Bytes> {
+    let mut parts = Vec::new();
+    while !range.is_empty() {
+        let piece = piece_at(range.clone()).await.filter(|it| it.range().contains(&range.start))?;
+        let end = piece.range().end.min(range.end);
+        parts.push(piece.verify_part(hash, range.start..end).ok()?);
+        range.start = end;
     }
-
-    fn remove(&mut self, key: &Key) {
-        if let Some((piece, used)) = self.pieces.remove(key) {
-            self.by_use.remove(&used);
-            self.bytes -= weight(&piece);
-        }
-    }
+    Some(if parts.len() == 1 { parts.swap_remove(0) } else { parts.concat().into() })
 }
 
-/// Its data, and an allowance for its proof and its buffer's spare room.
-fn weight(piece: &Piece) -> u64 {
-    piece.range().end - piece.range().start + 16 * 1024
+/// The verified bytes of `range`, if `cache` has them all.
+pub(crate) async fn read(cache: &dyn Cache, hash: Hash, range: Range<u64>) -> Option<Bytes> {
+    join_pieces(hash, range, |rest| async move { cache.get(hash, rest).await.ok()? }).await
 }
 
-#[async_trait]
-impl Cache for MemoryCache {
-    async fn held(&self, hash: Hash) -> Result<Held, Error> {
-        let state = self.state();
-        let mut held = Held::default();
-        for (_, (piece, _)) in state.pieces.range((hash.into(), 0)..=(hash.into(), u64::MAX)) {
-            held.ranges.insert(piece.range());
-            held.len = held.len.or_else(|| piece.verify_len(hash).ok());
-        }
-        Ok(held)
-    }
-
-    async fn get(&self, hash: Hash, range: Range<u64>) -> Result<Option<Piece>, Error> {
-        let mut state = self.state();
-        let mut before = state.pieces.range((hash.into(), 0)..=(hash.into(), range.start)).rev();
-        let found = before.find(|(_, (piece, _))| piece.range().contains(&range.start));
-        let found = found.map(|(key, (piece, _))| (*key, piece.clone()));
-        Ok(found.inspect(|(key, piece)| state.insert(*key, piece.clone())).map(|(_, piece)| piece))
-    }
-
-    async fn stats(&self) -> Result<CacheStats, Error> {
-        let state = self.state();
-        let mut stats = CacheStats::default();
-        (stats.bytes, stats.evictions) = (state.bytes, state.evictions);
-        Ok(stats)
-    }
-
-    async fn put(&self, hash: Hash, pieces: Vec<Piece>) -> Result<(), Error> {
-        for piece in pieces {
-            piece.verify(hash).map_err(Error::Slice)?;
-            let mut state = self.state();
-            state.insert((hash.into(), piece.range().start), piece);
-            while let Some(oldest) =
-                state.by_use.values().next().copied().filter(|_| state.bytes > self.limit)
-            {
-                state.remove(&oldest);
-                state.evictions += 1;
-            }
-        }
-        Ok(())
+/// Logs that the cache has not taken something.
+pub(crate) fn log_failure(result: Result<(), Error>) {
+    if let Err(error) = result {
+        tracing::warn!(error = &error as &dyn std::error::Error, "cannot write to the cache");
     }
 }

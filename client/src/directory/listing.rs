@@ -37,6 +37,27 @@ pub(crate) async fn fetch(
     hash: Hash,
     folders: Vec<PathBuf>,
 ) -> Result<(Directory, Option<Packed>), Error> {
+    let (directory, mut packed) = fetch_unplaced(remote, hash, folders).await?;
+    unblock(move || {
+        if let Some(Packed { pack, places, .. }) = &mut packed {
+            let mut start = pack.contents.blob_len();
+            for member in directory.members() {
+                let end = start.saturating_add(member.size.unverified());
+                places.entry(member.hash).or_insert(start..end);
+                start = end;
+            }
+        }
+        Ok((directory, packed))
+    })
+    .await
+}
+
+/// The same, without the places of its members.
+pub(crate) async fn fetch_unplaced(
+    remote: &Remote,
+    hash: Hash,
+    folders: Vec<PathBuf>,
+) -> Result<(Directory, Option<Packed>), Error> {
     if let Some(pin) = remote.mirrors.pin().filter(|pin| pin.hash() == hash) {
         return Ok((pin.directory().ok_or(DirectoryError::NotADirectory)?.clone(), None));
     }
@@ -65,18 +86,8 @@ pub(crate) async fn fetch(
         listing.extend_from_slice(&shared.bytes_of(&piece, range)?);
     }
     shared.saved().await;
-    unblock(move || {
-        let directory = Directory::parse(&listing)?;
-        let mut places = HashMap::new();
-        let mut start = len;
-        for member in directory.members() {
-            let end = start.saturating_add(member.size.unverified());
-            places.entry(member.hash).or_insert(start..end);
-            start = end;
-        }
-        Ok((directory, Some(Packed { pack, old, places })))
-    })
-    .await
+    let directory = unblock(move || Directory::parse(&listing)).await?;
+    Ok((directory, Some(Packed { pack, old, places: HashMap::new() })))
 }
 
 impl Old {

@@ -3,6 +3,7 @@
 pub(crate) mod list;
 pub(crate) mod listing;
 
+use crate::cache::Finished;
 use crate::many::MirrorSource;
 use crate::{Download, Downloaded, Error, FolderReport, Hash, ListedFile, Mirror, Remote, Written};
 use baostream_blob::unblock;
@@ -232,10 +233,16 @@ impl FolderDownload {
         };
         let checksums = source.origins.as_ref().map(list::Origins::checksums).unwrap_or_default();
         let mut to_cache = Vec::new();
+        let mut _turn = None;
         if remote.mirrors.cache.is_some() && !options.is_dry {
-            let taken = directory.members().iter().filter(|it| options.filter.allows(&it.path));
-            let taken = taken.filter(|member| !checksums.contains_key(&member.hash));
-            to_cache.extend(taken.map(|member| (member.hash, folder.join(&member.path))));
+            let mut job = Mode::PLAIN.hasher();
+            for member in directory.members().iter().filter(|it| options.filter.allows(&it.path)) {
+                job.update(member.hash.as_bytes());
+                let checksum = checksums.get(&member.hash).cloned();
+                let hash = checksum.is_none().then_some(member.hash);
+                to_cache.push(Finished { path: folder.join(&member.path), hash, checksum });
+            }
+            _turn = remote.mirrors.take_turn(job.finalize().as_bytes()).await;
         }
         let mut writer = match hash {
             Some(hash) => FolderWriter::new(hash, directory, folder, options),

@@ -18,6 +18,12 @@ impl Expected {
         Check::new(self.checksum.as_ref())
     }
 
+    /// The hash in hex, or else the checksum.
+    pub fn digest(&self) -> String {
+        let checksum = || self.checksum.as_ref().map(Checksum::to_hex);
+        self.hash.map(|hash| hash.to_string()).or_else(checksum).unwrap_or_default()
+    }
+
     /// The hash of the file that `check` was given, if that is the right one.
     pub fn judge(&self, check: Check) -> Result<Option<Hash>, Error> {
         match (self.hash, check.finish()) {

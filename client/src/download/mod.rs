@@ -11,6 +11,7 @@ mod trail;
 mod turns;
 mod unproven;
 
+use crate::cache::Finished;
 use crate::download::compare::Local;
 use crate::download::expected::Expected;
 use crate::download::pipeline::Pipeline;
@@ -181,6 +182,11 @@ impl Download {
     /// written to in order, and a device that is too small is refused first.
     pub async fn to_file(self, path: impl AsRef<Path>) -> Result<Downloaded, Error> {
         let path = path.as_ref();
+        let mirrors = &self.remote.mirrors;
+        let _turn = match self.range {
+            None => mirrors.take_turn(self.expected.digest().as_bytes()).await,
+            Some(_) => None,
+        };
         let (downloaded, staged) = self.to_staged(path).await?;
         let owned = path.to_owned();
         let commit = move || match staged {
@@ -190,7 +196,9 @@ impl Download {
         };
         unblock(commit).await.map_err(Error::at(path))?;
         if self.range.is_none() {
-            self.remote.mirrors.fill_cache(vec![(downloaded.hash, path.to_owned())]).await;
+            let checksum = self.expected.checksum.clone();
+            let file = Finished { path: path.to_owned(), hash: Some(downloaded.hash), checksum };
+            mirrors.fill_cache(vec![file]).await;
         }
         Ok(downloaded)
     }

@@ -78,6 +78,11 @@ impl<'a> Pipeline<'a> {
             // A checksum needs all of the file.
             (Some(_), Some(_)) if range.is_some() => None,
             (None, Some(checksum)) => {
+                if range.is_none()
+                    && let hash @ Some(_) = remote.mirrors.cached_hash(checksum).await
+                {
+                    return hash;
+                }
                 // Until a proof has matched, it may be a SHA-256, so no mirror is to blame.
                 let hash = checksum.likely_hash()?;
                 Shared::start(remote.mirrors.aside(), hash).len().await.ok()?;
@@ -135,7 +140,10 @@ impl<'a> Pipeline<'a> {
         };
         let is_small = known.is_some_and(|range| range.end - range.start <= SMALL);
         let find_pack = async {
-            if is_small || download.member.is_some() || mirrors.has_cached(hash).await {
+            if is_small
+                || download.member.is_some()
+                || mirrors.has_cached(vec![hash]).await == [true]
+            {
                 return Ok(None);
             }
             let pack = Pack::find(mirrors, hash, remote.len()).await;

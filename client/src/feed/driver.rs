@@ -5,7 +5,8 @@ use crate::mirrors::Mirrors;
 use crate::{Error, Event, Fault};
 use baostream_protocol::Feed;
 use baostream_protocol::feed::{Follower, Next, Now, Response};
-use baostream_protocol::fetch::{Reply, Request};
+use baostream_protocol::fetch::{Head, Reply, Request};
+use bytes::Bytes;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 use tokio::sync::Notify;
@@ -23,15 +24,18 @@ struct Shared {
     follower: Mutex<Follower>,
     started: Instant,
     heard: Notify,
+    /// Offline, the feed that stands for each mirror's answer.
+    last_seen: Option<Bytes>,
 }
 
 impl Driver {
-    pub fn start(mirrors: Mirrors, follower: Follower) -> Self {
+    pub fn start(mirrors: Mirrors, follower: Follower, last_seen: Option<Bytes>) -> Self {
         let shared = Arc::new(Shared {
             mirrors,
             follower: Mutex::new(follower),
             started: Instant::now(),
             heard: Notify::new(),
+            last_seen,
         });
         let mut asking = JoinSet::new();
         for mirror in 0..shared.mirrors.urls.len() {
@@ -90,7 +94,12 @@ impl Shared {
             if !ask.wait.is_zero() {
                 sleep(ask.wait).await;
             }
-            let outcome = fetch_feed(&self.mirrors, ask.request, ask.timeout).await;
+            let outcome = match &self.last_seen {
+                Some(feed) => {
+                    Ok(Response { head: Head::new(200, None, |_| None), body: feed.to_vec() })
+                }
+                None => fetch_feed(&self.mirrors, ask.request, ask.timeout).await,
+            };
             self.follower().hear(self.now(), mirror, outcome);
             self.heard.notify_one();
         }

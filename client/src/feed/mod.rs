@@ -12,6 +12,7 @@ mod tail;
 pub use live::Live;
 pub use tail::Tail;
 
+use crate::cache::Note;
 use crate::mirrors::Mirrors;
 use crate::{Error, Event, Fault, Hash, MemoryCache, Mirror, Remote};
 use baostream_blob::unblock;
@@ -175,7 +176,11 @@ impl Subscription {
         if let Some(newest) = unblock(move || ledger.update(|_| None)).await? {
             follower.refuse_before(newest);
         }
-        Ok(Driver::start(mirrors, follower))
+        let last_seen = match mirrors.client.0.is_offline {
+            true => mirrors.recall(Note::feed(self.signer, &self.name)).await,
+            false => None,
+        };
+        Ok(Driver::start(mirrors, follower, last_seen))
     }
 
     fn ledger(&self) -> Result<Ledger, Error> {
@@ -187,6 +192,7 @@ impl Subscription {
         let ledger = self.ledger()?;
         let mark = feed.mark();
         unblock(move || ledger.update(|_| Some(mark))).await?;
+        self.mirrors().note(Note::feed(self.signer, &self.name), None, feed.as_bytes()).await;
         self.driver().await?.follower().accept(feed);
         Ok(())
     }

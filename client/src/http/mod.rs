@@ -17,6 +17,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 use std::{fmt, io, num::NonZeroU64};
 use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 use url::{Origin, Url};
 
 /// As many as curl follows.
@@ -41,11 +42,20 @@ pub(crate) struct Inner {
     pub quota: Option<quota::Quota>,
     pub stays_on_origin: bool,
     pub uses_packs: bool,
+    pub is_offline: bool,
+    /// Whoever has bytes that are yet to reach a cache holds a token of this.
+    pub saving: TaskTracker,
     /// Bytes per second, and when the bytes so far will have been paid for.
     pub limit: Option<(NonZeroU64, Mutex<Instant>)>,
 }
 
 impl Client {
+    /// Waits until the caches have all that has been read so far. Readers do not wait for that, so
+    /// call it before the program ends.
+    pub async fn saved(&self) {
+        self.0.saving.wait().await;
+    }
+
     pub(crate) fn policy(&self) -> Policy {
         self.0.policy
     }
@@ -63,6 +73,7 @@ impl Client {
 
     /// Sends a request, unless that would expose credentials.
     pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Response, Fault> {
+        self.check_online()?;
         let request = request.build().map_err(|error| Fault::Connection(describe(error)))?;
         if request.url().scheme() == "s3" {
             return Err(Fault::Unsigned(
@@ -71,6 +82,10 @@ impl Client {
         }
         self.check_privacy(&request)?;
         self.execute(request).await.map_err(Fault::Connection)
+    }
+
+    fn check_online(&self) -> Result<(), Fault> {
+        if self.0.is_offline { Err(Fault::Offline) } else { Ok(()) }
     }
 
     /// A failure is in words that follow the mirror's name.
@@ -153,6 +168,7 @@ impl Client {
         trusted: Option<&Origin>,
         mut check: impl FnMut(&Url) -> Result<(), Fault>,
     ) -> Result<(Head, Response), Fault> {
+        self.check_online()?;
         // Only here, so that no redirect is ever signed for.
         if asked.url.scheme() == "s3" {
             asked.url = self.presign(&asked).await?;

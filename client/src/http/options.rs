@@ -9,6 +9,7 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 
 impl Client {
     /// A client with the default options.
@@ -37,6 +38,7 @@ pub struct ClientBuilder {
     buckets: Option<Arc<dyn Presign>>,
     stays_on_origin: bool,
     ignores_packs: bool,
+    is_offline: bool,
     limit: Option<NonZeroU64>,
 }
 
@@ -159,6 +161,13 @@ impl ClientBuilder {
         self
     }
 
+    /// Asks no host, so that only a [cache](crate::Remote::with_cache) and local files are read. A
+    /// feed is then the last one that was read through that cache, unless it has expired.
+    pub fn offline(mut self) -> Self {
+        self.is_offline = true;
+        self.without_packs()
+    }
+
     /// Makes the client. No error repeats an option, which may be a secret.
     pub fn build(self) -> Result<Client, Error> {
         let invalid = |why: &str| Error::Options(why.into());
@@ -194,6 +203,9 @@ impl ClientBuilder {
             .no_zstd()
             .no_deflate();
         let (proxies, builder) = Proxies::apply(self.proxy.as_deref(), builder)?;
+        let saving = TaskTracker::new();
+        // Only a closed one can be waited for. It takes more tasks all the same.
+        saving.close();
         Ok(Client(Arc::new(Inner {
             http: builder.build().map_err(|error| Error::Options(describe(error)))?,
             credentials,
@@ -209,6 +221,8 @@ impl ClientBuilder {
             quota: self.policy.connections.map(Quota::new),
             stays_on_origin: self.stays_on_origin,
             uses_packs: cfg!(feature = "zstd") && !self.ignores_packs,
+            is_offline: self.is_offline,
+            saving,
             limit: self.limit.map(|rate| (rate, Mutex::new(Instant::now()))),
         })))
     }

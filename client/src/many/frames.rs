@@ -40,7 +40,10 @@ pub(crate) fn frames<T: Send + 'static>(
         let pack = pack.clone();
         let prefixes = prefixes.clone();
         let check = check.clone();
-        unblock(move || check(pack.inflate(frame, &compressed, &*prefixes)))
+        async move {
+            let cached = pack.cached_prefix(frame, &*prefixes).await;
+            unblock(move || check(pack.inflate(frame, &compressed, &*prefixes, cached))).await
+        }
     };
     stream::unfold(reader, next).map(inflate).buffered(2).boxed()
 }

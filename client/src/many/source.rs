@@ -107,14 +107,20 @@ impl Source for MirrorSource {
 
     async fn supply(&self, wanted: &[Wanted], bulk: &Bulk) -> Result<(), Error> {
         // What the cache has whole is read from there, one by one.
+        let mirrors = &self.bases.mirrors;
+        let are_cached = mirrors.has_cached(wanted.iter().map(|it| it.hash).collect()).await;
         let mut uncached = Vec::with_capacity(wanted.len());
-        for wanted in wanted {
-            if !self.bases.mirrors.has_cached(wanted.hash).await {
+        for (wanted, is_cached) in wanted.iter().zip(are_cached) {
+            let is_cached = match self.listed(wanted.hash).and_then(ListedFile::checksum) {
+                Some(checksum) if !is_cached => mirrors.cached_hash(checksum).await.is_some(),
+                _ => is_cached,
+            };
+            if !is_cached {
                 uncached.push(wanted);
             }
         }
         if let Some(pack) = &self.packed {
-            packed::supply(&self.bases.mirrors, pack, &uncached, bulk).await?;
+            packed::supply(mirrors, pack, &uncached, bulk).await?;
         }
         self.supply_small(uncached, bulk).await
     }

@@ -43,7 +43,7 @@ pub(crate) fn blend(
     let Some(pack) = pack.filter(|pack| !pack.is_slow.load(Relaxed)) else {
         return read_raw(wanted);
     };
-    let chosen = pack.choose(&without(&wanted, cached), &*prefixes);
+    let chosen = pack.choose(&wanted.without(cached), &*prefixes);
     if chosen.is_empty() {
         return read_raw(wanted);
     }
@@ -57,7 +57,7 @@ pub(crate) fn blend(
         (yielded.span, pieces)
     });
     let blend = Blend {
-        raw: read_raw(without(&wanted, &framed)),
+        raw: read_raw(wanted.without(&framed)),
         pack,
         pace,
         read_raw,
@@ -109,10 +109,4 @@ impl<R: Fn(Ranges) -> Parts> Blend<R> {
             (self.span, self.ready) = (span, pieces.into());
         }
     }
-}
-
-fn without(ranges: &Ranges, others: &Ranges) -> Ranges {
-    let mut rest = ranges.clone();
-    rest.subtract(others);
-    rest
 }

@@ -21,6 +21,7 @@ use baostream_protocol::fetch::pack::{Choice, Contents, MAX_FAULTS};
 use baostream_protocol::pack::Frame;
 use buffers::{Buffers, Use};
 use bytes::Bytes;
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::{ops::Range, time::Duration};
 
@@ -39,6 +40,8 @@ pub(crate) struct Pack {
     pub start: Vec<u8>,
     /// How long they took to begin.
     pub round_trip: Duration,
+    /// The blobs of its prefixes that the cache has.
+    cached: HashSet<Hash>,
     /// The mirror that it is read from.
     mirror: AtomicUsize,
     faults: AtomicUsize,
@@ -57,15 +60,20 @@ pub(crate) struct Yield {
 }
 
 impl Pack {
-    fn new(
+    async fn new(
         mirrors: &Mirrors,
         mirror: usize,
         contents: Contents,
         start: Vec<u8>,
         round_trip: Duration,
     ) -> Self {
+        let named = contents.frames().iter().flat_map(|frame| &frame.prefix).map(|(hash, _)| *hash);
+        let named = Vec::from_iter(named.collect::<HashSet<Hash>>());
+        let are_cached = mirrors.has_cached(named.clone()).await;
+        let cached = named.into_iter().zip(are_cached).filter(|(_, is_cached)| *is_cached);
         Self {
             mirrors: mirrors.clone(),
+            cached: cached.map(|(hash, _)| hash).collect(),
             contents,
             start,
             round_trip,
@@ -102,7 +110,7 @@ impl Pack {
 
     /// The frames that bring parts of `wanted` in fewer bytes than those have.
     pub fn choose(&self, wanted: &Ranges, prefixes: &dyn Prefixes) -> Vec<Choice> {
-        self.contents.choose(wanted, |hash| prefixes.has(hash))
+        self.contents.choose(wanted, |hash| prefixes.has(hash) || self.cached.contains(&hash))
     }
 
     pub fn mirror(&self) -> usize {
@@ -120,22 +128,52 @@ impl Pack {
         UnverifiedFile::pack(&self.mirrors, self.mirror(), self.contents.hash(), retries, ranges)
     }
 
-    /// What the frame `number` yields. This blocks.
-    pub fn inflate(&self, number: usize, compressed: &[u8], prefixes: &dyn Prefixes) -> Yield {
+    /// For each part of a frame's prefix, its bytes if they must come from the cache and can.
+    pub async fn cached_prefix(
+        &self,
+        number: usize,
+        prefixes: &dyn Prefixes,
+    ) -> Vec<Option<Bytes>> {
+        let mut parts = Vec::new();
+        for (hash, range) in &self.contents.frames()[number].prefix {
+            parts.push(match &self.mirrors.cache {
+                Some(cache) if self.cached.contains(hash) && !prefixes.has(*hash) => {
+                    crate::cache::read(&**cache, *hash, range.clone()).await
+                }
+                _ => None,
+            });
+        }
+        parts
+    }
+
+    /// What the frame `number` yields, given its [`Pack::cached_prefix`]. This blocks.
+    pub fn inflate(
+        &self,
+        number: usize,
+        compressed: &[u8],
+        prefixes: &dyn Prefixes,
+        cached: Vec<Option<Bytes>>,
+    ) -> Yield {
         let Frame { span, prefix: parts, .. } = &self.contents.frames()[number];
         let mut result = Yield { span: span.clone(), bytes: Bytes::new(), had_prefix: false };
         let mut prefix = self.buffers.take(Use::Prefix);
-        for (hash, range) in parts {
+        let mut had_prefix = true;
+        for ((hash, range), cached) in parts.iter().zip(cached) {
+            if let Some(bytes) = cached {
+                prefix.extend_from_slice(&bytes);
+                continue;
+            }
             let start = prefix.len();
             prefix.resize(start + (range.end - range.start) as usize, 0);
             prefixes.read(*hash, range.start, &mut prefix[start..]);
+            had_prefix &= prefixes.has(*hash);
         }
         // It can write no more than its span, and needs no window beside this buffer.
         let mut bytes = self.buffers.take(Use::Span);
         bytes.resize((span.end - span.start) as usize, 0);
         if decompress(compressed, &prefix, &mut bytes) {
-            (result.bytes, result.had_prefix) =
-                (Bytes::from_owner(bytes), parts.iter().all(|(hash, _)| prefixes.has(*hash)));
+            result.bytes = Bytes::from_owner(bytes);
+            result.had_prefix = had_prefix;
         } else {
             self.complain("a frame is damaged, or does not yield its span");
         }

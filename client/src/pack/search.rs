@@ -66,9 +66,8 @@ impl Pack {
                 let start = probe.bytes[..probe.len().min(FIRST_READ) as usize].to_vec();
                 match unblock(move || Contents::parse(&probe.bytes, hash)).await {
                     Ok(contents) => {
-                        return Some(
-                            Self::new(mirrors, mirror, contents, start, round_trip).into(),
-                        );
+                        let pack = Self::new(mirrors, mirror, contents, start, round_trip).await;
+                        return Some(pack.into());
                     }
                     Err(why) => {
                         mirrors.tell(Event::BadPack(&mirrors.urls[mirror], &why.to_string()));

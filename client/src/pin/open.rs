@@ -1,15 +1,17 @@
 //! Opens a pin, and makes the mirrors of its data.
 
+use crate::cache::{self, Note};
 use crate::http::local;
 use crate::mirrors::Mirrors;
 use crate::session::unverified::UnverifiedFile;
-use crate::{Error, Feed, Hash, Mirror, Remote};
-use baostream_blob::unblock;
+use crate::{Error, Fault, Feed, Hash, Mirror, Remote};
+use baostream_blob::{Blob, unblock};
 use baostream_encoding::{Mode, Ranges};
-use baostream_protocol::fetch::Request;
+use baostream_protocol::fetch::{Failure, Request};
 use baostream_protocol::pin::{PinHead, PinLocation};
 use baostream_protocol::{Pin, PinError, blob_path};
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use futures_util::future::join_all;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -67,11 +69,18 @@ impl Remote {
         let expected = match trust {
             Trust::Hash(hash) if url.is_local() => hash,
             Trust::Host if url.is_local() => None,
+            Trust::Host if self.client().0.is_offline => {
+                let believed = self.mirrors.recall(Note::believed_pin(url)).await;
+                let hash = believed.and_then(|it| Hash::from_slice(&it).ok());
+                Some(hash.ok_or_else(|| file.0.error(Failure::new(0, vec![Fault::Offline])))?)
+            }
             Trust::Hash(None) => return Err(Error::UntrustedPin(url.to_string())),
             Trust::Hash(hash) => hash,
             Trust::Host => {
                 let start = self.read_believed(url, |bytes, _| is_whole_head(bytes)).await?;
-                Some(PinHead::parse(&start).map_err(|why| file.error(why))?.hash)
+                let hash = PinHead::parse(&start).map_err(|why| file.error(why))?.hash;
+                self.mirrors.note(Note::believed_pin(url), Some(hash), hash.as_bytes()).await;
+                Some(hash)
             }
         };
         if url.is_local() {
@@ -95,8 +104,9 @@ impl Remote {
             }
             return Err(file.error(PinError::OtherContent(head.hash)));
         }
-        let listing = file.read(head.listing().into()).await?.0;
+        let listing = file.listing(&head).await?;
         let pin = unblock(move || Pin::new(head, listing)).await.map_err(|why| file.error(why))?;
+        file.remember(&pin).await;
         let pin = if expected.is_none() { pin.believed() } else { pin };
         let given = &self.mirrors.urls[1..];
         file.0.trusted = Some(match url.is_local() {
@@ -189,13 +199,45 @@ async fn by_hash_if_so(like: &Mirrors, url: &Mirror, hash: Hash) -> Mirror {
 struct PinFile(Mirrors);
 
 impl PinFile {
+    /// Its head, or if its host cannot be reached the one that it had last.
     async fn head(&self) -> Result<PinHead, Error> {
-        let (start, size) = self.read((0..PinHead::MAX_LEN).into()).await?;
+        let (start, size) = match self.read((0..PinHead::MAX_LEN).into()).await {
+            Err(error) if error.is_transient() => {
+                (self.0.recall(Note::pin(&self.0.urls[0])).await.ok_or(error)?, None)
+            }
+            read => read?,
+        };
         let head = PinHead::parse(&start).map_err(|why| self.error(why))?;
         if let Some(size) = size {
             head.check_size(size).map_err(|why| self.error(why))?;
         }
         Ok(head)
+    }
+
+    async fn listing(&self, head: &PinHead) -> Result<Bytes, Error> {
+        let place = head.listing();
+        if let Some(cache) = self.0.cache.as_ref().filter(|_| !self.0.urls[0].is_local())
+            && let Some(bytes) = cache::read(&**cache, head.hash, 0..place.end - place.start).await
+        {
+            return Ok(bytes);
+        }
+        Ok(self.read(place.into()).await?.0)
+    }
+
+    /// Leaves in the cache what it takes to open the pin without its host.
+    async fn remember(&self, pin: &Pin) {
+        let url = &self.0.urls[0];
+        let Some(cache) = self.0.cache.as_ref().filter(|_| !url.is_local()) else { return };
+        if let Some(listing) = pin.listing(pin.hash())
+            && self.0.has_cached(vec![pin.hash()]).await == [false]
+            && let Ok(pieces) =
+                Blob::from_bytes(listing.clone()).pieces(0..u64::MAX).try_collect().await
+        {
+            cache::log_failure(cache.put(pin.hash(), pieces).await);
+        }
+        if let Ok(head) = pin.head().to_bytes() {
+            self.0.note(Note::pin(url), Some(pin.hash()), &head).await;
+        }
     }
 
     /// As much of `ranges` as it has, and the size that is claimed for all of it.

@@ -1,33 +1,31 @@
-//! A session that runs in a task of its own, so that it reads ahead while its readers are
-//! busy, with the cache as its cheaper source and as one more sink.
+//! The readers of one blob, who share a session. The cache is its cheaper source.
 
+use super::task::{FOR_CACHE, Facts, Order, Task};
 use crate::Error;
 use crate::mirrors::Mirrors;
 use crate::pack::{Pack, Parts, Prefixes, blend};
-use crate::session::driver::Driver;
-use baostream_blob::Held;
+use baostream_blob::Cache;
 use baostream_encoding::{GroupSize, Hash, Piece, Ranges, VerifiedLen};
-use baostream_protocol::fetch::{Action, Failure, Next, OutboardPart, Pace, ReaderId, RequestId};
+use baostream_protocol::fetch::{Next, OutboardPart, Pace, ReaderId};
 use bytes::Bytes;
-use futures_util::future::{Fuse, FusedFuture, FutureExt};
 use futures_util::stream::{self, StreamExt};
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::{ops::Range, time::Duration};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-/// The mirrors are not listened to while this much waits for the cache, or for a file.
-const MAX_UNSAVED: u64 = 8 << 20;
-const MAX_BACKLOG: u64 = 2 << 20;
 /// The most that a download takes at one time.
 const BATCH: u64 = 1 << 20;
 /// How long after its first failure the liars get another chance, for lack of any other.
 const SPENT_AFTER: Duration = Duration::from_secs(30);
 const PACK_PATIENCE: Duration = Duration::from_secs(3);
-/// Reads the final group, from which the cache learns the length.
-const FOR_CACHE: ReaderId = ReaderId(0);
+/// How long a reader waits for bytes that another process is fetching: one that someone is watching,
+/// and a download while the cache gets nothing more of the blob.
+const BRIEF_PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(10);
 
 /// The way to a session's task, which runs as long as this lives.
 pub(crate) struct Shared {
@@ -42,32 +40,14 @@ pub(crate) struct Shared {
     pack: OnceLock<Arc<OnceLock<Option<Arc<Pack>>>>>,
 }
 
-type Order = Box<dyn FnOnce(&mut Task) + Send>;
-
-#[derive(Default)]
-struct Facts {
-    len: OnceLock<VerifiedLen>,
-    failed_at: OnceLock<Instant>,
-}
-
-struct Task {
-    driver: Driver,
-    facts: Arc<Facts>,
-    /// The readers that wait, and how much each takes at one time.
-    takers: Vec<(ReaderId, u64, oneshot::Sender<VecDeque<Next>>)>,
-    queries: HashMap<RequestId, oneshot::Sender<Result<Option<OutboardPart>, Failure>>>,
-    to_save: Vec<Piece>,
-    unsaved: u64,
-    /// Dropped when that is 0.
-    awaiting_save: Vec<oneshot::Sender<()>>,
-}
-
 /// One reader's place in the blob. Dropping it withdraws its demand.
 pub(crate) struct Reader {
     shared: Arc<Shared>,
     id: ReaderId,
     pace: Pace,
     taken: VecDeque<Next>,
+    /// Since when it has been waiting for another process, and how much the cache had then.
+    waiting: Option<(Instant, u64)>,
 }
 
 impl Shared {
@@ -116,7 +96,7 @@ impl Shared {
             task.driver.session.crowd = crowd;
             task.driver.session.open(id, ranges, pace);
         });
-        Reader { shared: self.clone(), id, pace, taken: VecDeque::new() }
+        Reader { shared: self.clone(), id, pace, taken: VecDeque::new(), waiting: None }
     }
 
     /// `wanted`, from the frames of `pack` where those are cheaper than the cache and the mirrors.
@@ -206,7 +186,10 @@ impl Reader {
     pub async fn next(&mut self) -> Result<Option<(Piece, Range<u64>)>, Error> {
         loop {
             match self.taken.pop_front() {
-                Some(Next::Piece(piece, range)) => return Ok(Some((piece, range))),
+                Some(Next::Piece(piece, range)) => {
+                    self.waiting = None;
+                    return Ok(Some((piece, range)));
+                }
                 Some(Next::Elsewhere(range)) => self.read_cache(range).await,
                 Some(Next::Done) => return Ok(None),
                 Some(Next::Failed(failure)) => return Err(self.shared.mirrors.error(failure)),
@@ -226,25 +209,54 @@ impl Reader {
         stream::try_unfold(self, next).boxed()
     }
 
-    async fn read_cache(&self, range: Range<u64>) {
-        let (Shared { hash, mirrors, facts, .. }, id) = (&*self.shared, self.id);
-        let Some(cache) = &mirrors.cache else { return };
+    async fn read_cache(&mut self, range: Range<u64>) {
+        let Some(cache) = self.shared.mirrors.cache.clone() else { return };
+        if self.take_from(&*cache, &range).await {
+            return;
+        }
+        // It has been evicted, has rotted, or is yet to come from another process.
+        let held = cache.held(self.shared.hash).await.unwrap_or_default().ranges;
+        let given_up = if !held.contains(range.start) {
+            self.wait_for_others(&range, held.bytes()).await
+        } else if !self.take_from(&*cache, &range).await {
+            range.start..range.start.saturating_add(BATCH)
+        } else {
+            return;
+        };
+        self.shared.order(move |task| task.note_miss(held, given_up));
+    }
+
+    /// Says whether the cache has supplied the start of `range`.
+    async fn take_from(&self, cache: &dyn Cache, range: &Range<u64>) -> bool {
+        let Shared { hash, facts, .. } = &*self.shared;
         let fits = |piece: &Piece| {
             facts.len.get().is_some_and(|len| piece.layout().claimed_len() == (*len).into())
                 && piece.range().contains(&range.start)
         };
         let piece = cache.get(*hash, range.clone()).await.ok().flatten().filter(fits);
-        if let Some(piece) = piece.and_then(|piece| piece.into_verified(*hash).ok()) {
-            self.shared.cached().insert(piece.range());
-            return self.shared.order(move |task| task.driver.session.supply(id, &piece));
+        let Some(piece) = piece.and_then(|piece| piece.into_verified(*hash).ok()) else {
+            return false;
+        };
+        self.shared.cached().insert(piece.range());
+        let id = self.id;
+        self.shared.order(move |task| task.driver.session.supply(id, &piece));
+        true
+    }
+
+    /// Waits a moment, and gives the part of `range` that it will wait for no longer.
+    async fn wait_for_others(&mut self, range: &Range<u64>, held: u64) -> Range<u64> {
+        let is_watched = self.pace == Pace::Browsing;
+        let since = match self.waiting {
+            Some((since, had)) if is_watched || had == held => since,
+            _ => self.waiting.insert((Instant::now(), held)).0,
+        };
+        if since.elapsed() < if is_watched { BRIEF_PATIENCE } else { PATIENCE } {
+            tokio::time::sleep(POLL).await;
+            return 0..0;
         }
-        // It has been evicted, or has rotted.
-        let mut held = cache.held(*hash).await.unwrap_or_default().ranges;
-        held.remove(range.start..range.start.saturating_add(BATCH));
-        self.shared.order(move |task| {
-            let session = &mut task.driver.session;
-            held.gaps(0..u64::MAX).iter().for_each(|lost| session.elsewhere().remove(lost));
-        });
+        self.waiting = None;
+        let reach = if is_watched { range.start.saturating_add(8 * BATCH) } else { u64::MAX };
+        range.start..range.end.min(reach)
     }
 }
 
@@ -254,142 +266,4 @@ impl Drop for Reader {
         self.shared.mirrors.readers.fetch_sub(1, Relaxed);
         self.shared.order(move |task| task.driver.session.close(id));
     }
-}
-
-impl Task {
-    async fn run(
-        mirrors: Mirrors,
-        hash: Hash,
-        facts: Arc<Facts>,
-        mut inbox: mpsc::UnboundedReceiver<Order>,
-    ) {
-        let held = match &mirrors.cache {
-            Some(cache) => cache.held(hash).await.unwrap_or_default(),
-            None => Held::default(),
-        };
-        held.len.inspect(|len| _ = facts.len.set(*len));
-        let session = mirrors.session(hash, facts.len.get().copied(), mirrors.client.policy());
-        let mut driver = Driver::new(mirrors.clone(), session);
-        *driver.session.elsewhere() = held.ranges;
-        let (takers, queries, to_save, awaiting_save) = Default::default();
-        let mut task = Self { driver, facts, takers, queries, to_save, unsaved: 0, awaiting_save };
-        let mut saving = std::pin::pin!(Fuse::terminated());
-        loop {
-            if saving.is_terminated() && !task.to_save.is_empty() {
-                saving.set(save(&mirrors, hash, std::mem::take(&mut task.to_save)).fuse());
-            }
-            let has_room =
-                task.unsaved < MAX_UNSAVED && task.driver.session.backlog() < MAX_BACKLOG;
-            tokio::select! {
-                biased;
-                order = inbox.recv() => match order {
-                    Some(order) => order(&mut task),
-                    None => break,
-                },
-                (bytes, saved) = &mut saving => {
-                    task.unsaved -= bytes;
-                    task.driver.session.keep_spare(task.unsaved);
-                    task.driver.session.elsewhere().extend(saved.iter());
-                }
-                () = task.driver.listen(), if has_room => {}
-            }
-            // Orders that were given together are planned for together.
-            while let Ok(order) = inbox.try_recv() {
-                order(&mut task);
-            }
-            task.advance();
-            if task.unsaved == 0 {
-                task.awaiting_save.clear();
-            }
-        }
-        drop(task.driver);
-        if !saving.is_terminated() {
-            saving.await;
-        }
-        save(&mirrors, hash, task.to_save).await;
-    }
-
-    /// Serves the readers once the session has nothing to do, which may give it more.
-    fn advance(&mut self) {
-        let mut is_served = false;
-        loop {
-            match self.driver.poll() {
-                Some(action) => {
-                    self.take(action);
-                    is_served = false;
-                }
-                None if is_served => return,
-                None => {
-                    self.serve_takers();
-                    is_served = true;
-                }
-            }
-        }
-    }
-
-    fn take(&mut self, action: Action) {
-        let session = &mut self.driver.session;
-        let has_cache = self.driver.mirrors.cache.is_some();
-        match action {
-            Action::Length(len) => {
-                self.facts.len.set(len).ok();
-                if has_cache && len.get() > 0 {
-                    session.open(FOR_CACHE, (len.get() - 1..len.get()).into(), Pace::Browsing);
-                }
-            }
-            Action::Piece(_, piece) => self.save(piece),
-            Action::Outboard(id, part) => _ = self.queries.remove(&id).map(|to| to.send(Ok(part))),
-            Action::Failed(failure) => {
-                self.facts.failed_at.get_or_init(Instant::now);
-                self.queries.drain().for_each(|(_, to)| _ = to.send(Err(failure.clone())));
-            }
-            _ => {}
-        }
-    }
-
-    fn save(&mut self, piece: Piece) {
-        // Frames do not wait for the cache, so it goes without what it cannot keep up with.
-        if self.driver.mirrors.cache.is_none() || self.unsaved > 4 * MAX_UNSAVED {
-            return;
-        }
-        if self.facts.len.get().is_some_and(|len| len.get() == piece.range().end) {
-            self.driver.session.close(FOR_CACHE);
-        }
-        self.unsaved += piece.range().end - piece.range().start;
-        self.driver.session.keep_spare(self.unsaved);
-        self.to_save.push(piece);
-    }
-
-    fn serve_takers(&mut self) {
-        let session = &mut self.driver.session;
-        session.crowd = self.driver.mirrors.readers.load(Relaxed);
-        for (id, most, sender) in std::mem::take(&mut self.takers) {
-            let mut taken = VecDeque::new();
-            let mut bytes = 0;
-            while bytes < most {
-                let next = session.take(id);
-                bytes +=
-                    if let Next::Piece(_, range) = &next { range.end - range.start } else { most };
-                taken.push_back(next);
-            }
-            match taken.front() {
-                Some(Next::Pending) => self.takers.push((id, most, sender)),
-                _ => _ = sender.send(taken),
-            }
-        }
-    }
-}
-
-/// Gives the bytes that it has dealt with, and those now in the cache. Readers do not
-/// depend on the cache, so a failure is only logged.
-async fn save(mirrors: &Mirrors, hash: Hash, pieces: Vec<Piece>) -> (u64, Ranges) {
-    let bytes = pieces.iter().map(|piece| piece.range().end - piece.range().start).sum();
-    let ranges = pieces.iter().map(Piece::range).collect();
-    if let Some(cache) = mirrors.cache.as_ref().filter(|_| bytes > 0)
-        && let Err(error) = cache.put(hash, pieces).await
-    {
-        tracing::warn!(%hash, error = &error as &dyn std::error::Error, "cannot write to the cache");
-        return (bytes, Ranges::new());
-    }
-    (bytes, ranges)
 }

@@ -65,6 +65,11 @@ pub fn user_folder(variable: &str, usual: Option<PathBuf>) -> Option<PathBuf> {
     Some(chosen.or(usual).or_else(dirs::data_local_dir)?.join("baostream"))
 }
 
+/// Where this user's runs keep what they can fetch again, if there is such a place.
+pub fn cache_folder() -> Option<PathBuf> {
+    user_folder("XDG_CACHE_HOME", dirs::cache_dir())
+}
+
 /// Where this user's runs keep what they remember, if there is such a place.
 pub fn state_folder() -> Option<PathBuf> {
     user_folder("XDG_STATE_HOME", dirs::state_dir())

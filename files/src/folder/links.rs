@@ -11,8 +11,8 @@ const MAX_HOPS: usize = 64;
 /// The folder as it will be after a download or an export. Paths are relative to it.
 #[derive(Debug)]
 pub struct PlannedFolder<'a> {
-    /// The folder.
-    pub top: &'a Path,
+    /// The folder, unless nothing but `links` is in it.
+    pub top: Option<&'a Path>,
     /// The links that will be made, with their targets.
     pub links: HashMap<&'a Path, &'a Path>,
     /// What will be deleted.
@@ -53,7 +53,7 @@ impl PlannedFolder<'_> {
         if let Some(target) = self.links.get(path) {
             return Some(target.into());
         }
-        let target = fs::read_link(self.top.join(path)).ok()?;
+        let target = fs::read_link(self.top?.join(path)).ok()?;
         (!path.ancestors().any(|above| self.removed.contains(above))).then_some(target)
     }
 }

@@ -11,6 +11,7 @@ pub(crate) mod secrets;
 use crate::filesystem::{self, lock, scope::Scope};
 use baostream_blob::Error;
 use filter::Links;
+pub use links::PlannedFolder;
 pub use secrets::CATALOGUE;
 use std::fs::{self, Metadata};
 use std::io;

@@ -173,8 +173,11 @@ impl Scan {
 
     /// Refuses the links that a download would refuse to make.
     fn check_links(&self, folder: &Path) -> Result<(), Error> {
-        let on_disk =
-            PlannedFolder { top: folder, links: Default::default(), removed: Default::default() };
+        let on_disk = PlannedFolder {
+            top: Some(folder),
+            links: Default::default(),
+            removed: Default::default(),
+        };
         for link in &self.symlinks {
             if !on_disk.stays_inside(link.path.as_ref()) {
                 let target = link.target.clone().into();

@@ -18,7 +18,7 @@ pub(super) fn refuse_unsafe(job: &Job, plan: &mut Plan, failures: &mut Vec<Error
         let links = job.directory.symlinks();
         let new = plan.links.iter().map(|(index, _)| &links[*index]);
         let planned = PlannedFolder {
-            top: &job.folder,
+            top: Some(&job.folder),
             links: new.map(|link| (link.path.as_ref(), link.target.as_ref())).collect(),
             removed: plan.removals.iter().map(|removal| &*removal.path).collect(),
         };

@@ -190,10 +190,14 @@ impl Directory {
         self.at(indexes).into_iter().flatten()
     }
 
+    /// The place among its [members](Directory::members) of the file that is listed at `path`.
+    pub fn position(&self, path: &str) -> Option<usize> {
+        self.members.binary_search_by(|member| member.path.as_str().cmp(path)).ok()
+    }
+
     /// The file that is listed at `path`. [`Directory::resolve_file`] also follows links.
     pub fn get(&self, path: &str) -> Option<&Member> {
-        let index = self.members.binary_search_by(|member| member.path.as_str().cmp(path));
-        Some(&self.members[index.ok()?])
+        Some(&self.members[self.position(path)?])
     }
 
     /// The file, link or empty folder at `path`.
@@ -205,6 +209,27 @@ impl Directory {
     pub fn has_folder(&self, path: &str) -> bool {
         let folder = format!("{path}/");
         self.first_from(&folder).any(|entry| entry.path().starts_with(&folder))
+    }
+
+    /// The names in the folder `path`, each with its entry. A folder that holds anything has none.
+    /// The top has the empty path.
+    pub fn children(
+        &self,
+        path: &str,
+    ) -> impl Iterator<Item = (&str, Option<Entry<'_>>)> + use<'_> {
+        let folder = if path.is_empty() { String::new() } else { format!("{path}/") };
+        let mut from = folder.clone();
+        std::iter::from_fn(move || {
+            let entry = self.first_from(&from).min_by_key(|entry| entry.path())?;
+            let rest = entry.path().strip_prefix(&folder)?;
+            let (name, entry) = match rest.split_once('/') {
+                Some((name, _)) => (name, None),
+                None => (rest, Some(entry)),
+            };
+            // `0` follows the slash, so this passes over all that is in that folder.
+            from = format!("{folder}{name}{}", if entry.is_none() { '0' } else { '\0' });
+            Some((name, entry))
+        })
     }
 
     /// What lies under the folder `path`, as a directory of its own, if there is
@@ -280,6 +305,9 @@ pub enum DirectoryError {
     /// The link at this path has a target that no file system could hold.
     #[error("the target of the directory's link {0:?} is empty or has a NUL")]
     Target(String),
+    /// A file does not have the size that is listed for it.
+    #[error("the directory lists {0} bytes, and the file with that hash has another size")]
+    WrongSize(u64),
     /// A link on the way to a file cannot be followed.
     #[error("the link {path:?} to {target:?} leads to nothing inside the directory")]
     BrokenLink {
@@ -355,6 +383,17 @@ mod tests {
         let path = "a/".repeat(2047) + "aa";
         assert!(parse(&[line(&path)]).is_ok());
         assert_eq!(parse(&[line(&(path + "a"))]), Err(DirectoryError::LongPath("a/".repeat(20))));
+    }
+
+    #[test]
+    fn each_child_of_a_folder_comes_once() {
+        let paths = ["a.b", "a/b/c", "a/b/d", "a/b0", "a0", "b"];
+        let directory = parse(&paths.map(line)).unwrap();
+        let children =
+            |path| Vec::from_iter(directory.children(path).map(|(name, it)| (name, it.is_some())));
+        assert_eq!(children(""), [("a.b", true), ("a", false), ("a0", true), ("b", true)]);
+        assert_eq!(children("a"), [("b", false), ("b0", true)]);
+        assert_eq!(children("b"), []);
     }
 
     const LINK: &str = "{\"link\":\"../b\",\"path\":\"a/l\"}\n";

@@ -258,7 +258,7 @@ impl Fetch {
             // Many hosts answer so for what they lack, but it may also be why all else fails.
             Fault::Status(403) => !(peer.standing.is_readable && job.head.may_hide_absence()),
             Fault::Status(401) | Fault::WrongLength(_) => true,
-            Fault::Cleartext(_) | Fault::Unsigned(_) => true,
+            Fault::Cleartext(_) | Fault::Unsigned(_) | Fault::Offline => true,
             _ => false,
         };
         let fault = if is_telling { fault } else { Fault::NoProof };

@@ -136,6 +136,9 @@ pub enum Fault {
     /// A request to an `s3://` location was not sent, for this reason.
     #[error("was not asked: {0}")]
     Unsigned(String),
+    /// The client is offline, and its cache lacks the bytes.
+    #[error("was not asked, since this is offline; the store lacks what is needed")]
+    Offline,
 }
 
 impl Fault {

@@ -21,6 +21,9 @@ pub struct Session {
     pub fetch: Fetch,
     /// How many readers share the memory for reading ahead, with those of other sessions.
     pub crowd: usize,
+    /// Whether the fetch learns what the readers lack only through [`Session::plan`], so that the
+    /// caller can first look for that [elsewhere](Session::elsewhere).
+    pub waits_to_plan: bool,
     readers: BTreeMap<ReaderId, Reader>,
     /// The latest pieces, which a new reader may be back for, up to so many bytes.
     spare: VecDeque<Piece>,
@@ -87,7 +90,16 @@ impl Session {
     /// A session with no readers.
     pub fn new(fetch: Fetch) -> Self {
         let (readers, spare, elsewhere) = Default::default();
-        Self { fetch, crowd: 0, readers, spare, spare_room: 0, elsewhere, is_changed: false }
+        Self {
+            fetch,
+            crowd: 0,
+            waits_to_plan: false,
+            readers,
+            spare,
+            spare_room: 0,
+            elsewhere,
+            is_changed: false,
+        }
     }
 
     /// Adds or replaces a reader of the ranges `rest`. One with none waits for the length.
@@ -107,8 +119,8 @@ impl Session {
     /// The next thing to do. `now` is the time on any clock that never goes back. Pieces
     /// and failures have already gone to the readers, and are only news.
     pub fn poll(&mut self, now: Duration) -> Option<Action> {
-        if self.fetch.actions.is_empty() && std::mem::take(&mut self.is_changed) {
-            self.fetch.want(self.demand());
+        if self.needs_plan() && !self.waits_to_plan {
+            self.plan();
         }
         let mut total = 0;
         let is_over = |piece: &Piece| {
@@ -132,6 +144,21 @@ impl Session {
             _ => {}
         }
         Some(action)
+    }
+
+    /// The ranges that are due from the mirrors, if the fetch has yet to be told of a change.
+    pub fn unplanned(&self) -> Option<Ranges> {
+        self.needs_plan().then(|| self.demand().unwrap_or_default().due)
+    }
+
+    /// Tells the fetch what the readers lack.
+    pub fn plan(&mut self) {
+        self.is_changed = false;
+        self.fetch.want(self.demand());
+    }
+
+    fn needs_plan(&self) -> bool {
+        self.is_changed && self.fetch.actions.is_empty()
     }
 
     /// What there is for a reader. Poll afterwards, since it may want more.

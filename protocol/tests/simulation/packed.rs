@@ -67,7 +67,8 @@ impl Packed {
         let frame =
             |number| Frame { span: number * SPAN..(number + 1) * SPAN, size, prefix: vec![] };
         let frames = (0..frames).map(frame).collect();
-        let index = Index { hash: root.hash(), outboard: outboard.into(), frames };
+        let index =
+            Index { hash: root.hash(), outboard: outboard.into(), frames, trace: Vec::new() };
         Self { blob, hash: root.hash(), index: index.to_bytes().unwrap(), downlink: UNLIMITED }
     }
 

@@ -15,6 +15,7 @@ use baostream_files::folder::refuse;
 use baostream_files::local::in_place::{Stamp, changed, open_regular};
 use baostream_files::local::packs::pack_in_file;
 use baostream_files::{Filter, StagedFile};
+use baostream_protocol::Trace;
 use baostream_protocol::pack::{HEADER_LEN, Index, PackError};
 use content::Input;
 use runs::Runs;
@@ -44,6 +45,7 @@ pub struct Packer {
     olds: Vec<PathBuf>,
     level: u8,
     filter: Filter,
+    trace: Option<Arc<Trace>>,
     progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
 }
 
@@ -64,7 +66,7 @@ impl Packer {
     /// One that compresses at level 9, and knows no old version.
     pub fn new() -> Self {
         let progress = Arc::new(|_, _| {});
-        Self { olds: Vec::new(), level: 9, filter: Filter::default(), progress }
+        Self { olds: Vec::new(), level: 9, filter: Filter::default(), trace: None, progress }
     }
 
     /// Adds frames for those who have `old`, which is a file or a folder.
@@ -76,6 +78,12 @@ impl Packer {
     /// One of [`Packer::LEVELS`].
     pub fn level(self, level: u8) -> Self {
         Self { level, ..self }
+    }
+
+    /// Notes in a folder's pack what `trace` has read, and puts the small files among that first. A
+    /// mount then fetches it all ahead.
+    pub fn trace(self, trace: Trace) -> Self {
+        Self { trace: Some(Arc::new(trace)), ..self }
     }
 
     /// What to take of a folder, old or new.
@@ -204,6 +212,9 @@ impl Packer {
         let version = new.read(&progress)?;
         let spool = Spool::new(&version, folder)?;
         let runs = Runs { new: &version, level: self.level, spool: &spool, progress: &progress };
+        if let Some(trace) = &self.trace {
+            runs.traced(trace)?;
+        }
         let plain = runs.plain()?;
         let mut seen = vec![version.hash];
         for old in &olds {

@@ -1,4 +1,4 @@
-//! Makes a pack's runs of frames: the plain one, and one against each old version.
+//! Makes a pack's runs of frames: that of a trace, the plain one, and one against each old version.
 
 use super::content::{Content, Version};
 use super::prefix::{Old, Prefix};
@@ -6,8 +6,9 @@ use super::spool::{Spool, Spooled};
 use super::{compress, len, spans};
 use baostream_blob::Error;
 use baostream_protocol::pack::Frame;
+use baostream_protocol::{Directory, Trace, batch};
 use rayon::prelude::*;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -34,6 +35,40 @@ struct Section<'a> {
 impl Runs<'_> {
     /// For progress: how many bytes are hashed in the time that one is compressed.
     pub const WEIGHT: u64 = 16;
+
+    /// Gives each small file of `trace` a frame. A large one is read in parts, with their proofs.
+    pub fn traced(&self, trace: &Trace) -> Result<(), Error> {
+        let Some(listing) = &self.new.listing else {
+            return Err(Error::Unsupported("a trace is of a folder, and this is one file"));
+        };
+        let directory = Directory::parse(listing)?;
+        let files = &self.new.files;
+        let start = listing.len() as u64;
+        let mut ranges = Vec::new();
+        let mut small = Vec::new();
+        let mut seen = HashSet::new();
+        for (index, range) in trace.within(&directory) {
+            let path = Some(&directory.members()[index].path);
+            let found = files.parts.binary_search_by(|part| part.name.as_ref().cmp(&path));
+            let Ok(part) = found.map(|index| &files.parts[index]) else { continue };
+            let offset = start + part.range.start;
+            ranges.push(offset + range.start..offset + range.end);
+            if len(&part.range) <= batch::MAX_BLOB && seen.insert(part.hash) {
+                small.push(&part.range);
+            }
+        }
+        let frame = |span: &&Range<u64>| {
+            let mut bytes = Vec::new();
+            files.read(span, &mut bytes)?;
+            let frame = compress::frame(&bytes, 0, self.level, false);
+            let frame = frame.map_err(Error::at(&self.spool.folder))?;
+            let span = start + span.start..start + span.end;
+            self.spool.add(Frame { span, size: frame.len() as u64, prefix: Vec::new() }, &frame)
+        };
+        self.spool.keep(small.par_iter().map(frame).collect::<Result<_, _>>()?);
+        self.spool.set_trace(ranges);
+        Ok(())
+    }
 
     pub fn plain(&self) -> Result<Plain, Error> {
         let listing = self.listing();

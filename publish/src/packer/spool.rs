@@ -8,6 +8,7 @@ use baostream_protocol::pack::{Frame, Index};
 use bytes::Bytes;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -23,6 +24,7 @@ struct State {
     end: u64,
     /// In the pack's order, which is not the file's.
     kept: Vec<Spooled>,
+    trace: Vec<Range<u64>>,
 }
 
 /// A frame, and where its bytes wait.
@@ -34,7 +36,7 @@ pub(super) struct Spooled {
 impl Spool {
     pub fn new(version: &Version, folder: &Path) -> Result<Self, Error> {
         let file = tempfile::tempfile_in(folder).map_err(Error::at(folder))?;
-        let state = Mutex::new(State { file, end: 0, kept: Vec::new() });
+        let state = Mutex::new(State { file, end: 0, kept: Vec::new(), trace: Vec::new() });
         let hash = version.hash;
         let outboard = version.outboard.clone();
         Ok(Self { hash, folder: folder.to_owned(), outboard, state })
@@ -54,12 +56,16 @@ impl Spool {
         self.state().kept.extend(frames);
     }
 
+    pub fn set_trace(&self, trace: Vec<Range<u64>>) {
+        self.state().trace = trace;
+    }
+
     pub fn write(self, output: impl Write) -> io::Result<Packed> {
-        let State { file, end, kept } =
+        let State { file, end, kept, trace } =
             self.state.into_inner().unwrap_or_else(PoisonError::into_inner);
         let (frames, offsets): (_, Vec<_>) =
             kept.into_iter().map(|it| (it.frame, it.offset)).unzip();
-        let index = Index { hash: self.hash, outboard: self.outboard, frames };
+        let index = Index { hash: self.hash, outboard: self.outboard, frames, trace };
         let start = index.to_bytes().map_err(|error| {
             io::Error::other(format!("{error}; give fewer old versions, or pack less at a time"))
         })?;

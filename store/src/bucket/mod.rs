@@ -334,7 +334,7 @@ impl Backend for Bucket {
         Ok(names)
     }
 
-    async fn collect(self: Arc<Self>, dry_run: bool) -> Result<Garbage, Error> {
+    async fn collect(self: Arc<Self>, dry_run: bool, _: u64) -> Result<Garbage, Error> {
         self.collect_garbage(dry_run).await
     }
 

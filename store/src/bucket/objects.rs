@@ -1,7 +1,6 @@
 //! Says what is under which key, and makes the small requests.
 
 use super::connect::{Clients, Patience};
-use crate::store::backend::FORMAT;
 use crate::{Builder, Error};
 use baostream_encoding::Hash;
 use bytes::Bytes;
@@ -34,6 +33,8 @@ const MARKER: &str = "baostream.json";
 /// The format of a store that may have [`HOLDS`]. A release that reads only the one before
 /// would take the blobs that they keep for garbage.
 const FORMAT_WITH_HOLDS: u32 = 2;
+/// The format of a new store, which has no holds yet.
+const FORMAT: u32 = 1;
 
 /// How many small requests one operation has under way.
 pub(super) const AT_ONCE: usize = 16;

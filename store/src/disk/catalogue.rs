@@ -1,10 +1,10 @@
 //! The SQLite database: making it, and sharing it among threads and processes.
 
 use super::connection::{Fault, connect, connect_alone, explain};
+use super::format::{FORMAT, format_of, upgrade};
 use super::logbook::Logbook;
 use super::presence::Presence;
 use super::reserve::Reserve;
-use crate::store::backend::FORMAT;
 use crate::store::batch::{WAITING, lock_file};
 use crate::store::private::{adopt, close_to_others};
 use crate::{Builder, Error};
@@ -70,6 +70,12 @@ impl Catalogue {
         let format = match catalogue.read(|db| Ok(format_of(db)?))? {
             0 if must_have_tables => return Err(lost()),
             0 => catalogue.lock()?.run(|db| create(db, &root))?,
+            1..FORMAT => {
+                let mut locked = catalogue.lock()?;
+                // A full store must open, or it could never be emptied.
+                let _room = catalogue.reserve.lend();
+                locked.run(upgrade)?
+            }
             format => format,
         };
         // A connection to a database that was still empty had no locks to show.
@@ -230,8 +236,8 @@ fn holds_files(folder: &Path) -> io::Result<bool> {
 
 /// Makes the tables, unless another process just has. Returns their format.
 fn create(connection: &Connection, root: &Path) -> Result<u32, Fault> {
-    if let format @ 1.. = format_of(connection)? {
-        return Ok(format);
+    if format_of(connection)? > 0 {
+        return upgrade(connection);
     }
     // SQLite gives its other files the mode and the owner of this one.
     let path = root.join(DATABASE);
@@ -239,14 +245,7 @@ fn create(connection: &Connection, root: &Path) -> Result<u32, Fault> {
     connection.pragma_update(None, "auto_vacuum", "FULL")?;
     // This commits after it has given its row, so only reading on past that shows a failure.
     connection.pragma(None, "journal_mode", "WAL", |_| Ok(()))?;
-    connection.execute_batch(&format!(
-        "BEGIN; {} PRAGMA user_version = {FORMAT}; COMMIT;",
-        include_str!("schema.sql")
-    ))?;
+    let format = upgrade(connection)?;
     sync_folder(root).and_then(|()| sync_folder(folder_of(root))).map_err(Error::at(root))?;
-    Ok(FORMAT)
-}
-
-fn format_of(connection: &Connection) -> rusqlite::Result<u32> {
-    connection.query_row("PRAGMA user_version", [], |row| row.get(0))
+    Ok(format)
 }

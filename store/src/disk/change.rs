@@ -1,9 +1,9 @@
-//! The changes to the catalogue: keeping, caching and deleting blobs.
+//! The changes to the catalogue: keeping and deleting blobs.
 
 use super::Disk;
 use super::connection::Fault;
 use super::logbook::Notes;
-use super::record::{Queries, Record, hash_at, origins};
+use super::record::{Queries, Record, origins};
 use crate::store::backend::{Keeper, Release};
 use crate::store::batch::read_directory;
 use crate::{Error, Garbage, Kept, Listing};
@@ -11,10 +11,8 @@ use baostream_encoding::Hash;
 use baostream_files::filesystem::is_full;
 use rusqlite::{Connection, params};
 use std::io;
+use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
-
-/// The least that a cached blob counts for, so that the quota bounds rows too.
-const LEAST_CHARGE: u64 = 1024;
 
 /// Changes that are made together or not at all, while no other process writes.
 pub(super) struct Change<'a> {
@@ -26,7 +24,9 @@ pub(super) struct Change<'a> {
     pub tidy: Vec<Hash>,
     /// Those of the deleted blobs that have files.
     pub deleted: Vec<Hash>,
-    /// How many of the deleted blobs the cache has dropped for room.
+    /// The ranges of files whose room is to be freed after the commit.
+    pub holes: Vec<(Hash, Range<u64>)>,
+    /// How many blobs and segments the cache has dropped for room.
     pub evictions: u64,
     pub dry_run: bool,
     /// What the logbook had when this began.
@@ -151,40 +151,6 @@ impl Change<'_> {
         Ok(kept)
     }
 
-    /// Takes a blob out of the cache's accounts, and says whether it was in them.
-    pub fn uncache(&self, hash: Hash) -> Result<bool, Fault> {
-        Ok(self.db.run("DELETE FROM cache WHERE hash = ?", [hash.as_bytes()])? > 0)
-    }
-
-    /// Counts `size` bytes of a blob, and its pack, against the quota, as just used.
-    pub fn cache(&self, hash: Hash, size: u64) -> Result<(), Fault> {
-        self.uncache(hash)?;
-        let size = size + self.disk.pack_bytes(hash).unwrap_or(0);
-        let values = params![hash.as_bytes(), size.max(LEAST_CHARGE).cast_signed(), now()];
-        self.db.run("INSERT INTO cache VALUES (?, ?, ?)", values)?;
-        Ok(())
-    }
-
-    /// Deletes cached blobs, least recently used first, until the rest fit.
-    pub fn evict(&mut self, quota: u64) -> Result<(), Fault> {
-        while self.evict_one(quota)? {}
-        Ok(())
-    }
-
-    /// One step of [`Change::evict`]. Says whether there was one to take.
-    pub fn evict_one(&mut self, quota: u64) -> Result<bool, Fault> {
-        let quota = i64::try_from(quota).unwrap_or(i64::MAX);
-        let sql =
-            "SELECT hash FROM cache WHERE (SELECT size FROM cache_total) > ? ORDER BY used LIMIT 1";
-        match self.db.one(sql, [quota], |row| hash_at(row, 0))? {
-            Some(hash) => {
-                self.evictions += 1;
-                self.delete(hash).map(|()| true)
-            }
-            None => Ok(false),
-        }
-    }
-
     /// Deletes a blob, whatever keeps it.
     pub fn delete(&mut self, hash: Hash) -> Result<(), Fault> {
         self.uncache(hash)?;
@@ -192,6 +158,7 @@ impl Change<'_> {
         self.db.run("DELETE FROM contents WHERE id = ?", [record.content])?;
         for sql in [
             "DELETE FROM blobs WHERE hash = ?",
+            "DELETE FROM cache_notes WHERE about = ?",
             "DELETE FROM origins WHERE hash = ?",
             "DELETE FROM members WHERE directory = ?",
         ] {

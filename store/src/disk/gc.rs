@@ -24,7 +24,12 @@ pub(super) const UNKEPT: &str = "SELECT hash FROM blobs WHERE NOT added
 const FIRST_STEP: usize = 1024;
 
 impl Disk {
-    pub(super) fn collect_garbage(&self, dry_run: bool) -> Result<Garbage, Error> {
+    /// The cache is left with no more than its quota, nor than `most_cached`.
+    pub(super) fn collect_garbage(
+        &self,
+        dry_run: bool,
+        most_cached: u64,
+    ) -> Result<Garbage, Error> {
         // This comes first, since on a full disk it makes room for the commit.
         let abandoned =
             self.sweep_workspaces(dry_run).map_err(Error::at(&self.root.join(WAITING)))?;
@@ -36,7 +41,7 @@ impl Disk {
         loop {
             let step = self.free(|change| {
                 change.dry_run = dry_run;
-                change.collect(&strays, limit)?;
+                change.collect(&strays, limit, most_cached)?;
                 Ok(std::mem::take(&mut change.garbage))
             });
             match step {
@@ -110,7 +115,12 @@ impl Disk {
 
 impl Change<'_> {
     /// Deletes the files that are still stray, and up to `limit` blobs.
-    fn collect(&mut self, strays: &[DirEntry], limit: usize) -> Result<(), Fault> {
+    fn collect(
+        &mut self,
+        strays: &[DirEntry],
+        limit: usize,
+        most_cached: u64,
+    ) -> Result<(), Fault> {
         // A file that seemed stray may have been about to be recorded.
         for file in strays {
             if let Some(hash) = stray(self.db, file)? {
@@ -119,10 +129,8 @@ impl Change<'_> {
             }
         }
         lifetime::collect(self, limit)?;
-        while let Some(quota) = self.disk.quota
-            && self.garbage.blobs.len() < limit
-            && self.evict_one(quota)?
-        {}
+        let quota = super::cache::quota(self.db)?.min(most_cached);
+        while self.garbage.blobs.len() < limit && self.evict_one(quota)? {}
         Ok(())
     }
 }

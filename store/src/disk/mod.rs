@@ -1,17 +1,20 @@
 //! A store in a folder: SQLite as the catalogue, and plain files for large blobs.
 //!
 //! One lock, shared by all processes, covers every change to the catalogue and to
-//! the folder of blobs. Hashing and copying happen before it is taken, and readers
+//! the folder of blobs. Hashing, writing and syncing happen before it is taken, and readers
 //! never take it.
 //!
 //! A blob's files are synced and renamed before its record is committed, and removed only after
 //! the record has gone. So a crash leaves at worst files that nothing names, which `gc` removes. A
 //! small blob lies in the catalogue itself.
 
+mod cache;
 mod catalogue;
 mod change;
+mod claims;
 mod commit;
 mod connection;
+mod format;
 mod gc;
 mod holds;
 mod kept;
@@ -20,6 +23,7 @@ mod open;
 mod packs;
 mod partial;
 mod presence;
+mod range_lock;
 mod record;
 mod recover;
 mod reserve;
@@ -32,7 +36,7 @@ use crate::store::batch::{Batch, Item};
 use crate::store::packs::NewPack;
 use crate::{Builder, CacheStats, Entry, Error, Garbage, Kept, Listing, Pack, Recovered};
 use async_trait::async_trait;
-use baostream_blob::{PackBlock, Terms, unblock};
+use baostream_blob::{Claim, PackBlock, Terms, unblock};
 use baostream_encoding::{ClaimedLen, GroupSize, Hash, Layout, Piece, Ranges};
 use baostream_protocol::FeedName;
 use baostream_publish::feed::{FeedFolder, FeedStorage};
@@ -45,14 +49,13 @@ use record::{Queries, Record, hash_at};
 use rusqlite::Connection;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
 const DROP_NAME: &str = "DELETE FROM names WHERE name = ?";
 
 pub(crate) struct Disk {
     root: PathBuf,
     catalogue: Catalogue,
-    quota: Option<u64>,
     open: OpenBlobs,
     evictions: AtomicU64,
 }
@@ -60,13 +63,11 @@ pub(crate) struct Disk {
 impl Disk {
     pub fn new(folder: &Path, options: &Builder) -> Result<Self, Error> {
         let (catalogue, root) = Catalogue::open(folder, options)?;
-        Ok(Self {
-            root,
-            catalogue,
-            quota: options.quota,
-            open: OpenBlobs::new(),
-            evictions: 0.into(),
-        })
+        let disk = Self { root, catalogue, open: OpenBlobs::new(), evictions: 0.into() };
+        if let Some(quota) = options.quota {
+            disk.set_quota(quota)?;
+        }
+        Ok(disk)
     }
 
     /// Where a large blob's data and outboard are.
@@ -314,8 +315,39 @@ impl Backend for Disk {
     }
 
     async fn cache_stats(self: Arc<Self>) -> Result<CacheStats, Error> {
-        let evictions = self.evictions.load(Ordering::Relaxed);
-        Ok(CacheStats { bytes: self.reading(partial::cached_bytes).await?, evictions })
+        unblock(move || self.read_cache_stats()).await
+    }
+
+    async fn has_whole(self: Arc<Self>, hashes: Vec<Hash>) -> Result<Vec<bool>, Error> {
+        self.reading(move |db| {
+            let _snapshot = db.unchecked_transaction()?;
+            let mut whole =
+                db.prepare_cached("SELECT 1 FROM blobs WHERE hash = ? AND held IS NULL")?;
+            let has = |hash: Hash| Ok(whole.exists([hash.as_bytes()])? && kept::is_kept(db, hash)?);
+            hashes.into_iter().map(has).collect()
+        })
+        .await
+    }
+
+    fn note_read(&self, hash: Hash, piece: &Piece) {
+        self.open.note_read(hash, piece);
+    }
+
+    fn claim(&self, hash: Hash) -> Option<Box<dyn Claim>> {
+        Some(Box::new(claims::LockedRanges::new(&self.root, hash)))
+    }
+
+    async fn put_note(
+        self: Arc<Self>,
+        key: Hash,
+        about: Option<Hash>,
+        value: Bytes,
+    ) -> Result<(), Error> {
+        unblock(move || self.write_note(key, about, &value)).await
+    }
+
+    async fn get_note(self: Arc<Self>, key: Hash) -> Result<Option<Bytes>, Error> {
+        unblock(move || self.read_note(key)).await
     }
 
     async fn get_pack_block(self: Arc<Self>, block: PackBlock) -> Option<Bytes> {
@@ -361,8 +393,8 @@ impl Backend for Disk {
         self.reading(|db| Ok(db.all(sql, [], |row| Ok((row.get(0)?, hash_at(row, 1)?)))?)).await
     }
 
-    async fn collect(self: Arc<Self>, dry_run: bool) -> Result<Garbage, Error> {
-        unblock(move || self.collect_garbage(dry_run)).await
+    async fn collect(self: Arc<Self>, dry_run: bool, most_cached: u64) -> Result<Garbage, Error> {
+        unblock(move || self.collect_garbage(dry_run, most_cached)).await
     }
 
     async fn check_catalogue(self: Arc<Self>) -> Result<(), Error> {

@@ -1,13 +1,14 @@
 //! Opens blobs, and keeps the busy ones open for as long as nothing changes.
 
 use super::Disk;
+use super::cache::{Use, segments};
 use super::catalogue::lock;
 use super::change::now;
 use super::kept;
 use super::record::{Loaded, Queries, Record, origins};
 use crate::Error;
 use crate::store::backend::Found;
-use baostream_encoding::{ClaimedLen, GroupSize, Hash, Layout, VerifiedLen};
+use baostream_encoding::{ClaimedLen, GroupSize, Hash, Layout, Piece, VerifiedLen};
 use baostream_files::local::in_place::{InPlace, Stamp, open_unchanged};
 use baostream_files::local::{LocalBlob, Place};
 use quick_cache::{Weighter, sync::Cache};
@@ -31,7 +32,7 @@ pub(super) struct OpenBlobs {
     /// The catalogue's version when it was last looked at.
     version: AtomicI64,
     /// When cached blobs were read, until that is written down.
-    pub uses: Mutex<HashMap<Hash, i64>>,
+    pub uses: Mutex<HashMap<Use, i64>>,
     uses_saved: AtomicI64,
     /// Files in place that this process has hashed again. Whoever opens such a blob holds
     /// its lock, so that the others wait for the finding and do not hash it too.
@@ -97,10 +98,16 @@ impl OpenBlobs {
         (opened, changed)
     }
 
+    /// Notes that a piece of a cached blob has been read.
+    pub fn note_read(&self, hash: Hash, piece: &Piece) {
+        let now = now();
+        lock(&self.uses).extend(segments(piece).map(|number| ((hash, Some(number)), now)));
+    }
+
     /// Notes a use, and says whether it is time to write the uses down.
     pub fn note_use(&self, hash: Hash) -> bool {
         let now = now();
-        lock(&self.uses).insert(hash, now);
+        lock(&self.uses).insert((hash, None), now);
         now - self.uses_saved.load(Ordering::Relaxed) > USES_WAIT
     }
 }

@@ -105,7 +105,7 @@ impl Disk {
 impl Change<'_> {
     /// Counts a blob against the quota anew, if it is in the cache.
     fn charge(&self, hash: Hash, record: &Record) -> Result<(), Fault> {
-        if self.uncache(hash)? { self.cache(hash, record.size()) } else { Ok(()) }
+        if self.last_use(hash)?.is_some() { self.cache(hash, record.size()) } else { Ok(()) }
     }
 }
 

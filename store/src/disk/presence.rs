@@ -5,14 +5,16 @@
 //! catalogue would then reset its shared memory, and the next to close it would delete its log,
 //! with the commits that follow. So those two locks are also taken in the form that belongs to
 //! one descriptor. SQLite's other locks keep writers apart, which the write lock does too.
+//! On Windows SQLite's own locks belong to the open file.
 
 use super::catalogue::lock;
+use super::range_lock::{self, Kind};
 use rusqlite::Connection;
-use std::{fs::File, io, ops::Range, path::Path, sync::Mutex};
+use std::{fs::File, ops::Range, path::Path, sync::Mutex};
 
 /// The bytes that each user of a database locks: of the database, and of its shared memory.
 /// They are part of SQLite's file format.
-const LOCKS: [(&str, Range<i32>); 2] = [("db", 0x4000_0002..0x4000_0200), ("db-shm", 128..129)];
+const LOCKS: [(&str, Range<i64>); 2] = [("db", 0x4000_0002..0x4000_0200), ("db-shm", 128..129)];
 
 /// Drop this after the connections, since closing its files drops their locks.
 #[derive(Default)]
@@ -31,7 +33,7 @@ impl Presence {
         }
         for (extension, bytes) in LOCKS {
             let locked = File::open(path.with_extension(extension)).and_then(|file| {
-                let locked = share(&file, bytes, true);
+                let locked = range_lock::set(&file, bytes, Kind::Shared);
                 files.push(file);
                 locked
             });
@@ -45,32 +47,7 @@ impl Presence {
     pub fn withdraw(&self) {
         for (file, (_, bytes)) in lock(&self.0).iter().zip(LOCKS) {
             // A lock that stays only leaves the log for the next process.
-            let _ = share(file, bytes, false);
+            let _ = range_lock::set(file, bytes, Kind::Unlocked);
         }
     }
-}
-
-/// Takes or drops a shared lock that belongs to the open file, not to the process.
-#[cfg(any(all(target_os = "linux", target_pointer_width = "64"), target_os = "macos"))]
-#[expect(unsafe_code, reason = "neither std nor rustix has such a lock on a range")]
-fn share(file: &File, bytes: Range<i32>, is_held: bool) -> io::Result<()> {
-    use std::os::fd::AsRawFd;
-    let request = libc::flock {
-        l_type: if is_held { libc::F_RDLCK } else { libc::F_UNLCK } as _,
-        l_whence: libc::SEEK_SET as _,
-        l_start: bytes.start.into(),
-        l_len: (bytes.end - bytes.start).into(),
-        l_pid: 0,
-    };
-    // SAFETY: the descriptor is open, and the call only reads `request`, which outlives it.
-    match unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &request) } {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(()),
-    }
-}
-
-/// On Windows SQLite's own locks belong to the open file.
-#[cfg(not(any(all(target_os = "linux", target_pointer_width = "64"), target_os = "macos")))]
-fn share(_: &File, _: Range<i32>, _: bool) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
 }

@@ -4,12 +4,12 @@ use super::Disk;
 use super::catalogue::{Locked, lock};
 use super::change::Change;
 use super::connection::Fault;
+use super::format::FORMAT;
 use super::logbook::count_commit;
 use super::record::{Queries, Record};
-use crate::store::backend::FORMAT;
 use crate::{Error, Garbage};
 use baostream_encoding::Hash;
-use rusqlite::{Connection, Transaction, TransactionBehavior, params};
+use rusqlite::{Connection, Transaction, TransactionBehavior};
 use std::{fs, io, sync::atomic::Ordering};
 
 impl Disk {
@@ -67,6 +67,7 @@ impl Disk {
                 garbage: Garbage::default(),
                 tidy: Vec::new(),
                 deleted: Vec::new(),
+                holes: Vec::new(),
                 evictions: 0,
                 dry_run: false,
                 notes: self.catalogue.logbook.read().map_err(Error::at(&self.root))?,
@@ -75,6 +76,9 @@ impl Disk {
             let result = self.catalogue.explained(|| self.commit_change(&mut change, work));
             if !change.dry_run {
                 self.settle(&change, result.is_ok());
+                if result.is_ok() {
+                    self.punch_holes(&change.holes);
+                }
                 *doomed = change.deleted;
             }
             if result.as_ref().is_err_and(Error::is_full) {
@@ -91,9 +95,8 @@ impl Disk {
     ) -> Result<T, Fault> {
         let db = change.db;
         let transaction = Transaction::new_unchecked(db, TransactionBehavior::Immediate)?;
-        for (hash, used) in std::mem::take(&mut *lock(&self.open.uses)) {
-            let sql = "UPDATE cache SET used = max(used, ?) WHERE hash = ?";
-            db.run(sql, params![used, hash.as_bytes()])?;
+        for (what, used) in std::mem::take(&mut *lock(&self.open.uses)) {
+            change.record_use(what, used)?;
         }
         let rows_before = db.total_changes();
         let value = work(change)?;

@@ -6,16 +6,13 @@ use super::{Entry, Garbage, Kept, Recovered};
 use crate::{CacheStats, Error, Held, Listing, Pack, Pieces};
 use async_trait::async_trait;
 use baostream_blob::resumable::Resumable;
-use baostream_blob::{PackBlock, Terms};
+use baostream_blob::{Claim, PackBlock, Terms};
 use baostream_encoding::{Hash, Piece, Ranges};
 use baostream_protocol::FeedName;
 use baostream_publish::feed::FeedStorage;
 use bytes::Bytes;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-
-/// The version of the formats in which a store is made, on disk and in a bucket.
-pub(crate) const FORMAT: u32 = 1;
 
 /// Takes each count of bytes done.
 pub(crate) type Progress = Arc<dyn Fn(u64) + Send + Sync>;
@@ -182,6 +179,26 @@ pub(crate) trait Backend: Resumable {
         Ok(CacheStats::default())
     }
 
+    /// Whether each of these blobs is whole and kept. A bucket would need requests to say so.
+    async fn has_whole(self: Arc<Self>, hashes: Vec<Hash>) -> Result<Vec<bool>, Error> {
+        Ok(vec![false; hashes.len()])
+    }
+
+    /// Notes that a piece of a cached blob has been read, so that it is evicted later.
+    fn note_read(&self, _: Hash, _: &Piece) {}
+
+    fn claim(&self, _: Hash) -> Option<Box<dyn Claim>> {
+        None
+    }
+
+    async fn put_note(self: Arc<Self>, _: Hash, _: Option<Hash>, _: Bytes) -> Result<(), Error> {
+        Ok(())
+    }
+
+    async fn get_note(self: Arc<Self>, _: Hash) -> Result<Option<Bytes>, Error> {
+        Ok(None)
+    }
+
     async fn get_pack_block(self: Arc<Self>, _: PackBlock) -> Option<Bytes> {
         None
     }
@@ -208,7 +225,8 @@ pub(crate) trait Backend: Resumable {
 
     async fn names(self: Arc<Self>) -> Result<Vec<(String, Hash)>, Error>;
 
-    async fn collect(self: Arc<Self>, dry_run: bool) -> Result<Garbage, Error>;
+    /// Also leaves the cache with no more than its quota, nor than `most_cached`.
+    async fn collect(self: Arc<Self>, dry_run: bool, most_cached: u64) -> Result<Garbage, Error>;
 
     /// Fails if it has lost records. A bucket has no catalogue that could fall behind.
     async fn check_catalogue(self: Arc<Self>) -> Result<(), Error> {

@@ -16,8 +16,8 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// The most bytes that cached blobs may take; 10 GiB if not set. Blobs that
-    /// are kept for another reason do not count.
+    /// The most bytes that cached blobs may take. The store remembers it for all who use it, and
+    /// starts with 10 GiB. Blobs that are kept for another reason do not count.
     pub fn quota(self, bytes: u64) -> Self {
         Self { quota: Some(bytes), ..self }
     }
@@ -84,6 +84,7 @@ impl Builder {
             progress: Arc::new(|_| {}),
             filter: Arc::default(),
             terms: Arc::default(),
+            most_cached: u64::MAX,
         })
     }
 
@@ -99,6 +100,13 @@ impl Store {
     #[cfg(feature = "disk")]
     pub fn default_location() -> Option<std::path::PathBuf> {
         Some(baostream_files::filesystem::user_folder("XDG_DATA_HOME", None)?.join("store"))
+    }
+
+    /// Where a mount's cache is unless it is given one: `baostream/store` in `XDG_CACHE_HOME`, or
+    /// else in the system's folder for a user's caches.
+    #[cfg(feature = "disk")]
+    pub fn default_cache_location() -> Option<std::path::PathBuf> {
+        Some(baostream_files::filesystem::cache_folder()?.join("store"))
     }
 
     /// Whether `location` names a bucket, which can be no cache and hold no file in place.

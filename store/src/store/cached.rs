@@ -1,4 +1,4 @@
-//! Reads of a blob that only the cache keeps. Rot evicts it, so that it is fetched anew.
+//! Reads of a blob that the cache keeps. What has rotted is dropped, so that it is fetched anew.
 
 use super::backend::Backend;
 use crate::{Error, Pieces};
@@ -17,12 +17,28 @@ pub(super) struct Cached {
 
 impl Cached {
     async fn check(self: Arc<Self>, piece: Result<Piece, Error>) -> Result<Piece, Error> {
-        let damaged = |source| Error::Damaged { hash: self.hash, source };
-        let piece = piece.and_then(|piece| piece.into_verified(self.hash).map_err(damaged));
-        if let Err(Error::Damaged { .. }) = piece {
-            self.backend.clone().distrust(self.hash, Ranges::all()).await?;
+        let hash = self.hash;
+        let (damaged, error) = match piece {
+            Ok(piece) => match piece.clone().into_verified(hash) {
+                Ok(piece) => {
+                    self.backend.note_read(hash, &piece);
+                    return Ok(piece);
+                }
+                Err(source) => (piece.range(), Error::Damaged { hash, source }),
+            },
+            Err(error @ Error::Damaged { .. }) => (0..u64::MAX, error),
+            Err(error) => return Err(error),
+        };
+        let now = self.backend.clone().reopen(hash).await;
+        if now.is_ok_and(|now| {
+            damaged.end < u64::MAX && !now.held.ranges.gaps(damaged.clone()).is_empty()
+        }) {
+            // It was evicted while it was being read.
+            return Err(Error::NotFound(hash));
         }
-        piece
+        tracing::warn!(%hash, offset = damaged.start, "a stored piece is damaged");
+        self.backend.clone().distrust(hash, Ranges::from(damaged)).await?;
+        Err(error)
     }
 }
 

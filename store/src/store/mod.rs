@@ -51,6 +51,8 @@ pub struct Store {
     progress: Progress,
     filter: Arc<Filter>,
     terms: Arc<Terms>,
+    /// The most that `gc` leaves in the cache.
+    most_cached: u64,
 }
 
 /// What a store knows of a blob.
@@ -107,6 +109,12 @@ impl Store {
     /// `filter` allows.
     pub fn with_filter(&self, filter: Filter) -> Self {
         Self { filter: Arc::new(filter), ..self.clone() }
+    }
+
+    /// A handle on the same store, whose [`Store::gc`] also shrinks the cache to `bytes`. The quota
+    /// stays as it is.
+    pub fn with_cache_shrunk_to(&self, bytes: u64) -> Self {
+        Self { most_cached: bytes, ..self.clone() }
     }
 
     /// All of a blob, in memory.
@@ -224,7 +232,7 @@ impl Store {
     }
 
     /// Deletes the blobs that nothing keeps, expired uploads, and what killed processes left.
-    /// If a [quota](Builder::quota) was set, it also brings the cache within that.
+    /// It also brings the cache within its [quota](Builder::quota).
     ///
     /// If the catalogue has lost commits, it deletes no blob and is [`Error::CatalogueBehind`].
     pub async fn gc(&self) -> Result<Garbage, Error> {
@@ -239,7 +247,7 @@ impl Store {
     async fn collect(&self, dry_run: bool) -> Result<Garbage, Error> {
         // On a full disk the uploads make room for the rest.
         let uploads = self.backend.clone().sweep_uploads(dry_run).await?;
-        let garbage = self.backend.clone().collect(dry_run).await?;
+        let garbage = self.backend.clone().collect(dry_run, self.most_cached).await?;
         Ok(Garbage { bytes: garbage.bytes + uploads.expired, ..garbage })
     }
 }

@@ -1,9 +1,9 @@
-//! Parts of blobs: slices that a user imports, and pieces that a gateway caches.
+//! Parts of blobs: slices that a user imports, and pieces that readers cache.
 
-use super::{Store, backend::Found};
-use crate::{Cache, CacheStats, Error, Held};
+use super::{Store, backend::Found, cached::Cached};
+use crate::{Cache, CacheStats, Error, Held, Pieces};
 use async_trait::async_trait;
-use baostream_blob::{PackBlock, unblock};
+use baostream_blob::{Claim, PackBlock, unblock};
 use baostream_encoding::{Assembler, GroupSize, Hash, Params, Piece, Ranges, VerifyError};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
@@ -76,18 +76,28 @@ impl Cache for Store {
         let run = found.held.ranges.within(wanted).next().filter(|run| run.start == range.start);
         let is_empty = found.held.len.is_some_and(|len| len.get() == 0);
         let Some(run) = run.or(is_empty.then_some(0..0)) else { return Ok(None) };
-        // A rotten piece is a miss, so that the caller fetches it again.
-        let damaged = match found.pieces.clone().pieces(run.clone()).try_next().await {
-            Ok(None) => return Ok(None),
-            Ok(Some(piece)) => match piece.clone().into_verified(hash) {
-                Ok(piece) => return Ok(Some(piece)),
-                Err(_) => piece.range(),
-            },
-            Err(Error::Damaged { .. }) => 0..u64::MAX,
-            Err(error) => return Err(error),
-        };
-        tracing::warn!(%hash, offset = run.start, "a stored piece is damaged");
-        self.backend.clone().distrust(hash, damaged.into()).await.map(|()| None)
+        let checked = Cached { hash, pieces: found.pieces.clone(), backend: self.backend.clone() };
+        match Arc::new(checked).pieces(run).try_next().await {
+            // A rotten piece is a miss, so that the caller fetches it again.
+            Err(Error::Damaged { .. } | Error::NotFound(_)) => Ok(None),
+            result => result,
+        }
+    }
+
+    async fn has_whole(&self, hashes: Vec<Hash>) -> Result<Vec<bool>, Error> {
+        self.backend.clone().has_whole(hashes).await
+    }
+
+    fn claim(&self, hash: Hash) -> Option<Box<dyn Claim>> {
+        self.backend.claim(hash)
+    }
+
+    async fn put_note(&self, key: Hash, about: Option<Hash>, value: Bytes) -> Result<(), Error> {
+        self.backend.clone().put_note(key, about, value).await
+    }
+
+    async fn get_note(&self, key: Hash) -> Option<Bytes> {
+        self.backend.clone().get_note(key).await.ok()?
     }
 
     async fn stats(&self) -> Result<CacheStats, Error> {
@@ -124,6 +134,7 @@ impl Cache for Store {
 
 /// Verifies a piece, and gives what it holds in groups of 16 KiB.
 fn regrouped(hash: Hash, piece: Piece) -> Result<Vec<Piece>, VerifyError> {
+    let piece = piece.into_verified(hash)?;
     let data = piece.verify(hash)?;
     if piece.layout().group() == GroupSize::DEFAULT {
         return Ok(vec![piece]);

@@ -13,8 +13,7 @@ impl Store {
     /// Reads all that is held of a blob, and returns the ranges that are damaged,
     /// in whole groups. Adding the content again repairs them.
     ///
-    /// A damaged blob leaves the cache, and a partial blob loses its damaged
-    /// ranges, so that they are fetched again.
+    /// A cached or partial blob loses its damaged ranges, so that they are fetched again.
     pub async fn verify(&self, hash: Hash) -> Result<Ranges, Error> {
         let damaged = match self.backend.clone().reopen(hash).await {
             Ok(found) => self.damage(hash, &found).await?,

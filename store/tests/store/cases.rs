@@ -157,7 +157,7 @@ pub fn directory(files: &[(&str, &[u8])]) -> Vec<u8> {
 pub fn pack(blob: &[u8], size: usize) -> Vec<u8> {
     let frame = Frame { span: 0..blob.len() as u64, size: size as u64, prefix: Vec::new() };
     let outboard = Params::default().outboard(blob).0.into();
-    let index = Index { hash: hash(blob), outboard, frames: vec![frame] };
+    let index = Index { hash: hash(blob), outboard, frames: vec![frame], trace: Vec::new() };
     [index.to_bytes().unwrap(), data(size)].concat()
 }
 

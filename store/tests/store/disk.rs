@@ -13,10 +13,10 @@ fn a_newer_format_is_refused_and_left_alone() {
     site.open_blocking().put("kept").unwrap();
     let mut catalogue = site.stored("baostream.db");
     // SQLite's header has `user_version` here.
-    catalogue[60..64].copy_from_slice(&2u32.to_be_bytes());
+    catalogue[60..64].copy_from_slice(&3u32.to_be_bytes());
     site.tamper("baostream.db", Some(&catalogue));
     let error = blocking::Store::open(site.location()).unwrap_err();
-    assert!(matches!(error, Error::NewerFormat { format: 2, .. }), "{error}");
+    assert!(matches!(error, Error::NewerFormat { format: 3, .. }), "{error}");
     assert!(site.stored("baostream.db") == catalogue);
 }
 

@@ -186,8 +186,8 @@ impl Model {
                 assert_eq!(store.remove_name(name).await.ok(), self.names.remove(name).map(hash_of))
             }
             Call::Gc { empty_the_cache } => {
-                let builder = site.builder().quota(if empty_the_cache { 0 } else { u64::MAX });
-                let other = builder.open(site.location()).await.unwrap();
+                let most = if empty_the_cache { 0 } else { u64::MAX };
+                let other = site.open().await.with_cache_shrunk_to(most);
                 let planned = other.gc_dry_run().await.unwrap();
                 assert_eq!(other.gc().await.unwrap(), planned);
                 assert_eq!(planned.blobs, self.collect(empty_the_cache));

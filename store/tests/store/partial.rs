@@ -164,14 +164,13 @@ async fn the_least_recently_used_are_evicted_and_kept_blobs_never() {
 }
 
 #[tokio::test]
-async fn a_blob_larger_than_the_quota_stays_within_it() {
+async fn a_quota_of_less_than_a_segment_is_kept_too() {
     let (site, blob, quota) = (Site::on_disk(), data(100 * GROUP as usize), 20 * GROUP);
     let store = with_quota(&site, quota).await;
     for start in (0..96 * GROUP).step_by(8 * GROUP as usize) {
         cache(&store, &blob, start..start + 8 * GROUP).await;
-        let piece = Cache::get(&store, hash(&blob), start..u64::MAX).await.unwrap().unwrap();
-        assert_eq!(piece.range(), start..start + 8 * GROUP);
-        let file = site.stored(&format!("blobs/{}", hash(&blob)));
+        let path = std::path::Path::new(&site.location()).join(format!("blobs/{}", hash(&blob)));
+        let file = std::fs::read(path).unwrap_or_default();
         let written =
             file.chunks(GROUP as usize).filter(|group| group.iter().any(|byte| *byte != 0));
         assert!(written.count() as u64 * GROUP <= quota);
@@ -192,7 +191,8 @@ async fn rot_in_the_cache_is_a_miss_and_in_a_partial_blob_a_gap() {
             site.flip(&file, 5)
         }
         assert!(Cache::get(&store, hash(&blob), 0..9).await.unwrap().is_none());
-        assert_eq!(store.held(hash(&blob)).await.unwrap(), Held::default());
+        assert!(!store.held(hash(&blob)).await.unwrap().ranges.contains(0));
+        store.with_cache_shrunk_to(0).gc().await.unwrap();
     }
     import(&store, &blob, 0..4 * GROUP, GroupSize::DEFAULT).await;
     site.flip(&file, 5);
@@ -209,4 +209,84 @@ async fn importing_a_whole_blob_again_repairs_it() {
         import(&store, &blob, GROUP..2 * GROUP, GroupSize::DEFAULT).await;
         assert!(store.get(hash(&blob)).await.unwrap() == blob);
     }
+}
+
+const MIB: u64 = 1 << 20;
+
+#[tokio::test]
+#[cfg(target_os = "linux")]
+async fn the_least_recently_used_ranges_go_first_and_free_their_room() {
+    use std::os::unix::fs::MetadataExt;
+    let site = Site::on_disk();
+    let blob = data(10 * MIB as usize);
+    let store = with_quota(&site, 4 * MIB).await;
+    cache(&store, &blob, 9 * MIB..10 * MIB).await;
+    for start in (0..9 * MIB).step_by(MIB as usize) {
+        cache(&store, &blob, start..start + MIB).await;
+        assert!(Cache::get(&store, hash(&blob), 0..1).await.unwrap().is_some());
+    }
+    let held = store.held(hash(&blob)).await.unwrap();
+    assert_eq!(held.ranges, Ranges::from_iter([0..MIB, 7 * MIB..10 * MIB]));
+    assert_eq!(held.len.unwrap().get(), 10 * MIB);
+    let file = std::path::Path::new(&site.location()).join(format!("blobs/{}", hash(&blob)));
+    assert!(file.metadata().unwrap().blocks() * 512 < 5 * MIB);
+    for range in held.ranges.iter() {
+        let bytes = store.read(hash(&blob), range.clone()).await.unwrap();
+        assert!(bytes == blob[range.start as usize..range.end as usize]);
+    }
+}
+
+#[tokio::test]
+async fn the_store_remembers_its_quota_and_shrinking_does_not_change_it() {
+    let site = Site::on_disk();
+    assert_eq!(site.open().await.stats().await.unwrap().quota, 10 << 30);
+    cache(&with_quota(&site, 50 << 30).await, &data(100_000), 0..u64::MAX).await;
+    let store = site.open().await;
+    assert_eq!(store.with_cache_shrunk_to(0).gc().await.unwrap().bytes, 100_000);
+    let stats = store.stats().await.unwrap();
+    assert_eq!((stats.bytes, stats.quota), (0, 50 << 30));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_counts_as_held_is_right_however_writers_evict_each_others_ranges() {
+    let site = Site::on_disk();
+    let blob = std::sync::Arc::new(data(6 * MIB as usize));
+    let mut writers = Vec::new();
+    for seed in 0..4 {
+        let store = with_quota(&site, 2 * MIB).await;
+        let parts = (0..24).map(|part| part * MIB / 4..(part + 1) * MIB / 4);
+        let all = Vec::from_iter(parts.flat_map(|range| pieces(&blob, range)));
+        let hash = hash(&blob);
+        writers.push(tokio::spawn(async move {
+            let mut random = fastrand::Rng::with_seed(seed);
+            for _ in 0..60 {
+                let piece = random.choice(&all).unwrap().clone();
+                Cache::put(&store, hash, vec![piece]).await.unwrap();
+            }
+        }));
+    }
+    for writer in writers {
+        writer.await.unwrap();
+    }
+    let store = site.open().await;
+    assert!(store.verify(hash(&blob)).await.unwrap().is_empty());
+    assert!((1..=2 * MIB).contains(&store.stats().await.unwrap().bytes));
+}
+
+#[tokio::test]
+#[cfg(target_os = "linux")]
+async fn a_range_is_claimed_by_one_at_a_time() {
+    let site = Site::on_disk();
+    let [one, other] = [site.open().await, site.open().await];
+    let mut first = one.claim(hash(b"a")).unwrap();
+    let mut second = other.claim(hash(b"a")).unwrap();
+    assert!(first.set(&Ranges::from_iter([GROUP..2 * GROUP, 4 * GROUP..5 * GROUP])).is_empty());
+    assert!(other.claim(hash(b"b")).unwrap().set(&Ranges::all()).is_empty());
+    assert_eq!(second.set(&(0..3 * GROUP).into()), (GROUP..2 * GROUP).into());
+    assert_eq!(
+        first.of_others(&Ranges::all()),
+        Ranges::from_iter([0..GROUP, 2 * GROUP..3 * GROUP])
+    );
+    drop(first);
+    assert!(second.set(&Ranges::all()).is_empty());
 }

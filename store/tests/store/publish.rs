@@ -30,10 +30,11 @@ fn a_folder_of_several_batches_is_published_whole_with_its_progress() {
 }
 
 #[test]
-fn a_folder_needs_a_mirror_outside_it() {
+fn a_folders_pack_needs_a_mirror_outside_it() {
     let site = Site::on_disk();
     site.write("in/file", "x");
-    assert!(matches!(Publisher::new().publish(site.path("in")), Err(Error::NeedsMirror(_))));
+    let packed = Publisher::new().pack(baostream_store::Packer::new()).publish(site.path("in"));
+    assert!(matches!(packed, Err(Error::NeedsMirror(_))));
     let inside = Publisher::new().out(site.path("in/site")).publish(site.path("in"));
     assert!(matches!(inside, Err(Error::MirrorInside(_))));
     assert_eq!(tree(&site.path("")).len(), 1);

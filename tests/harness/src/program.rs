@@ -65,6 +65,7 @@ impl Program {
         command
             .env("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
             .env("XDG_DATA_HOME", self.path("data"))
+            .env("XDG_CACHE_HOME", self.path("user-cache"))
             .env("XDG_STATE_HOME", self.path("state"))
             .env_remove("SSH_AUTH_SOCK");
         command.args(args).current_dir(self.folder.path()).stdin(Stdio::null());

@@ -16,6 +16,9 @@ pub const EXAMPLES: &[Example] = &[
     ("pins.md", "printf", "files model/config.json model/model.safetensors; cd bin", "diff -r model ../model"),
     ("pins.md", "baostream pin s3", "files a; baostream publish a --out s3://manual/sales; exec >out", "grep -q obao out"),
     ("pins.md", "baostream publish", "files videos/a.mp4", "cmp videos/a.mp4 played"),
+    ("README.md", "baostream mount", "files model/a; baostream publish model", "diff -r model mounted"),
+    ("mount.md", "baostream mount https://a.example/ data", "files app/a; site; baostream publish app --out site", "diff -r app data"),
+    ("mount.md", "baostream mount https://a.example/ env", "files app/a; site; baostream publish app --out site; RUN='cmp app/a env/a'", "grep -q '\"a\"' start.trace; test -s site/blobs/$HASH.pack"),
     ("README.md", "baostream store", "files movie.mp4; baostream publish movie.mp4", "cmp movie.mp4 again.mp4"),
     ("README.md", "baostream publish app", "files app-1/a app-2/a; site", "diff -r app app-2"),
     ("README.md", "make", "site; exec >out", "cmp out <(make)"),
@@ -80,7 +83,7 @@ const PLACEHOLDERS: &[(&str, &str)] = &[
 ];
 
 #[test]
-#[ignore = "needs bash, b3sum, bao, curl, ffmpeg, gpg, minio, sqlite3 and ssh-keygen"]
+#[ignore = "needs bash, b3sum, bao, curl, ffmpeg, FUSE, gpg, minio, sqlite3 and ssh-keygen"]
 fn the_examples_do_what_they_say() {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let s3 = S3::start();

@@ -6,7 +6,8 @@ set -o pipefail
 trap 'jobs -p | xargs -r kill; wait' EXIT
 export BAOSTREAM_LISTEN=0
 
-# A server goes to the background, and a publisher that follows a file is stopped at once.
+# A server or a mount goes to the background, and a publisher that follows a file is stopped at once.
+# A mount that records is stopped after the command $RUN.
 # The URL or hash that a command prints is $URL or $HASH from then on.
 baostream() {
   case $* in
@@ -19,6 +20,8 @@ baostream() {
     ;;
   publish\ [!-]*--follow) started feeds/log "$@" && kill $! && wait $! ;;
   publish*) HASH=$(env baostream "$@" | cut -d' ' -f1) ;;
+  mount*--record*) started mounted.log "$@" >mounted.log && $RUN && kill $! && wait $! ;;
+  mount*) started mounted.log "$@" >mounted.log ;;
   play*--player*) env baostream "$@" ;;
   play*) env baostream "$@" --player mpv ;;
   push*) URL=$(env baostream "$@" | cut -d' ' -f1) ;;

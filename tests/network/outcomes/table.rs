@@ -114,6 +114,7 @@ pub const CASES: &[Case] = &[
     case(Prints, 0, "sign $SERVER/blobs/$NEW --token-file token --expires 1h", ""),
     case(Judges, 0, "play $SITE/ --hash $NEW --player 'sh player'", ""),
     case(Judges, 3, "play $ROTTEN/ --hash $NEW --player 'sh player'", ""),
+    case(Judges, 1, "mount $SITE/ in --hash $V1 --store work/store", STORE),
     case(Serves, 0, "play $SITE/ --hash $NEW --listen $LISTEN", ""),
     case(Serves, 0, "serve in/new in/old --listen $LISTEN", ""),
 

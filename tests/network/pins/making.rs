@@ -239,7 +239,7 @@ fn the_current_folder_is_pinned_beside_itself() {
 fn files_that_a_host_refuses_while_another_is_being_read_get_their_turn() {
     let program = baostream!();
     let names = ["a", "b", "c"];
-    for (name, len) in names.iter().zip(2 * MIB..) {
+    for (name, len) in names.iter().zip(10_000..) {
         program.write(format!("www/{name}"), data(len));
     }
     program.write("names", names.join("\n"));

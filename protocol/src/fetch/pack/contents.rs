@@ -52,6 +52,11 @@ impl Contents {
         &self.index.frames
     }
 
+    /// The ranges of the content that its publisher expects a reader to want.
+    pub fn trace(&self) -> &[Range<u64>] {
+        &self.index.trace
+    }
+
     /// Where a frame is in the pack.
     pub fn place(&self, frame: usize) -> Range<u64> {
         self.offsets[frame]..self.offsets[frame] + self.index.frames[frame].size
