@@ -77,6 +77,7 @@ impl Link {
     }
 
     /// Gives the bytes of data that have reached the near end so far, without their packets' headers.
+    #[expect(clippy::zombie_processes, reason = "the process lives as long as the counter")]
     pub fn counter(&self, program: &Program) -> impl Fn() -> u64 {
         // A process shows the counters of its namespace. This one ends when its input is closed.
         let mut command = self.client(program, "sh", &["-c", "echo; exec cat"]);

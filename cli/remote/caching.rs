@@ -1,12 +1,12 @@
 //! `--store`, `--quota` and `--offline`, for the commands that read through a cache.
 
 use super::options::Connection;
-use crate::exit::usage;
+use crate::exit::{say, usage};
 use crate::input;
 use baostream_client::{Mirror, Remote};
 use baostream_store::Store;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cache")]
@@ -15,7 +15,7 @@ pub struct Caching {
     #[arg(long, value_name = "DIR")]
     pub store: Option<PathBuf>,
     /// The most that the cache keeps, such as 50G; the store remembers it [at first: 10G]
-    #[arg(long, value_name = "SIZE", value_parser = input::size)]
+    #[arg(long, value_name = "SIZE", value_parser = quota)]
     quota: Option<u64>,
     /// Ask no host: read only the cache, and of a feed the last state seen
     #[arg(long, conflicts_with = "follow")]
@@ -47,5 +47,21 @@ impl Caching {
             }
             None => remote,
         })
+    }
+}
+
+/// Says, the first time, why the cache has not taken something.
+pub fn say_not_cached(why: &str) {
+    static SAID: Once = Once::new();
+    SAID.call_once(|| say(format_args!("going on, though the cache cannot be written: {why}")));
+}
+
+/// The store remembers it, so a forgotten unit would switch the cache off for good.
+fn quota(text: &str) -> Result<u64, String> {
+    match input::size(text)? {
+        bytes @ ..0x10_0000 => {
+            Err(format!("{bytes} bytes would cache nothing; give a size such as 10G"))
+        }
+        bytes => Ok(bytes),
     }
 }

@@ -95,6 +95,12 @@ impl TypedValueParser for UrlOrPin {
     ) -> Result<Mirror, clap::Error> {
         match read_location(text.as_ref()) {
             Ok(location) => Ok(location),
+            Err(Error::Options(_))
+                if command.get_name() == "mount" && !text.to_string_lossy().contains("://") =>
+            {
+                let why = "the URL or the pin comes first, and the folder to mount it on second\n";
+                Err(clap::Error::raw(ErrorKind::ValueValidation, why).with_cmd(command))
+            }
             Err(Error::Options(_)) => Url.parse_ref(command, argument, text),
             Err(error) => {
                 let why = format!("{:#}\n", anyhow::Error::from(error));

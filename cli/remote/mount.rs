@@ -1,8 +1,8 @@
 //! `mount`: a folder that any program can read, verified.
 
-use super::caching::Caching;
+use super::caching::{Caching, say_not_cached};
 use super::options::{Connection, Location};
-use crate::exit::{Code, Exit, say};
+use crate::exit::{Code, Exit, say, usage};
 use crate::output;
 use crate::signals::{hangup, stop_signal};
 use anyhow::Context;
@@ -66,6 +66,11 @@ impl Mount {
             self.caching.store =
                 Some(usual.context("this user has no cache folder; give --store")?);
         }
+        let folder = std::path::absolute(&self.folder)?;
+        if self.caching.store.iter().flat_map(std::path::absolute).any(|it| it.starts_with(&folder))
+        {
+            return Err(usage("the cache would be in the mount; name another folder or --store"));
+        }
         // Many files are fetched at once, each on a connection of its own.
         let _ = rlimit::increase_nofile_limit(u64::MAX);
         let remote = self.caching.remote(&self.connection, &mirrors)?.on_event(tell);
@@ -111,6 +116,7 @@ fn tell(event: Event<'_>) {
     match event {
         Event::Fault(mirror, fault) if fault.is_lie() => say(format_args!("{mirror} {fault}")),
         Event::BadPack(mirror, why) => say(format_args!("the pack of {mirror} is bad: {why}")),
+        Event::NotCached(why) => say_not_cached(why),
         Event::Waiting(why) => say(format_args!("waiting, since {why}")),
         _ => {}
     }

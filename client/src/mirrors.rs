@@ -137,6 +137,7 @@ impl Mirrors {
             Event::Fault(mirror, fault) if fault.is_lie() => tracing::warn!("{mirror} {fault}"),
             Event::Fault(mirror, fault) => tracing::info!("{mirror} {fault}"),
             Event::Waiting(error) => tracing::info!("waiting: {error}"),
+            Event::NotCached(why) => tracing::warn!("cannot write to the cache: {why}"),
             Event::BadPack(mirror, why) => tracing::warn!("the pack of {mirror} is bad: {why}"),
             _ => {}
         }

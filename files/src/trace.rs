@@ -31,8 +31,11 @@ impl TraceFile {
         Ok(Self(path.to_owned()))
     }
 
-    /// Replaces the file, durably.
+    /// Replaces the file, durably, unless nothing at all was read.
     pub fn write(&self, trace: &Trace) -> Result<(), Error> {
+        if *trace == Trace::default() && self.0.is_file() {
+            return Ok(());
+        }
         let write = |mut file: StagedFile| {
             file.file().write_all(&trace.to_bytes())?;
             file.commit()

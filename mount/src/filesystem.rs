@@ -29,6 +29,9 @@ pub(crate) struct Answers {
     shown: Arc<Mutex<Shown>>,
     /// Whether no other state will follow.
     is_fixed: bool,
+    /// Whether the kernel reads files without opening them, which saves two of three requests for a
+    /// small one. Only an open file can keep its bytes from one state to the next.
+    skips_opening: bool,
     reads: Arc<Reads>,
     /// The nodes that the kernel knows of.
     nodes: Mutex<HashMap<INodeNo, Node>>,
@@ -42,6 +45,8 @@ struct Node {
     /// As it was first found. An open file keeps this when its state has gone.
     attributes: FileAttr,
     lookups: u64,
+    /// Where opening is skipped, the file once it has been read.
+    file: Option<Arc<OpenFile>>,
 }
 
 /// A folder that is being listed, which stays as it was when it was opened.
@@ -54,10 +59,11 @@ struct Listing {
 impl Answers {
     pub fn new(shown: Arc<Mutex<Shown>>, is_fixed: bool, reads: Arc<Reads>) -> Self {
         let attributes = lock(&shown).tree.describe("", None);
-        let top = Node { path: "".into(), attributes, lookups: 1 };
+        let top = Node { path: "".into(), attributes, lookups: 1, file: None };
         Self {
             shown,
             is_fixed,
+            skips_opening: false,
             reads,
             nodes: Mutex::new([(INodeNo::ROOT, top)].into()),
             files: Mutex::default(),
@@ -92,8 +98,26 @@ impl Answers {
 
     /// Notes that the kernel has been told of a node once more.
     fn count_lookup(&self, path: &str, attributes: FileAttr) {
-        let new = || Node { path: path.into(), attributes, lookups: 0 };
+        let new = || Node { path: path.into(), attributes, lookups: 0, file: None };
         lock(&self.nodes).entry(attributes.ino).or_insert_with(new).lookups += 1;
+    }
+
+    fn open_node(&self, number: INodeNo) -> Result<Arc<OpenFile>, Errno> {
+        let (tree, path) = self.present(number)?;
+        tree.folder.open(&path).map(Arc::new).map_err(|error| self.reads.fail(error))
+    }
+
+    /// The file that a read is for.
+    fn file(&self, number: INodeNo, handle: FileHandle) -> Result<Arc<OpenFile>, Errno> {
+        if !self.skips_opening {
+            return lock(&self.files).get(&handle).cloned().ok_or(Errno::EBADF);
+        }
+        if let Some(file) = lock(&self.nodes).get(&number).and_then(|node| node.file.clone()) {
+            return Ok(file);
+        }
+        let file = self.open_node(number)?;
+        let mut nodes = lock(&self.nodes);
+        Ok(nodes.get_mut(&number).ok_or(Errno::ESTALE)?.file.get_or_insert(file).clone())
     }
 
     fn new_handle(&self) -> FileHandle {
@@ -125,12 +149,14 @@ impl Filesystem for Answers {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         // A kernel that lacks any of these is only slower.
         for capability in [
-            InitFlags::FUSE_DO_READDIRPLUS | InitFlags::FUSE_READDIRPLUS_AUTO,
+            InitFlags::FUSE_DO_READDIRPLUS,
             InitFlags::FUSE_PARALLEL_DIROPS,
             InitFlags::FUSE_CACHE_SYMLINKS,
         ] {
             config.add_capabilities(capability).ok();
         }
+        self.skips_opening =
+            self.is_fixed && config.capabilities().contains(InitFlags::FUSE_NO_OPEN_SUPPORT);
         config.set_max_background(BACKGROUND_READS).ok();
         Ok(())
     }
@@ -186,13 +212,13 @@ impl Filesystem for Answers {
     }
 
     fn open(&self, _: &Request, number: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
-        let opened = self.present(number).and_then(|(tree, path)| {
-            tree.folder.open(&path).map_err(|error| self.reads.fail(error))
-        });
-        match opened {
+        if self.skips_opening {
+            return reply.error(Errno::ENOSYS);
+        }
+        match self.open_node(number) {
             Ok(file) => {
                 let handle = self.new_handle();
-                lock(&self.files).insert(handle, Arc::new(file));
+                lock(&self.files).insert(handle, file);
                 reply.opened(handle, FopenFlags::FOPEN_KEEP_CACHE | FopenFlags::FOPEN_NOFLUSH);
             }
             Err(errno) => reply.error(errno),
@@ -202,7 +228,7 @@ impl Filesystem for Answers {
     fn read(
         &self,
         request: &Request,
-        _: INodeNo,
+        number: INodeNo,
         handle: FileHandle,
         offset: u64,
         size: u32,
@@ -210,9 +236,11 @@ impl Filesystem for Answers {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        let file = lock(&self.files).get(&handle).cloned();
-        let Some(file) = file else { return reply.error(Errno::EBADF) };
-        self.reads.answer(file, offset..offset.saturating_add(size.into()), request.pid(), reply);
+        let range = offset..offset.saturating_add(size.into());
+        match self.file(number, handle) {
+            Ok(file) => self.reads.answer(file, range, request.pid(), reply),
+            Err(errno) => reply.error(errno),
+        }
     }
 
     fn release(

@@ -6,7 +6,7 @@ use baostream_blob::{Error, block_on};
 use baostream_client::OpenFile;
 use baostream_protocol::Trace;
 use fuser::{Errno, ReplyData};
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -64,9 +64,8 @@ impl Reads {
         let mut told = lock(&self.told);
         told.retain(|_, time| time.elapsed() < QUIET);
         // A member's error shows only its path.
-        let subject = error.to_string();
-        if !told.contains_key(&subject) {
-            told.insert(subject, Instant::now());
+        if let Entry::Vacant(untold) = told.entry(error.to_string()) {
+            untold.insert(Instant::now());
             drop(told);
             (self.on_failure)(error);
         }

@@ -34,6 +34,10 @@ impl Tree {
             let why = Error::Unsupported("no mounted file can have this name");
             return Err(why.of_member(path));
         }
+        // The kernel would ask for nothing of an empty file, so this is the time to check it.
+        for empty in directory.members().iter().filter(|member| member.size.unverified() == 0) {
+            folder.open(&empty.path)?;
+        }
         let links = directory.symlinks();
         let planned = PlannedFolder {
             top: None,

@@ -75,7 +75,9 @@ def mount(
     if follow and key is None:
         raise ValueError("follow=True needs a feed's URL and its signer")
     if hash is None and key is None and not source.has_pin():
-        raise ValueError("nothing can be verified without a hash; give hash=, or signer= for a feed")
+        raise ValueError(
+            "nothing can be verified without a hash; give hash=, or signer= for a feed"
+        )
     job = Job(
         folder=local_path(folder),
         hash=hash,

@@ -20,11 +20,13 @@ __all__ = [
     "VerificationError",
     "after_fork",
     "before_fork",
+    "default_cache",
     "download",
     "hash_bytes",
     "hash_path",
     "hex",
     "is_pin",
+    "mount",
     "publish",
     "trusted",
 ]

@@ -180,6 +180,7 @@ fn warn(process: &Process, event: Event<'_>) {
     match event {
         Event::Fault(mirror, fault) if fault.is_lie() => process.warn(format!("{mirror} {fault}")),
         Event::Waiting(error) => process.warn(format!("waiting, since {error}")),
+        Event::NotCached(why) => process.warn(format!("cannot write to the cache: {why}")),
         Event::BadPack(mirror, why) => process.warn(format!("the pack of {mirror} is bad: {why}")),
         _ => {}
     }

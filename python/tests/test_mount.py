@@ -30,7 +30,7 @@ def test_this_process_maps_queries_and_imports_what_it_has_mounted(url, monkeypa
     with baostream.mount(url, "mnt", record="trace") as folder:
         assert folder == Path("mnt").resolve()
         assert numpy.load(folder / "weights.npy", mmap_mode="r")[-1] == 499_999
-        assert duckdb.sql("select sum(price) from 'mnt/sales.parquet'").fetchone() == (6,)
+        assert duckdb.sql("select sum(price) from 'mnt/sales.parquet'").fetchall() == [(6,)]
         monkeypatch.syspath_prepend(folder / "lib")
         assert __import__("answer").VALUE == 42
     assert os.listdir("mnt") == []

@@ -1,6 +1,6 @@
 //! Gives the cache the blobs of finished files, whichever source those came from.
 
-use super::{Note, log_failure};
+use super::Note;
 use crate::Checksum;
 use crate::mirrors::Mirrors;
 use baostream_blob::{Cache, Error, Source, unblock};
@@ -38,7 +38,7 @@ impl Mirrors {
             paths.extend(hash.map(|hash| (hash, path)));
             checksums.extend(hash.zip(checksum));
         }
-        log_failure(fill(&**cache, paths).await);
+        self.note_caching(fill(&**cache, paths).await);
         for (hash, checksum) in checksums {
             if self.has_cached(vec![hash]).await == [true] {
                 self.note(Note::checksum(&checksum), Some(hash), hash.as_bytes()).await;

@@ -62,7 +62,8 @@ impl State {
 
 /// Its data, and an allowance for its proof and its buffer's spare room.
 fn weight(piece: &Piece) -> u64 {
-    piece.range().end - piece.range().start + 16 * 1024
+    let size = piece.range().end - piece.range().start;
+    size + (size + 1024).min(16 * 1024)
 }
 
 #[async_trait]

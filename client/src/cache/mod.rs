@@ -11,10 +11,12 @@ pub(crate) use fill::Finished;
 pub use memory::MemoryCache;
 pub(crate) use notes::Note;
 
+use crate::Event;
 use crate::mirrors::Mirrors;
 use baostream_blob::{Cache, Claim, Error};
 use baostream_encoding::{Hash, Piece};
 use bytes::Bytes;
+use std::error::Error as _;
 use std::ops::Range;
 
 impl Mirrors {
@@ -23,6 +25,14 @@ impl Mirrors {
         let none = vec![false; hashes.len()];
         let Some(cache) = &self.cache else { return none };
         cache.has_whole(hashes).await.unwrap_or(none)
+    }
+
+    /// Tells of it if the cache has not taken something.
+    pub(crate) fn note_caching(&self, result: Result<(), Error>) {
+        if let Err(error) = result {
+            let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
+            self.tell(Event::NotCached(&format!("{error}{cause}")));
+        }
     }
 
     /// An empty claim, unless others had better not wait for this client.
@@ -51,11 +61,4 @@ pub(crate) async fn join_pieces<F: Future<Output = Option<Piece>>>(
 /// The verified bytes of `range`, if `cache` has them all.
 pub(crate) async fn read(cache: &dyn Cache, hash: Hash, range: Range<u64>) -> Option<Bytes> {
     join_pieces(hash, range, |rest| async move { cache.get(hash, rest).await.ok()? }).await
-}
-
-/// Logs that the cache has not taken something.
-pub(crate) fn log_failure(result: Result<(), Error>) {
-    if let Err(error) = result {
-        tracing::warn!(error = &error as &dyn std::error::Error, "cannot write to the cache");
-    }
 }

@@ -1,6 +1,5 @@
 //! What is noted in a cache beside the blobs, so that those can be found again without a host.
 
-use super::log_failure;
 use crate::mirrors::Mirrors;
 use crate::{Checksum, Hash, Mirror, Signer};
 use baostream_encoding::Mode;
@@ -41,7 +40,7 @@ impl Mirrors {
     /// A note that is `about` a blob goes when that is evicted.
     pub(crate) async fn note(&self, note: Note, about: Option<Hash>, value: &[u8]) {
         if let Some(cache) = &self.cache {
-            log_failure(cache.put_note(note.0, about, Bytes::copy_from_slice(value)).await);
+            self.note_caching(cache.put_note(note.0, about, Bytes::copy_from_slice(value)).await);
         }
     }
 

@@ -183,9 +183,11 @@ impl Download {
     pub async fn to_file(self, path: impl AsRef<Path>) -> Result<Downloaded, Error> {
         let path = path.as_ref();
         let mirrors = &self.remote.mirrors;
-        let _turn = match self.range {
-            None => mirrors.take_turn(self.expected.digest().as_bytes()).await,
-            Some(_) => None,
+        // Nobody must wait for whoever reads a FIFO.
+        let is_whole_file = self.range.is_none() && (path.is_file() || !path.exists());
+        let _turn = match is_whole_file {
+            true => mirrors.take_turn(self.expected.digest().as_bytes()).await,
+            false => None,
         };
         let (downloaded, staged) = self.to_staged(path).await?;
         let owned = path.to_owned();

@@ -1,7 +1,6 @@
 //! Fetches small files together, as a copy does: in a server's batches, a pack's frames, or side by side.
 
 use super::{Folder, lock};
-use crate::cache::log_failure;
 use crate::directory::listing::Packed;
 use crate::many::{MirrorSource, SMALL};
 use crate::{Blob, Error, Hash};
@@ -86,7 +85,7 @@ impl Batch {
         self.files.iter().for_each(|(_, coming)| coming.cancel());
         let arrived = std::mem::take(&mut *lock(&self.arrived));
         if let Some(cache) = &mirrors.cache {
-            log_failure(cache.put_many(arrived).await);
+            mirrors.note_caching(cache.put_many(arrived).await);
         }
     }
 

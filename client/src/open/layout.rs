@@ -5,10 +5,10 @@ use crate::pack::Pack;
 use baostream_protocol::Member;
 use std::ops::Range;
 
-/// What a file weighs beyond its bytes, for its request and its place in memory.
+/// What a file weighs beyond its bytes, for the work of fetching it.
 const OVERHEAD: u64 = 16 << 10;
-/// A frame with more files than this weighs is too much for memory.
-const HEAVIEST_FRAME: u64 = 48 << 20;
+/// A frame with more files than this is too much for memory.
+const MOST_IN_FRAME: usize = 32_768;
 
 /// Each list has a sum for the files before each one, and last that for all.
 pub(super) struct Layout {
@@ -68,6 +68,6 @@ impl Layout {
         let frame = frames.max_by_key(|frame| frame.span.end - frame.span.start)?;
         let first = self.starts.partition_point(|start| *start < frame.span.start);
         let files = first..self.starts.partition_point(|start| *start <= frame.span.end) - 1;
-        (frame.size <= most && self.weight(files.clone()) <= HEAVIEST_FRAME).then_some(files)
+        (frame.size <= most && files.len() <= MOST_IN_FRAME).then_some(files)
     }
 }

@@ -35,6 +35,10 @@ struct Run {
 impl Runs {
     /// Notes a read of `range` in `file`, and starts to fetch what may be read next.
     pub fn note(&mut self, folder: &Arc<Folder>, file: usize, range: Range<u64>, is_miss: bool) {
+        if is_miss {
+            // What such a run had asked for has failed to come, or has been evicted since.
+            self.0.retain(|run| !run.asked.contains(&range.start) || run.is_fetching());
+        }
         let known =
             self.0.iter().position(|run| (run.asked.start..=run.asked.end).contains(&range.start));
         if known.is_none() && !is_miss {
@@ -72,6 +76,10 @@ impl Runs {
 }
 
 impl Run {
+    fn is_fetching(&self) -> bool {
+        self.fetches.iter().any(|fetch| !fetch.is_finished())
+    }
+
     fn at(offset: u64) -> Self {
         let used = Instant::now();
         Self { asked: offset..offset, position: offset, read: 0, used, fetches: Vec::new() }

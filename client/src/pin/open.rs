@@ -233,7 +233,7 @@ impl PinFile {
             && let Ok(pieces) =
                 Blob::from_bytes(listing.clone()).pieces(0..u64::MAX).try_collect().await
         {
-            cache::log_failure(cache.put(pin.hash(), pieces).await);
+            self.0.note_caching(cache.put(pin.hash(), pieces).await);
         }
         if let Ok(head) = pin.head().to_bytes() {
             self.0.note(Note::pin(url), Some(pin.hash()), &head).await;

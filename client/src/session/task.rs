@@ -3,7 +3,6 @@
 
 use super::driver::Driver;
 use super::sharing::Sharing;
-use crate::cache::log_failure;
 use crate::mirrors::Mirrors;
 use baostream_blob::Held;
 use baostream_encoding::{Hash, Piece, Ranges, VerifiedLen};
@@ -235,6 +234,6 @@ async fn save(mirrors: &Mirrors, hash: Hash, pieces: Vec<Piece>) -> Saved {
         None => Ok(()),
     };
     let is_kept = result.is_ok();
-    log_failure(result);
+    mirrors.note_caching(result);
     Saved { bytes, ranges, is_kept }
 }

@@ -44,12 +44,16 @@ impl Disk {
     /// the disk has no room for that much.
     pub(super) fn make_room(&self, bytes: u64) -> Result<u64, Error> {
         let CacheStats { bytes: cached, quota, .. } = self.read_cache_stats()?;
+        if cached > quota {
+            // It has been lowered, perhaps so far that no write will fit.
+            self.free(|change| change.evict(quota))?;
+        }
         let Some(space) = self.catalogue.reserve.space() else { return Ok(quota) };
         let left_free = (space.total / 20).min(MOST_LEFT_FREE);
         if space.free >= left_free + bytes {
             return Ok(quota);
         }
-        let quota = (cached + space.free).saturating_sub(left_free).min(quota);
+        let quota = (cached.min(quota) + space.free).saturating_sub(left_free).min(quota);
         self.free(|change| change.evict(quota.saturating_sub(bytes))).map(|()| quota)
     }
 
@@ -98,7 +102,7 @@ impl Change<'_> {
 
     /// Counts `size` bytes of a blob, and its pack, against the quota, as just used.
     pub fn cache(&self, hash: Hash, size: u64) -> Result<(), Fault> {
-        self.count(hash, size, now())
+        self.count(hash, size + self.disk.pack_bytes(hash).unwrap_or(0), now())
     }
 
     /// When a blob was last used, if it is in the cache.
@@ -108,8 +112,8 @@ impl Change<'_> {
             .one("SELECT used FROM cache WHERE hash = ?", [hash.as_bytes()], |row| row.get(0))?)
     }
 
-    fn count(&self, hash: Hash, size: u64, used: i64) -> Result<(), Fault> {
-        let size = size + self.disk.pack_bytes(hash).unwrap_or(0);
+    /// Counts `size` bytes in all against the quota, as last used at `used`.
+    pub fn count(&self, hash: Hash, size: u64, used: i64) -> Result<(), Fault> {
         // The total follows deletions and insertions.
         self.db.run("DELETE FROM cache WHERE hash = ?", [hash.as_bytes()])?;
         let values = params![hash.as_bytes(), size.max(LEAST_CHARGE).cast_signed(), used];
@@ -188,8 +192,9 @@ impl Change<'_> {
         record.held = Some(held);
         record.edition += 1;
         record.save(self.db, hash)?;
+        let pack = self.disk.pack_bytes(hash).unwrap_or(0);
         match self.last_use(hash)? {
-            Some(used) => self.count(hash, record.size(), used),
+            Some(used) => self.count(hash, record.size() + pack, used),
             None => Ok(()),
         }
     }

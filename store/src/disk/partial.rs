@@ -267,8 +267,9 @@ impl Change<'_> {
         if !matches!(record.kept(self.db, hash)?, None | Some(Kept::Cached)) {
             return self.hold(hash).map(|()| true);
         }
-        self.cache(hash, record.size())?;
         let used = now();
+        let pack = old.and_then(|_| self.disk.pack_bytes(hash)).unwrap_or(0);
+        self.count(hash, record.size() + pack, used)?;
         for number in write.pieces.iter().flat_map(segments) {
             self.record_use((hash, Some(number)), used)?;
         }

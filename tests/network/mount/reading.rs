@@ -41,6 +41,7 @@ fn mounting_again_fetches_nothing_and_works_offline() {
         mounted.stop();
         assert_eq!(*asked.get_or_insert(host.requests().len()), host.requests().len());
     }
+    Mounted::start(&program, &url, &["--record", "trace"]).stop();
     let trace = String::from_utf8(program.read("trace")).unwrap();
     assert!(
         trace.contains(&format!(r#"{{"path":"large","start":0,"end":{}}}"#, 5 * MIB + 3)),
