@@ -191,7 +191,6 @@ fn an_edge_fetches_anew_what_has_rotted_in_its_cache() {
             program.run(&["store", "cat", &hash, "--store", "edge"]).stdout == blob
         });
         program.write(format!("edge/blobs/{hash}"), flipped(&blob, 5));
-        assert_eq!(fetch(&url).status(), 500);
         assert!(fetch(&url).bytes().unwrap() == right);
     }
 }

@@ -128,6 +128,11 @@ impl Change<'_> {
                 self.tidy.push(hash);
             }
         }
+        // A write that is still under way finds its record gone, and starts again.
+        let blank = "SELECT hash FROM blobs WHERE length(held) = 0";
+        for hash in self.db.all(blank, [], |row| hash_at(row, 0))? {
+            self.delete(hash)?;
+        }
         lifetime::collect(self, limit)?;
         let quota = super::cache::quota(self.db)?.min(most_cached);
         while self.garbage.blobs.len() < limit && self.evict_one(quota)? {}

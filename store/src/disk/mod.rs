@@ -236,7 +236,8 @@ impl Backend for Disk {
     async fn stat(self: Arc<Self>, hash: Hash) -> Result<Entry, Error> {
         self.clone()
             .reading(move |db| {
-                let record = Record::find(db, hash)?.ok_or(Error::NotFound(hash))?;
+                let record = Record::find(db, hash)?.filter(|record| !record.is_blank());
+                let record = record.ok_or(Error::NotFound(hash))?;
                 Ok(record.entry(db, hash, self.pack_bytes(hash))?)
             })
             .await

@@ -2,8 +2,9 @@
 //! and count once the catalogue says so.
 //!
 //! The write lock is not held while they are written and synced. A new blob first gets a record
-//! that holds nothing, so that its files are never strays. If a blob has lost any part meanwhile,
-//! its edition shows that, and the pieces count only if the files still have them.
+//! that holds nothing, so that its files are never strays; nothing lists it, and `gc` deletes it.
+//! If a blob has lost any part meanwhile, its edition shows that, and the pieces count only if the
+//! files still have them.
 
 use super::Disk;
 use super::cache::{cached_bytes, quota, segments};
@@ -311,7 +312,7 @@ impl Change<'_> {
     /// After a write has failed, deletes those of its blobs that hold nothing.
     fn clean_up(&mut self, blobs: &[Hash], halves_cache: bool) -> Result<(), Fault> {
         for hash in blobs {
-            if Record::find(self.db, *hash)?.is_some_and(|it| it.held == Some(Ranges::new())) {
+            if Record::find(self.db, *hash)?.is_some_and(|record| record.is_blank()) {
                 self.delete(*hash)?;
             }
         }

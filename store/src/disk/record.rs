@@ -99,7 +99,7 @@ impl Record {
         })
     }
 
-    /// Up to `limit` records after `after`: all of them, or only whole ones.
+    /// Up to `limit` records after `after`: all that hold anything, or only whole ones.
     pub fn page(
         db: &Connection,
         after: Option<Hash>,
@@ -107,7 +107,8 @@ impl Record {
         partial: bool,
     ) -> Result<Vec<(Hash, Self)>> {
         let sql = select!(
-            ", hash FROM blobs b WHERE hash > ? AND (? OR held IS NULL) ORDER BY hash LIMIT ?"
+            ", hash FROM blobs b WHERE hash > ? AND (held IS NULL OR ? AND length(held) > 0)
+             ORDER BY hash LIMIT ?"
         );
         let after = after.as_ref().map_or(&[][..], |hash| hash.as_bytes());
         let limit = i64::try_from(limit).unwrap_or(i64::MAX);
@@ -157,6 +158,11 @@ impl Record {
         // A group that verifies and ends at its claim is the final one.
         let is_proved = ranges.iter().next_back().is_some_and(|last| last.end == self.len);
         Held { ranges, len: is_proved.then_some(len) }
+    }
+
+    /// Whether it only stands for files that a write has begun, or has failed to fill.
+    pub fn is_blank(&self) -> bool {
+        self.held.as_ref().is_some_and(Ranges::is_empty)
     }
 
     /// The bytes of data that the store itself holds.

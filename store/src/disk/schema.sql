@@ -3,7 +3,8 @@ CREATE TABLE blobs (
     hash      BLOB PRIMARY KEY,
     -- Of a partial blob, the claim that came with its rightmost group.
     len       INTEGER NOT NULL,
-    -- Of a partial blob, its ranges as pairs of little-endian u64. NULL if whole.
+    -- Of a partial blob, its ranges as pairs of little-endian u64. NULL if whole,
+    -- and empty while its first pieces are being written.
     held      BLOB,
     -- Its row in `contents`. Without one, its outboard is blobs/HASH.obao.
     content   INTEGER,

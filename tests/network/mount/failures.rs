@@ -71,9 +71,9 @@ fn a_blocked_read_can_be_interrupted_and_holds_up_no_other() {
     let program = baostream!();
     let hash = publish(&program);
     let (host, is_stalled) = switched(&program, |it| Response { stall_after: Some(0), ..it });
-    let mounted = Mounted::start(&program, &url_of(&host, &hash), &["--timeout", "1h"]);
-    assert_eq!(program.read("mnt/a b/é#?.txt"), b"odd");
-    eventually("its neighbours have come", || host.sending() == 0);
+    let url = url_of(&host, &hash);
+    program.ok(&["get", "-r", &url, "-o", "copy", "--exclude", "large", "--store", "cache"]);
+    let mounted = Mounted::start(&program, &url, &["--timeout", "1h", "--store", "cache"]);
     is_stalled.store(true, SeqCst);
     // Python catches SIGINT, so the kernel does not end its wait.
     for (name, reader) in [
@@ -84,8 +84,9 @@ fn a_blocked_read_can_be_interrupted_and_holds_up_no_other() {
         let mut reader = command.stderr(std::process::Stdio::null()).spawn().unwrap();
         let process = Path::new("/proc").join(reader.id().to_string());
         eventually("it waits for a page", || {
-            fs::read_link(process.join("fd/3")).is_ok_and(|open| open.ends_with("mnt/large"))
-                && fs::read_to_string(process.join("status")).unwrap().contains("disk sleep")
+            let open = fs::read_dir(process.join("fd")).unwrap().flatten();
+            open.flat_map(|it| fs::read_link(it.path())).any(|path| path.ends_with("mnt/large"))
+                && fs::read_to_string(process.join("wchan")).unwrap().contains("wait")
         });
         assert_eq!(shell(&program, "mnt/bin/tool"), "ran\n");
         signal(name, &reader);
