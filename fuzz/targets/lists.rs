@@ -29,7 +29,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     let Ok(text) = std::str::from_utf8(input) else { return };
     if let Ok(tokens) = text.parse::<tokens::Tokens>() {
-        assert!(tokens.grants().iter().all(|grant| text.contains(grant.token.expose())));
+        assert!(tokens.grants().all.iter().all(|grant| text.contains(grant.token.expose())));
     }
     drop((text.parse::<Checksum>(), text.parse::<Pattern>()));
 });
