@@ -42,6 +42,14 @@ pub fn usage(message: impl Into<String>) -> anyhow::Error {
     Exit(Code::Usage, message.into()).into()
 }
 
+/// Ends a command whose failures, with these codes, have been told of.
+pub fn conclude(codes: &[Code]) -> anyhow::Result<()> {
+    match Code::gravest(codes) {
+        Some(code) => Err(Exit(code, String::new()).into()),
+        None => Ok(()),
+    }
+}
+
 /// Writes a line to standard error, which may be closed.
 pub fn say(message: impl fmt::Display) {
     let _ = writeln!(io::stderr(), "baostream: {message}");

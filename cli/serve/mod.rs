@@ -288,7 +288,7 @@ impl EdgeFlags {
 
     fn client(&self, is_for_first: bool) -> anyhow::Result<ClientBuilder> {
         let mut client = Client::builder();
-        if let Some(path) = self.upstream_token_file.as_ref().filter(|_| is_for_first) {
+        if is_for_first && let Some(path) = &self.upstream_token_file {
             client = client.token(&input::token("--upstream-token-file", path)?);
         }
         Ok(if self.allow_http { client.allow_http() } else { client })

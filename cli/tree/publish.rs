@@ -3,7 +3,7 @@
 use super::files::{self, is_standard};
 use super::hash::line::escape;
 use crate::exclude::{self, Exclude};
-use crate::exit::{self, Code, Exit, say, usage};
+use crate::exit::{self, say, usage};
 use crate::input;
 use crate::output;
 use crate::pack::{self, Pack};
@@ -114,10 +114,7 @@ impl Publish {
                 }
             }
         }
-        match Code::gravest(&codes) {
-            Some(code) => Err(Exit(code, String::new()).into()),
-            None => Ok(()),
-        }
+        exit::conclude(&codes)
     }
 
     fn sign(&self, publisher: Publisher, bucket: Option<&Path>) -> Result<()> {

@@ -70,7 +70,10 @@ impl Manner {
             }
             return writeln!(output::report(), "{result}");
         }
-        match (line.filter(|_| !self.quiet), &self.mirror) {
+        if self.quiet {
+            return Ok(());
+        }
+        match (line, &self.mirror) {
             (Some(line), Some(mirror)) => writeln!(output::report(), "{line} ({mirror})"),
             (Some(line), None) => writeln!(output::report(), "{line}"),
             (None, _) => Ok(()),

@@ -4,7 +4,7 @@ mod findings;
 
 use super::options::{Connection, Location};
 use super::report;
-use crate::exit::{self, Code, Exit, say, usage};
+use crate::exit::{self, conclude, say, usage};
 use baostream_client::{Error, ListPlace, Mirror, Remote, Version};
 use findings::{Findings, Manner};
 use std::path::{Path, PathBuf};
@@ -119,8 +119,11 @@ impl Audit {
 
     /// `host` is named if it is one of several.
     fn manner(&self, host: &Remote, count: usize) -> Manner {
-        let mirror = host.standings().into_iter().next().filter(|_| count > 1);
-        Manner { quiet: self.quiet, json: self.json, mirror: mirror.map(|(mirror, _)| mirror) }
+        let mut manner = Manner { quiet: self.quiet, json: self.json, mirror: None };
+        if count > 1 {
+            manner.mirror = host.standings().into_iter().next().map(|(mirror, _)| mirror);
+        }
+        manner
     }
 }
 
@@ -135,12 +138,4 @@ async fn is_folder(version: &Version, host: &Remote) -> Result<bool, Error> {
     // If this fails, the audit says why.
     let is_directory = async { host.blob(version.known_hash()?).await?.is_directory().await };
     Ok(is_directory.await.unwrap_or(false))
-}
-
-/// The failures with these codes have been told of.
-fn conclude(codes: &[Code]) -> anyhow::Result<()> {
-    match Code::gravest(codes) {
-        Some(code) => Err(Exit(code, String::new()).into()),
-        None => Ok(()),
-    }
 }

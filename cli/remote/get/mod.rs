@@ -220,9 +220,11 @@ impl Get {
         if let Some(ListPlace::File(path)) = &self.metalink {
             inputs.push(path.clone());
         }
-        if let Some(location) = &self.location {
-            inputs
-                .extend(location.url.url().to_file_path().ok().filter(|_| location.url.is_local()));
+        if let Some(location) = &self.location
+            && location.url.is_local()
+            && let Ok(pin) = location.url.url().to_file_path()
+        {
+            inputs.push(pin);
         }
         inputs
     }

@@ -40,7 +40,7 @@ impl Mirrors {
         }
         self.note_caching(fill(&**cache, paths).await);
         for (hash, checksum) in checksums {
-            if self.has_cached(vec![hash]).await == [true] {
+            if self.is_cached(hash).await {
                 self.note(Note::checksum(&checksum), Some(hash), hash.as_bytes()).await;
             }
         }
@@ -49,8 +49,10 @@ impl Mirrors {
 
 /// The hash of the file at `path`, if the same bytes meet `checksum`.
 fn hash_if_met(path: &Path, checksum: &Checksum) -> Option<Hash> {
-    let file = path.is_file().then(|| File::open(path).ok())??;
-    let mut file = BufReader::with_capacity(1 << 20, file);
+    if !path.is_file() {
+        return None;
+    }
+    let mut file = BufReader::with_capacity(1 << 20, File::open(path).ok()?);
     let mut check = Check::new(Some(checksum));
     while let bytes @ [_, ..] = file.fill_buf().ok()? {
         check.update(bytes);

@@ -96,8 +96,8 @@ impl Cache for MemoryCache {
             piece.verify(hash).map_err(Error::Slice)?;
             let mut state = self.state();
             state.insert((hash.into(), piece.range().start), piece);
-            while let Some(oldest) =
-                state.by_use.values().next().copied().filter(|_| state.bytes > self.limit)
+            while state.bytes > self.limit
+                && let Some(oldest) = state.by_use.values().next().copied()
             {
                 state.remove(&oldest);
                 state.evictions += 1;

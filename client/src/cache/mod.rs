@@ -27,6 +27,11 @@ impl Mirrors {
         cache.has_whole(hashes).await.unwrap_or(none)
     }
 
+    /// Whether the cache has all of one blob.
+    pub(crate) async fn is_cached(&self, hash: Hash) -> bool {
+        self.has_cached(vec![hash]).await == [true]
+    }
+
     /// Tells of it if the cache has not taken something.
     pub(crate) fn note_caching(&self, result: Result<(), Error>) {
         if let Err(error) = result {
@@ -38,7 +43,10 @@ impl Mirrors {
     /// An empty claim, unless others had better not wait for this client.
     pub(crate) fn claim(&self, hash: Hash) -> Option<Box<dyn Claim>> {
         let client = &self.client.0;
-        self.cache.as_ref().filter(|_| client.limit.is_none() && !client.is_offline)?.claim(hash)
+        if client.limit.is_some() || client.is_offline {
+            return None;
+        }
+        self.cache.as_ref()?.claim(hash)
     }
 }
 

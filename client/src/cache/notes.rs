@@ -52,6 +52,6 @@ impl Mirrors {
     pub(crate) async fn cached_hash(&self, checksum: &Checksum) -> Option<Hash> {
         let noted = self.recall(Note::checksum(checksum)).await;
         let hash = noted.and_then(|it| Hash::from_slice(&it).ok()).or(checksum.possible_hash())?;
-        (self.has_cached(vec![hash]).await == [true]).then_some(hash)
+        self.is_cached(hash).await.then_some(hash)
     }
 }

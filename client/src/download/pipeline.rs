@@ -140,10 +140,7 @@ impl<'a> Pipeline<'a> {
         };
         let is_small = known.is_some_and(|range| range.end - range.start <= SMALL);
         let find_pack = async {
-            if is_small
-                || download.member.is_some()
-                || mirrors.has_cached(vec![hash]).await == [true]
-            {
+            if is_small || download.member.is_some() || mirrors.is_cached(hash).await {
                 return Ok(None);
             }
             let pack = Pack::find(mirrors, hash, remote.len()).await;

@@ -105,7 +105,7 @@ impl Version {
 
 impl Listing {
     async fn read(remote: &Remote, hash: Hash) -> Result<Self, Error> {
-        let is_cached = remote.mirrors.has_cached(vec![hash]).await == [true];
+        let is_cached = remote.mirrors.is_cached(hash).await;
         let (directory, pack) = if is_cached && remote.pin().is_none() {
             (remote.blob(hash).await?.directory().await?, None)
         } else {

@@ -203,10 +203,15 @@ impl Pinning {
             }
             PinSubject::Paths(paths) => items.extend(paths.iter().map(|path| item(path, None))),
             PinSubject::Prefix => {
-                let keys =
-                    self.remote.mirrors.client.0.buckets.as_ref().filter(|_| first.is_bucket());
-                let keys =
-                    keys.ok_or(Error::Unsupported("only a bucket can be listed, with its keys"))?;
+                let buckets = &self.remote.mirrors.client.0.buckets;
+                let keys = match buckets {
+                    Some(keys) if first.is_bucket() => keys,
+                    _ => {
+                        return Err(Error::Unsupported(
+                            "only a bucket can be listed, with its keys",
+                        ));
+                    }
+                };
                 for object in keys.list(first.url()).await? {
                     items.push(Item {
                         listed: Some((object.size, object.etag)),
@@ -304,8 +309,13 @@ async fn is_unchanged(mirrors: &Mirrors, item: &Item, known: &PinnedFile) -> boo
     let answer =
         tokio::time::timeout(mirrors.client.policy().timeout, mirrors.fetch(request)).await;
     let Ok(Ok((head, _))) = answer else { return false };
-    let facts = head.size().zip(head.lasting_validator()).filter(|_| head.status == 200);
-    facts.is_some_and(|(size, validator)| Stamp::of_mirror(first, size, validator) == *stamp)
+    if head.status != 200 {
+        return false;
+    }
+    let (Some(size), Some(validator)) = (head.size(), head.lasting_validator()) else {
+        return false;
+    };
+    Stamp::of_mirror(first, size, validator) == *stamp
 }
 
 /// With no checksum to catch them, a login page or a Git LFS pointer would be pinned as the file.

@@ -229,7 +229,7 @@ impl PinFile {
         let url = &self.0.urls[0];
         let Some(cache) = self.0.cache.as_ref().filter(|_| !url.is_local()) else { return };
         if let Some(listing) = pin.listing(pin.hash())
-            && self.0.has_cached(vec![pin.hash()]).await == [false]
+            && !self.0.is_cached(pin.hash()).await
             && let Ok(pieces) =
                 Blob::from_bytes(listing.clone()).pieces(0..u64::MAX).try_collect().await
         {
