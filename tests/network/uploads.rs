@@ -36,6 +36,22 @@ fn an_acknowledged_upload_survives_a_kill_until_it_is_released() {
 }
 
 #[test]
+fn an_answer_says_that_the_connection_closes_exactly_if_the_body_was_left_unread() {
+    let (_program, server) = writable(&[]);
+    let head_of_answer = |token: &str, body: &[u8]| {
+        let mut socket = std::net::TcpStream::connect(&server.origin()["http://".len()..]).unwrap();
+        let head = format!(
+            "POST /blobs HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {token}\r\ncontent-length: 4\r\n\r\n"
+        );
+        socket.write_all(&[head.as_bytes(), body].concat()).unwrap();
+        let lines = std::io::BufRead::lines(std::io::BufReader::new(socket)).map(Result::unwrap);
+        Vec::from_iter(lines.take_while(|line| !line.is_empty())).join("\n")
+    };
+    assert!(head_of_answer("wrong", b"ha").contains("connection: close"));
+    assert!(!head_of_answer("w", b"half").contains("connection: close"));
+}
+
+#[test]
 fn a_mismatched_oversized_stalled_or_aborted_upload_leaves_nothing() {
     let (program, server) = writable(&["--max-upload-size", "8M", "--stall-timeout", "5s"]);
     let (before, blob) = (stored_bytes(&program.path("s")), data(6 * MIB));

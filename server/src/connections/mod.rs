@@ -6,8 +6,9 @@ pub(crate) mod intake;
 mod socket;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
+mod unread;
 
-use self::{activity::Activity, intake::Intake, socket::Socket};
+use self::{activity::Activity, intake::Intake, socket::Socket, unread::Unread};
 use crate::problem::Refusal;
 use crate::{App, Server, routes, uploads::tus};
 use axum::{Router, body::Body, extract::ConnectInfo, response::IntoResponse};
@@ -169,18 +170,25 @@ impl Shared {
         let service = service_fn(|mut request: Request<Incoming>| {
             request.extensions_mut().insert(ConnectInfo(peer));
             let is_http2 = request.version() == Version::HTTP_2;
-            let request = request.map(|body| match is_http2 && !body.is_end_stream() {
+            let mut request = request.map(|body| match is_http2 && !body.is_end_stream() {
                 true => Body::new(intake.pace(body)),
                 false => Body::new(body),
             });
+            let mut unread = None;
+            if !is_http2 && !request.body().is_end_stream() {
+                unread = Some(Unread::watch(request.body_mut()));
+            }
             let checked = check_head(&request, self.app.options.limits.header_bytes);
             let exchange = activity.begin();
             let answer = checked.map(|()| self.router.clone().call(request));
             async move {
-                let response = match answer {
+                let mut response = match answer {
                     Ok(response) => response.await?,
                     Err(refusal) => refusal.into_response(),
                 };
+                if let Some(unread) = unread {
+                    unread.announce(&mut response);
+                }
                 Ok::<_, Infallible>(response.map(|body| exchange.with_body(body)))
             }
         });
