@@ -36,7 +36,7 @@ pub mod upload;
 pub use checksum::{Check, Checksum, Digests, Outline, ParseChecksumError};
 pub use directory::{Directory, DirectoryError, Entry, Member, Resolved, Symlink};
 #[doc(inline)]
-pub use feed::{Feed, FeedError, FeedName, ParseFeedError, Signer};
+pub use feed::{Feed, FeedError, FeedName, ParseFeedError, Signer, Signers};
 pub use hash::{ParseHashError, cid, parse_hash};
 pub use link::{DirectoryLink, LinkError, Token, TokenError};
 pub use list::{List, ListError, ListProblem, ListedFile, SumLine};

@@ -1,10 +1,12 @@
 //! The feed format and its checks.
 
+#[path = "feeds/certificates.rs"]
+mod certificates;
 #[path = "simulation/feeds.rs"]
 mod feeds;
 
 use baostream_encoding::{ClaimedLen, GrowingTree, Hash, Mode};
-use baostream_protocol::feed::{Content, NAMESPACE, Part, RunKey, Statement};
+use baostream_protocol::feed::{Content, FeedFile, NAMESPACE, Part, RunKey, Stage, Statement};
 use baostream_protocol::fetch::Fault;
 use baostream_protocol::{Feed, FeedError, FeedName, Mirror, ParseFeedError, Signer};
 use ssh_key::private::Ed25519Keypair;
@@ -23,6 +25,8 @@ fn statement(sequence: u64) -> Statement {
     tree.append(&[7; 50_000], &mut Vec::new());
     Statement {
         name: "log".parse().unwrap(),
+        serial: None,
+        is_paged: false,
         sequence,
         time: 100,
         expires: Some(200),
@@ -46,8 +50,8 @@ fn every_kind_of_statement_comes_back_as_it_was_signed() {
     for (content, kind) in [
         (statement(1).content, [true, false, false]),
         (Content::File(hash, size), [false, false, true]),
-        (Content::Directory { hash, size, is_final: false }, [false, true, false]),
-        (Content::Directory { hash, size, is_final: true }, [false, true, true]),
+        (Content::Directory { hash, size, stage: Stage::Release }, [false, true, false]),
+        (Content::Directory { hash, size, stage: Stage::Final }, [false, true, true]),
     ] {
         let statement = Statement { content, ..statement(1) };
         assert_eq!(Statement::parse(&statement.to_line()).as_ref(), Ok(&statement));
@@ -83,8 +87,11 @@ fn the_files_of_a_run_are_known_by_their_names_and_sizes() {
     assert_eq!(RunKey::parse(&key.expose()).map(|key| key.0), Some([1; 16]));
     for (part, end, size) in [(Part::Data, "data", 50_000), (Part::Tree, "tree", 64)] {
         let file = format!("log~{}.{end}", key.run());
-        assert_eq!(name.file_of(key.run(), part), file);
-        assert_eq!(FeedName::of_file(&file), Some((name.clone(), key.run(), part)));
+        assert_eq!(name.file(FeedFile::Run(key.run(), part)), file);
+        assert_eq!(FeedName::of_file(&file), Some((name.clone(), FeedFile::Run(key.run(), part))));
+        let page = FeedFile::Page(key.run(), part, 7);
+        assert_eq!(FeedName::of_file(&format!("{file}.7")), Some((name.clone(), page)));
+        assert_eq!(FeedName::of_file(&format!("{file}.07")), None);
         assert_eq!(content.size_of(part), size);
     }
 }
@@ -131,11 +138,11 @@ fn a_signed_line_that_is_no_statement_is_refused_and_unknown_fields_are_not() {
 #[test]
 fn a_feed_must_have_the_signer_the_name_and_time_left() {
     let (feed, name, other) = (feed(&statement(1)), "log".parse().unwrap(), "x".parse().unwrap());
-    assert_eq!(feed.check(&signer(1), &name, 199), Ok(()));
-    assert_eq!(feed.check(&signer(1), &name, 200), Err(FeedError::Expired(0)));
-    assert_eq!(feed.check(&signer(1), &name, 230), Err(FeedError::Expired(30)));
-    assert_eq!(feed.check(&signer(2), &name, 0), Err(FeedError::OtherSigner(signer(1))));
-    assert_eq!(feed.check(&signer(1), &other, 0), Err(FeedError::OtherName(name)));
+    assert_eq!(feed.check(signer(1), &name, 199), Ok(()));
+    assert_eq!(feed.check(signer(1), &name, 200), Err(FeedError::Expired(0)));
+    assert_eq!(feed.check(signer(1), &name, 230), Err(FeedError::Expired(30)));
+    assert_eq!(feed.check(signer(2), &name, 0), Err(FeedError::OtherSigner(signer(1))));
+    assert_eq!(feed.check(signer(1), &other, 0), Err(FeedError::OtherName(name)));
 }
 
 #[test]
@@ -191,7 +198,7 @@ fn a_feeds_url_leads_to_its_blobs() {
     assert_eq!(data.as_str(), format!("http://h/p/feeds/log~{run}.data?k=1"));
     assert_eq!(mirror.for_feed(&growing).file_name(), None);
 
-    let content = Content::Directory { hash, size: ClaimedLen::new(1), is_final: false };
+    let content = Content::Directory { hash, size: ClaimedLen::new(1), stage: Stage::Release };
     let directory = feed(&Statement { content, file: "site".into(), ..statement(1) });
     for (url, member) in [
         ("http://h/p/", None),

@@ -15,7 +15,10 @@ import { hear, pause, recall, remember } from "./hear.js";
 import type { Reply } from "./hear.js";
 
 export interface FeedOptions extends Pick<OpenOptions, "worker"> {
-  /** The text of a `.pub` file, or `SHA256:…`. It may be left out if a URL has `#signer=`. */
+  /**
+   * The text of a `.pub` file, or `SHA256:…`; several keys go on a line each. It may be left out if
+   * a URL has `#signer=`.
+   */
   signer?: string | undefined;
   /** Whether to take each newer state, until the final one or `close`. */
   follow?: boolean | undefined;
@@ -50,11 +53,11 @@ interface Ask {
   timeout: number;
 }
 interface Answer {
-  id: string;
+  ids: string[];
   mirrors: string[];
   asks: Ask[];
   report: Report;
-  taken: { state: FeedState; text: string; mark: string } | null;
+  taken: { state: FeedState; text: string; id: string; mark: string } | null;
   retries: boolean;
   wake: number | null;
 }
@@ -74,14 +77,15 @@ export async function openFeed(
   return feed as VerifiedFeed;
 }
 
-async function consult(target: Target, event: Happening, newest?: string): Promise<Answer> {
+async function consult(target: Target, event: Happening, ids: string[] = []): Promise<Answer> {
+  const newest = ids.map(recall);
   const body = JSON.stringify({ ...target, event, newest, date: Math.floor(Date.now() / 1000) });
   return (await (await ask(FEED, { method: "POST", body }, target.worker)).json()) as Answer;
 }
 
 class FeedHandle extends Handle {
   state!: FeedState;
-  readonly #id: string;
+  readonly #ids: string[];
   readonly #follows: boolean;
   /** It has the text of the newest feed, once there is one. */
   #target: Target;
@@ -95,9 +99,9 @@ class FeedHandle extends Handle {
   /** Why there is no first feed. */
   #refusal: Error | undefined;
 
-  constructor({ id, mirrors }: Answer, target: Target, follows: boolean) {
+  constructor({ ids, mirrors }: Answer, target: Target, follows: boolean) {
     super(mirrors, (news) => news.nonce === target.nonce);
-    this.#id = id;
+    this.#ids = ids;
     this.#target = target;
     this.#follows = follows;
     this.#following.signal.addEventListener("abort", () => {
@@ -185,11 +189,9 @@ class FeedHandle extends Handle {
   #tell(event: Happening): Promise<Answer | undefined> {
     const answer = this.#question.then(async () => {
       while (!this.#following.signal.aborted) {
-        const answer = await consult(this.#target, event, recall(this.#id)).catch(
-          (error: unknown) => {
-            if (this.#target.feed === undefined) this.#refuse(error as Error);
-          },
-        );
+        const answer = await consult(this.#target, event, this.#ids).catch((error: unknown) => {
+          if (this.#target.feed === undefined) this.#refuse(error as Error);
+        });
         if (answer) return this.#carryOut(answer);
         await this.#pause(RESTART);
       }
@@ -214,9 +216,9 @@ class FeedHandle extends Handle {
     return answer;
   }
 
-  #adopt({ state, text, mark }: NonNullable<Answer["taken"]>): void {
+  #adopt({ state, text, id, mark }: NonNullable<Answer["taken"]>): void {
     if (text !== this.#target.feed) {
-      remember(this.#id, mark);
+      remember(id, mark);
       this.state = state;
       this.#folder = undefined;
       this.#target = { ...this.#target, feed: text };

@@ -49,7 +49,7 @@ export function recall(id: string): string | undefined {
 
 export function remember(id: string, mark: string): void {
   // Another tab may have got further.
-  if (parseInt(recall(id) ?? "") > parseInt(mark)) return;
+  if ((recall(id) ?? "") > mark) return;
   marks.set(id, mark);
   try {
     localStorage.setItem(`baostream ${id}`, mark);

@@ -85,9 +85,7 @@ impl Sight {
             (Fault::NoProof, _) => (Cause::NotFound, " (it seems not to have the blob at all)"),
             (Fault::Status(404 | 410), _) => (Cause::NotFound, ""),
             (Fault::Status(401 | 403), _) => (Cause::Refused, ""),
-            (Fault::Feed(FeedError::Expired(_) | FeedError::Behind { .. }), _) => {
-                (Cause::StaleFeed, "")
-            }
+            (Fault::Feed(error), _) if is_out_of_date(error) => (Cause::StaleFeed, ""),
             (Fault::Feed(_), _) => (Cause::BadFeed, ""),
             // Not even the root of its tree matches.
             (Fault::WrongProof(0) | Fault::Mismatch(0), _) if !is_sized => (Cause::WrongHash, ""),
@@ -96,4 +94,16 @@ impl Sight {
         };
         Blame { url: mirror.to_string(), cause, fault: format!("{fault}{hint}") }
     }
+}
+
+/// Whether the signer has signed the feed, and only its time is wrong.
+fn is_out_of_date(error: &FeedError) -> bool {
+    matches!(
+        error,
+        FeedError::Expired(_)
+            | FeedError::CertificateExpired(_)
+            | FeedError::Ahead { .. }
+            | FeedError::Behind { .. }
+            | FeedError::Superseded(_)
+    )
 }

@@ -8,10 +8,9 @@ use crate::address::{AddressError, read_mirrors};
 use crate::cause::{Cause, Outage, Sight};
 use crate::message::Headers;
 use crate::report::{Report, Stop};
-use baostream_encoding::Hash;
 use baostream_protocol::feed::{Content, Follower, Mark, Next, Now, Response, Retry, Status};
 use baostream_protocol::fetch::{Fault, Head, Policy};
-use baostream_protocol::{Feed, Mirror, Signer};
+use baostream_protocol::{Feed, FeedName, Mirror, Signer, Signers};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -25,8 +24,8 @@ pub struct Feeds(Vec<Following>);
 struct Following {
     nonce: String,
     follower: Follower,
-    /// It names the signer and the feed.
-    id: String,
+    signers: Signers,
+    name: FeedName,
     mirrors: Vec<Mirror>,
     /// How each mirror stands, as far as the page has been told.
     shown: Vec<Status>,
@@ -44,8 +43,9 @@ struct Question {
     feed: Option<String>,
     /// The time, in seconds since 1970.
     date: u64,
-    /// The `mark` of the newest feed that the site has seen.
-    newest: Option<String>,
+    /// For each of the answer's `ids`, the `mark` of the newest feed that the site has seen.
+    #[serde(default)]
+    newest: Vec<Option<String>>,
     event: Event,
 }
 
@@ -74,8 +74,8 @@ enum Reply {
 #[derive(Serialize, Default)]
 #[serde(rename_all = "camelCase")]
 pub struct Answer {
-    /// What the feed is remembered under.
-    id: String,
+    /// What each signer's feed is remembered under.
+    ids: Vec<String>,
     /// The mirrors, as they are to be shown.
     mirrors: Vec<String>,
     asks: Vec<Ask>,
@@ -99,6 +99,8 @@ struct Ask {
 struct Taken {
     state: State,
     text: String,
+    /// What to remember, and under which id. Of two marks, the later is the greater string.
+    id: String,
     mark: String,
 }
 
@@ -126,8 +128,10 @@ impl Feeds {
             None => Following::new(&question)?,
         };
         following.used_at = elapsed;
-        if let Some(mark) = question.newest.as_deref().and_then(read_mark) {
-            following.follower.refuse_before(mark);
+        for (signer, text) in following.signers.iter().zip(&question.newest) {
+            if let Some(mark) = text.as_deref().and_then(|text| Mark::read(text, signer)) {
+                following.follower.refuse_before(mark);
+            }
         }
         let answer = following.take(Now { elapsed, date: question.date }, question.event)?;
         self.0.push(following);
@@ -139,9 +143,9 @@ impl Following {
     fn new(question: &Question) -> Result<Self, AddressError> {
         let mirrors = read_mirrors(&question.mirrors)?;
         let name = mirrors[0].feed().ok_or(AddressError::NoFeed)?;
-        let signer = agreed_signer(question.signer.as_deref(), &mirrors)?;
-        let id = format!("{signer} {name}");
-        let mut follower = Follower::new(signer, name, mirrors.clone(), Policy::default());
+        let signers = agreed_signers(question.signer.as_deref(), &mirrors)?;
+        let mut follower =
+            Follower::new(signers.clone(), name.clone(), mirrors.clone(), Policy::default());
         if let Some(text) = &question.feed {
             follower.accept(&Feed::parse(text.as_bytes()).map_err(|_| AddressError::Malformed)?);
         }
@@ -149,7 +153,8 @@ impl Following {
         Ok(Self {
             nonce: question.nonce.clone(),
             follower,
-            id,
+            signers,
+            name,
             mirrors,
             shown,
             has_failed: false,
@@ -159,7 +164,8 @@ impl Following {
 
     fn take(&mut self, now: Now, event: Event) -> Result<Answer, AddressError> {
         let mirrors = self.mirrors.iter().map(Mirror::to_string).collect();
-        let mut answer = Answer { id: self.id.clone(), mirrors, ..Answer::default() };
+        let ids = self.signers.iter().map(|signer| id_of(signer, &self.name)).collect();
+        let mut answer = Answer { ids, mirrors, ..Answer::default() };
         match event {
             Event::Open => {
                 answer.asks = (0..self.mirrors.len()).map(|it| self.ask(now, it)).collect();
@@ -275,15 +281,14 @@ fn millis(time: Duration) -> u64 {
     time.as_micros().div_ceil(1000).min(i32::MAX as u128) as u64
 }
 
-fn agreed_signer(given: Option<&str>, mirrors: &[Mirror]) -> Result<Signer, AddressError> {
+fn agreed_signers(given: Option<&str>, mirrors: &[Mirror]) -> Result<Signers, AddressError> {
     let given = given.filter(|text| !text.trim().is_empty()).map(str::parse).transpose()?;
-    let signer = Mirror::agreed_signer(given, None, mirrors);
-    signer.map_err(|_| AddressError::TwoSigners)?.ok_or(AddressError::NoSigner)
+    let signers = Mirror::agreed_signers(given, None, mirrors);
+    signers.map_err(|_| AddressError::TwoSigners)?.ok_or(AddressError::NoSigner)
 }
 
-fn read_mark(text: &str) -> Option<Mark> {
-    let (sequence, digest) = text.split_once(' ')?;
-    Some(Mark { sequence: sequence.parse().ok()?, digest: Hash::from_hex(digest).ok()? })
+fn id_of(signer: Signer, name: &FeedName) -> String {
+    format!("{signer} {name}")
 }
 
 impl Taken {
@@ -291,7 +296,7 @@ impl Taken {
         let state = State {
             sequence: feed.sequence(),
             time: feed.time(),
-            expires: feed.expires(),
+            expires: feed.valid_until(),
             hash: feed.hash().to_string(),
             size: feed.size().unverified(),
             file_name: feed.file_name().into(),
@@ -305,7 +310,8 @@ impl Taken {
         Self {
             state,
             text: String::from_utf8_lossy(feed.as_bytes()).into_owned(),
-            mark: format!("{} {}", feed.sequence(), feed.mark().digest),
+            id: id_of(feed.signer(), feed.name()),
+            mark: feed.mark().to_string(),
         }
     }
 }

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { makeKey, signFeed } from "./harness/feeds.js";
+import { makeCertifiedKey, makeKey, signFeed } from "./harness/feeds.js";
 import { staticHost } from "./harness/hosts.js";
 import { folder, mirror, open, own, sitePage, test, testDebugged, until } from "./harness/index.js";
 import { publish } from "./harness/programs.js";
@@ -42,6 +42,22 @@ test("the newest good feed is taken, and a forged one is reported", async () => 
 
   await assert.rejects(open(page, urls[1], { signer }, "openFeed"), /signed by another key/);
   await assert.rejects(open(page, urls[0], { signer }, "openFeed"), /older than one seen before/);
+});
+
+test("a certified key and a spare root are believed, and a revoked key is not", async () => {
+  const [first, second] = [1, 2].map((it) => makeCertifiedKey(join(folder, `ci${it}`), key, it));
+  const [page, { origin }] = [await sitePage({ worker: null }), await mirror()];
+  const options = { signer: signer + otherKey.signer };
+  const read = async (text, fields, by) => {
+    release(text, { name: "keys", ...fields }, { by });
+    await open(page, `${origin}/feeds/keys`, options, "openFeed");
+    return content(page);
+  };
+  const stolen = { serial: 1, sequence: 2 ** 53 - 1 };
+  assert.equal(await read("stolen", stolen, first), "stolen");
+  assert.equal(await read("mended", { serial: 2, sequence: 1 }, second), "mended");
+  await assert.rejects(read("stolen", stolen, first), /is revoked/);
+  assert.equal(await read("spare", { sequence: 1, time: 2 }, otherKey), "spare");
 });
 
 test("a feed that is not to be believed is refused with the cause", async () => {

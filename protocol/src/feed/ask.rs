@@ -4,7 +4,7 @@
 //! asked again as soon as it has sent news. A failure is retried by [`Policy::retry`]; once that
 //! gives up, the mirror counts as failed but is still polled, since it may come back.
 
-use super::{Feed, FeedError, FeedName, HOLD, POLL, Signer};
+use super::{Feed, FeedError, FeedName, HOLD, Mark, POLL, Signers};
 use crate::fetch::{Fault, Head, Policy, Request};
 use crate::{Mirror, Problem};
 use std::time::Duration;
@@ -65,10 +65,12 @@ pub(super) struct Peer {
     mirror: Mirror,
     /// A feed in here has the right signer and name. It may have expired or be behind.
     pub status: Status,
-    /// The last sequence that it has shown, and the highest. To say that it has no feed is to
-    /// show 0. Once it has shown any it has been up, so it may come back.
-    shown: Option<u64>,
-    highest: Option<u64>,
+    /// Whether it has shown a feed, or said that it has none. If so, it may come back from an outage.
+    has_been_up: bool,
+    /// The newest feed that it has shown.
+    highest: Option<Mark>,
+    /// Whether it has since shown an older one, or none.
+    has_gone_back: bool,
     /// Why its feeds no longer count.
     pub barred: Option<FeedError>,
     /// The last of its faults that the reader was told of.
@@ -86,8 +88,9 @@ impl Peer {
         Self {
             mirror,
             status: Status::Unheard,
-            shown: None,
+            has_been_up: false,
             highest: None,
+            has_gone_back: false,
             barred: None,
             reported: None,
             after: None,
@@ -108,7 +111,7 @@ impl Peer {
         &mut self,
         now: Duration,
         outcome: Result<Response, Fault>,
-        signer: &Signer,
+        signers: &Signers,
         name: &FeedName,
         policy: &Policy,
     ) {
@@ -126,23 +129,22 @@ impl Peer {
             _ => response.feed(),
         };
         let feed = feed.and_then(|feed| {
-            feed.check_origin(signer, name).map_err(Fault::Feed)?;
+            feed.check_origin(signers, name).map_err(Fault::Feed)?;
             Ok(feed)
         });
         match feed {
             Ok(feed) => {
                 // A proxy that compresses makes the ETag a weak one.
                 let holds = response.head.etag.is_some_and(|etag| etag.ends_with(&feed.etag()));
-                self.note_sequence(feed.sequence(), holds);
+                self.note_shown(Some(feed.mark()), holds);
                 self.failures = 0;
                 self.status = Status::Has(feed);
             }
             // A bucket that has shown its feed answers 403 while that is missing.
             Err(Fault::Status(status))
-                if status == 404
-                    || (self.highest.is_some() && response.head.may_hide_absence()) =>
+                if status == 404 || (self.has_been_up && response.head.may_hide_absence()) =>
             {
-                self.note_sequence(0, response.head.has_type(Problem::MEDIA_TYPE));
+                self.note_shown(None, response.head.has_type(Problem::MEDIA_TYPE));
                 self.failures = 0;
                 self.status = Status::Failed(Fault::Status(404));
             }
@@ -156,34 +158,41 @@ impl Peer {
             fault,
             Fault::Connection(_) | Fault::Stalled | Fault::Status(408 | 429 | 500..)
         );
-        is_outage && self.highest.is_some()
+        is_outage && self.has_been_up
     }
 
-    /// Whether it has yet to reach `sequence`, and has never gone back.
-    pub fn is_catching_up(&self, sequence: u64, date: u64) -> bool {
+    /// Whether it has yet to reach the feed of `mark`, and has not gone back.
+    pub fn is_catching_up(&self, mark: Mark, date: u64) -> bool {
         let is_sound = match &self.status {
             Status::Unheard | Status::Failing(_) => true,
-            Status::Has(feed) => feed.check_expiry(date).is_ok(),
+            Status::Has(feed) => feed.check_time(date).is_ok(),
             Status::Failed(fault) => *fault == Fault::Status(404) || self.is_down(fault),
         };
-        let has_gone_back = self.shown < self.highest;
-        is_sound && self.barred.is_none() && !has_gone_back && !self.has_reached(sequence)
+        is_sound && self.barred.is_none() && !self.has_gone_back && !self.has_reached(mark)
     }
 
-    /// Whether it has ever shown `sequence` or a higher one.
-    pub fn has_reached(&self, sequence: u64) -> bool {
-        self.highest >= Some(sequence)
+    /// Whether it has ever shown the feed of `mark`, or a later one.
+    pub fn has_reached(&self, mark: Mark) -> bool {
+        self.highest.is_some_and(|highest| !mark.is_after(&highest))
     }
 
-    fn note_sequence(&mut self, sequence: u64, holds: bool) {
+    /// To say that it has no feed is to show none.
+    fn note_shown(&mut self, shown: Option<Mark>, holds: bool) {
+        let sequence = shown.map_or(0, |mark| mark.sequence);
         // A cache in between may answer a held request at once, again and again.
         let has_news = self.after.is_none_or(|after| sequence > after);
         if !(holds && has_news) {
             self.ask_at += POLL;
         }
         self.after = holds.then_some(sequence);
-        self.shown = Some(sequence);
-        self.highest = self.highest.max(self.shown);
+        self.has_been_up = true;
+        self.has_gone_back = match (self.highest, shown) {
+            (Some(highest), Some(shown)) => highest.is_after(&shown),
+            (highest, _) => highest.is_some(),
+        };
+        if !self.has_gone_back {
+            self.highest = shown;
+        }
     }
 
     fn fail(&mut self, now: Duration, fault: Fault, head: &Head, policy: &Policy) {

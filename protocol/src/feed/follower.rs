@@ -10,11 +10,11 @@
 //!   it names cannot be read, call [`Follower::retry`].
 //!
 //! Only each mirror's last response is kept, and it is judged anew at each call, since a feed
-//! can expire or fall behind while no mirror says anything. The choice is the highest sequence
+//! can expire or fall behind while no mirror says anything. The choice is the newest feed
 //! among those that pass. With none, the reader waits as long as some mirror may yet bring one.
 
 use super::ask::{Ask, Peer, Response, Status};
-use super::{Feed, FeedError, FeedName, Mark, POLL, Signer};
+use super::{Feed, FeedError, FeedName, Mark, POLL, Signers};
 use crate::Mirror;
 use crate::fetch::{Fault, Policy};
 use std::mem::discriminant;
@@ -23,15 +23,15 @@ use std::time::Duration;
 /// How long the first good feed waits for the other mirrors, which may have a newer one.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// The state of following the feed of one signer and name. Mirrors are named by their index.
+/// The state of following the feed of one name. Mirrors are named by their index.
 #[derive(Debug)]
 pub struct Follower {
-    signer: Signer,
+    signers: Signers,
     name: FeedName,
     policy: Policy,
     peers: Vec<Peer>,
-    /// No feed may be older than this.
-    newest: Option<Mark>,
+    /// No feed may be older than any of these. There is at most one for each signer.
+    newest: Vec<Mark>,
     /// The feed that the reader accepted last.
     last: Option<Feed>,
     /// When the first good feed stops waiting for the other mirrors.
@@ -97,19 +97,19 @@ pub enum Retry {
 }
 
 impl Follower {
-    /// A follower of the feed `name` of `signer`.
+    /// A follower of the feed `name` of any of `signers`.
     pub fn new(
-        signer: Signer,
+        signers: impl Into<Signers>,
         name: FeedName,
         mirrors: impl IntoIterator<Item = Mirror>,
         policy: Policy,
     ) -> Self {
         Self {
-            signer,
+            signers: signers.into(),
             name,
             policy,
             peers: mirrors.into_iter().map(Peer::new).collect(),
-            newest: None,
+            newest: Vec::new(),
             last: None,
             grace_ends: None,
             suppliers: 0,
@@ -119,8 +119,11 @@ impl Follower {
 
     /// From now on refuses feeds older than `mark`, which this user has seen.
     pub fn refuse_before(&mut self, mark: Mark) {
-        if self.newest.is_none_or(|newest| newest.sequence < mark.sequence) {
-            self.newest = Some(mark);
+        match self.newest.iter_mut().find(|known| known.signer == mark.signer) {
+            Some(known) if mark.is_after(known) => *known = mark,
+            Some(_) => {}
+            None if self.signers.contains(mark.signer) => self.newest.push(mark),
+            None => {}
         }
     }
 
@@ -131,7 +134,7 @@ impl Follower {
 
     /// Takes the outcome of that request.
     pub fn hear(&mut self, now: Now, mirror: usize, outcome: Result<Response, Fault>) {
-        self.peers[mirror].hear(now.elapsed, outcome, &self.signer, &self.name, &self.policy);
+        self.peers[mirror].hear(now.elapsed, outcome, &self.signers, &self.name, &self.policy);
     }
 
     /// How each mirror stands. A feed that is not to be believed counts as a fault.
@@ -139,7 +142,8 @@ impl Follower {
         self.peers.iter().map(|peer| self.status(now, peer)).collect()
     }
 
-    /// The newest feed that the mirrors have now.
+    /// The newest feed that the mirrors have now. If they have only older ones than this user has
+    /// seen, they get some seconds, since a cache may be in the way.
     pub fn latest(&mut self, now: Now) -> Next {
         let statuses = self.statuses(now);
         if let Some(fault) = self.new_fault(&statuses) {
@@ -151,7 +155,11 @@ impl Follower {
                 None => Next::Feed(best),
             },
             Ok(None) if is_open(&statuses) => Next::Pending(None),
-            Ok(None) => Next::Failed(faults_of(&statuses)),
+            Ok(None) => {
+                let faults = faults_of(&statuses);
+                let patience = if has_stale(&faults) { self.patience_with_caches() } else { 0 };
+                self.give_up_after(now, patience, faults)
+            }
             Err(rivals) => Next::Failed(rivals),
         }
     }
@@ -208,7 +216,7 @@ impl Follower {
         for peer in &mut self.peers {
             let Status::Has(its) = &peer.status else { continue };
             let is_of_run = run.is_some() && its.content().run() == run;
-            if its.mark() == feed.mark() || (is_of_run && its.sequence() > feed.sequence()) {
+            if its.mark() == feed.mark() || (is_of_run && its.mark().is_after(&feed.mark())) {
                 peer.barred = Some(why.clone());
             }
         }
@@ -223,14 +231,14 @@ impl Follower {
             _ => return Retry::Never,
         };
         // A host may get a feed before the files that it names, or drop a run's files first.
-        let has_retries = failures <= self.policy.retries.saturating_mul(2).max(1);
+        let has_retries = failures <= self.patience_with_caches().max(1);
         let may_supply = |(peer, fault): (&Peer, &Fault)| match fault {
             Fault::Behind | Fault::NoProof | Fault::Status(404) => {
-                has_retries || peer.is_catching_up(feed.sequence(), now.date)
+                has_retries || peer.is_catching_up(feed.mark(), now.date)
             }
             // Its feed can be read, so this is a bucket's word for a missing file.
             Fault::Status(403) if matches!(peer.status, Status::Has(_)) => {
-                has_retries || peer.is_catching_up(feed.sequence(), now.date)
+                has_retries || peer.is_catching_up(feed.mark(), now.date)
             }
             _ => peer.is_down(fault),
         };
@@ -272,8 +280,13 @@ impl Follower {
     }
 
     fn check(&self, now: Now, feed: &Feed) -> Result<(), FeedError> {
-        feed.check_expiry(now.date)?;
-        self.newest.map_or(Ok(()), |newest| feed.check_order(newest))
+        feed.check_time(now.date)?;
+        self.newest.iter().try_for_each(|newest| feed.check_order(*newest))
+    }
+
+    /// For how many polls a host may show what is out of date.
+    fn patience_with_caches(&self) -> u32 {
+        self.policy.retries.saturating_mul(2)
     }
 
     /// A fault that the reader has not been told of. Being behind is none.
@@ -305,8 +318,8 @@ impl Follower {
     fn consider(&mut self, now: Now, best: Feed) -> Next {
         self.state = State::Choosing;
         match &self.last {
-            Some(last) if best.sequence() <= last.sequence() => {
-                let life = best.expires().map(|expires| expires.saturating_sub(now.date));
+            Some(last) if !best.mark().is_after(&last.mark()) => {
+                let life = best.valid_until().map(|expires| expires.saturating_sub(now.date));
                 return Next::Pending(life.map(Duration::from_secs));
             }
             Some(_) => {}
@@ -331,16 +344,19 @@ impl Follower {
     }
 
     fn count_suppliers(&self, feed: &Feed) -> usize {
-        self.peers.iter().filter(|peer| peer.has_reached(feed.sequence())).count()
+        self.peers.iter().filter(|peer| peer.has_reached(feed.mark())).count()
     }
 
     /// Every mirror has failed, with these `faults`.
     fn wait_or_fail(&mut self, now: Now, faults: Vec<(usize, Fault)>) -> Next {
         let may_recover = |(mirror, fault): &(usize, Fault)| {
             let peer = &self.peers[*mirror];
-            let is_catching_up = |last: &Feed| peer.is_catching_up(last.sequence(), now.date);
+            let is_catching_up = |last: &Feed| peer.is_catching_up(last.mark(), now.date);
+            // The nodes of a CDN take turns, and some may have an older feed for a long time.
+            let is_behind = matches!(fault, Fault::Feed(FeedError::Behind { .. }));
             *fault == Fault::Status(404)
                 || peer.is_down(fault)
+                || (is_behind && self.last.is_some())
                 || self.last.as_ref().is_some_and(is_catching_up)
         };
         if faults.iter().any(may_recover) {
@@ -349,39 +365,58 @@ impl Follower {
                 _ => Next::Waiting(faults),
             };
         }
-        if self.last.is_some() && self.peers.iter().any(|peer| peer.barred.is_none()) {
+        let polls = if has_stale(&faults) {
+            self.patience_with_caches()
+        } else if self.last.is_some() && self.peers.iter().any(|peer| peer.barred.is_none()) {
             // A host may be half-way through an upload, so it gets one poll for each retry.
-            let deadline = match self.state {
-                State::GivingUp(deadline) => deadline,
-                _ => now.elapsed + POLL * self.policy.retries,
-            };
-            if now.elapsed < deadline {
-                self.state = State::GivingUp(deadline);
-                return Next::Pending(Some(deadline - now.elapsed));
-            }
+            self.policy.retries
+        } else {
+            0
+        };
+        self.give_up_after(now, polls, faults)
+    }
+
+    /// Fails with `faults`, once there has been no good feed for so many `polls`.
+    fn give_up_after(&mut self, now: Now, polls: u32, faults: Vec<(usize, Fault)>) -> Next {
+        let deadline = match self.state {
+            State::GivingUp(deadline) => deadline,
+            _ => now.elapsed + POLL * polls,
+        };
+        if now.elapsed < deadline {
+            self.state = State::GivingUp(deadline);
+            return Next::Pending(Some(deadline - now.elapsed));
         }
         self.state = State::Choosing;
         Next::Failed(faults)
     }
 }
 
-/// The feed with the highest sequence. If several differ, the error has their mirrors.
+/// The newest feed. If several differ, the error has their mirrors.
 fn best_of(statuses: &[Status]) -> Result<Option<Feed>, Vec<(usize, Fault)>> {
     let mut feeds = Vec::new();
     for (mirror, status) in statuses.iter().enumerate() {
         if let Status::Has(feed) = status {
-            feeds.push((mirror, feed));
+            feeds.push((mirror, feed.mark(), feed));
         }
     }
-    let Some(&(_, best)) = feeds.iter().max_by_key(|(_, feed)| feed.sequence()) else {
+    // Each signer's newest comes first, so that the time of a revoked feed counts for nothing.
+    let marks = Vec::from_iter(feeds.iter().map(|(_, mark, _)| *mark));
+    feeds.retain(|(_, mark, _)| {
+        !marks.iter().any(|it| it.signer == mark.signer && it.is_after(mark))
+    });
+    let Some(&(_, newest, best)) = feeds.iter().max_by(|a, b| a.1.order(&b.1)) else {
         return Ok(None);
     };
-    feeds.retain(|(_, feed)| feed.sequence() == best.sequence());
-    if feeds.iter().all(|(_, feed)| feed.mark() == best.mark()) {
+    feeds.retain(|(_, mark, _)| mark.order(&newest).is_eq());
+    if feeds.iter().all(|(_, mark, _)| mark.digest == newest.digest) {
         return Ok(Some(best.clone()));
     }
-    let fault = Fault::Feed(FeedError::SignedTwice(best.sequence()));
-    Err(feeds.iter().map(|(mirror, _)| (*mirror, fault.clone())).collect())
+    let fault = Fault::Feed(FeedError::SignedTwice(newest.sequence));
+    Err(feeds.iter().map(|(mirror, ..)| (*mirror, fault.clone())).collect())
+}
+
+fn has_stale(faults: &[(usize, Fault)]) -> bool {
+    faults.iter().any(|(_, fault)| matches!(fault, Fault::Feed(error) if error.is_stale()))
 }
 
 /// Whether some mirror has yet to answer, or to use up its retries.

@@ -1,27 +1,40 @@
 //! Feeds: a signed statement of which hash is current, and the checks on it.
 //!
 //! A feed is one line of JSON with an armoured SSH signature after it. The signature holds its
-//! key, so a feed can be checked against itself; whose key that is, is the reader's to check.
-//! A [`Follower`] makes those checks, and chooses among the feeds of several mirrors.
+//! key, and any certificate for that, so a feed can be checked against itself; whose key that is,
+//! is the reader's to check. A [`Follower`] makes those checks, and chooses among the feeds of
+//! several mirrors.
 
 mod ask;
+mod certificate;
+mod date;
+mod error;
 mod follower;
+mod history;
+mod mark;
 mod name;
 mod signer;
 mod statement;
 
 pub use ask::{Ask, Response, Status};
+pub use certificate::{Certificate, CertificateError};
+pub use date::Date;
+pub use error::{FeedError, ParseFeedError};
 pub use follower::{Follower, Next, Now, Retry};
-pub use name::{FeedName, Part, Run, RunKey};
-pub use signer::Signer;
-pub use statement::{Content, Statement};
+pub use history::History;
+pub use mark::Mark;
+pub use name::{FeedFile, FeedName, Part, Run, RunKey};
+pub use signer::{Signer, Signers};
+pub use statement::{Content, Stage, Statement};
 
 use baostream_encoding::{ClaimedLen, Hash, Mode};
 use ssh_key::{PublicKey, SshSig};
+use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// The SSHSIG namespace, so that nothing else that a key signs can pass for a feed.
+/// The SSHSIG namespace, so that nothing else that a key signs can pass for a feed. It is also the
+/// principal that a certificate must have.
 pub const NAMESPACE: &str = "baostream-feed";
 /// The longest that a server holds a request for a newer feed.
 pub const HOLD: Duration = Duration::from_secs(20);
@@ -29,6 +42,15 @@ pub const HOLD: Duration = Duration::from_secs(20);
 pub const MAX_APPEND: u64 = 4 << 20;
 /// The header that says where they go.
 pub const APPEND_OFFSET: &str = crate::upload::OFFSET;
+/// The size of the pages that a run's files are cut into, where files cannot grow.
+pub const PAGE: u64 = 256 << 10;
+/// The header that says which feed a new one is to replace: its digest, or `none`. It is not
+/// `If-Match`, which a caching proxy may judge for itself.
+pub const REPLACES: &str = "baostream-replaces";
+/// The header that asks a server to let another signer take a feed over.
+pub const NEW_SIGNER: &str = "baostream-new-signer";
+/// By how many seconds a signer's clock may be ahead of a reader's.
+const MAX_LEAD: u64 = 24 * 60 * 60;
 /// How often a follower asks a host that does not hold requests.
 pub const POLL: Duration = Duration::from_secs(1);
 
@@ -40,18 +62,10 @@ pub struct Feed(Arc<Signed>);
 #[derive(Debug, PartialEq, Eq)]
 struct Signed {
     statement: Statement,
-    signer: Signer,
+    key: Signer,
+    certificate: Option<Certificate>,
     digest: Hash,
     text: Box<[u8]>,
-}
-
-/// What a reader remembers of a feed, in order to refuse an older one later.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Mark {
-    /// Its sequence.
-    pub sequence: u64,
-    /// The hash of what was signed.
-    pub digest: Hash,
 }
 
 impl Feed {
@@ -72,34 +86,60 @@ impl Feed {
         // Git may have changed the line ends on the way to a static host.
         let message = [line.strip_suffix(b"\r").unwrap_or(line), b"\n"].concat();
         let signature = SshSig::from_pem(armour.trim_ascii()).map_err(|_| FeedError::Signature)?;
-        let key = PublicKey::from(signature.public_key().clone());
-        key.verify(NAMESPACE, &message, &signature).map_err(|_| FeedError::Signature)?;
-        Ok(Self(Arc::new(Signed {
-            signer: Signer::of(&key).map_err(|_| FeedError::Signature)?,
-            statement: Statement::parse(&message)?,
-            digest: Mode::PLAIN.hasher().update(&message).finalize(),
-            text: text.into(),
-        })))
-    }
-
-    /// Fails unless it is the feed `name` of `signer`, and has not expired at the time `now`,
-    /// in seconds since 1970.
-    pub fn check(&self, signer: &Signer, name: &FeedName, now: u64) -> Result<(), FeedError> {
-        self.check_origin(signer, name)?;
-        self.check_expiry(now)
-    }
-
-    fn check_origin(&self, signer: &Signer, name: &FeedName) -> Result<(), FeedError> {
-        if self.signer() != *signer {
-            Err(FeedError::OtherSigner(self.signer()))
-        } else if self.name() != name {
-            Err(FeedError::OtherName(self.name().clone()))
-        } else {
-            Ok(())
+        let (key, certificate) = check_signature(&message, &signature)?;
+        let statement = Statement::parse(&message)?;
+        // A signature does not cover its certificate. Without this a host could pass an old feed off
+        // as new, under a later certificate for the same key.
+        if statement.serial != certificate.as_ref().map(|certificate| certificate.serial) {
+            return Err(malformed("it was not signed with the certificate that it carries"));
         }
+        let digest = Mode::PLAIN.hasher().update(&message).finalize();
+        Ok(Self(Arc::new(Signed { statement, key, certificate, digest, text: text.into() })))
     }
 
-    fn check_expiry(&self, now: u64) -> Result<(), FeedError> {
+    /// Fails unless it is the feed `name` of one of `signers`, and is valid at the time `now`,
+    /// in seconds since 1970.
+    pub fn check(
+        &self,
+        signers: impl Into<Signers>,
+        name: &FeedName,
+        now: u64,
+    ) -> Result<(), FeedError> {
+        self.check_origin(&signers.into(), name)?;
+        self.check_time(now)
+    }
+
+    /// Fails unless it is the feed `name` of one of `signers`.
+    pub fn check_origin(&self, signers: &Signers, name: &FeedName) -> Result<(), FeedError> {
+        if !signers.contains(self.signer()) {
+            return Err(match self.certificate() {
+                Some(certificate) => FeedError::OtherRoot(certificate.root),
+                None => FeedError::OtherSigner(self.signer()),
+            });
+        }
+        if self.name() != name {
+            return Err(FeedError::OtherName(self.name().clone()));
+        }
+        Ok(())
+    }
+
+    /// Fails unless it and its certificate are valid at the time `now`.
+    pub fn check_time(&self, now: u64) -> Result<(), FeedError> {
+        let time = self.time();
+        if time > now.saturating_add(MAX_LEAD) {
+            return Err(FeedError::Ahead { time, now });
+        }
+        if let Some(certificate) = self.certificate() {
+            // By the feed's own time, so that a reader whose clock is a little slow takes a new one.
+            if time < certificate.starts {
+                return Err(FeedError::CertificateEarly(certificate.starts));
+            }
+            if let Some(ends) = certificate.ends
+                && now >= ends
+            {
+                return Err(FeedError::CertificateExpired(ends));
+            }
+        }
         match self.expires() {
             Some(expires) if now >= expires => Err(FeedError::Expired(now - expires)),
             _ => Ok(()),
@@ -108,19 +148,49 @@ impl Feed {
 
     /// Fails unless it is the feed that `newest` marks, or a later one.
     pub fn check_order(&self, newest: Mark) -> Result<(), FeedError> {
-        let sequence = self.sequence();
-        if sequence < newest.sequence {
-            Err(FeedError::Behind { sequence, newest: newest.sequence })
-        } else if sequence == newest.sequence && self.mark() != newest {
-            Err(FeedError::SignedTwice(sequence))
-        } else {
-            Ok(())
+        let mark = self.mark();
+        let sequence = mark.sequence;
+        match mark.order(&newest) {
+            Ordering::Greater => Ok(()),
+            Ordering::Equal if mark.digest == newest.digest => Ok(()),
+            Ordering::Equal => Err(FeedError::SignedTwice(sequence)),
+            Ordering::Less if mark.signer != newest.signer => {
+                Err(FeedError::Superseded(newest.signer))
+            }
+            Ordering::Less => match newest.serial {
+                Some(newest) if mark.serial != Some(newest) => {
+                    Err(FeedError::Revoked { serial: mark.serial, newest })
+                }
+                _ => Err(FeedError::Behind { sequence, newest: newest.sequence }),
+            },
         }
     }
 
-    /// The key that has signed it.
+    /// The key that its readers hold: the one that has signed it, or else the root that has
+    /// certified that.
     pub fn signer(&self) -> Signer {
-        self.0.signer
+        self.certificate().map_or(self.0.key, |certificate| certificate.root)
+    }
+
+    /// The certificate of the key that has signed it, unless the signer has signed it itself.
+    pub fn certificate(&self) -> Option<&Certificate> {
+        self.0.certificate.as_ref()
+    }
+
+    /// The serial of that certificate.
+    pub fn serial(&self) -> Option<u64> {
+        self.0.statement.serial
+    }
+
+    /// When it or its certificate expires, whichever does first.
+    pub fn valid_until(&self) -> Option<u64> {
+        let ends = self.certificate().and_then(|certificate| certificate.ends);
+        self.expires().into_iter().chain(ends).min()
+    }
+
+    /// All that it says.
+    pub fn statement(&self) -> &Statement {
+        &self.0.statement
     }
 
     /// Its name.
@@ -128,7 +198,7 @@ impl Feed {
         &self.0.statement.name
     }
 
-    /// A number that is higher in each later feed of this signer and name.
+    /// A number that is higher in each later feed of this signer, serial and name.
     pub fn sequence(&self) -> u64 {
         self.0.statement.sequence
     }
@@ -170,7 +240,12 @@ impl Feed {
 
     /// Whether followers stop here: at a file that does not grow, or a live folder's last state.
     pub fn is_final(&self) -> bool {
-        matches!(self.content(), Content::File(..) | Content::Directory { is_final: true, .. })
+        matches!(self.content(), Content::File(..) | Content::Directory { stage: Stage::Final, .. })
+    }
+
+    /// Whether it is a passing state of a file or a folder that its publisher follows.
+    pub fn is_live(&self) -> bool {
+        self.content().is_live()
     }
 
     /// The feed as a host has it.
@@ -185,7 +260,13 @@ impl Feed {
 
     /// What a reader remembers of it.
     pub fn mark(&self) -> Mark {
-        Mark { sequence: self.sequence(), digest: self.0.digest }
+        Mark {
+            signer: self.signer(),
+            serial: self.serial(),
+            sequence: self.sequence(),
+            time: self.time(),
+            digest: self.0.digest,
+        }
     }
 
     /// The ETag that our server gives it, by which a follower knows that it holds requests.
@@ -194,71 +275,24 @@ impl Feed {
     }
 }
 
-/// Why a feed is not believed. It displays after "a feed that".
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum FeedError {
-    /// It is no feed, for this reason.
-    #[error("is malformed: {0}")]
-    Malformed(String),
-    /// It has this format, which a later release wrote.
-    #[error("has format {0}, which is newer than this release reads")]
-    NewerFormat(u64),
-    /// It was changed after it was signed.
-    #[error("does not match its signature")]
-    Signature,
-    /// This other key has signed it.
-    #[error("is signed by another key, {0}")]
-    OtherSigner(Signer),
-    /// It has this other name.
-    #[error("has another name, {0}")]
-    OtherName(FeedName),
-    /// It expired so many seconds ago.
-    #[error("expired {0} s ago by this machine's clock")]
-    Expired(u64),
-    /// A later one has been seen.
-    #[error("is older than one seen before: its sequence is {sequence}, not {newest}")]
-    Behind {
-        /// Its sequence.
-        sequence: u64,
-        /// The later one's.
-        newest: u64,
-    },
-    /// Another feed has been signed with this sequence.
-    #[error("differs from another with the sequence {0}, which is the signer's fault")]
-    SignedTwice(u64),
-    /// Its file does not start with these many bytes, which the follower has.
-    #[error("names a file that does not start with the {0} bytes at hand")]
-    Rewritten(u64),
-}
-
-impl FeedError {
-    /// Whether the host has made it up or mixed it up. The other errors are about what the
-    /// signer really signed under this name.
-    pub(crate) fn is_forgery(&self) -> bool {
-        matches!(
-            self,
-            Self::Malformed(_) | Self::Signature | Self::OtherSigner(_) | Self::OtherName(_)
-        )
-    }
-}
-
-/// Why text is not a feed's name or a signer.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum ParseFeedError {
-    /// It is no name.
-    #[error(
-        "a feed's name has 1 to 100 letters, digits, dots, dashes and underscores, and starts with a letter or digit"
-    )]
-    Name,
-    /// It is neither a public key nor a fingerprint.
-    #[error("a signer is one public key (ssh-ed25519 AAAA…) or its fingerprint (SHA256:…)")]
-    Signer,
-    /// It is a private key.
-    #[error("this is a private key; a signer is its public half, in the file that ends in .pub")]
-    PrivateKey,
-    /// It is a key of this other kind.
-    #[error("this is a key of the kind {0}; make one for feeds with `ssh-keygen -t ed25519`")]
-    KeyKind(String),
+/// The key that has signed `message`, with its certificate if the signature carries one.
+fn check_signature(
+    message: &[u8],
+    signature: &SshSig,
+) -> Result<(Signer, Option<Certificate>), FeedError> {
+    let certificate = signature.public_key().certificate();
+    let key = certificate.map_or(signature.public_key(), ssh_key::Certificate::public_key);
+    // The library verifies only with a bare key.
+    let bare = SshSig::new(
+        key.clone(),
+        signature.namespace(),
+        signature.hash_alg(),
+        signature.signature().clone(),
+    );
+    let key = PublicKey::from(key.clone());
+    let certificate = certificate.map(Certificate::of).transpose();
+    let certificate = certificate.map_err(FeedError::Certificate)?;
+    bare.and_then(|bare| key.verify(NAMESPACE, message, &bare))
+        .map_err(|_| FeedError::Signature)?;
+    Ok((Signer::of(&key).map_err(|_| FeedError::Signature)?, certificate))
 }

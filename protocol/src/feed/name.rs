@@ -1,4 +1,4 @@
-//! The names under `feeds/`: of a feed, and of the two files of each run of a growing one.
+//! The names under `feeds/`: of a feed, of its history, and of the files of a growing one's runs.
 
 use crate::feed::ParseFeedError;
 use baostream_encoding::Mode;
@@ -18,6 +18,19 @@ pub struct Run([u8; 16]);
 #[derive(Clone, Copy)]
 pub struct RunKey(pub [u8; 16]);
 
+/// One of the files that a feed has under `feeds/`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FeedFile {
+    /// `NAME`: the present feed.
+    Feed,
+    /// `NAME~history`: its [releases](super::History).
+    History,
+    /// `NAME~RUN.data` or `NAME~RUN.tree`.
+    Run(Run, Part),
+    /// One [page](super::PAGE) of that, with its number from 0 after another dot.
+    Page(Run, Part, u64),
+}
+
 /// A file of a run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Part {
@@ -33,20 +46,56 @@ impl FeedName {
         &self.0
     }
 
-    /// `NAME~RUN.data` or `NAME~RUN.tree`.
-    pub fn file_of(&self, run: Run, part: Part) -> String {
-        format!("{self}~{run}.{}", if part == Part::Data { "data" } else { "tree" })
+    /// The name of one of this feed's files.
+    pub fn file(&self, file: FeedFile) -> String {
+        match file {
+            FeedFile::Feed => self.to_string(),
+            FeedFile::History => format!("{self}~history"),
+            FeedFile::Run(run, part) => format!("{self}~{run}.{}", part.as_str()),
+            FeedFile::Page(run, part, page) => format!("{self}~{run}.{}.{page}", part.as_str()),
+        }
     }
 
-    /// The reverse of [`FeedName::file_of`].
-    pub fn of_file(file: &str) -> Option<(Self, Run, Part)> {
-        let (name, rest) = file.split_once('~')?;
-        let (run, part) = match rest.split_once('.')? {
-            (run, "data") => (run, Part::Data),
-            (run, "tree") => (run, Part::Tree),
+    /// The reverse of [`FeedName::file`].
+    pub fn of_file(text: &str) -> Option<(Self, FeedFile)> {
+        let Some((name, rest)) = text.split_once('~') else {
+            return Some((text.parse().ok()?, FeedFile::Feed));
+        };
+        let file = match Vec::from_iter(rest.split('.'))[..] {
+            ["history"] => FeedFile::History,
+            [run, part] => FeedFile::Run(Run::parse(run)?, Part::parse(part)?),
+            [run, part, page] => {
+                FeedFile::Page(Run::parse(run)?, Part::parse(part)?, page.parse().ok()?)
+            }
             _ => return None,
         };
-        Some((name.parse().ok()?, Run::parse(run)?, part))
+        let name: Self = name.parse().ok()?;
+        // A number has other spellings.
+        if name.file(file) == text { Some((name, file)) } else { None }
+    }
+}
+
+impl Part {
+    /// The ending of its file's name.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Data => "data",
+            Self::Tree => "tree",
+        }
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        [Self::Data, Self::Tree].into_iter().find(|part| part.as_str() == text)
+    }
+}
+
+impl FeedFile {
+    /// The run that it is a file of.
+    pub fn run(self) -> Option<Run> {
+        match self {
+            Self::Run(run, _) | Self::Page(run, ..) => Some(run),
+            Self::Feed | Self::History => None,
+        }
     }
 }
 

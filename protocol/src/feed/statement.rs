@@ -15,11 +15,14 @@ const MAX_NUMBER: u64 = 1 << 53;
 #[allow(missing_docs)]
 pub struct Statement {
     pub name: FeedName,
+    pub serial: Option<u64>,
     pub sequence: u64,
     pub time: u64,
     pub expires: Option<u64>,
     pub file: String,
     pub content: Content,
+    /// Whether the files of its run are cut into [pages](super::PAGE).
+    pub is_paged: bool,
 }
 
 /// What a feed names.
@@ -27,8 +30,19 @@ pub struct Statement {
 #[allow(missing_docs)]
 pub enum Content {
     File(Hash, ClaimedLen),
-    Directory { hash: Hash, size: ClaimedLen, is_final: bool },
+    Directory { hash: Hash, size: ClaimedLen, stage: Stage },
     Growing(Run, Checkpoint),
+}
+
+/// What a folder's state is to its publisher.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// It was published by itself, and another release may follow.
+    Release,
+    /// It is one of many, of a folder that is followed.
+    Live,
+    /// It is the last.
+    Final,
 }
 
 #[derive(Deserialize)]
@@ -42,6 +56,8 @@ struct Line {
     #[serde(rename = "baostream-feed")]
     format: u64,
     name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    serial: Option<u64>,
     sequence: u64,
     time: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -51,6 +67,8 @@ struct Line {
     size: u64,
     #[serde(flatten)]
     kind: Kind,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    paged: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,6 +78,8 @@ enum Kind {
     Directory {
         #[serde(rename = "final", default, skip_serializing_if = "std::ops::Not::not")]
         is_final: bool,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        live: bool,
     },
     Growing {
         run: String,
@@ -68,11 +88,15 @@ enum Kind {
 }
 
 impl Statement {
+    /// The highest sequence that there is.
+    pub const MAX_SEQUENCE: u64 = MAX_NUMBER - 1;
+
     /// The line to sign, with its line feed.
     pub fn to_line(&self) -> Vec<u8> {
         let line = Line {
             format: FORMAT,
             name: self.name.to_string(),
+            serial: self.serial,
             sequence: self.sequence,
             time: self.time,
             expires: self.expires,
@@ -81,11 +105,15 @@ impl Statement {
             size: self.content.size().unverified(),
             kind: match &self.content {
                 Content::File(..) => Kind::File,
-                Content::Directory { is_final, .. } => Kind::Directory { is_final: *is_final },
+                Content::Directory { stage, .. } => Kind::Directory {
+                    is_final: *stage == Stage::Final,
+                    live: *stage == Stage::Live,
+                },
                 Content::Growing(run, checkpoint) => {
                     Kind::Growing { run: run.to_string(), edge: BASE64.encode(checkpoint.edge()) }
                 }
             },
+            paged: self.is_paged,
         };
         let mut line = serde_json::to_vec(&line).expect("it is only text and numbers");
         line.push(b'\n');
@@ -108,7 +136,14 @@ impl Statement {
         let size = ClaimedLen::new(line.size);
         let content = match line.kind {
             Kind::File => Content::File(hash, size),
-            Kind::Directory { is_final } => Content::Directory { hash, size, is_final },
+            Kind::Directory { is_final, live } => {
+                let stage = match (is_final, live) {
+                    (true, _) => Stage::Final,
+                    (false, true) => Stage::Live,
+                    (false, false) => Stage::Release,
+                };
+                Content::Directory { hash, size, stage }
+            }
             Kind::Growing { run, edge } => {
                 let edge = BASE64.decode(edge.as_bytes()).map_err(|_| wrong("edge"))?;
                 Content::Growing(
@@ -117,9 +152,9 @@ impl Statement {
                 )
             }
         };
-        let Line { sequence, time, expires, file, .. } = line;
+        let Line { serial, sequence, time, expires, file, paged, .. } = line;
         let name = line.name.parse().map_err(|_| wrong("name"))?;
-        Ok(Self { name, sequence, time, expires, file, content })
+        Ok(Self { name, serial, sequence, time, expires, file, content, is_paged: paged })
     }
 }
 
@@ -138,6 +173,11 @@ impl Content {
             Self::File(_, size) | Self::Directory { size, .. } => *size,
             Self::Growing(_, checkpoint) => checkpoint.claimed_len(),
         }
+    }
+
+    /// Whether it is a passing state of a file or a folder that its publisher follows.
+    pub fn is_live(&self) -> bool {
+        matches!(self, Self::Growing(..) | Self::Directory { stage: Stage::Live, .. })
     }
 
     /// The run of a growing file.

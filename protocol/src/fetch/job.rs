@@ -255,8 +255,9 @@ impl Fetch {
         let id = self.new_id();
         let wanted = std::mem::take(&mut job.body.wanted);
         let request = Request { id, ranges: Ranging::One.ask(&wanted), ..job.request };
-        self.actions.push_back(Action::Send(request.clone()));
-        self.jobs.push(Job { id, request, head: Head::default(), body: Body::new(wanted), ..job });
+        let job = Job { id, request, head: Head::default(), body: Body::new(wanted), ..job };
+        self.actions.push_back(Action::Send(self.outgoing(&job)));
+        self.jobs.push(job);
     }
 
     /// Whether a job has run ahead of what the readers have room for.
@@ -280,7 +281,7 @@ impl Fetch {
             if job.line == Line::Unsent && self.may_send(job) {
                 let job = &mut self.jobs[index];
                 (job.line, job.started, job.progressed) = (Line::Awaited, self.now, self.now);
-                self.actions.push_back(Action::Send(job.request.clone()));
+                self.actions.push_back(Action::Send(self.outgoing(&self.jobs[index])));
             } else if job.line == Line::Held && job.lacks().is_none() && !self.is_early(job) {
                 let job = self.jobs.remove(index);
                 self.read_on(Job { progressed: self.now, ..job });

@@ -30,6 +30,7 @@ mod meter;
 mod outage;
 mod outboard;
 pub mod pack;
+mod paged;
 mod peer;
 mod receive;
 mod room;

@@ -82,6 +82,7 @@ impl Fetch {
     }
 
     fn take_head(&mut self, job: &mut Job, mut head: Head) -> Result<Flow, Fault> {
+        self.join_page(job, &mut head);
         if !self.follow_shortcut(job, &mut head) {
             return Ok(Flow::Declined);
         }

@@ -84,6 +84,7 @@ impl Fetch {
 
     pub(super) fn ranging(&self, mirror: usize) -> Ranging {
         match self.peers[mirror].standing.ranging {
+            _ if self.peers[mirror].mirror.is_paged() => Ranging::One,
             Ranging::Many if self.policy.is_browser => Ranging::One,
             ranging => ranging,
         }

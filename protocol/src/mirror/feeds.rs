@@ -1,8 +1,8 @@
 //! A mirror's feeds: where they are, and where that leaves their blobs.
 
 use super::{Form, Mirror, MirrorError};
-use crate::feed::{Content, Part, Run};
-use crate::{Feed, FeedName, Signer};
+use crate::feed::{Content, FeedFile, Part};
+use crate::{Feed, FeedName, Signer, Signers};
 use baostream_encoding::{Checkpoint, Hash};
 use percent_encoding::percent_decode_str;
 use url::Url;
@@ -15,19 +15,22 @@ impl Mirror {
         self.signer
     }
 
-    /// The one signer that `given` and `mirrors` name, if they name any. It takes the place of
-    /// the [agreed](Self::agreed_hash) `hash`, so having both is an error.
-    pub fn agreed_signer(
-        given: Option<Signer>,
+    /// The signers that are `given`, or else the one that `mirrors` name, if they name any. A
+    /// mirror that names another is an error. Signers take the place of the
+    /// [agreed](Self::agreed_hash) `hash`, so having both is one too.
+    pub fn agreed_signers(
+        given: Option<Signers>,
         hash: Option<Hash>,
         mirrors: &[Self],
-    ) -> Result<Option<Signer>, MirrorError> {
-        let mut signers = given.into_iter().chain(mirrors.iter().filter_map(Self::signer));
-        let Some(signer) = signers.next() else { return Ok(None) };
-        match signers.find(|other| *other != signer) {
-            Some(other) => Err(MirrorError::OtherSigner(signer, other)),
+    ) -> Result<Option<Signers>, MirrorError> {
+        let mut named = mirrors.iter().filter_map(Self::signer);
+        let Some(signers) = given.or_else(|| named.next().map(Signers::from)) else {
+            return Ok(None);
+        };
+        match named.find(|other| !signers.contains(*other)) {
+            Some(other) => Err(MirrorError::OtherSigner(signers.first(), other)),
             None if hash.is_some() => Err(MirrorError::SignerAndHash),
-            None => Ok(Some(signer)),
+            None => Ok(Some(signers)),
         }
     }
 
@@ -60,21 +63,26 @@ impl Mirror {
         url
     }
 
-    /// Where a file of a run of the feed `name` is.
-    pub fn run_url(&self, name: &FeedName, run: Run, part: Part) -> Url {
-        self.beside_feeds(&name.file_of(run, part))
+    /// Where one of the files of the feed `name` is.
+    pub fn feed_file_url(&self, name: &FeedName, file: FeedFile) -> Url {
+        self.beside_feeds(&name.file(file))
     }
 
     /// If it is the mirror of a growing file, the checkpoint and where `part` is.
     pub(crate) fn growing(&self, part: Part) -> Option<(&Checkpoint, Url)> {
         let feed = self.growing.as_ref()?;
         let Content::Growing(run, checkpoint) = feed.content() else { return None };
-        Some((checkpoint, self.run_url(feed.name(), *run, part)))
+        Some((checkpoint, self.feed_file_url(feed.name(), FeedFile::Run(*run, part))))
     }
 
     /// Whether it is the mirror of a growing file.
     pub fn is_growing(&self) -> bool {
         self.growing.is_some()
+    }
+
+    /// Whether that file's run is cut into pages.
+    pub(crate) fn is_paged(&self) -> bool {
+        self.growing.as_ref().is_some_and(|feed| feed.statement().is_paged)
     }
 
     fn beside_feeds(&self, file: &str) -> Url {

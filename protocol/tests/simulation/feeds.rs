@@ -6,7 +6,7 @@
 
 use baostream_encoding::{ClaimedLen, GrowingTree, Hash};
 use baostream_protocol::feed::{
-    Content, Follower, HOLD, NAMESPACE, Next, Now, Response, Retry, RunKey, Statement,
+    Content, Follower, HOLD, NAMESPACE, Next, Now, Response, Retry, RunKey, Stage, Statement,
 };
 use baostream_protocol::fetch::{Fault, Head, Policy};
 use baostream_protocol::{Feed, FeedError, Problem};
@@ -134,7 +134,8 @@ static FEEDS: LazyLock<Feeds> = LazyLock::new(|| {
         let expires = if is_final { None } else { Some(signed_at(sequence).as_secs() + LIFE) };
         let file = if is_final { Content::File(hash, size) } else { checkpoint(1) };
         feeds.growing.push(sign(1, "log", sequence, expires, file));
-        let folder = Content::Directory { hash, size, is_final };
+        let stage = if is_final { Stage::Final } else { Stage::Live };
+        let folder = Content::Directory { hash, size, stage };
         feeds.folder.push(sign(1, "log", sequence, expires, folder));
     }
     feeds
@@ -142,7 +143,18 @@ static FEEDS: LazyLock<Feeds> = LazyLock::new(|| {
 
 fn sign(key: u8, name: &str, sequence: u64, expires: Option<u64>, content: Content) -> Feed {
     let name = name.parse().unwrap();
-    let line = Statement { name, sequence, time: 0, expires, file: "f".into(), content }.to_line();
+    let file = "f".into();
+    let statement = Statement {
+        name,
+        serial: None,
+        sequence,
+        time: 0,
+        expires,
+        file,
+        content,
+        is_paged: false,
+    };
+    let line = statement.to_line();
     let key = PrivateKey::from(Ed25519Keypair::from_seed(&[key; 32]));
     let signature = key.sign(NAMESPACE, HashAlg::Sha512, &line).unwrap();
     Feed::parse(&[line, signature.to_pem(LineEnding::LF).unwrap().into()].concat()).unwrap()
@@ -533,7 +545,8 @@ mod tests {
             (Conduct::Forges, "signed by another key", 0),
             (Conduct::Rewritten, "does not start with", 0),
             (Conduct::WrongContent, "wrong data", 0),
-            (Conduct::RollsBack, "older than one seen before", 10),
+            // It may be a cache, so it is waited for until its feed expires.
+            (Conduct::RollsBack, "expired", 25),
             (Conduct::Bare, "404", 10),
             (Conduct::Frozen, "expired", 25),
         ] {

@@ -19,3 +19,11 @@ export function signFeed(site, key, { name, ...fields }) {
   writeFileSync(join(site, "next"), input + execFileSync("ssh-keygen", args, { input }));
   renameSync(join(site, "next"), join(site, "feeds", name));
 }
+
+/** Makes a key at `path` that signs for `root`, with a certificate of this `serial`. */
+export function makeCertifiedKey(path, root, serial) {
+  makeKey(path);
+  const flags = ["-I", "ci", "-n", "baostream-feed", "-z", String(serial)];
+  execFileSync("ssh-keygen", ["-q", "-s", root.path, ...flags, `${path}.pub`]);
+  return { path: `${path}-cert.pub`, signer: root.signer };
+}
