@@ -1,11 +1,11 @@
 //! Extended attributes, as Linux has them. On other systems no file has any.
 
-pub(crate) use system::{get, is_supported, remove, set};
+pub(crate) use system::{get, is_supported, names, remove, set};
 
 #[cfg(target_os = "linux")]
 mod system {
     use crate::filesystem::is_unsupported;
-    use rustix::fs::{XattrFlags, fremovexattr, fsetxattr, getxattr};
+    use rustix::fs::{XattrFlags, fremovexattr, fsetxattr, getxattr, listxattr};
     use rustix::io::Errno;
     use std::{fs::File, io, path::Path};
 
@@ -35,6 +35,17 @@ mod system {
         }
     }
 
+    /// The names of the attributes of `path`.
+    pub fn names(path: &Path) -> io::Result<Vec<String>> {
+        let mut list = vec![0; LONGEST];
+        let len = match listxattr(path, &mut list[..]) {
+            Err(errno) if is_absent(errno) => 0,
+            result => result?,
+        };
+        let list = String::from_utf8_lossy(&list[..len]);
+        Ok(list.split_terminator('\0').map(str::to_owned).collect())
+    }
+
     pub fn set(file: &File, name: &str, value: &[u8]) -> io::Result<()> {
         Ok(fsetxattr(file, name, value, XattrFlags::empty())?)
     }
@@ -58,6 +69,10 @@ mod system {
 
     pub fn get(_: &Path, _: &str) -> io::Result<Option<Vec<u8>>> {
         Ok(None)
+    }
+
+    pub fn names(_: &Path) -> io::Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     pub fn set(_: &File, _: &str, _: &[u8]) -> io::Result<()> {

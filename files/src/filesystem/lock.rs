@@ -7,7 +7,7 @@
 
 use super::scope::{Opening, Scope};
 use super::temporary::Temporary;
-use super::{Lock, is_full, is_refused, sync_data, try_lock};
+use super::{Lock, is_at, is_full, is_refused, sync_data, try_lock};
 use baostream_encoding::WriteAt;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -26,8 +26,8 @@ const SILENCE: Duration = Duration::from_secs(5);
 pub(crate) enum FolderLock {
     /// The file must go before its lock does.
     Locked {
-        _path: Temporary,
-        _file: File,
+        path: Temporary,
+        file: File,
     },
     Claimed(Claim),
     /// The folder takes no new file, so this run cannot change it much either.
@@ -69,7 +69,7 @@ impl Waiter {
         };
         let adopt = || Temporary::adopt(&self.scope, self.path.clone());
         match try_lock(&file, &self.path)? {
-            Lock::Held => Ok(Some(FolderLock::Locked { _path: adopt(), _file: file })),
+            Lock::Held => Ok(Some(FolderLock::Locked { path: adopt(), file })),
             Lock::Busy => Ok(None),
             Lock::Unsupported if is_new => {
                 Ok(Some(FolderLock::Claimed(Claim::new(file, adopt())?)))
@@ -104,12 +104,23 @@ impl Waiter {
 impl FolderLock {
     /// Fails if another run has taken the folder over.
     pub fn check(&self) -> io::Result<()> {
-        match self {
-            Self::Claimed(claim) if !claim.stands() => {
-                Err(io::Error::other("another download has taken this folder over"))
-            }
-            _ => Ok(()),
+        let stands = match self {
+            Self::Claimed(claim) => claim.stands(),
+            // An atomic run may have swapped the folder for another.
+            Self::Locked { path, file } => is_at(file, path)?,
+            Self::Unneeded => true,
+        };
+        if stands {
+            Ok(())
+        } else {
+            Err(io::Error::other("another download has taken this folder over"))
         }
+    }
+
+    /// Whether a run has the lock of `folder`. This leaves no file there.
+    pub fn is_held(folder: &Path) -> bool {
+        let path = folder.join(NAME);
+        File::open(&path).is_ok_and(|file| matches!(try_lock(&file, &path), Ok(Lock::Busy)))
     }
 }
 

@@ -38,6 +38,11 @@ impl Marker {
         Self::new(scope, folder, "".as_ref(), usize::MAX)
     }
 
+    /// For a run whose temporary files are cleared in some other way.
+    pub(crate) fn unheld(scope: Scope) -> Self {
+        Self { held: None, scope }
+    }
+
     pub(crate) fn for_file(target: &Path) -> Self {
         let name = target.file_name().unwrap_or_default();
         Self::new(Scope::Anywhere, folder_of(target), name.as_ref(), 1)

@@ -7,6 +7,7 @@
 #[cfg_attr(not(unix), path = "access_elsewhere.rs")]
 mod access;
 pub(crate) mod attribute;
+pub mod device;
 pub(crate) mod lock;
 pub mod marker;
 mod partial;
@@ -78,26 +79,6 @@ pub fn state_folder() -> Option<PathBuf> {
 /// The folder that `path` lies in, which is `.` for a bare name.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
-}
-
-/// Fails if `file` is a block device that is too small for `size` bytes. Call it before the
-/// first write, which such a device shows at once.
-pub fn check_room(file: &File, size: u64) -> io::Result<()> {
-    #[cfg(unix)]
-    if std::os::unix::fs::FileTypeExt::is_block_device(&file.metadata()?.file_type()) {
-        use std::io::{Seek, SeekFrom};
-        let mut device = file;
-        let position = device.stream_position()?;
-        let capacity = device.seek(SeekFrom::End(0))?;
-        device.seek(SeekFrom::Start(position))?;
-        if capacity < size {
-            let why = format!("the device holds {capacity} bytes, which is too small for {size}");
-            return Err(io::Error::new(ErrorKind::FileTooLarge, why));
-        }
-    }
-    #[cfg(not(unix))]
-    let _ = (file, size);
-    Ok(())
 }
 
 /// Whether a file takes less room than its length, as a sparse image does.
@@ -202,6 +183,20 @@ pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
     scope::Scope::Anywhere.replace(from, to)
 }
 
+/// Gives each of two folders the other's name, in one step.
+pub(crate) fn exchange(one: &Path, other: &Path) -> io::Result<()> {
+    #[cfg(any(target_os = "linux", target_vendor = "apple"))]
+    {
+        use rustix::fs::{CWD, RenameFlags, renameat_with};
+        Ok(renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE)?)
+    }
+    #[cfg(not(any(target_os = "linux", target_vendor = "apple")))]
+    {
+        let _ = (one, other);
+        Err(ErrorKind::Unsupported.into())
+    }
+}
+
 /// What came of asking for a lock.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lock {
@@ -215,7 +210,16 @@ pub enum Lock {
 
 /// Tries to lock `file`, which was opened at `path`, until it is closed.
 pub fn try_lock(file: &File, path: &Path) -> io::Result<Lock> {
-    match file.try_lock() {
+    judge_lock(file.try_lock(), file, path)
+}
+
+/// As [`try_lock`], for a lock that others may hold at the same time.
+pub fn try_lock_shared(file: &File, path: &Path) -> io::Result<Lock> {
+    judge_lock(file.try_lock_shared(), file, path)
+}
+
+fn judge_lock(result: Result<(), TryLockError>, file: &File, path: &Path) -> io::Result<Lock> {
+    match result {
         Ok(()) => {}
         Err(TryLockError::WouldBlock) => return Ok(Lock::Busy),
         Err(TryLockError::Error(error)) if is_unsupported(&error) => return Ok(Lock::Unsupported),
@@ -226,9 +230,13 @@ pub fn try_lock(file: &File, path: &Path) -> io::Result<Lock> {
         Err(TryLockError::Error(error)) => return Err(error),
     }
     // The last holder may have renamed or removed the file between our open and our lock.
-    let is_there = same_file::Handle::from_path(path).ok()
-        == Some(same_file::Handle::from_file(file.try_clone()?)?);
-    Ok(if is_there { Lock::Held } else { Lock::Busy })
+    Ok(if is_at(file, path)? { Lock::Held } else { Lock::Busy })
+}
+
+/// Whether `path` still names `file`.
+fn is_at(file: &File, path: &Path) -> io::Result<bool> {
+    let ours = same_file::Handle::from_file(file.try_clone()?)?;
+    Ok(same_file::Handle::from_path(path).is_ok_and(|found| found == ours))
 }
 
 /// For `map_err` on a lock that a store cannot do without.

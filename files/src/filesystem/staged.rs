@@ -1,6 +1,7 @@
 //! The one way to write a file safely: under another name until it is whole.
 
 use crate::filesystem::access::Access;
+use crate::filesystem::device::{self, is_block_device};
 use crate::filesystem::marker::Marker;
 use crate::filesystem::partial::{self, Partial};
 use crate::filesystem::scope::{Opening, Scope};
@@ -154,7 +155,11 @@ impl StagedFile {
                 let is_descriptor = descriptors.iter().any(|start| target.starts_with(start));
                 let existing = metadata_if_any(target)?;
                 if is_descriptor || existing.as_ref().is_some_and(|found| !found.is_file()) {
-                    let file = OpenOptions::new().write(true).append(is_descriptor).open(target)?;
+                    let file = if !is_descriptor && existing.as_ref().is_some_and(is_block_device) {
+                        device::open_alone(target)?
+                    } else {
+                        OpenOptions::new().write(true).append(is_descriptor).open(target)?
+                    };
                     return Ok(Self::new(file, target.into(), Stage::InPlace, Replaced::Unwatched));
                 }
                 (follow_symlinks(target)?, existing)

@@ -7,9 +7,11 @@ use baostream_encoding::{Hash, Params, VerifiedLen};
 use baostream_protocol::Directory;
 use rayon::prelude::*;
 use std::collections::HashMap;
+use std::fs::Metadata;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
 
 /// The local files that one run has hashed. It reads each at most once, unless it changes.
 /// What it finds is only a hint, since a file may change afterwards. Its calls block.
@@ -20,6 +22,8 @@ pub struct LocalIndex(Mutex<Maps>);
 struct Maps {
     by_path: HashMap<Arc<Path>, (Stamp, Hash)>,
     by_hash: HashMap<Hash, Arc<Path>>,
+    /// What the index before this one had hashed, and this one has not been asked for.
+    inherited: HashMap<Arc<Path>, (Stamp, Hash)>,
 }
 
 impl LocalIndex {
@@ -29,16 +33,51 @@ impl LocalIndex {
         if let Some((_, hash)) = self.maps().by_path.get(path).filter(|(then, _)| *then == stamp) {
             return Ok((*hash, VerifiedLen::from_record(stamp.len)));
         }
-        let root = Params::default().hash_file(&file)?;
+        let inherited = self.maps().inherited.remove(path);
+        let (hash, len) = match inherited {
+            Some((then, hash)) if then == stamp => (hash, VerifiedLen::from_record(stamp.len)),
+            _ => Params::default().hash_file(&file).map(|it| (it.hash(), it.verified_len()))?,
+        };
         let path = Arc::<Path>::from(path);
         let mut maps = self.maps();
-        maps.by_path.insert(path.clone(), (stamp, root.hash()));
+        maps.by_path.insert(path.clone(), (stamp, hash));
         // The choice among equal files must not depend on which thread was first.
-        let first = maps.by_hash.entry(root.hash()).or_insert(path.clone());
+        let first = maps.by_hash.entry(hash).or_insert(path.clone());
         if path < *first {
             *first = path;
         }
-        Ok((root.hash(), root.verified_len()))
+        Ok((hash, len))
+    }
+
+    /// An index for the next run, which reads again only those of this one's files whose size, times
+    /// or identity have changed. This one is left empty.
+    #[must_use]
+    pub fn successor(&self) -> Self {
+        let inherited = std::mem::take(&mut *self.maps()).by_path;
+        Self(Mutex::new(Maps { inherited, ..Maps::default() }))
+    }
+
+    /// Runs `work`, which makes and removes hard links to its files. That changes their stamps, so
+    /// it takes the new stamp of each file whose size and time of writing are as they were.
+    pub(crate) fn across_linking<T>(&self, work: impl FnOnce() -> T) -> T {
+        let mut unchanged = Vec::new();
+        for (path, (stamp, _)) in &self.maps().by_path {
+            if let Ok(before) = path.metadata()
+                && Stamp::from(&before) == *stamp
+            {
+                unchanged.push((path.clone(), identity(&before)));
+            }
+        }
+        let result = work();
+        let mut maps = self.maps();
+        for (path, before) in unchanged {
+            if let (Ok(after), Some((stamp, _))) = (path.metadata(), maps.by_path.get_mut(&path))
+                && identity(&after) == before
+            {
+                *stamp = Stamp::from(&after);
+            }
+        }
+        result
     }
 
     /// Hashes those of the regular files at `paths` whose size `is_promising`.
@@ -78,4 +117,9 @@ impl LocalIndex {
     fn maps(&self) -> MutexGuard<'_, Maps> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// What tells a file from another, and from itself after a write, but stays when it is linked.
+fn identity(metadata: &Metadata) -> (u64, Option<SystemTime>, Option<SystemTime>) {
+    (metadata.len(), metadata.modified().ok(), metadata.created().ok())
 }

@@ -47,6 +47,20 @@ pub(super) fn finish(staging: &Staging, mut plan: Plan) -> Result<FolderReport, 
         report.is_held_back = true;
     }
 
+    add_other_entries(staging, &plan, &mut report);
+    staging.check_lock()?;
+    if report.failures.is_empty() {
+        clear_partial_files(job, scope, &plan.remains.left);
+    }
+    sync(job, &plan).map_err(Error::at(&job.folder))?;
+    plan.note_remains(job, &mut report);
+    Ok(report.sorted())
+}
+
+/// Changes the modes, and makes the empty folders and the links.
+pub(super) fn add_other_entries(staging: &Staging, plan: &Plan, report: &mut FolderReport) {
+    let job = &*staging.job;
+    let scope = &staging.marker.scope;
     let mut attempt = |path: &str, result: Result<(), Error>| {
         result.map_err(|error| report.failures.push(failure(path, error))).is_ok()
     };
@@ -75,13 +89,6 @@ pub(super) fn finish(staging: &Staging, mut plan: Plan) -> Result<FolderReport, 
         };
         report.linked += u64::from(attempt(&link.path, made));
     }
-    staging.check_lock()?;
-    if report.failures.is_empty() {
-        clear_partial_files(job, scope, &plan.remains.left);
-    }
-    sync(job, &plan).map_err(Error::at(&job.folder))?;
-    plan.note_remains(job, &mut report);
-    Ok(report.sorted())
 }
 
 /// Removes those of `strays` in which an earlier run began a file that is whole now.
@@ -106,7 +113,7 @@ fn replace_link(marker: &Marker, path: &Path, target: &str) -> io::Result<()> {
 
 /// Makes the names durable in every folder that has an entry or has lost one. An
 /// earlier run may have ended before it did so for the entries that this one found right.
-fn sync(job: &Job, plan: &Plan) -> io::Result<()> {
+pub(super) fn sync(job: &Job, plan: &Plan) -> io::Result<()> {
     let entries = job.directory.entries().map(|entry| Path::new(entry.path()));
     let removed = plan.removals.iter().map(|removal| removal.path.as_path());
     let mut relative = HashSet::from([Path::new("")]);

@@ -38,6 +38,10 @@ pub struct WriteOptions {
     pub allows_mass_delete: bool,
     /// Whether to put all files in place together at the end, and none if any fails.
     pub delays: bool,
+    /// Whether to build the new tree beside the folder, and swap the two in one step. What the run
+    /// would leave in place is carried over by hard links. Where that cannot be done it fails with
+    /// [`Error::NotAtomic`], and the folder is as it was.
+    pub is_atomic: bool,
     /// Whether a file that does not get its name is removed. Otherwise the next run resumes it.
     pub discards_unfinished: bool,
     /// Whether to change nothing, and report [what would change](crate::FolderReport::changes).

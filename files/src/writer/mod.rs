@@ -10,9 +10,12 @@
 //!    others, so that each path has at all times the old file or the new one.
 //! 4. What cannot be undone waits for `finish`, and is left out if anything has failed.
 //!
+//! An `atomic` run does steps 2 to 4 in a new tree beside the folder, and then swaps the two.
+//!
 //! Every change goes through a handle of the folder, so that none lands outside it, whatever
 //! becomes of the folders in it meanwhile. Reads go by path, since all that is read is verified.
 
+mod atomic;
 mod destination;
 mod finish;
 mod history;
@@ -41,7 +44,7 @@ use baostream_protocol::{Checksum, Directory};
 use destination::FolderDestination;
 use history::History;
 use job::Job;
-use plan::Plan;
+use plan::{Plan, Want};
 use protected::Protected;
 use staging::Staging;
 use std::collections::HashMap;
@@ -95,10 +98,15 @@ impl FolderWriter {
         self
     }
 
-    /// Says that the source builds on the files in `index`. They are then not hashed again, and
-    /// none is replaced until the source is done.
-    pub fn builds_on(mut self, index: Arc<LocalIndex>) -> Self {
+    /// Has it hash the files on the disk into `index`, which may know some of them already.
+    pub fn index(mut self, index: Arc<LocalIndex>) -> Self {
         self.job.index = index;
+        self
+    }
+
+    /// Says that the source builds on the files in the folder, so that none is replaced until the
+    /// source is done.
+    pub fn keep_old_files(self) -> Self {
         Self { keeps_old_files: true, ..self }
     }
 
@@ -115,6 +123,9 @@ impl FolderWriter {
         if job.options.is_dry {
             return unblock(move || preview(&job)).await;
         }
+        if job.options.is_atomic {
+            return atomic::write(job, source).await;
+        }
         let (entries, protected, scope) = unblock(move || {
             let entries = shared.select()?;
             let protected = Protected::new(&shared)?;
@@ -125,7 +136,7 @@ impl FolderWriter {
             Ok::<_, Error>((entries, protected, opened.map_err(Error::at(&shared.folder))?))
         })
         .await?;
-        let lock = wait_for_lock(&job, &scope).await?;
+        let lock = wait_for_lock(&job, &scope, &job.folder).await?;
 
         let (plan, history, staging) = unblock(move || {
             let entries = job.with_paths(&entries);
@@ -141,21 +152,9 @@ impl FolderWriter {
         .await?;
 
         let staging = Arc::new(staging);
-        let (destination, wanted) = FolderDestination::new(staging.clone(), &plan.wanted);
-        let copier =
-            Copier::new(source, Arc::new(destination)).listener(staging.job.listener.clone());
-        let copied = if keeps_old_files || staging.job.options.delays {
-            copier.blobs(wanted).await
-        } else {
-            committing(&staging, copier.blobs(wanted)).await
-        };
-        drop(copier);
+        let may_commit = !keeps_old_files && !staging.job.options.delays;
+        fetch(&staging, &plan.wanted, source, may_commit).await?;
         unblock(move || {
-            match copied {
-                // The members that did not fit are in the report.
-                Err(Error::Stopped) if staging.is_full() => staging.commit()?,
-                copied => drop(copied?),
-            }
             let report = finish::finish(&staging, plan)?;
             history.end(report.failures.is_empty());
             Ok(report)
@@ -164,8 +163,30 @@ impl FolderWriter {
     }
 }
 
-async fn wait_for_lock(job: &Job, scope: &Scope) -> Result<FolderLock, Error> {
-    let mut waiter = Waiter::new(scope, &job.folder);
+/// Stages the members that are `wanted`. If it `may_commit`, they take their names as they come.
+async fn fetch(
+    staging: &Arc<Staging>,
+    wanted: &[Want],
+    source: Arc<dyn Source>,
+    may_commit: bool,
+) -> Result<(), Error> {
+    let (destination, wanted) = FolderDestination::new(staging.clone(), wanted);
+    let copier = Copier::new(source, Arc::new(destination)).listener(staging.job.listener.clone());
+    let copy = copier.blobs(wanted);
+    let copied = if may_commit { committing(staging, copy).await } else { copy.await };
+    match copied {
+        // The members that did not fit are in the report.
+        Err(Error::Stopped) if staging.is_full() => {
+            let staging = staging.clone();
+            unblock(move || staging.commit()).await
+        }
+        copied => copied.map(drop),
+    }
+}
+
+/// Takes the lock of `folder`, which is the job's own unless that is to be swapped.
+async fn wait_for_lock(job: &Job, scope: &Scope, folder: &Path) -> Result<FolderLock, Error> {
+    let mut waiter = Waiter::new(scope, folder);
     let mut has_told = false;
     loop {
         // Waiting in short steps lets the caller give up.
@@ -178,7 +199,7 @@ async fn wait_for_lock(job: &Job, scope: &Scope) -> Result<FolderLock, Error> {
             (waiter, taken)
         })
         .await;
-        if let Some(lock) = taken.map_err(Error::at(&job.folder))? {
+        if let Some(lock) = taken.map_err(Error::at(folder))? {
             return Ok(lock);
         }
         if !has_told {

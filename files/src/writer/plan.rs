@@ -175,12 +175,12 @@ fn read(job: &Job, member: usize) -> Content {
 }
 
 #[cfg(unix)]
-fn is_executable(metadata: &Metadata) -> Option<bool> {
+pub(super) fn is_executable(metadata: &Metadata) -> Option<bool> {
     Some(std::os::unix::fs::MetadataExt::mode(metadata) & 0o100 != 0)
 }
 
 #[cfg(not(unix))]
-fn is_executable(_: &Metadata) -> Option<bool> {
+pub(super) fn is_executable(_: &Metadata) -> Option<bool> {
     None
 }
 

@@ -48,6 +48,20 @@ impl Protected {
         self.inputs.iter().any(|input| input.starts_with(path))
     }
 
+    /// Something in the folder that cannot be carried into another by hard links: a mount, or a folder
+    /// that this run uses, such as its cache.
+    pub fn immovable(&self) -> Option<&Path> {
+        let folders = self.inputs.iter().filter(|path| {
+            self.top.join(path).symlink_metadata().is_ok_and(|found| found.is_dir())
+        });
+        self.mounts.iter().flatten().chain(folders).next().map(PathBuf::as_path)
+    }
+
+    /// Whether the folder itself is where a file system is mounted.
+    pub fn is_mount_point(&self) -> bool {
+        mount_points().is_some_and(|mounts| mounts.contains(&self.top))
+    }
+
     /// Refuses a plan that would write to an input.
     pub fn check(&self, job: &Job, plan: &Plan) -> Result<(), Error> {
         let files = plan.wanted.iter().map(|want| &job.member(want.member).path);
