@@ -97,6 +97,21 @@ pub fn advise_refusal(refusal: &Refusal) -> anyhow::Error {
             (Code::Other, format!("{keep}; or {}", leave_out(std::slice::from_ref(link))))
         }
         Refusal::Empty(_) => (Code::Other, "if that is meant, add --allow-empty".into()),
+        Refusal::FeedChanged(_) => {
+            (Code::Other, "see `baostream feed show`; to publish this in its place, add --replace-feed".into())
+        }
+        Refusal::FeedElsewhere { .. } => (
+            Code::Other,
+            "give another product a feed name of its own; if this one has moved, add --replace-feed".into(),
+        ),
+        Refusal::FeedOfOther { .. } => (
+            Code::Other,
+            "use that key, a key that it has certified, or another name; if readers hold this key too, add --new-signer".into(),
+        ),
+        Refusal::SameSerial(_) => (
+            Code::Other,
+            "certify it with a higher serial (ssh-keygen -z), or if both are to count add --new-signer".into(),
+        ),
         Refusal::Damaged { .. } => (
             Code::Verification,
             "restore it from a good copy, or take it as it is with --accept-changes".into(),

@@ -99,6 +99,7 @@ fn code_of_library(error: &baostream_blob::Error) -> Option<Code> {
         | Verification(_)
         | OtherChecksum(_)
         | Differs(_)
+        | BadFeed(_)
         | Pin { why: PinError::Damaged(_) | PinError::OtherContent(_), .. }
         | PlaylistLeadsOut(_)
         | BadPlaylist(_) => Some(Code::Verification),

@@ -12,6 +12,7 @@ mod remote;
 mod serve;
 mod signals;
 mod signing;
+mod site;
 mod store;
 mod tree;
 
@@ -41,8 +42,8 @@ struct Arguments {
 }
 
 /// The commands that `--help` lists first.
-const EVERYDAY: [&str; 9] =
-    ["get", "pin", "serve", "publish", "play", "mount", "ls", "push", "store"];
+const EVERYDAY: [&str; 11] =
+    ["get", "pin", "serve", "publish", "play", "mount", "ls", "push", "feed", "prune", "store"];
 
 fn command() -> clap::Command {
     Arguments::command().mut_subcommands(|command| {
@@ -62,6 +63,7 @@ enum Command {
     Serve(Box<serve::Serve>),
     #[command(flatten)]
     Remote(Box<remote::Command>),
+    Prune(site::Prune),
     #[command(flatten)]
     Store(store::Command),
     #[command(flatten)]
@@ -104,6 +106,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Serve(serve) => block_on(serve.run()),
         Command::Remote(command) => block_on(command.run()),
+        Command::Prune(prune) => block_on(prune.run()),
         Command::Manual(command) => command.run(),
         Command::Store(command) => command.run(),
         Command::Tree(command) => command.run(),

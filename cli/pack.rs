@@ -3,9 +3,10 @@
 use crate::exit::usage;
 use crate::{input, progress};
 use anyhow::Result;
+use baostream_protocol::parse_hash;
 use baostream_publish::Packer;
 use indicatif::ProgressBar;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 #[derive(clap::Args, Clone)]
@@ -13,7 +14,7 @@ pub struct Pack {
     /// Also make a pack, from which downloads come compressed
     #[arg(long)]
     pack: bool,
-    /// Make a pack that also updates cheaply from this older file or folder; may be repeated
+    /// Make a pack that also updates cheaply from this older file or folder, from this hash at the site or server, or with last:N from the feed's last N releases; may be repeated
     #[arg(long, value_name = "OLD")]
     from: Vec<PathBuf>,
     /// Make a pack at this level of zstd, from 1 to 19 [default: 9]
@@ -32,8 +33,7 @@ impl Pack {
         }
         let mut packer = Packer::new();
         for old in &self.from {
-            input::not_a_url(old, "--from takes a local file or folder; `baostream get` it first")?;
-            packer = packer.from(old);
+            packer = with_old(packer, old)?;
         }
         if let Some(level) = self.level {
             packer = packer.level(level);
@@ -45,6 +45,23 @@ impl Pack {
             Ok(()) => Ok(Some(packer)),
             Err(error) => Err(usage(format!("--from {:#}", anyhow::Error::from(error)))),
         }
+    }
+}
+
+/// A path that exists is never taken for anything else.
+fn with_old(packer: Packer, old: &Path) -> Result<Packer> {
+    input::not_a_url(old, "--from takes a local file or folder, a hash, or last:N")?;
+    let text = old.to_string_lossy();
+    if old.exists() {
+        return Ok(packer.from(old));
+    }
+    if let Ok(hash) = parse_hash(&text) {
+        return Ok(packer.from_hash(hash));
+    }
+    match text.strip_prefix("last:").map(str::parse) {
+        Some(Ok(count @ 1..)) => Ok(packer.from_last(count)),
+        Some(_) => Err(usage("--from last:N takes a number of releases, from 1 up")),
+        None => Ok(packer.from(old)),
     }
 }
 

@@ -1,18 +1,41 @@
 //! What ends a command from outside: Ctrl-C, SIGTERM, a size limit and a closed pipe.
 
 use baostream_files::filesystem::temporary::abandon_temporary_files;
+use baostream_publish::Stop;
 use signal_hook::consts::SIGINT;
 use std::{ffi::c_int, io, time::Duration};
 
 /// A signal this soon after the first is the same request: timeout(1) sends each one twice.
 const ECHO: Duration = Duration::from_millis(250);
+const WRITERS_WIND_DOWN: Duration = Duration::from_secs(2);
 
 /// Completes at the first signal from now on, for work that winds down by itself. A
 /// second one ends the process.
 pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let signal = first_signal()?;
+    Ok(async move { _ = signal.await })
+}
+
+/// As [`stop_signal`] for a live publisher, which Ctrl-C ends and SIGTERM pauses.
+///
+/// If it `reads_pipe`, only the end of that ends it. Ctrl-C reaches the pipe's writer too, which
+/// gets some time to finish.
+pub fn publishers_stop(reads_pipe: bool) -> io::Result<impl Future<Output = Stop>> {
+    let signal = first_signal()?;
+    Ok(async move {
+        match signal.await {
+            SIGINT if reads_pipe => tokio::time::sleep(WRITERS_WIND_DOWN).await,
+            SIGINT => return Stop::End,
+            _ => {}
+        }
+        Stop::Pause
+    })
+}
+
+fn first_signal() -> io::Result<impl Future<Output = c_int>> {
     let mut signals = Signals::listen()?;
     Ok(async move {
-        signals.next().await;
+        let first = signals.next().await;
         tokio::spawn(async move {
             let echoes = async {
                 loop {
@@ -22,6 +45,7 @@ pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
             let _: Result<(), _> = tokio::time::timeout(ECHO, echoes).await;
             die_of(signals.next().await);
         });
+        first
     })
 }
 

@@ -1,9 +1,10 @@
-//! `--feed` and its flags, for the commands that publish.
+//! The flags for signing a feed, and what is said about it.
 
 use crate::exit::{say, usage};
-use crate::signals::stop_signal;
+use crate::signals::publishers_stop;
 use crate::{exclude, input, output};
 use baostream_blob::Error;
+use baostream_protocol::feed::Date;
 use baostream_protocol::{Feed, FeedName};
 use baostream_publish::{FeedEvent, FeedWriter, Identity, Outlet};
 use serde_json::{Value, json};
@@ -15,22 +16,54 @@ use std::time::Duration;
 
 const VARIABLE: &str = "BAOSTREAM_IDENTITY";
 
+/// A certificate that ends so soon is worth a word, in seconds.
+const SOON: u64 = 14 * 24 * 60 * 60;
+
+/// Who signs, and for how long.
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Feeds")]
+pub struct Key {
+    /// Sign with this OpenSSH Ed25519 key, and with KEY-cert.pub if that is there; a .pub file names a key in ssh-agent [env: BAOSTREAM_IDENTITY, a path or the key's text]
+    #[arg(long, value_name = "KEY")]
+    identity: Option<PathBuf>,
+    /// Have readers refuse the feed after this long, such as 30d, or never [default: as the last feed had it]
+    #[arg(long, value_name = "DURATION", value_parser = lifetime)]
+    expires: Option<Lifetime>,
+}
+
+#[derive(Clone, Copy)]
+enum Lifetime {
+    Limited(Duration),
+    Unlimited,
+}
+
+/// The flags that get past the guards on replacing a feed.
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Feeds")]
+pub struct Overrides {
+    /// Go on though the feed changes meanwhile, or this key has it elsewhere with other content
+    #[arg(long)]
+    replace_feed: bool,
+    /// Take over a feed that another key has signed; only readers who hold this one go on
+    #[arg(long)]
+    new_signer: bool,
+}
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Feeds")]
+#[command(group = clap::ArgGroup::new("of_feed").multiple(true).requires("feed").args(["identity", "expires", "replace_feed", "new_signer"]))]
 pub struct Signing {
     /// Also sign a feed of this name, which says that this is now the latest
     #[arg(long, value_name = "NAME")]
     pub feed: Option<FeedName>,
-    /// Sign with this OpenSSH Ed25519 key; a .pub file names one in ssh-agent [env: BAOSTREAM_IDENTITY, a path or the key's text]
-    #[arg(long, value_name = "KEY", requires = "feed")]
-    identity: Option<PathBuf>,
-    /// Have readers refuse the feed after this long, such as 30d
-    #[arg(long, value_name = "DURATION", requires = "feed", value_parser = input::duration)]
-    expires: Option<Duration>,
+    #[command(flatten)]
+    key: Key,
+    #[command(flatten)]
+    overrides: Overrides,
     /// Sign even a file or a folder that is empty
     #[arg(long, requires = "feed")]
     allow_empty: bool,
-    /// Keep signing as the file grows or the folder changes, until Ctrl-C; - is standard input
+    /// Keep signing as the file grows or the folder changes, until Ctrl-C; SIGTERM only pauses the feed; - is standard input
     #[arg(long, requires = "feed")]
     pub follow: bool,
 }
@@ -54,7 +87,11 @@ impl Signing {
         let failure = unprinted.clone();
         let listener = move |event: FeedEvent| match event {
             FeedEvent::Signed(feed) => {
-                if let Some(line) = line(feed, is_first.swap(false, Relaxed))
+                let is_first = is_first.swap(false, Relaxed);
+                if is_first {
+                    say_if_certificate_ends(feed);
+                }
+                if let Some(line) = line(feed, is_first)
                     && let Err(error) = writeln!(output::report(), "{line}")
                 {
                     failure.get_or_init(|| error);
@@ -67,24 +104,54 @@ impl Signing {
                 say("bytes that were signed have been overwritten since, so the file is published \
                  anew; those who followed it must download it again")
             }
+            FeedEvent::NotPruned(error) => say(format_args!("cannot prune old states: {error}")),
+            FeedEvent::Resuming(size) => {
+                say(format_args!(
+                    "going on after the {} that the feed has",
+                    bytesize::ByteSize(size)
+                ));
+            }
+            FeedEvent::NoOldRelease(hash) => {
+                say(format_args!(
+                    "the release {hash} is no longer there, so the pack has no update from it"
+                ));
+            }
             _ => {}
         };
-        let mut writer = FeedWriter::new(outlet, name, self.identity()?)
-            .allow_empty(self.allow_empty)
-            .on_event(listener);
-        if let Some(expires) = self.expires {
-            writer = writer.expires_after(expires);
-        }
+        let writer = self.overrides.apply(self.key.writer(outlet, name)?);
+        let writer = writer.allow_empty(self.allow_empty).on_event(listener);
         let result = match self.follow {
-            true if path == "-" => writer.follow_stdin(stop_signal()?).await,
-            true => writer.follow(path, stop_signal()?).await,
+            true if path == "-" => writer.follow_stdin(publishers_stop(true)?).await,
+            true => writer.follow(path, publishers_stop(!path.is_file() && !path.is_dir())?).await,
             false => writer.publish(path).await,
         };
         let feed = result.map_err(|error| exclude::advise(error, path))?;
+        if feed.is_live() {
+            say(
+                "the feed is paused: the same command goes on with it, and `baostream feed end` ends it",
+            );
+        }
         match unprinted.get() {
             Some(error) => anyhow::bail!("it is published, but cannot be printed: {error}"),
             None => Ok(feed),
         }
+    }
+}
+
+impl Overrides {
+    pub fn apply(&self, writer: FeedWriter) -> FeedWriter {
+        writer.replace_feed(self.replace_feed).new_signer(self.new_signer)
+    }
+}
+
+impl Key {
+    pub fn writer(&self, outlet: impl Into<Outlet>, name: FeedName) -> anyhow::Result<FeedWriter> {
+        let writer = FeedWriter::new(outlet, name, self.identity()?);
+        Ok(match self.expires {
+            Some(Lifetime::Limited(period)) => writer.expires_after(period),
+            Some(Lifetime::Unlimited) => writer.never_expires(),
+            None => writer,
+        })
     }
 
     fn identity(&self) -> anyhow::Result<Identity> {
@@ -106,6 +173,25 @@ impl Signing {
     }
 }
 
+fn lifetime(text: &str) -> Result<Lifetime, String> {
+    match text {
+        "never" => Ok(Lifetime::Unlimited),
+        text => input::duration(text).map(Lifetime::Limited),
+    }
+}
+
+/// Warns if readers will refuse `feed` for its certificate soon, or before it expires itself.
+pub fn say_if_certificate_ends(feed: &Feed) {
+    let Some(ends) = feed.certificate().and_then(|certificate| certificate.ends) else { return };
+    if ends < feed.expires().unwrap_or(0).max(feed.time().saturating_add(SOON)) {
+        say(format_args!(
+            "the key's certificate ends at {}, and the feed with it; before then, certify a key with \
+             a higher serial and run `baostream feed renew`",
+            Date(ends)
+        ));
+    }
+}
+
 /// What follows a host's prefix in the URL that readers need.
 pub fn path_of(feed: &Feed) -> String {
     format!("feeds/{}#signer={}", feed.name(), feed.signer())
@@ -118,6 +204,10 @@ pub fn as_json(feed: &Feed) -> Value {
         "feed": feed.name().as_str(),
         "signer": feed.signer().to_string(),
         "sequence": feed.sequence(),
+        "serial": feed.serial(),
+        "time": feed.time(),
+        "expires": feed.expires(),
+        "file": feed.file_name(),
         "final": feed.is_final(),
     })
 }

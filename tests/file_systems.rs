@@ -1,11 +1,13 @@
 //! File systems that lack a call, or refuse it. strace stands in for them.
 #![cfg(target_os = "linux")]
 
+#[path = "file_systems/devices.rs"]
+mod devices;
 mod mounts;
 mod users;
 
 use baostream_harness::{Program, Running, baostream, data, files_under, hash};
-use mounts::Mount;
+use mounts::{Device, Mount};
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::process::Output;
@@ -293,22 +295,33 @@ fn a_mount_in_the_folder_is_not_emptied() {
     );
 }
 
-/// A loop device on a file of `size` zeros. It is detached when dropped.
-struct Device(String);
-
-impl Device {
-    fn new(program: &Program, size: usize) -> Self {
-        program.write("image", vec![0; size]);
-        let output = program.other("losetup", &["--find", "--show", "image"]).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-        Self(String::from_utf8(output.stdout).unwrap().trim().into())
+#[test]
+#[ignore = "needs to be root"]
+fn a_folder_that_cannot_be_swapped_is_left_as_it_is() {
+    let program = baostream!();
+    program.write("in/file", "new");
+    let server = program.serve(&["in"]);
+    let _top = Mount::small(&program, "top", 1 << 20);
+    program.write("above/file", "old");
+    let _inner = Mount::small(&program, "above/disk", 1 << 20);
+    for (folder, cause) in [("top", "is mounted there"), ("above", "is a mount")] {
+        let message = program.fails(1, &["get", "-r", &server.url, "-o", folder, "--atomic"]);
+        assert!(message.contains(cause), "{message}");
     }
+    assert_eq!(program.read("above/file"), b"old");
 }
 
-impl Drop for Device {
-    fn drop(&mut self) {
-        std::process::Command::new("losetup").args(["--detach", &self.0]).status().ok();
-    }
+#[test]
+#[ignore = "needs strace"]
+fn a_file_system_that_cannot_swap_folders_is_named_before_any_file_is_fetched() {
+    let program = baostream!();
+    program.write("in/file", "new");
+    program.write("out/file", "old");
+    let server = program.serve(&["in"]);
+    let line = format!("get -r {} -o out --atomic", server.url);
+    let output = with_fault(&program, &[], "renameat2:error=EINVAL", &line);
+    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot swap two folders"));
+    assert_eq!((output.status.code(), program.read("out/file")), (Some(1), b"old".into()));
 }
 
 #[test]
@@ -318,7 +331,7 @@ fn a_device_is_refused_if_it_is_too_small_and_is_otherwise_synced() {
     let (_server, lines) = writers(&program);
     let export = format!("store export {} out/file", hash(&data(LEN)));
     for line in [&lines[0], &lines[2], &export] {
-        let small = Device::new(&program, 64 << 10);
+        let small = Device::with(&program, "image", &[0; 64 << 10]);
         let to_small = line.replace("out/file", &small.0);
         assert!(program.fails(1, &Vec::from_iter(to_small.split(' '))).contains("too small"));
         assert!(fs::read(&small.0).unwrap() == [0; 64 << 10], "{line}");
@@ -329,7 +342,7 @@ fn a_device_is_refused_if_it_is_too_small_and_is_otherwise_synced() {
         }
         drop(small);
 
-        let large = Device::new(&program, 1 << 20);
+        let large = Device::with(&program, "image", &vec![0; 1 << 20]);
         let line = line.replace("out/file", &large.0);
         let output = with_fault(&program, &["-P", &large.0], "fsync:error=EIO", &line);
         assert_eq!(output.status.code(), Some(1), "{line}");

@@ -132,6 +132,17 @@ pub enum Error {
     /// A feed cannot take the place of the present one, for this reason.
     #[error("{0}")]
     FeedRefused(String),
+    /// A feed that was only looked at is not to be believed.
+    #[error("the feed {0}")]
+    BadFeed(baostream_protocol::FeedError),
+    /// A folder cannot be swapped for a new one in one step.
+    #[error("{folder:?} cannot be updated atomically, since {why}")]
+    NotAtomic {
+        /// The folder.
+        folder: PathBuf,
+        /// What is in the way.
+        why: String,
+    },
     /// A key cannot sign, for this reason.
     #[error("{0}")]
     Identity(String),

@@ -35,7 +35,7 @@ mod uploads;
 pub use blob::{Blob, Pieces, gather, verified};
 pub use blocking::{block_on, may_block, unblock};
 pub use copy::bulk::Bulk;
-pub use copy::destination::{Append, Destination, Role, Wanted};
+pub use copy::destination::{Append, Destination, FeedTerms, Replaces, Role, Wanted};
 pub use copy::partial::{Filled, Partial, write_keeping_holes};
 pub use copy::{AtOnce, Copied, Copier, run_all};
 pub use difference::Difference;

@@ -1,8 +1,8 @@
 //! The guards: why something was not done, though it could have been.
 
 use baostream_encoding::Ranges;
-use baostream_protocol::ByteRange;
 use baostream_protocol::pin::{Change, ChangeKind};
+use baostream_protocol::{ByteRange, FeedName, Signer};
 use std::fmt::Write;
 use std::path::PathBuf;
 
@@ -44,6 +44,35 @@ pub enum Refusal {
     /// `FeedWriter::allow_empty`.
     #[error("{0:?} is empty, and would replace all that the feed's readers have")]
     Empty(PathBuf),
+    /// Another publisher has replaced this feed since the work began, perhaps with a later release.
+    /// Blobs may have been written, but no feed names them. See `FeedWriter::replace_feed`.
+    #[error("the feed {0} was changed by another command meanwhile, and is left as that made it")]
+    FeedChanged(FeedName),
+    /// The key has a feed of this name on another site, with other content. Readers tell feeds apart
+    /// only by key and name. See `FeedWriter::replace_feed`.
+    #[error(
+        "this key's feed {name} is at {site:?} with other content, and readers could not tell the two apart"
+    )]
+    FeedElsewhere {
+        /// The feed's name.
+        name: FeedName,
+        /// The folder, bucket or server that it was last published to.
+        site: String,
+    },
+    /// The feed's readers hold another key. See `FeedWriter::new_signer`.
+    #[error("the feed {name} belongs to another key, {owner}")]
+    FeedOfOther {
+        /// The feed's name.
+        name: FeedName,
+        /// That key.
+        owner: Signer,
+    },
+    /// A new key's certificate has the serial of the last key's, and so does not revoke that. See
+    /// `FeedWriter::new_signer`.
+    #[error(
+        "this key's certificate has the same serial as that of the key which signed last, {0}, so readers would go on believing both"
+    )]
+    SameSerial(u64),
     /// A file differs from its outboard, though it has not been written to since that was made.
     /// See `Publisher::accept_changes`.
     #[error(

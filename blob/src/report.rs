@@ -73,10 +73,24 @@ impl Report {
         if let Some(error) = of_feed {
             match error {
                 FeedError::OtherSigner(_) => "check that the signer is the publisher's key",
-                FeedError::Expired(_) => {
+                FeedError::OtherRoot(_) => {
+                    "check that the signer is the publisher's root, and not a key that it certified"
+                }
+                FeedError::Certificate(_) | FeedError::CertificateEarly(_) => {
+                    "ask its publisher to certify the key anew, and to sign again"
+                }
+                FeedError::Revoked { .. } => {
+                    "the host is out of date, or the old key was stolen; add another mirror, or tell the publisher"
+                }
+                FeedError::Ahead { .. } => {
+                    "set the clock that is wrong; if it was the signer's, have the feed signed again"
+                }
+                FeedError::Expired(_) | FeedError::CertificateExpired(_) => {
                     "check this machine's clock, or have the feed signed again"
                 }
-                FeedError::Behind { .. } => "try again later, or add a mirror that is up to date",
+                FeedError::Behind { .. } | FeedError::Superseded(_) => {
+                    "try again later, or add a mirror that is up to date; if the publisher uses this key and name for another product too, ask for a name for each"
+                }
                 FeedError::NewerFormat(_) => "upgrade baostream",
                 FeedError::SignedTwice(_) => "ask its publisher to sign a new one",
                 FeedError::Rewritten(_) => {

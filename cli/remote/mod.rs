@@ -2,6 +2,7 @@
 
 mod audit;
 mod caching;
+mod feed;
 mod get;
 pub mod habits;
 pub mod ls;
@@ -25,6 +26,7 @@ pub enum Command {
     #[cfg(target_os = "linux")]
     Mount(mount::Mount),
     Push(push::Push),
+    Feed(Box<feed::Feed>),
     Audit(audit::Audit),
     Sign(sign::Sign),
 }
@@ -39,6 +41,7 @@ impl Command {
             #[cfg(target_os = "linux")]
             Self::Mount(mount) => (mount.connection.clone(), mount.run().await),
             Self::Push(push) => (push.connection.clone(), push.run().await),
+            Self::Feed(feed) => (feed.connection(), feed.run().await),
             Self::Audit(audit) => (audit.connection.clone(), audit.run().await),
             Self::Sign(sign) => return sign.run().await,
         };

@@ -23,9 +23,9 @@ pub struct Location<P: Place = Mirror> {
     /// Believe the hash in a pin at a URL, on its host's word
     #[arg(long, conflicts_with_all = ["hash", "signer"])]
     pub trust: bool,
-    /// The URL is a feed, PREFIX/feeds/NAME, signed by this key: a .pub file, or SHA256:…
+    /// The URL is a feed, PREFIX/feeds/NAME, signed by this key: a .pub file, or SHA256:…; may be repeated
     #[arg(long, value_name = "KEY.pub", conflicts_with = "hash", help_heading = "Feeds")]
-    pub signer: Option<PathBuf>,
+    pub signer: Vec<PathBuf>,
     /// Go on with each new state of the feed, until its final one
     #[arg(long, help_heading = "Feeds")]
     pub follow: bool,

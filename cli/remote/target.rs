@@ -3,9 +3,9 @@
 use super::options::{Location, PIN_IT, no_hash};
 use crate::exit::usage;
 use crate::input;
-use baostream_client::{Hash, Mirror, Remote, Signer, Versions};
+use baostream_client::{Hash, Mirror, Remote, Signers, Versions};
 use baostream_protocol::pin::PinLocation;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 impl Location {
     /// What to read from `remote`, which was made from `mirrors` and whose agreed hash is `hash`.
@@ -36,8 +36,7 @@ impl Location {
         mirrors: &[Mirror],
         hash: Option<Hash>,
     ) -> anyhow::Result<Option<Versions>> {
-        let given = self.signer.as_deref().map(signer).transpose()?;
-        let signer = Mirror::agreed_signer(given, hash, mirrors);
+        let signer = Mirror::agreed_signers(signers(&self.signer)?, hash, mirrors);
         match signer.map_err(|error| usage(error.to_string()))? {
             Some(_) if self.url.is_local() => {
                 Err(usage("a pin on the disk is no feed; leave out --signer"))
@@ -66,8 +65,14 @@ impl Location {
     }
 }
 
-/// A key or its fingerprint, as text or in a file.
-fn signer(argument: &Path) -> anyhow::Result<Signer> {
+/// All the keys of the `--signer` flags, if there are any.
+pub fn signers(arguments: &[PathBuf]) -> anyhow::Result<Option<Signers>> {
+    let each = arguments.iter().map(|argument| keys_in(argument));
+    Ok(each.collect::<anyhow::Result<Vec<_>>>()?.into_iter().reduce(Signers::and))
+}
+
+/// Keys or their fingerprints, as text or in a file.
+fn keys_in(argument: &Path) -> anyhow::Result<Signers> {
     let text = argument.to_string_lossy();
     let parsed =
         match ["SHA256:", "ssh-"].iter().any(|it| text.starts_with(it)) && !argument.exists() {

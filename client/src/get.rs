@@ -2,9 +2,11 @@
 
 use crate::download::output::ends_in_slash;
 use crate::{
-    ByteRange, Checksum, Download, Downloaded, Error, FolderReport, Hash, List, ListedFile, Mirror,
-    Output, Remote, Subscription, Version, Versions, WriteOptions, Written,
+    ByteRange, Checksum, Download, Downloaded, Error, Feed, FolderReport, Hash, List, ListedFile,
+    Mirror, Output, Remote, Subscription, Version, Versions, WriteOptions, Written,
 };
+use baostream_blob::unblock;
+use baostream_files::{LocalIndex, origin};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -71,6 +73,8 @@ pub struct Get {
     writer: Option<SharedWriter>,
     /// What a follower may replace, where the name is from the URL.
     written: Written,
+    /// The files that were hashed for the last version.
+    index: Arc<LocalIndex>,
     has_started: bool,
 }
 
@@ -112,6 +116,7 @@ impl Versions {
             options,
             writer: None,
             written: Written::default(),
+            index: Arc::default(),
             has_started: false,
         }
     }
@@ -144,24 +149,74 @@ impl Get {
             return self.tail(subscription, version).await.map(Some);
         }
         while let Some(version) = self.versions.next().await? {
-            let error = match self.fetch(version).await {
-                Ok(mut got) => match self.take_mirrors_failure(&mut got) {
-                    Some(error) => error,
-                    None => return Ok(Some(got)),
-                },
-                Err(error) => error,
+            if self.is_behind_output(&version).await {
+                continue;
+            }
+            self.index = Arc::new(match version.feed.as_ref().is_some_and(Feed::is_final) {
+                // A write through `mmap` may leave a file's times as they were.
+                true => LocalIndex::default(),
+                false => self.index.successor(),
+            });
+            let mut got = match self.fetch(version).await {
+                Ok(got) => got,
+                // A writer may have had some bytes.
+                Err(error) if self.writer.is_some() && self.versions.followed().is_none() => {
+                    return Err(error);
+                }
+                Err(error) => {
+                    self.versions.retry(error).await?;
+                    continue;
+                }
             };
-            self.versions.retry(error).await?;
+            if !self.will_retry(&mut got).await? {
+                self.remember_feed(&got).await?;
+                return Ok(Some(got));
+            }
         }
         Ok(None)
     }
 
-    /// For a follower, an entry that has failed for want of a mirror, which is worth another try.
-    fn take_mirrors_failure(&mut self, got: &mut Got) -> Option<Error> {
-        self.versions.followed()?;
-        let Outcome::Folder(report) = &mut got.outcome else { return None };
-        let index = report.failures.iter().position(|failure| failure.report().is_some())?;
-        Some(report.failures.swap_remove(index))
+    /// Whether a version is to be tried again, since an entry of `got` has failed for want of a mirror.
+    async fn will_retry(&mut self, got: &mut Got) -> Result<bool, Error> {
+        let Outcome::Folder(FolderReport { failures, .. }) = &mut got.outcome else {
+            return Ok(false);
+        };
+        let Some(index) = failures.iter().position(|failure| failure.report().is_some()) else {
+            return Ok(false);
+        };
+        match self.versions.retry(failures.remove(index)).await {
+            Ok(()) => Ok(true),
+            Err(error) if self.versions.followed().is_some() => Err(error),
+            Err(error) => {
+                failures.insert(index, error);
+                Ok(false)
+            }
+        }
+    }
+
+    /// Whether the output has been brought up to a newer feed than that of `version`.
+    async fn is_behind_output(&mut self, version: &Version) -> bool {
+        let (Some(feed), None) = (&version.feed, &self.writer) else { return false };
+        let given = self.options.output.as_deref();
+        let output = if self.options.expects_folder || version.is_named_folder() {
+            self.folder_output(version, given, false)
+        } else {
+            self.file_output(version, version.hash)
+        };
+        let Ok(output) = output else { return false };
+        let name = feed.name().clone();
+        let mark = unblock(move || origin::recall(output.path(), &name)).await;
+        mark.is_some_and(|mark| self.versions.refuses_for(mark, feed))
+    }
+
+    async fn remember_feed(&self, got: &Got) -> Result<(), Error> {
+        let (Some(feed), Some(path)) = (got.version.feed.clone(), got.path.clone()) else {
+            return Ok(());
+        };
+        if self.options.write.is_dry {
+            return Ok(());
+        }
+        unblock(move || origin::remember(&path, &feed).map_err(Error::at(&path))).await
     }
 
     async fn fetch(&self, mut version: Version) -> Result<Got, Error> {
@@ -311,6 +366,7 @@ impl Get {
             }
         };
         let mut download = download.options(write.clone());
+        download.index = self.index.clone();
         if (is_surprise || matches!(output, Output::Derived(_))) && !force && !write.deletes {
             download = download.keep_existing_except(&self.written);
         }

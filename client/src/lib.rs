@@ -69,13 +69,13 @@ pub use baostream_files::{
 pub use baostream_protocol::fetch::{Fault, Standing};
 pub use baostream_protocol::{
     ByteRange, Checksum, Feed, FeedError, List, ListError, ListedFile, Mirror, Outline,
-    ParseChecksumError, Pin, PinError, Signer, Token, Trace,
+    ParseChecksumError, Pin, PinError, Signer, Signers, Token, Trace,
 };
 pub use cache::MemoryCache;
 pub use directory::FolderDownload;
 pub use download::output::Output;
 pub use download::{Download, Downloaded};
-pub use feed::{Live, Subscription, Tail};
+pub use feed::{Live, Overview, Subscription, Tail};
 pub use gateway::playback::Playback;
 pub use get::{Get, GetOptions, Got, Outcome};
 pub use http::Client;

@@ -1,8 +1,9 @@
 //! What a URL names: the blob of a hash, the data of a pin, or what a feed names now or from now on.
 
 use crate::pin::Trust;
-use crate::{Error, Feed, Hash, Mirror, Remote, Signer, Subscription};
+use crate::{Error, Feed, Hash, Mirror, Remote, Signers, Subscription};
 use baostream_protocol::Pin;
+use baostream_protocol::feed::Mark;
 
 /// One blob or directory, and its mirrors.
 #[derive(Debug, Clone)]
@@ -30,6 +31,10 @@ enum State {
     /// The first version, which has been looked at.
     Ready(Box<Version>),
     Latest(Box<Subscription>),
+    /// This latest feed has been given.
+    Read(Box<Subscription>, Mark),
+    /// This newer one has been found since.
+    Replaced(Box<Subscription>, Feed),
     Followed(Box<Subscription>),
     Ended,
 }
@@ -56,8 +61,9 @@ impl Remote {
     }
 
     /// What the feed of its first URL names now, or if it `follows` each state until the final one.
-    pub fn versions(&self, signer: Signer, follows: bool) -> Result<Versions, Error> {
-        let subscription = Box::new(self.subscribe(signer)?);
+    pub fn versions(&self, signers: impl Into<Signers>, follows: bool) -> Result<Versions, Error> {
+        let signers = signers.into();
+        let subscription = Box::new(self.subscribe(signers.first())?.or_signers(signers));
         let state =
             if follows { State::Followed(subscription) } else { State::Latest(subscription) };
         Ok(Versions { remote: self.clone(), state })
@@ -135,11 +141,33 @@ impl Versions {
         Ok(match std::mem::replace(&mut self.state, State::Ended) {
             State::Fixed(trust) => Some(Version::fixed(&self.remote, trust).await?),
             State::Ready(version) => Some(*version),
-            State::Latest(feed) => {
-                Some(Version::of_feed(&self.remote, feed.latest().await?).await?)
+            State::Latest(mut subscription) => {
+                let feed = subscription.look().await?;
+                self.state = State::Read(subscription, feed.mark());
+                Some(Version::of_feed(&self.remote, feed).await?)
             }
-            State::Followed(_) | State::Ended => None,
+            State::Replaced(subscription, feed) => {
+                self.state = State::Read(subscription, feed.mark());
+                Some(Version::of_feed(&self.remote, feed).await?)
+            }
+            State::Read(..) | State::Followed(_) | State::Ended => None,
         })
+    }
+
+    /// Says whether the last version's `feed` is older than `mark`. If so, [`Versions::next`] gives
+    /// one that is not, or fails.
+    pub(crate) fn refuses_for(&mut self, mark: Mark, feed: &Feed) -> bool {
+        let (State::Read(subscription, _) | State::Followed(subscription)) = &mut self.state else {
+            return false;
+        };
+        if !subscription.refuses_for(mark, feed) {
+            return false;
+        }
+        self.state = match std::mem::replace(&mut self.state, State::Ended) {
+            State::Read(subscription, _) => State::Latest(subscription),
+            state => state,
+        };
+        true
     }
 
     /// Takes the first URL for a plain file, whatever its name, since a checksum is to judge that.
@@ -158,13 +186,23 @@ impl Versions {
     }
 
     /// Takes the error from reading the last version. A follower pauses if that may pass, and
-    /// [`Versions::next`] then gives that version again or a newer one. Otherwise it returns the
-    /// error.
+    /// [`Versions::next`] then gives that version again or a newer one. It gives a newer one too if a
+    /// feed that is not followed has moved on, since the old one may have been pruned. Otherwise this
+    /// returns the error.
     pub async fn retry(&mut self, error: Error) -> Result<(), Error> {
-        match &mut self.state {
-            State::Followed(subscription) => subscription.retry(error).await,
-            _ => Err(error),
+        if let State::Followed(subscription) = &mut self.state {
+            return subscription.retry(error).await;
         }
+        if error.report().is_some()
+            && let State::Read(mut subscription, read) =
+                std::mem::replace(&mut self.state, State::Ended)
+            && let Ok(feed) = subscription.look().await
+            && feed.mark() != read
+        {
+            self.state = State::Replaced(subscription, feed);
+            return Ok(());
+        }
+        Err(error)
     }
 
     /// The feed, if it is followed.

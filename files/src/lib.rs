@@ -34,12 +34,15 @@ pub mod filesystem;
 pub mod folder;
 mod ledger;
 pub mod local;
+pub mod origin;
 pub mod pin;
 mod trace;
 mod writer;
 
+pub use filesystem::device::FileStart;
+pub use filesystem::device::check_room;
 pub use filesystem::staged::StagedFile;
-pub use filesystem::{check_room, create_folder, make_durable, state_folder, sync_file};
+pub use filesystem::{create_folder, make_durable, state_folder, sync_file};
 pub use folder::collisions::check_members;
 pub use folder::filter::Filter;
 pub use folder::pattern::{Pattern, PatternError};

@@ -176,7 +176,10 @@ async fn await_entry(
             return Ok(feed_path(feed.name(), url.file_name().unwrap_or("file")));
         };
         match entry(&url, directory) {
-            Ok(path) => return Ok(feed_path(feed.name(), path)),
+            Ok(path) => {
+                live.keep_playlist(path);
+                return Ok(feed_path(feed.name(), path));
+            }
             Err(error) => {
                 if failure.is_none() && !feed.is_final() {
                     listener.tell(Event::Waiting("the feed's folder has nothing to play yet"));

@@ -14,6 +14,7 @@
 //! | Prepare files for a static host | [`Publisher`] |
 //! | Send a file or a folder to any destination | [`Outlet`] |
 //! | Sign which hash is current, or a file as it grows | [`FeedWriter`] |
+//! | Remove old releases from a site | [`Outlet::prune`] |
 //! | Make downloads and updates small | [`Packer`] |
 //!
 //! Without the feature `zstd`, which is on by default, making a pack is an error.
@@ -23,10 +24,11 @@ mod outboard;
 mod outlet;
 mod packer;
 mod publisher;
-mod site;
+pub mod site;
 
-pub use feed::{FeedEvent, FeedWriter, Identity};
+pub use feed::{FeedEvent, FeedWriter, Identity, Stop};
 pub use outboard::{Changes, Outboard};
 pub use outlet::{Outlet, Sent};
 pub use packer::{Packed, Packer};
 pub use publisher::{Published, Publisher};
+pub use site::{PruneOptions, Pruned};

@@ -1,11 +1,15 @@
 //! The one way from a path to a destination: scan it, hash it, copy what is missing, add its pack.
 
 use crate::Packer;
+use crate::site::{Outgoing, SiteContents, SiteStorage};
 use baostream_blob::{
-    Copied, Copier, Destination, Error, Event, Listener, Pack, Role, Wanted, unblock,
+    Copied, Copier, Destination, Error, Event, Listener, Pack, Role, Source, Wanted, unblock,
 };
 use baostream_encoding::Hash;
 use baostream_files::{Added, Files, Filter, Selection, TwoPasses, create_folder};
+use baostream_protocol::FeedName;
+use futures_util::FutureExt;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{fmt, sync::Arc};
 
@@ -14,12 +18,16 @@ use std::{fmt, sync::Arc};
 #[must_use]
 pub struct Outlet {
     pub(crate) destination: Arc<dyn Destination>,
+    /// The destination once more, if it is a static site.
+    pub(crate) site: Option<Arc<dyn SiteStorage>>,
+    /// Any other destination as a source, and its URL.
+    read_back: Option<(Arc<dyn Source>, String)>,
     pub(crate) filter: Filter,
-    packer: Option<Packer>,
+    pub(crate) packer: Option<Packer>,
     /// Where a pack is made, if not in the system's temporary folder.
     pub(crate) scratch: Option<PathBuf>,
     resends: bool,
-    listener: Listener,
+    pub(crate) listener: Listener,
     pub(crate) progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
 }
 
@@ -35,11 +43,44 @@ pub struct Sent {
     pub pack_size: Option<u64>,
 }
 
+/// A path that has been read once.
+pub(crate) struct Hashed {
+    pub added: Added,
+    files: Files,
+    passes: TwoPasses,
+}
+
+/// All that is to be sent for a path.
+pub(crate) struct Parcel {
+    pub source: Files,
+    pub top: Wanted,
+    pub is_directory: bool,
+    pub members: Vec<Wanted>,
+    pub pack: Option<Pack>,
+    pub passes: Option<TwoPasses>,
+}
+
+/// Why blobs are sent, which on a site decides whether they may ever be pruned.
+pub(crate) enum Purpose {
+    /// For their own sake.
+    Own,
+    /// For a feed. Only a live one has an `outgoing` state.
+    Feed { name: FeedName, outgoing: Option<Outgoing> },
+}
+
+impl Parcel {
+    pub fn hashes(&self) -> HashSet<Hash> {
+        self.members.iter().chain([&self.top]).map(|wanted| wanted.hash).collect()
+    }
+}
+
 impl Outlet {
     /// One that sends all of a folder but its secrets, and makes no packs.
     pub fn new(destination: Arc<dyn Destination>) -> Self {
         Self {
             destination,
+            site: None,
+            read_back: None,
             filter: Filter::default().for_sharing(),
             packer: None,
             scratch: None,
@@ -47,6 +88,17 @@ impl Outlet {
             listener: Listener::default(),
             progress: Arc::new(|_, _| {}),
         }
+    }
+
+    /// The same for a static site.
+    pub fn for_site(site: Arc<dyn SiteStorage>) -> Self {
+        Self { site: Some(site.clone()), ..Self::new(site) }
+    }
+
+    /// Says that the destination is at `url`, and can be read as `contents`. Without that, it makes
+    /// no update from a hash, and cannot set a feed to one.
+    pub fn read_back(self, contents: Arc<dyn Source>, url: String) -> Self {
+        Self { read_back: Some((contents, url)), ..self }
     }
 
     /// What to take of a folder.
@@ -77,28 +129,45 @@ impl Outlet {
     /// Sends a file, or a folder and all in it. All is durable when this returns, and a directory
     /// never names a blob that is missing.
     pub async fn send(&self, path: &Path) -> Result<Sent, Error> {
+        let (parcel, added) = self.wrap(path, self.hash(path).await?).await?;
+        let pack_size = parcel.pack.as_ref().map(Pack::size);
+        let hashes = parcel.hashes();
+        let work = self.deliver(parcel, &Purpose::Own);
+        let copied = match &self.site {
+            Some(site) if site.has_records().await? => self.unpruned(hashes, work).await?,
+            _ => work.await?,
+        };
+        Ok(Sent { added, copied, pack_size })
+    }
+
+    pub(crate) async fn hash(&self, path: &Path) -> Result<Hashed, Error> {
         self.listener.tell(Event::Hashing(path));
         let mut files = self.files();
         let outlet = self.clone();
         let owned = path.to_owned();
-        let (files, added, passes) = unblock(move || {
+        unblock(move || {
             let selection = Selection::new(&owned, &outlet.filter)?;
             let size = selection.size();
             let passes = TwoPasses::new(size, move |_, done| (outlet.progress)(done, size));
             let added = files.add_selection(selection, &|count| passes.advance(count))?;
-            Ok::<_, Error>((files, added, passes))
+            Ok(Hashed { added, files, passes })
         })
-        .await?;
-        let pack = self.make_pack(path, added.hash).await?;
-        let pack_size = pack.as_ref().map(Pack::size);
-        let (top, members) = added.wanted(Role::Own);
-        let outlet = self.clone().listener(passes.listener(self.listener.clone()));
-        let copied = outlet.copy(files, top, members, pack).await?;
-        passes.finish();
-        Ok(Sent { added, copied, pack_size })
+        .await
     }
 
-    /// An empty source for [`Outlet::copy`].
+    /// Adds the pack to what was `hashed` at `path`.
+    pub(crate) async fn wrap(&self, path: &Path, hashed: Hashed) -> Result<(Parcel, Added), Error> {
+        let Hashed { added, files, passes } = hashed;
+        let pack = self.make_pack(path, added.hash).await?;
+        let (top, members) = added.wanted(Role::Own);
+        let is_directory = added.directory.is_some();
+        Ok((
+            Parcel { source: files, top, is_directory, members, pack, passes: Some(passes) },
+            added,
+        ))
+    }
+
+    /// An empty source for a [`Parcel`].
     pub(crate) fn files(&self) -> Files {
         Files::for_copy_to(&*self.destination)
     }
@@ -109,27 +178,92 @@ impl Outlet {
         let scratch = self.scratch.clone().unwrap_or_else(std::env::temp_dir);
         let folder = scratch.clone();
         unblock(move || create_folder(&folder).map_err(Error::at(&folder))).await?;
-        packer.filter(self.filter.clone()).make(path, hash, &scratch).await.map(Some)
+        let mut packer = packer.filter(self.filter.clone());
+        if packer.needs_contents() {
+            packer = packer.fetch_olds(self.contents()?, &scratch).await?;
+        }
+        packer.make(path, hash, &scratch).await.map(Some)
     }
 
-    pub(crate) async fn copy(
-        &self,
-        files: Files,
-        top: Wanted,
-        members: Vec<Wanted>,
-        pack: Option<Pack>,
-    ) -> Result<Copied, Error> {
+    pub(crate) async fn deliver(&self, parcel: Parcel, purpose: &Purpose) -> Result<Copied, Error> {
+        let hashes = Vec::from_iter(parcel.hashes());
+        self.record(purpose, &hashes).await?;
+        let Parcel { source, top, is_directory, members, pack, passes } = parcel;
+        let listener = match &passes {
+            Some(passes) => passes.listener(self.listener.clone()),
+            None => self.listener.clone(),
+        };
         let hash = top.hash;
         let members = Copier::distinct(members);
         let total = Wanted::total(members.iter().chain([&top]));
-        self.listener.tell(Event::Total(total + pack.as_ref().map_or(0, Pack::size)));
-        let copier = Copier::new(Arc::new(files), self.destination.clone());
-        let copier = copier.listener(self.listener.clone()).resend(self.resends);
-        let copied = copier.tree(top, members).await?;
+        listener.tell(Event::Total(total + pack.as_ref().map_or(0, Pack::size)));
+        let copier = Copier::new(Arc::new(source), self.destination.clone());
+        let copied = copier.listener(listener).resend(self.resends).tree(top, members).await?;
         if let Some(pack) = pack {
             self.destination.take_pack(hash, pack).await?;
         }
+        if let (Some(site), Purpose::Own) = (&self.site, purpose) {
+            site.record_own(hash, is_directory).await?;
+        }
+        if let Some(passes) = passes {
+            passes.finish();
+        }
         Ok(copied)
+    }
+
+    /// On a site, notes which of `hashes` are about to be written for a feed.
+    pub(crate) async fn record(&self, purpose: &Purpose, hashes: &[Hash]) -> Result<(), Error> {
+        match (&self.site, purpose) {
+            (Some(site), Purpose::Feed { name, outgoing }) => {
+                site.record_for_feed(name, *outgoing, hashes).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs `work` while none of `hashes` can be pruned.
+    pub(crate) async fn unpruned<T: Send>(
+        &self,
+        hashes: HashSet<Hash>,
+        work: impl Future<Output = Result<T, Error>> + Send,
+    ) -> Result<T, Error> {
+        let Some(site) = &self.site else { return work.await };
+        let mut output = None;
+        let work = async {
+            output = Some(work.await?);
+            Ok(())
+        };
+        site.writing(&hashes, work.boxed()).await?;
+        output.ok_or(Error::Stopped)
+    }
+
+    /// Those of `wanted` that the destination does not have whole.
+    pub(crate) async fn lacking(&self, wanted: Vec<Wanted>) -> Result<Vec<Wanted>, Error> {
+        match &self.site {
+            Some(site) => site.unreadable(wanted).await,
+            None => self.destination.missing(wanted, &Listener::default()).await,
+        }
+    }
+
+    /// What the destination holds.
+    pub(crate) fn contents(&self) -> Result<Arc<dyn Source>, Error> {
+        match (&self.site, &self.read_back) {
+            (Some(site), _) => Ok(Arc::new(SiteContents(site.clone()))),
+            (None, Some((contents, _))) => Ok(contents.clone()),
+            (None, None) => Err(Error::Unsupported("what this place holds cannot be read back")),
+        }
+    }
+
+    /// The destination's URL, or the real path of its folder.
+    pub(crate) fn location(&self) -> Option<String> {
+        match &self.site {
+            Some(site) => Some(site.location()),
+            None => self.read_back.as_ref().map(|(_, url)| url.clone()),
+        }
+    }
+
+    pub(crate) fn has_paged_runs(&self) -> bool {
+        self.site.as_ref().is_some_and(|site| site.has_paged_runs())
     }
 }
 

@@ -1,8 +1,8 @@
 //! Prepares files for a static host, which knows nothing of baostream.
 
-use crate::site::{self, Site};
+use crate::site::{self, FolderSite, SiteStorage};
 use crate::{Changes, Outboard, Outlet, Packer, Sent};
-use baostream_blob::{Destination, Error, block_on};
+use baostream_blob::{Error, block_on};
 use baostream_encoding::{GroupSize, Hash, Params, VerifiedLen};
 use baostream_files::folder::CATALOGUE;
 use baostream_files::folder::{real_path, refuse};
@@ -112,9 +112,7 @@ impl Publisher {
         if let Some(packer) = &self.packer {
             packer.check()?;
         }
-        if let Some(out) = self.out.as_ref().filter(|out| out.join(CATALOGUE).exists()) {
-            return Err(refuse(out, "this is a store, not a site; choose another folder"));
-        }
+        self.check_site()?;
         if path.is_file() {
             Scan::check_file(path, &self.filter)?;
         }
@@ -138,6 +136,16 @@ impl Publisher {
         }
     }
 
+    /// Refuses a [folder for its site](Publisher::out) that is a store's.
+    pub fn check_site(&self) -> Result<(), Error> {
+        match &self.out {
+            Some(out) if out.join(CATALOGUE).exists() => {
+                Err(refuse(out, "this is a store, not a site; choose another folder"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Publishes a file, or a folder and all in it. This blocks. What it has written is
     /// durable when it returns, and a directory never names a blob that is missing.
     /// A `FILE.pack` that was made for other content is removed.
@@ -152,8 +160,9 @@ impl Publisher {
     }
 
     /// An outlet with these options, for a site that is not in a folder.
-    pub fn outlet_to(&self, site: Arc<dyn Destination>) -> Outlet {
-        let mut outlet = Outlet::new(site).filter(self.filter.clone()).pack(self.packer.clone());
+    pub fn outlet_to(&self, site: Arc<dyn SiteStorage>) -> Outlet {
+        let mut outlet =
+            Outlet::for_site(site).filter(self.filter.clone()).pack(self.packer.clone());
         outlet.progress = self.progress.clone();
         outlet
     }
@@ -164,7 +173,7 @@ impl Publisher {
     }
 
     fn site_in(&self, out: &Path) -> Outlet {
-        let mut outlet = self.outlet_to(Arc::new(Site::new(out, self.params)));
+        let mut outlet = self.outlet_to(Arc::new(FolderSite::new(out, self.params)));
         outlet.scratch = Some(out.join(site::BLOBS));
         outlet
     }
@@ -222,7 +231,7 @@ impl From<Publisher> for Outlet {
     fn from(publisher: Publisher) -> Self {
         match &publisher.out {
             Some(out) => publisher.site_in(out),
-            None => publisher.outlet_to(Arc::new(site::NoSite)),
+            None => Outlet::new(Arc::new(site::NoSite)),
         }
     }
 }

@@ -26,6 +26,8 @@ class Signing(NamedTuple):
     passphrase: str | None
     expires: float | None
     allow_empty: bool
+    replace_feed: bool
+    new_signer: bool
 
     def __repr__(self) -> str:
         """Tracebacks that show variables must not show a key."""
@@ -66,6 +68,8 @@ def publish(
     passphrase: str | None = None,
     expires: float | None = None,
     allow_empty: bool = False,
+    replace_feed: bool = False,
+    new_signer: bool = False,
     exclude: Texts = (),
     archive: bool = False,
     dereference: bool = False,
@@ -86,9 +90,14 @@ def publish(
         trace: What `mount` has recorded, for mounts to fetch ahead. It implies `pack`.
         feed: Also signs `feeds/NAME` in `out`, which says that this hash is current.
         identity: The OpenSSH Ed25519 key that signs it: the path of its file, or its text.
+            A certificate beside it, `KEY-cert.pub`, is used too.
         passphrase: That key's, if it has one and ssh-agent does not hold it.
-        expires: The seconds after which readers no longer believe the feed.
+        expires: The seconds after which readers no longer believe the feed. By default it lasts
+            as long as the last one did, and with `math.inf` for ever.
         allow_empty: Signs even a file or a folder that has no bytes.
+        replace_feed: Goes on though the feed changes meanwhile, or this key has it on another
+            site with other content.
+        new_signer: Takes over a feed that another key has signed.
         exclude: Leaves out what matches these globs in a folder.
         archive: Also keeps the symlinks that lead out of a folder, as links.
         dereference: Follows a folder's symlinks, and takes what they lead to.
@@ -102,7 +111,15 @@ def publish(
     """
     signing = None
     if feed is not None and identity is not None and out is not None:
-        signing = Signing(feed, os.fsdecode(identity), passphrase, expires, bool(allow_empty))
+        signing = Signing(
+            name=feed,
+            key=os.fsdecode(identity),
+            passphrase=passphrase,
+            expires=expires,
+            allow_empty=bool(allow_empty),
+            replace_feed=bool(replace_feed),
+            new_signer=bool(new_signer),
+        )
     elif any(given is not None for given in (feed, identity, passphrase, expires)):
         raise ValueError("a feed needs all of `out`, `feed` and `identity`")
     olds = [old] if isinstance(old, str | os.PathLike) else old

@@ -42,10 +42,12 @@ class Download(NamedTuple):
     selection: Selection
     delete: bool
     allow_mass_delete: bool
+    atomic: bool
     protected: list[str]
     base: str | None
     max_size: int | None
-    followed: str | None
+    signers: str | None
+    follow: bool
     listed: tuple[str, Literal["sums", "metalink", "files"]] | None
 
 
@@ -67,6 +69,7 @@ def open(
             the disk needs none.
         signer: In place of a hash, when `url` is a feed, `…/feeds/NAME`: the key that signs it,
             as the path of a `.pub` file, its text or `SHA256:…`. A URL may have `#signer=SHA256:…`.
+            The file or the text may have several keys, one on each line.
         mirrors: More URLs of the same file. They share the work, and make up for one that lies.
         options: See `Options`.
 
@@ -98,6 +101,7 @@ def download(
     exclude: Texts = (),
     delete: bool = False,
     allow_mass_delete: bool = False,
+    atomic: bool = False,
     max_size: int | None = None,
     follow: bool = False,
     progress: Progress | None = None,
@@ -122,6 +126,7 @@ def download(
         delete: Removes from the folder what the directory does not have, but never the files
             that `signer`, `cacert` and `store` name.
         allow_mass_delete: Lets `delete` remove most of a folder that no download has filled.
+        atomic: Builds a folder's new tree beside it, and swaps the two in one step.
         max_size: Refuses a download of more bytes.
         follow: Goes on with each new state of a feed, until its final one. A growing file is
             appended to under its own name, and must start with what `path` has already.
@@ -139,9 +144,7 @@ def download(
     hash, key = trusted(hash, signer, source)
     if follow and (key is None or checksum is not None or sums is not None):
         raise ValueError("follow=True needs a feed's URL and its signer, and takes no checksum")
-    if key and not follow:
-        hash = source.open_feed(key)
-    elif source.has_pin() and not key and checksum is None and listed is None:
+    if source.has_pin() and not key and checksum is None and listed is None:
         hash = source.open_pin(hash, trust and hash is None)
     report = reporter(progress, has_total=not follow)
     pins = [each for each in source.urls if is_local_pin(each)]
@@ -154,10 +157,12 @@ def download(
         selection=select(include=include, exclude=exclude),
         delete=bool(delete),
         allow_mass_delete=bool(allow_mass_delete),
+        atomic=bool(atomic),
         protected=[os.fsdecode(each) for each in handed if each is not None],
         base=None if base is None else local_path(base),
         max_size=None if max_size is None else count(max_size, "max_size"),
-        followed=key if follow else None,
+        signers=key,
+        follow=bool(follow),
         listed=listed,
     )
     return _native.download(source.for_list(), job, report)
@@ -173,6 +178,7 @@ def download_list(
     exclude: Texts = (),
     delete: bool = False,
     allow_mass_delete: bool = False,
+    atomic: bool = False,
     max_size: int | None = None,
     progress: Progress | None = None,
     **options: Unpack[Options],
@@ -196,10 +202,12 @@ def download_list(
         selection=select(include=include, exclude=exclude),
         delete=bool(delete),
         allow_mass_delete=bool(allow_mass_delete),
+        atomic=bool(atomic),
         protected=[os.fsdecode(each) for each in handed if each],
         base=None if base is None else local_path(base),
         max_size=None if max_size is None else count(max_size, "max_size"),
-        followed=None,
+        signers=None,
+        follow=False,
         listed=(place, "files"),
     )
     return _native.download(source.for_list(), job, reporter(progress, has_total=False))
@@ -247,7 +255,7 @@ def mirrors_of(url: object, mirrors: Texts, options: Options) -> Mirrors:
 def trusted(
     hash: str | None, signer: StrPath | None, source: Mirrors
 ) -> tuple[str | None, str | None]:
-    """The hash or the signer's fingerprint, whichever the arguments and URLs agree on."""
+    """The hash or the signers' fingerprints, whichever the arguments and URLs agree on."""
     if (path := _signer_file(signer)) is not None:
         signer = key_text(path)
     return _native.trusted(hash, None if signer is None else str(signer), source.urls)

@@ -38,7 +38,7 @@ pub fn mirrors(urls: &[String]) -> PyResult<Vec<Mirror>> {
     urls.iter().map(|url| Ok(read_location(url.as_ref()).map_err(Failure::from)?)).collect()
 }
 
-/// The one hash, or else the one signer's fingerprint, that the arguments and `urls` name.
+/// The one hash, or else the signers' fingerprints, that the arguments and `urls` name.
 #[pyfunction]
 pub fn trusted(
     hash: Option<&str>,
@@ -48,7 +48,7 @@ pub fn trusted(
     let urls = mirrors(&urls)?;
     let signer = signer.map(parse).transpose()?;
     let hash = Mirror::agreed_hash(hash.map(self::hash).transpose()?, &urls).map_err(invalid)?;
-    let signer = Mirror::agreed_signer(signer, hash, &urls).map_err(invalid)?;
+    let signer = Mirror::agreed_signers(signer, hash, &urls).map_err(invalid)?;
     Ok((hash.map(|it| it.to_string()), signer.map(|it| it.to_string())))
 }
 

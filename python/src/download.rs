@@ -19,12 +19,14 @@ pub struct Options {
     selection: Selection,
     delete: bool,
     allow_mass_delete: bool,
+    atomic: bool,
     /// The files that the call was handed, which it must not delete or replace.
     protected: Vec<PathBuf>,
     base: Option<PathBuf>,
     max_size: Option<u64>,
-    /// The signer of a feed that is to be followed.
-    followed: Option<String>,
+    /// The signers, if it is a feed.
+    signers: Option<String>,
+    follow: bool,
     /// Where a list is, and whether it is `"sums"` to look the URL up in, a `"metalink"`, or the
     /// `"files"` to fetch.
     listed: Option<(PathBuf, String)>,
@@ -43,17 +45,20 @@ pub fn download(
     let urls: Vec<Mirror> = remote.standings().into_iter().map(|(url, _)| url).collect();
     let checksum = options.checksum.as_deref().map(parse).transpose()?;
     let hash = options.hash.as_deref().map(arguments::hash).transpose()?;
-    let followed = options.followed.as_deref().map(parse).transpose()?;
+    let signers: Option<baostream_client::Signers> =
+        options.signers.as_deref().map(parse).transpose()?;
     let member = mirrors.member.clone();
 
     let mut get = GetOptions::default();
     get.output = options.path;
     get.accepts_folder = true;
     get.checksum = Checksum::agreed(checksum, &urls).map_err(Error::from).map_err(Failure::from)?;
-    get.expects_folder = followed.is_none() && (options.delete || !options.selection.is_all());
+    get.expects_folder =
+        !options.follow && (options.delete || options.atomic || !options.selection.is_all());
     get.write.filter = options.selection.filter()?;
     get.write.deletes = options.delete;
     get.write.allows_mass_delete = options.allow_mass_delete;
+    get.write.is_atomic = options.atomic;
     get.write.protected = options.protected;
     get.write.base = options.base;
     get.write.max_size = options.max_size;
@@ -69,8 +74,8 @@ pub fn download(
                     _ => get.list = Some(list.files()?),
                 }
             }
-            let versions = match followed {
-                Some(signer) => remote.versions(signer, true)?,
+            let versions = match signers {
+                Some(signers) => remote.versions(signers, options.follow)?,
                 None => remote.version(hash),
             };
             let mut get = versions.get(get);

@@ -164,6 +164,12 @@ fn of_refusal(refusal: &Refusal, text: String) -> PyErr {
             leave_out(std::slice::from_ref(link))
         ),
         Refusal::Empty(_) => "if that is meant, pass allow_empty=True".into(),
+        Refusal::FeedChanged(_) | Refusal::FeedElsewhere { .. } => {
+            "if that is meant, pass replace_feed=True".into()
+        }
+        Refusal::FeedOfOther { .. } | Refusal::SameSerial(_) => {
+            "if that is meant, pass new_signer=True".into()
+        }
         Refusal::Damaged { .. } => {
             return VerificationError::new_err(format!(
                 "{text}; restore it from a good copy, or take it as it is with accept_changes=True"

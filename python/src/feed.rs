@@ -15,6 +15,8 @@ pub struct Signing {
     passphrase: Option<String>,
     expires: Option<f64>,
     allow_empty: bool,
+    replace_feed: bool,
+    new_signer: bool,
 }
 
 impl Signing {
@@ -25,10 +27,16 @@ impl Signing {
             valid.ok_or_else(|| invalid("expires must be a number of seconds, from 1 up"))
         };
         let name = parse(&self.name)?;
-        let expires = self.expires.map(lifetime).transpose()?;
+        let is_unlimited = self.expires == Some(f64::INFINITY);
+        let expires = if is_unlimited { None } else { self.expires.map(lifetime).transpose()? };
         let passphrase = || self.passphrase.ok_or(io::Error::other("passphrase= is missing"));
         let identity = Identity::load(&self.key, passphrase)?;
         let writer = FeedWriter::new(publisher, name, identity).allow_empty(self.allow_empty);
-        Ok(expires.into_iter().fold(writer, FeedWriter::expires_after))
+        let writer = writer.replace_feed(self.replace_feed).new_signer(self.new_signer);
+        Ok(match expires {
+            Some(period) => writer.expires_after(period),
+            None if is_unlimited => writer.never_expires(),
+            None => writer,
+        })
     }
 }

@@ -35,10 +35,11 @@ pub fn mount(
 ) -> PyResult<()> {
     let process = Process::current(py)?;
     let remote = mirrors.named()?;
-    let versions = match job.signer.as_deref().map(parse).transpose()? {
-        Some(signer) => remote.versions(signer, job.follow).map_err(Failure::from)?,
-        None => remote.version(job.hash.as_deref().map(arguments::hash).transpose()?),
-    };
+    let versions =
+        match job.signer.as_deref().map(parse::<baostream_client::Signers>).transpose()? {
+            Some(signer) => remote.versions(signer, job.follow).map_err(Failure::from)?,
+            None => remote.version(job.hash.as_deref().map(arguments::hash).transpose()?),
+        };
     let mut options = MountOptions::default();
     options.allows_others = job.allow_other;
     options.allows_any_link = job.unsafe_links;

@@ -222,8 +222,10 @@ impl Remote {
     /// The text of the newest feed that `signer` has signed.
     fn latest(&self, py: Python<'_>, signer: &str) -> PyResult<Vec<u8>> {
         let remote = self.named()?;
-        let signer = parse(signer)?;
-        let feed = wait(py, async { Ok(remote.subscribe(signer)?.latest().await?) })?;
+        let signers: baostream_client::Signers = parse(signer)?;
+        let latest =
+            async { Ok(remote.subscribe(signers.first())?.or_signers(signers).latest().await?) };
+        let feed = wait(py, latest)?;
         Ok(feed.as_bytes().into())
     }
 

@@ -104,3 +104,26 @@ def test_a_wrong_argument_raises_with_its_cause(sign, nginx, tree):
     pytest.raises(ValueError, sign, tree.folder, feed="../up").match("name")
     pytest.raises(ValueError, sign, tree.folder, expires=-1).match("expires")
     pytest.raises(ValueError, sign, tree.folder, identity=__file__).match("no OpenSSH")
+
+
+def test_a_certified_key_and_a_spare_root_are_believed_and_a_revoked_key_is_not(sign, nginx, tree):
+    url, stored = nginx.url + "feeds/news", nginx.site / "feeds/news"
+    make_key("spare")
+    both = Path("key.pub").read_text() + Path("spare.pub").read_text()
+    feeds = []
+    for serial in ["1", "2"]:
+        make_key(f"ci{serial}")
+        certify = ["ssh-keygen", "-qs", "key", "-I", "ci", "-n", "baostream-feed", "-z", serial]
+        subprocess.run([*certify, f"ci{serial}.pub"], check=True)
+        sign(tree.folder, identity=f"ci{serial}")
+        feeds.append(stored.read_bytes())
+        copy = baostream.download(url, "copy", signer=both, atomic=True)
+        assert read_tree(copy) == tree.files
+    stored.write_bytes(feeds[0])
+    with pytest.raises(baostream.VerificationError, match="revoked"):
+        baostream.open(url, signer=both, retries=0)
+
+    with pytest.raises(ValueError, match="new_signer=True"):
+        sign(tree.folder / "README.md", identity="spare")
+    sign(tree.folder / "README.md", identity="spare", new_signer=True)
+    assert baostream.open(url, signer=both).read() == b"# Samples\n"

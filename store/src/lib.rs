@@ -60,6 +60,6 @@ pub use baostream_files::{
     Added, Files, Filter, Pattern, PatternError, Skipped, StagedFile, check_members, place_member,
 };
 pub use baostream_publish::{
-    Changes, FeedEvent, FeedWriter, Identity, Outboard, Outlet, Packed, Packer, Published,
-    Publisher,
+    Changes, FeedEvent, FeedWriter, Identity, Outboard, Outlet, Packed, Packer, PruneOptions,
+    Pruned, Published, Publisher, Stop,
 };

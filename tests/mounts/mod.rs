@@ -1,4 +1,4 @@
-//! Real file systems, mounted in a test's scratch folder. This takes root.
+//! Real file systems and devices, in a test's scratch folder. This takes root.
 #![allow(dead_code, reason = "each test program mounts only some kinds")]
 
 use baostream_harness::Program;
@@ -42,5 +42,26 @@ impl Mount {
 impl Drop for Mount {
     fn drop(&mut self) {
         Command::new("umount").arg("--lazy").arg(&self.0).status().ok();
+    }
+}
+
+/// A loop device, by its path. It is detached when dropped.
+pub struct Device(pub String);
+
+impl Device {
+    /// One on the file `name`, which this fills with `bytes`.
+    pub fn with(program: &Program, name: &str, bytes: &[u8]) -> Self {
+        // A device that was detached a moment ago may still have the old file.
+        fs::remove_file(program.path(name)).ok();
+        program.write(name, bytes);
+        let output = program.other("losetup", &["--find", "--show", name]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        Self(String::from_utf8(output.stdout).unwrap().trim().into())
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        Command::new("losetup").args(["--detach", &self.0]).status().ok();
     }
 }

@@ -2,6 +2,8 @@
 //! misbehaving mirrors on loopback.
 
 mod access;
+#[cfg(target_os = "linux")]
+mod atomic;
 mod batches;
 mod checksums;
 mod connections;

@@ -101,9 +101,9 @@ pub trait Destination: Send + Sync + 'static {
     }
 
     /// Makes `feed` the feed of its name in one step, and keeps its blob, which it must have.
-    /// A feed that ends a growing file makes a blob of that. Unless the feed that it replaces has
-    /// the same signer and a lower sequence, it is [`Error::FeedRefused`].
-    async fn take_feed(&self, _feed: &Feed) -> Result<(), Error> {
+    /// A feed that ends a growing file makes a blob of that. Unless the feed that it replaces is
+    /// an older one of the same signer, it is [`Error::FeedRefused`].
+    async fn take_feed(&self, _feed: &Feed, _terms: FeedTerms) -> Result<(), Error> {
         Err(NO_FEEDS)
     }
 
@@ -175,4 +175,32 @@ pub struct Append {
     pub offset: u64,
     /// The bytes.
     pub bytes: Bytes,
+}
+
+/// The conditions on which a feed takes the place of another.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct FeedTerms {
+    /// What must be there. Otherwise it is [`Refusal::FeedChanged`](crate::Refusal::FeedChanged).
+    pub replaces: Replaces,
+    /// Whether that may be another signer's.
+    pub takes_over: bool,
+}
+
+/// The feed that a new one is meant to replace.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Replaces {
+    /// Whichever is there.
+    #[default]
+    Any,
+    /// None: the new one is the first of its name.
+    Nothing,
+    /// The one with this [digest](baostream_protocol::feed::Mark::digest).
+    Only(Hash),
+}
+
+impl Replaces {
+    /// Just `present`, which is what the place was found to have.
+    pub fn just(present: Option<&Feed>) -> Self {
+        present.map_or(Self::Nothing, |feed| Self::Only(feed.mark().digest))
+    }
 }

@@ -4,7 +4,7 @@ use super::fallback::with_fallback;
 use crate::{Blob, Error, Listing, Pack, Source};
 use async_trait::async_trait;
 use baostream_encoding::Hash;
-use baostream_protocol::{Feed, FeedName, feed::Part};
+use baostream_protocol::{Feed, FeedName, feed::History, feed::Part};
 use bytes::Bytes;
 use futures_util::{FutureExt, stream::BoxStream};
 use std::{ops::Range, sync::Arc};
@@ -97,6 +97,10 @@ impl Source for Layers {
 
     async fn feed(&self, name: &FeedName) -> Result<Option<Feed>, Error> {
         self.first(|source| source.feed(name)).await
+    }
+
+    async fn feed_history(&self, name: &FeedName) -> Result<Option<History>, Error> {
+        self.first(|source| source.feed_history(name)).await
     }
 
     async fn feed_names(&self) -> Result<Vec<FeedName>, Error> {

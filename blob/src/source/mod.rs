@@ -10,7 +10,8 @@ pub use layers::Layers;
 use crate::{AtOnce, Blob, Bulk, Error, Listener, Pack, Partial, Wanted};
 use async_trait::async_trait;
 use baostream_encoding::{Hash, VerifiedLen};
-use baostream_protocol::{Feed, FeedName, feed::Part};
+use baostream_protocol::feed::{History, Part};
+use baostream_protocol::{Feed, FeedName};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use std::{ops::Range, path::PathBuf};
@@ -47,6 +48,12 @@ pub trait Source: Send + Sync + 'static {
 
     /// The present feed of this name, whoever has signed it.
     async fn feed(&self, name: &FeedName) -> Result<Option<Feed>, Error> {
+        let _ = name;
+        Ok(None)
+    }
+
+    /// The releases that this feed has named.
+    async fn feed_history(&self, name: &FeedName) -> Result<Option<History>, Error> {
         let _ = name;
         Ok(None)
     }

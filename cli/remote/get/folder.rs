@@ -33,6 +33,9 @@ pub struct Flags {
     /// Put all files in place together at the end, and none if any fails
     #[arg(long)]
     delay_updates: bool,
+    /// Build the new tree beside the folder, and swap the two in one step
+    #[arg(long, conflicts_with = "delay_updates")]
+    atomic: bool,
     /// List what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -56,6 +59,7 @@ impl Flags {
         options.deletes = self.delete;
         options.allows_mass_delete = self.allow_mass_delete;
         options.delays = self.delay_updates;
+        options.is_atomic = self.atomic;
         options.is_dry = self.dry_run;
         options.allows_any_link = self.unsafe_links;
         options
@@ -173,6 +177,7 @@ impl Flags {
         let unnamed = if failures.len() > NAMED { " (--json names them all)" } else { "" };
         let outcome = match (self.dry_run, self.delay_updates, self.delete) {
             (true, ..) => "would fail",
+            _ if self.atomic => "failed, so the folder is as it was",
             (_, true, _) if is_held_back => "failed, so the updates were held back",
             (.., true) if is_held_back => "failed, so the deletions were held back",
             _ => "failed",

@@ -72,7 +72,7 @@ pub struct Get {
     /// Only these bytes: A-B (both included), A- or -N
     #[arg(long, value_name = "A-B", allow_hyphen_values = true, conflicts_with = "many")]
     range: Option<ByteRange>,
-    /// Copy the parts that are the same from this file (with -r, folder), such as an older version
+    /// Copy the parts that are the same from this file or device (with -r, folder), such as an older version
     #[arg(long, value_name = "FILE")]
     base: Option<PathBuf>,
     /// Fetch the files in this list, a file or URL: the lines of sha256sum or b3sum, with names below each URL given here, or lines of a URL with its hash and any mirrors

@@ -50,7 +50,7 @@ impl Get {
             return Ok(());
         };
         let has_other_digest = hash.is_some()
-            || signer.is_some()
+            || !signer.is_empty()
             || follow
             || self.checksum.is_some()
             || self.sums.is_some()

@@ -31,11 +31,18 @@ pub(crate) struct Old {
     parts: HashMap<Hash, Bytes>,
 }
 
-/// The directory `hash`, with its pack if it has one. `folders` may hold an old version.
+/// The folders that may hold an old version, and the index that their files are hashed into.
+#[derive(Clone, Default)]
+pub(crate) struct OldFolders {
+    pub paths: Vec<PathBuf>,
+    pub index: Arc<LocalIndex>,
+}
+
+/// The directory `hash`, with its pack if it has one.
 pub(crate) async fn fetch(
     remote: &Remote,
     hash: Hash,
-    folders: Vec<PathBuf>,
+    folders: OldFolders,
 ) -> Result<(Directory, Option<Packed>), Error> {
     let (directory, mut packed) = fetch_unplaced(remote, hash, folders).await?;
     unblock(move || {
@@ -56,7 +63,7 @@ pub(crate) async fn fetch(
 pub(crate) async fn fetch_unplaced(
     remote: &Remote,
     hash: Hash,
-    folders: Vec<PathBuf>,
+    folders: OldFolders,
 ) -> Result<(Directory, Option<Packed>), Error> {
     if let Some(pin) = remote.mirrors.pin().filter(|pin| pin.hash() == hash) {
         return Ok((pin.directory().ok_or(DirectoryError::NotADirectory)?.clone(), None));
@@ -70,11 +77,13 @@ pub(crate) async fn fetch_unplaced(
         return Ok((directory, None));
     };
     let mut old = Old::default();
-    for folder in folders.into_iter().filter(|folder| pack.has_prefixes() && folder.is_dir()) {
+    for folder in folders.paths.into_iter().filter(|folder| pack.has_prefixes() && folder.is_dir())
+    {
         remote.mirrors.tell(Event::Hashing(&folder));
         // Much more than the new version holds is some other folder, and not worth reading.
         let most = pack.content_len().saturating_mul(4).saturating_add(64 << 20);
-        old = unblock(move || old.with(&folder, most)).await;
+        let index = folders.index.clone();
+        old = unblock(move || old.with(&folder, most, index)).await;
     }
     let old = Arc::new(old);
     let shared: Arc<Shared> = remote.shared(hash);
@@ -92,8 +101,7 @@ pub(crate) async fn fetch_unplaced(
 
 impl Old {
     /// Adds `folder`, if it can be read and has at most `most` bytes. This blocks.
-    fn with(mut self, folder: &Path, most: u64) -> Self {
-        let index = self.index.clone().unwrap_or_default();
+    fn with(mut self, folder: &Path, most: u64, index: Arc<LocalIndex>) -> Self {
         let Some(archive) = index.directory_of(folder, most) else { return self };
         if !archive.members().is_empty() {
             self.index = Some(index);

@@ -8,9 +8,9 @@ use crate::many::MirrorSource;
 use crate::{Download, Downloaded, Error, FolderReport, Hash, ListedFile, Mirror, Remote, Written};
 use baostream_blob::unblock;
 use baostream_encoding::Mode;
-use baostream_files::{Filter, FolderWriter, WriteOptions};
+use baostream_files::{Filter, FolderWriter, LocalIndex, WriteOptions};
 use baostream_protocol::{Directory, Resolved};
-use listing::Packed;
+use listing::{OldFolders, Packed};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -31,6 +31,8 @@ pub struct FolderDownload {
     remote: Remote,
     content: Content,
     options: WriteOptions,
+    /// What is known of the files on the disk.
+    pub(crate) index: Arc<LocalIndex>,
 }
 
 #[derive(Debug, Clone)]
@@ -58,14 +60,14 @@ impl Remote {
     /// The directory `hash`. If the first URL is `/dirs/HASH/PATH`, it is the folder at that
     /// path, or the directory that the file there holds. Its own hash comes with it.
     pub async fn directory(&self, hash: Hash) -> Result<(Hash, Directory), Error> {
-        Ok(self.named_directory(hash, Vec::new()).await?.0)
+        Ok(self.named_directory(hash, OldFolders::default()).await?.0)
     }
 
     /// The same with the pack that has its members, which may build on what `folders` hold.
     async fn named_directory(
         &self,
         hash: Hash,
-        folders: Vec<PathBuf>,
+        folders: OldFolders,
     ) -> Result<((Hash, Directory), Option<Packed>), Error> {
         let (whole, packed) = listing::fetch(self, hash, folders.clone()).await?;
         let Some(path) = self.mirrors.urls.first().and_then(Mirror::member) else {
@@ -107,8 +109,7 @@ impl Download {
         options.max_size = self.max_size;
         options.keeps_existing = self.keeps_existing;
         options.written = self.written;
-        let download =
-            FolderDownload { remote: self.remote, content: Content::Blob(hash), options };
+        let download = FolderDownload::new(&self.remote, Content::Blob(hash)).options(options);
         let report = download.run(folder).await?.into_result()?;
         Ok(Downloaded { hash, size: report.size, reused: report.reused })
     }
@@ -116,7 +117,12 @@ impl Download {
 
 impl FolderDownload {
     fn new(remote: &Remote, content: Content) -> Self {
-        Self { remote: remote.clone(), content, options: WriteOptions::default() }
+        Self {
+            remote: remote.clone(),
+            content,
+            options: WriteOptions::default(),
+            index: Arc::default(),
+        }
     }
 
     /// Sets all its options at once.
@@ -159,6 +165,15 @@ impl FolderDownload {
     /// Puts all files in place together at the end, and none if any fails.
     pub fn delay_updates(mut self) -> Self {
         self.options.delays = true;
+        self
+    }
+
+    /// Builds the new tree beside the folder, and swaps the two in one step. So the folder is at all
+    /// times wholly the old tree or wholly the new one. Unchanged files are shared by hard links.
+    ///
+    /// Where that cannot be done, it fails before it fetches any file.
+    pub fn atomic(mut self) -> Self {
+        self.options.is_atomic = true;
         self
     }
 
@@ -208,9 +223,10 @@ impl FolderDownload {
     /// An entry that fails is not an error here: it is in [`FolderReport::failures`], the
     /// others are finished, and nothing is deleted.
     pub async fn run(self, folder: impl AsRef<Path>) -> Result<FolderReport, Error> {
-        let Self { remote, content, options } = self;
+        let Self { remote, content, options, index } = self;
         let folder = folder.as_ref();
-        let olds = options.base.iter().cloned().chain([folder.to_owned()]).collect();
+        let paths = options.base.iter().cloned().chain([folder.to_owned()]).collect();
+        let olds = OldFolders { paths, index: index.clone() };
         let mut source = MirrorSource::new(&remote, options.max_size);
         let (hash, directory) = match content {
             Content::Named(hash) => {
@@ -248,8 +264,9 @@ impl FolderDownload {
             Some(hash) => FolderWriter::new(hash, directory, folder, options),
             None => FolderWriter::for_list(directory, folder, options).checksums(checksums),
         };
-        if let Some(index) = source.packed.as_ref().and_then(|packed| packed.old.index.clone()) {
-            writer = writer.builds_on(index);
+        writer = writer.index(index);
+        if source.packed.as_ref().is_some_and(|packed| packed.old.index.is_some()) {
+            writer = writer.keep_old_files();
         }
         let report = writer.listener(remote.mirrors.as_listener()).write(Arc::new(source)).await?;
         remote.mirrors.fill_cache(to_cache).await;

@@ -10,6 +10,7 @@ use baostream_encoding::{
     Diff, DiffStep, Encoding, Format, GroupSize, Hash, Layout, Params, Piece, Ranges, ReadAt, Root,
     Side, Tree, WriteAt,
 };
+use baostream_files::FileStart;
 use baostream_protocol::fetch::OutboardPart;
 use bytes::Bytes;
 use std::path::{Path, PathBuf};
@@ -27,25 +28,46 @@ pub(crate) struct Local {
     pub path: PathBuf,
     pub file: File,
     outboard: Box<dyn ReadAt + Send>,
+    /// The hash of the image at the start of a device, if that is known.
+    pub image: Option<Hash>,
 }
 
 impl Local {
     /// Hashes `file`, which is at `path`.
     pub async fn hash(file: File, path: &Path) -> Result<Arc<Self>, Error> {
-        fn encode(
-            file: File,
-            path: PathBuf,
-            mut outboard: impl WriteAt + Send + 'static,
-        ) -> io::Result<Local> {
-            let root = Params::default().encode_file(Format::Outboard, &file, &mut outboard)?;
-            Ok(Local { root, path, file, outboard: Box::new(outboard) })
-        }
         let owned = path.to_owned();
         let local = unblock(move || match file.size()? {
-            ..=IN_MEMORY => encode(file, owned, Vec::new()),
-            _ => encode(file, owned, tempfile::tempfile()?),
+            len @ ..=IN_MEMORY => Self::encode(file, len, owned, Vec::new()),
+            len => Self::encode(file, len, owned, tempfile::tempfile()?),
         });
         Ok(Arc::new(local.await.map_err(Error::at(path))?))
+    }
+
+    /// Hashes the first `len` bytes of a device. The outboard is kept in memory, since a machine that
+    /// updates its partitions may have no other place to write. This blocks.
+    pub fn of_device(device: File, len: u64, path: PathBuf) -> io::Result<Self> {
+        Self::encode(device, len, path, Vec::new())
+    }
+
+    fn encode(
+        file: File,
+        len: u64,
+        path: PathBuf,
+        mut outboard: impl WriteAt + Send + 'static,
+    ) -> io::Result<Self> {
+        let start = FileStart { file: &file, len };
+        let root = Params::default().encode_file(Format::Outboard, start, &mut outboard)?;
+        Ok(Self { root, path, file, outboard: Box::new(outboard), image: None })
+    }
+
+    /// The hash of its first `len` bytes, if it has so many and they can be read. This blocks.
+    pub fn hash_of_first(&self, len: u64) -> Option<Hash> {
+        let piece = self.encoding().piece(len.checked_sub(1)?..len).ok()?;
+        piece.prefix_hash(self.root.hash(), len).ok()
+    }
+
+    fn is(&self, hash: Hash) -> bool {
+        self.root.hash() == hash || self.image == Some(hash)
     }
 
     fn encoding(&self) -> Encoding<&File, &dyn ReadAt> {
@@ -127,11 +149,11 @@ impl Local {
 
 impl Prefixes for Vec<Arc<Local>> {
     fn has(&self, hash: Hash) -> bool {
-        self.iter().any(|local| local.root.hash() == hash)
+        self.iter().any(|local| local.is(hash))
     }
 
     fn read(&self, hash: Hash, offset: u64, buffer: &mut [u8]) {
-        if let Some(local) = self.iter().find(|local| local.root.hash() == hash) {
+        if let Some(local) = self.iter().find(|local| local.is(hash)) {
             local.file.read_exact_at(offset, buffer).ok();
         }
     }

@@ -1,6 +1,7 @@
 //! A download's options, and its outputs: a writer or a file.
 
 pub(crate) mod compare;
+mod devices;
 pub(crate) mod expected;
 pub(crate) mod output;
 mod partial;
@@ -143,7 +144,7 @@ impl Download {
         Self { outline: Some(outline), ..self }
     }
 
-    /// Copies from this file the groups that are the same there, such as in an older
+    /// Copies from this file or block device the groups that are the same there, such as in an older
     /// version, and lets a pack's frames build on it. A writer or a range gets only the latter.
     /// For a directory it is a folder.
     pub fn base(self, path: impl Into<PathBuf>) -> Self {
@@ -178,8 +179,9 @@ impl Download {
     ///
     /// Until then the verified bytes collect in `PATH.baostream.part`. What is right in that
     /// file, in `PATH.part`, in `path` itself or in the base is not fetched again. The result is
-    /// no more readable than the file that it replaces, or than the base. A device or FIFO is
-    /// written to in order, and a device that is too small is refused first.
+    /// no more readable than the file that it replaces, or than the base. A FIFO is written to in
+    /// order. A block device is written in place, with only verified bytes and only where it differs;
+    /// one that is too small or is mounted is refused first.
     pub async fn to_file(self, path: impl AsRef<Path>) -> Result<Downloaded, Error> {
         let path = path.as_ref();
         let mirrors = &self.remote.mirrors;
@@ -197,7 +199,7 @@ impl Download {
             None => make_durable(&[&owned], &[&owned.with_file_name(".")]),
         };
         unblock(commit).await.map_err(Error::at(path))?;
-        if self.range.is_none() {
+        if is_whole_file {
             let checksum = self.expected.checksum.clone();
             let file = Finished { path: path.to_owned(), hash: Some(downloaded.hash), checksum };
             mirrors.fill_cache(vec![file]).await;

@@ -4,6 +4,7 @@
 //! files without a proof, of which nothing is released until all has been verified.
 
 use crate::download::compare::Local;
+use crate::download::devices::is_device;
 use crate::download::sink::Sink;
 use crate::download::trail::{Overlay, Trail};
 use crate::pack::{Pack, Parts};
@@ -31,7 +32,7 @@ pub(crate) struct Pipeline<'a> {
 }
 
 /// A local file, and whether it is the sink's own, which needs no copying.
-type Source = (Arc<Local>, bool);
+pub(super) type Source = (Arc<Local>, bool);
 
 impl<'a> Pipeline<'a> {
     pub fn new(download: &'a Download, sink: Sink) -> Self {
@@ -101,7 +102,7 @@ impl<'a> Pipeline<'a> {
             Some(checksum) if checksum.possible_hash() != Some(hash) => Check::new(Some(checksum)),
             _ => return self.proved(hash, existing).await,
         };
-        match self.sink.as_file()? {
+        match self.sink.as_file()?.or(self.sink.as_device()?) {
             Some(file) => self.trail = Some(Trail::start(Overlay::of(file.into()), check)),
             None => _ = self.sink.replace_check(Some(check)),
         }
@@ -129,8 +130,10 @@ impl<'a> Pipeline<'a> {
         let remote = Shared::start(mirrors.clone(), hash);
         // The first bytes can come along with the length, if it is known which they are.
         let known = download.range.map_or(Some(0..u64::MAX), ByteRange::absolute);
-        let has_other_files =
-            existing.is_some() || download.base.is_some() || self.sink.foreign_partial.is_some();
+        let has_other_files = existing.is_some()
+            || download.base.is_some()
+            || self.sink.foreign_partial.is_some()
+            || self.sink.as_device()?.is_some();
         let mut early = match &known {
             Some(range) if !has_other_files && self.sink.is_empty() => {
                 let end = range.end.min(range.start.saturating_add(SMALL));
@@ -147,18 +150,22 @@ impl<'a> Pipeline<'a> {
             early.take_if(|_| pack.is_some());
             Ok(pack)
         };
-        let (len, pack, sources) =
-            tokio::try_join!(remote.len(), find_pack, self.sources(existing))?;
+        let (len, pack, files) = tokio::try_join!(remote.len(), find_pack, self.sources(existing))?;
         self.len = Some(len);
         let range = self.resolve(len)?;
         download.tell_total(range.end - range.start);
 
-        let prefixes = Arc::new(sources.iter().map(|(local, _)| local.clone()).collect::<Vec<_>>());
+        let mut sources = self.devices(len.get(), pack.as_deref()).await?;
+        sources.extend(files);
+        // Frames cannot build on bytes that they overwrite.
+        let others = sources.iter().filter(|(_, is_in_place)| !is_in_place);
+        let prefixes = Arc::new(Vec::from_iter(others.map(|(local, _)| local.clone())));
         // Frames that were made against a file know better than offsets do what it has.
         let is_base = |local: &Arc<Local>| {
             pack.as_ref().is_some_and(|it| !it.spans_built_on(&vec![local.clone()]).is_empty())
         };
-        let sources = sources.into_iter().filter(|(it, _)| pace == Pace::AnyOrder && !is_base(it));
+        let is_compared = |(local, is_in_place): &Source| *is_in_place || !is_base(local);
+        let sources = sources.into_iter().filter(|it| pace == Pace::AnyOrder && is_compared(it));
         let (copies, missing) = self.compare(hash, len, sources.collect(), &remote).await?;
         let missing: Ranges = missing.within(range.clone()).collect();
         let parts = remote.read_with(pack, prefixes, missing.clone(), pace).await;
@@ -185,7 +192,7 @@ impl<'a> Pipeline<'a> {
         let whole = self.fetch_whole(failure).await?;
         let range = self.resolve(VerifiedLen::from_record(whole.size))?;
         let size = range.end - range.start;
-        if self.sink.pace == Pace::InOrder {
+        if self.sink.as_file()?.is_none() {
             let rest = self.done.gaps(range);
             let sink = self.sink.clone();
             let file = Overlay::of(whole.file);
@@ -230,7 +237,7 @@ impl<'a> Pipeline<'a> {
             sources.push((local, false));
         }
         sources.extend(existing.map(|existing| (existing, false)));
-        if let Some(base) = &self.download.base {
+        if let Some(base) = self.download.base.as_deref().filter(|base| !is_device(base)) {
             let file = File::open(base).map_err(Error::at(base))?;
             sources.push((self.download.hash_local(file, base).await?, false));
         }

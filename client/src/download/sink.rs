@@ -2,7 +2,8 @@
 
 use crate::Error;
 use baostream_blob::{Partial, write_keeping_holes};
-use baostream_encoding::{ReadAt, WriteAt};
+use baostream_encoding::{Ranges, ReadAt, WriteAt};
+use baostream_files::filesystem::device;
 use baostream_files::{StagedFile, check_room};
 use baostream_protocol::Check;
 use baostream_protocol::fetch::Pace;
@@ -29,15 +30,23 @@ pub(crate) struct Sink {
 enum Output {
     /// Takes bytes at their offsets, and may hold some of the blob already.
     File(File),
+    /// A block device. It is as a file, but shows each write at once, so it takes only verified bytes.
+    Device(File),
     /// Takes them in order, and may hash them on the way.
     Stream(Box<dyn Write + Send>, Option<Box<Check>>),
 }
 
 impl Sink {
-    /// Writes to `staged`, which stands for `path`: at any offset, unless that is a special file
-    /// or `pace` says otherwise.
+    /// Writes to `staged`, which stands for `path`: at any offset, unless that is a FIFO or the
+    /// like, or `pace` says otherwise.
     pub fn staged(staged: &mut StagedFile, path: &Path, pace: Pace) -> Result<Self, Error> {
         let file = staged.file().try_clone().map_err(Error::at(path))?;
+        let is_device = device::is_block_device(&file.metadata().map_err(Error::at(path))?);
+        // A descriptor that the shell has opened may not be readable, and has a position.
+        if is_device && pace == Pace::AnyOrder && file.read_exact_at(0, &mut [0]).is_ok() {
+            let special = Some(Arc::new(file.try_clone().map_err(Error::at(path))?));
+            return Ok(Self { special, ..Self::new(Output::Device(file), pace, Some(path)) });
+        }
         if staged.is_special() {
             let special = Arc::new(file);
             return Ok(Self {
@@ -86,7 +95,13 @@ impl Sink {
         check_room(device, size).map_err(|error| self.error(error))
     }
 
-    /// Its file, if it takes bytes at their offsets.
+    /// Its device, if that takes bytes at their offsets.
+    pub fn as_device(&self) -> Result<Option<File>, Error> {
+        let Output::Device(file) = &*self.output() else { return Ok(None) };
+        file.try_clone().map(Some).map_err(|error| self.error(error))
+    }
+
+    /// Its file, if that takes bytes at their offsets, and shows them to nobody yet.
     pub fn as_file(&self) -> Result<Option<File>, Error> {
         let Output::File(file) = &*self.output() else { return Ok(None) };
         file.try_clone().map(Some).map_err(|error| self.error(error))
@@ -101,6 +116,7 @@ impl Sink {
         let result = match &mut *self.output() {
             Output::File(file) if self.keeps_holes => write_keeping_holes(file, offset, bytes),
             Output::File(file) => file.write_all_at(offset, bytes),
+            Output::Device(device) => write_what_differs(device, offset, bytes),
             Output::Stream(writer, check) => {
                 if let Some(check) = check {
                     check.update(bytes);
@@ -121,7 +137,7 @@ impl Sink {
     pub fn finish(&self, size: Option<u64>) -> Result<(), Error> {
         let result = match (&mut *self.output(), size) {
             (Output::File(file), Some(size)) => file.set_len(size),
-            (Output::File(_), None) => Ok(()),
+            (Output::File(_), None) | (Output::Device(_), _) => Ok(()),
             (Output::Stream(writer, _), _) => writer.flush(),
         };
         result.map_err(|error| self.error(error))
@@ -137,4 +153,25 @@ impl Sink {
     fn output(&self) -> MutexGuard<'_, Output> {
         self.output.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Writes only those blocks of `bytes` that the device does not have, since writes wear flash out.
+fn write_what_differs(device: &mut File, offset: u64, bytes: &[u8]) -> io::Result<()> {
+    const BLOCK: usize = 4096;
+    let mut present = vec![0; bytes.len()];
+    if device.read_exact_at(offset, &mut present).is_err() {
+        // Writing may mend a block that cannot be read.
+        return device.write_all_at(offset, bytes);
+    }
+    let mut differing = Ranges::new();
+    for (index, (old, new)) in present.chunks(BLOCK).zip(bytes.chunks(BLOCK)).enumerate() {
+        if old != new {
+            let start = (index * BLOCK) as u64;
+            differing.insert(start..start + new.len() as u64);
+        }
+    }
+    for run in differing.iter() {
+        device.write_all_at(offset + run.start, &bytes[run.start as usize..run.end as usize])?;
+    }
+    Ok(())
 }

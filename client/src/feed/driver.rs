@@ -6,7 +6,6 @@ use crate::{Error, Event, Fault};
 use baostream_protocol::Feed;
 use baostream_protocol::feed::{Follower, Next, Now, Response};
 use baostream_protocol::fetch::{Head, Reply, Request};
-use bytes::Bytes;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 use tokio::sync::Notify;
@@ -25,11 +24,11 @@ struct Shared {
     started: Instant,
     heard: Notify,
     /// Offline, the feed that stands for each mirror's answer.
-    last_seen: Option<Bytes>,
+    last_seen: Option<Feed>,
 }
 
 impl Driver {
-    pub fn start(mirrors: Mirrors, follower: Follower, last_seen: Option<Bytes>) -> Self {
+    pub fn start(mirrors: Mirrors, follower: Follower, last_seen: Option<Feed>) -> Self {
         let shared = Arc::new(Shared {
             mirrors,
             follower: Mutex::new(follower),
@@ -68,7 +67,9 @@ impl Driver {
                     mirrors.tell(Event::Fault(&mirrors.urls[mirror], &fault));
                 }
                 Next::Waiting(faults) => {
-                    mirrors.tell(Event::Waiting(&self.error(faults).to_string()));
+                    let error = self.error(faults);
+                    let report = error.report().map(ToString::to_string).unwrap_or_default();
+                    mirrors.tell(Event::Waiting(&format!("no mirror has a good feed: {report}")));
                 }
                 Next::Pending(wait) => tokio::select! {
                     () = self.shared.heard.notified() => {}
@@ -95,10 +96,11 @@ impl Shared {
                 sleep(ask.wait).await;
             }
             let outcome = match &self.last_seen {
-                Some(feed) => {
-                    Ok(Response { head: Head::new(200, None, |_| None), body: feed.to_vec() })
-                }
-                None => fetch_feed(&self.mirrors, ask.request, ask.timeout).await,
+                Some(feed) => Ok(Response {
+                    head: Head::new(200, None, |_| None),
+                    body: feed.as_bytes().to_vec(),
+                }),
+                None => fetch_text(&self.mirrors, ask.request, ask.timeout, Feed::MAX_LEN).await,
             };
             self.follower().hear(self.now(), mirror, outcome);
             self.heard.notify_one();
@@ -115,16 +117,18 @@ impl Shared {
     }
 }
 
-/// Makes one request for a feed, which has stalled if it takes longer than `limit`.
-pub(super) async fn fetch_feed(
+/// Makes one request for a feed or a history, which has stalled if it takes longer than `limit`. It
+/// stops reading once it has more than `most` bytes.
+pub(super) async fn fetch_text(
     mirrors: &Mirrors,
     request: Request,
     limit: Duration,
+    most: usize,
 ) -> Result<Response, Fault> {
     let exchange = async {
         let (head, mut response) = mirrors.fetch(request).await?;
         let mut body = Vec::new();
-        while body.len() <= Feed::MAX_LEN {
+        while body.len() <= most {
             match read(&mut response).await {
                 Reply::Body(bytes) => body.extend_from_slice(&bytes),
                 Reply::Failed(why) => return Err(Fault::Connection(why)),

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 /// How many states stay readable, since a request may have read the feed just before it was
 /// replaced.
@@ -20,6 +20,8 @@ const KEPT_STATES: usize = 4;
 pub struct Live {
     states: Mutex<VecDeque<(Feed, Arc<dyn Source>)>>,
     playback: Playback,
+    /// The path that a player reloads.
+    entry: OnceLock<String>,
 }
 
 impl Subscription {
@@ -35,6 +37,7 @@ impl Subscription {
                 Ok(if feed.is_directory() { Some(blob.directory().await?) } else { None })
             };
             match read.await {
+                Ok(Some(directory)) if feed.is_live() && live.lacks_entry(&directory) => {}
                 Ok(directory) => {
                     let mut states = live.states();
                     states.truncate(KEPT_STATES - 1);
@@ -54,7 +57,17 @@ impl Subscription {
 impl Live {
     /// A source that has nothing yet, and whose reads are part of `playback`.
     pub fn new(playback: Playback) -> Self {
-        Self { states: Mutex::default(), playback }
+        Self { states: Mutex::default(), playback, entry: OnceLock::new() }
+    }
+
+    /// From now on passes over the states of a folder that lack the playlist at `path`, as those of
+    /// an encoder that is starting again do. A player gives up at a playlist that is missing.
+    pub fn keep_playlist(&self, path: &str) {
+        self.entry.get_or_init(|| path.to_owned());
+    }
+
+    fn lacks_entry(&self, directory: &Directory) -> bool {
+        self.entry.get().is_some_and(|path| !matches!(directory.resolve_file(path), Ok(Some(_))))
     }
 
     fn states(&self) -> MutexGuard<'_, VecDeque<(Feed, Arc<dyn Source>)>> {

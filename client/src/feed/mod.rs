@@ -6,10 +6,12 @@
 
 mod driver;
 mod live;
+mod overview;
 mod relay;
 mod tail;
 
 pub use live::Live;
+pub use overview::Overview;
 pub use tail::Tail;
 
 use crate::cache::Note;
@@ -18,9 +20,9 @@ use crate::{Error, Event, Fault, Hash, MemoryCache, Mirror, Remote};
 use baostream_blob::unblock;
 use baostream_encoding::Mode;
 use baostream_files::Ledger;
-use baostream_protocol::feed::{Follower, Retry};
+use baostream_protocol::feed::{Follower, Mark, Retry};
 use baostream_protocol::fetch::Pace;
-use baostream_protocol::{Feed, FeedError, FeedName, Signer};
+use baostream_protocol::{Feed, FeedError, FeedName, Signer, Signers};
 use driver::Driver;
 use std::{fmt, path::PathBuf, sync::Arc};
 
@@ -29,8 +31,8 @@ const CACHE: u64 = 1 << 20;
 
 /// The feed of one signer and name, on some mirrors.
 ///
-/// It believes a feed that the signer has signed under that name, that has not expired, and
-/// that is no older than any that this user has seen before.
+/// It believes a feed that the signer, or a key that it has certified, has signed under that name,
+/// that has not expired, and that is no older than any that this user has seen before.
 ///
 /// ```no_run
 /// # async fn follow() -> Result<(), Box<dyn std::error::Error>> {
@@ -48,9 +50,11 @@ const CACHE: u64 = 1 << 20;
 #[must_use]
 pub struct Subscription {
     remote: Remote,
-    signer: Signer,
+    signers: Signers,
     name: FeedName,
     state: Option<PathBuf>,
+    /// What the output remembers.
+    floor: Option<Mark>,
     /// It starts with the first call that needs a feed.
     driver: Option<Driver>,
     /// The hash and length of what the next feed's file must start with.
@@ -71,9 +75,10 @@ impl Remote {
         }
         Ok(Subscription {
             remote: self.clone(),
-            signer,
+            signers: signer.into(),
             name,
             state: None,
+            floor: None,
             driver: None,
             prefix: None,
             failures: 0,
@@ -95,11 +100,33 @@ impl Subscription {
         Self { state: Some(folder.into()), ..self }
     }
 
+    /// Believes these keys too, such as a spare root. Of two signers' feeds, the one with the later
+    /// date is the newer.
+    pub fn or_signers(self, others: impl Into<Signers>) -> Self {
+        Self { signers: self.signers.and(others), ..self }
+    }
+
     /// The newest feed that the mirrors have now.
     pub async fn latest(mut self) -> Result<Feed, Error> {
+        self.look().await
+    }
+
+    /// As [`Subscription::latest`]. The mirrors are asked anew each time, and not in between.
+    pub(crate) async fn look(&mut self) -> Result<Feed, Error> {
         let feed = self.driver().await?.wait_for(Follower::latest).await?.ok_or_else(ended)?;
         self.accept(&feed).await?;
+        self.driver = None;
         Ok(feed)
+    }
+
+    /// Says whether `feed` is older than `mark`, and if so refuses from now on all that are.
+    pub(crate) fn refuses_for(&mut self, mark: Mark, feed: &Feed) -> bool {
+        let is_refused = self.signers.contains(mark.signer) && feed.check_order(mark).is_err();
+        if is_refused {
+            self.floor = Some(mark);
+            self.driver = None;
+        }
+        is_refused
     }
 
     /// The newest feed, once it is newer than the last that this gave, or `None` after a
@@ -171,28 +198,37 @@ impl Subscription {
         let mirrors = self.mirrors().clone();
         let urls = mirrors.urls.iter().cloned();
         let mut follower =
-            Follower::new(self.signer, self.name.clone(), urls, mirrors.client.policy());
-        let ledger = self.ledger()?;
-        if let Some(newest) = unblock(move || ledger.update(|_| None)).await? {
-            follower.refuse_before(newest);
+            Follower::new(self.signers.clone(), self.name.clone(), urls, mirrors.client.policy());
+        let mut last_seen: Option<Feed> = None;
+        for signer in self.signers.iter() {
+            let ledger = self.ledger(signer)?;
+            if let Some(newest) = unblock(move || ledger.update(|_| None)).await? {
+                follower.refuse_before(newest);
+            }
+            if mirrors.client.0.is_offline
+                && let Some(text) = mirrors.recall(Note::feed(signer, &self.name)).await
+                && let Ok(feed) = Feed::parse(&text)
+                && last_seen.as_ref().is_none_or(|other| feed.mark().is_after(&other.mark()))
+            {
+                last_seen = Some(feed);
+            }
         }
-        let last_seen = match mirrors.client.0.is_offline {
-            true => mirrors.recall(Note::feed(self.signer, &self.name)).await,
-            false => None,
-        };
+        if let Some(floor) = self.floor {
+            follower.refuse_before(floor);
+        }
         Ok(Driver::start(mirrors, follower, last_seen))
     }
 
-    fn ledger(&self) -> Result<Ledger, Error> {
-        Ledger::new(self.state.as_deref(), "seen", self.signer, &self.name)
+    fn ledger(&self, signer: Signer) -> Result<Ledger, Error> {
+        Ledger::new(self.state.as_deref(), "seen", signer, &self.name)
     }
 
     /// Remembers `feed` durably, before anything is done with it.
     async fn accept(&mut self, feed: &Feed) -> Result<(), Error> {
-        let ledger = self.ledger()?;
+        let ledger = self.ledger(feed.signer())?;
         let mark = feed.mark();
         unblock(move || ledger.update(|_| Some(mark))).await?;
-        self.mirrors().note(Note::feed(self.signer, &self.name), None, feed.as_bytes()).await;
+        self.mirrors().note(Note::feed(feed.signer(), &self.name), None, feed.as_bytes()).await;
         self.driver().await?.follower().accept(feed);
         Ok(())
     }
@@ -239,6 +275,6 @@ fn nothing() -> (Hash, u64) {
 impl fmt::Debug for Subscription {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Subscription");
-        fields.field("name", &self.name).field("signer", &self.signer).finish_non_exhaustive()
+        fields.field("name", &self.name).field("signers", &self.signers).finish_non_exhaustive()
     }
 }

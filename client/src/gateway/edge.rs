@@ -6,7 +6,7 @@ use crate::session::unverified::UnverifiedFile;
 use async_trait::async_trait;
 use baostream_blob::{Blob, Error, Pack, PackBlock, Source};
 use baostream_encoding::{Hash, Mode};
-use baostream_protocol::{Feed, FeedName, feed::Part, fetch::Request, pack::Index};
+use baostream_protocol::{Feed, FeedName, feed::History, feed::Part, fetch::Request, pack::Index};
 use bytes::Bytes;
 use futures_util::future::join_all;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -74,6 +74,10 @@ impl Source for Relay {
 
     async fn feed(&self, name: &FeedName) -> Result<Option<Feed>, Error> {
         self.remote.mirrors.relay_feed(name).await
+    }
+
+    async fn feed_history(&self, name: &FeedName) -> Result<Option<History>, Error> {
+        self.remote.mirrors.relay_history(name).await
     }
 
     async fn read_run(

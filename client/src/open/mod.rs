@@ -109,7 +109,8 @@ impl Listing {
         let (directory, pack) = if is_cached && remote.pin().is_none() {
             (remote.blob(hash).await?.directory().await?, None)
         } else {
-            let (directory, packed) = listing::fetch_unplaced(remote, hash, Vec::new()).await?;
+            let (directory, packed) =
+                listing::fetch_unplaced(remote, hash, listing::OldFolders::default()).await?;
             (directory, packed.map(|packed| packed.pack))
         };
         let start = remote.blob(hash).await?.verified_len().get();

@@ -5,7 +5,7 @@ pub(crate) mod catalogue;
 use crate::directory::listing;
 use crate::many::MirrorSource;
 use crate::{Blob, Error, Event, Feed, ListedBlob, Remote};
-use baostream_blob::{Copied, Copier, Role, Source, Uploads, Wanted};
+use baostream_blob::{Copied, Copier, FeedTerms, Role, Source, Uploads, Wanted};
 use baostream_encoding::Hash;
 use baostream_protocol::{Directory, FeedName, batch};
 use futures_util::stream::{self, StreamExt};
@@ -151,7 +151,7 @@ impl Pull {
         }
         let blob = self.remote.blob(hash).await?;
         if blob.is_directory().await? {
-            match listing::fetch(&self.remote, hash, Vec::new()).await {
+            match listing::fetch(&self.remote, hash, listing::OldFolders::default()).await {
                 Ok((directory, packed)) => {
                     source.top = Some(Blob::from_bytes(directory.to_bytes()));
                     source.packed = packed;
@@ -247,11 +247,11 @@ impl Pull {
             self.done().left.push(Left::Growing(feed.name().clone()));
             return Ok(());
         }
-        let mut result = self.uploads.take_feed(feed).await;
+        let mut result = self.uploads.take_feed(feed, FeedTerms::default()).await;
         if self.forces && matches!(result, Err(Error::FeedRefused(_))) {
             self.source.open(feed.hash()).await?;
             self.uploads.release_feed(feed.name()).await?;
-            result = self.uploads.take_feed(feed).await;
+            result = self.uploads.take_feed(feed, FeedTerms::default()).await;
         }
         match result {
             Ok(()) => self.done().names += 1,

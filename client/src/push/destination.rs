@@ -5,19 +5,24 @@ use crate::mirrors::Mirrors;
 use crate::server::{Outgoing, SLOWEST_COMMIT, Server};
 use crate::{Blob, Error, Event, Hash};
 use async_trait::async_trait;
-use baostream_blob::{Append, Destination, Listener, Pack, Role, Wanted, run_all};
-use baostream_protocol::feed::{APPEND_OFFSET, RunKey};
+use baostream_blob::{
+    Append, Destination, FeedTerms, Listener, Pack, Refusal, Replaces, Role, Wanted, run_all,
+};
+use baostream_protocol::feed::{APPEND_OFFSET, FeedFile, MAX_APPEND, NEW_SIGNER, REPLACES, RunKey};
 use baostream_protocol::json::{Appended, FeedStored, Stored};
 use baostream_protocol::upload::{METADATA, Metadata};
 use baostream_protocol::{Feed, FeedName, UPLOAD_LENGTH, batch};
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
 use reqwest::{Method, RequestBuilder};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// How many small blobs of one batch are under way, if they must go singly.
 const SMALL_AT_ONCE: usize = 16;
+/// A refusal of a smaller append than this is not about its size.
+const LEAST_APPEND: usize = 16 << 10;
 
 /// The mirrors' own listener hears of the bytes that are sent.
 pub(super) struct ServerDestination {
@@ -25,11 +30,13 @@ pub(super) struct ServerDestination {
     /// The blobs that were sent only for the next feed. Once that keeps them, the uploader's holds
     /// on them are released.
     feed_states: Mutex<Vec<Hash>>,
+    /// The most bytes in one append. A proxy may allow fewer than the server does.
+    most_appended: AtomicUsize,
 }
 
 impl ServerDestination {
     pub fn new(mirrors: Mirrors) -> Self {
-        Self { mirrors, feed_states: Mutex::default() }
+        Self { mirrors, feed_states: Mutex::default(), most_appended: (MAX_APPEND as usize).into() }
     }
 
     fn server(&self) -> Result<Server<'_>, Error> {
@@ -54,6 +61,18 @@ impl Server<'_> {
             Err(Error::Refused { status: 404, .. }) => Ok(false),
             Err(error) => Err(error),
         }
+    }
+
+    async fn append(&self, append: &Append) -> Result<(), Error> {
+        let Append { name, key, part, offset, bytes } = append;
+        let url = self.url.feed_file_url(name, FeedFile::Run(key.run(), *part));
+        let len = bytes.len() as u64;
+        let request = || {
+            let request = self.request(Method::PATCH, url.clone());
+            request.header(RunKey::HEADER, key.expose()).header(APPEND_OFFSET, *offset)
+        };
+        let body = || Outgoing::whole(stream::iter([Ok(bytes.clone())]).boxed(), len);
+        self.send(request, body).await?.expect(Appended { size: offset + len })
     }
 
     fn for_blob(&self, method: Method, wanted: &Wanted) -> RequestBuilder {
@@ -165,13 +184,29 @@ impl Destination for ServerDestination {
         }
     }
 
-    async fn take_feed(&self, feed: &Feed) -> Result<(), Error> {
+    async fn take_feed(&self, feed: &Feed, terms: FeedTerms) -> Result<(), Error> {
         let server = self.server()?;
         let url = server.url.feed_url(feed.name(), None);
-        let request = || server.request(Method::PUT, url.clone()).body(feed.as_bytes().to_vec());
+        let request = || {
+            let mut request =
+                server.request(Method::PUT, url.clone()).body(feed.as_bytes().to_vec());
+            if terms.takes_over {
+                request = request.header(NEW_SIGNER, "1");
+            }
+            match terms.replaces {
+                Replaces::Any => request,
+                Replaces::Nothing => request.header(REPLACES, "none"),
+                Replaces::Only(digest) => request.header(REPLACES, digest.to_string()),
+            }
+        };
         // A final checkpoint has the server make a blob of the whole run.
         let storing = if feed.is_final() { feed.size().unverified() / SLOWEST_COMMIT } else { 0 };
-        let answer = server.ask(request, Duration::from_secs(storing)).await?;
+        let answer = match server.ask(request, Duration::from_secs(storing)).await {
+            Err(Error::Refused { status: 412, .. }) => {
+                return Err(Refusal::FeedChanged(feed.name().clone()).into());
+            }
+            result => result?,
+        };
         answer.expect(FeedStored { hash: feed.hash(), sequence: feed.sequence() })?;
         let states = std::mem::take(&mut *self.feed_states());
         for hash in states {
@@ -183,16 +218,28 @@ impl Destination for ServerDestination {
         Ok(())
     }
 
-    async fn append(&self, append: Append) -> Result<(), Error> {
+    async fn append(&self, mut rest: Append) -> Result<(), Error> {
         let server = self.server()?;
-        let Append { name, key, part, offset, bytes } = append;
-        let url = server.url.run_url(&name, key.run(), part);
-        let len = bytes.len() as u64;
-        let request = || {
-            let request = server.request(Method::PATCH, url.clone());
-            request.header(RunKey::HEADER, key.expose()).header(APPEND_OFFSET, offset)
-        };
-        let body = || Outgoing::whole(stream::iter([Ok(bytes.clone())]).boxed(), len);
-        server.send(request, body).await?.expect(Appended { size: offset + len })
+        loop {
+            let len = rest.bytes.len().min(self.most_appended.load(Relaxed));
+            let result =
+                server.append(&Append { bytes: rest.bytes.slice(..len), ..rest.clone() }).await;
+            // A proxy's refusal may also be lost with the connection.
+            let may_be_too_large = match &result {
+                Err(Error::Refused { status, .. }) => *status == 413,
+                Err(error) => error.is_transient() && len > MAX_APPEND as usize / 8,
+                Ok(()) => false,
+            };
+            if may_be_too_large && len > LEAST_APPEND {
+                self.most_appended.store(LEAST_APPEND.max(len / 4), Relaxed);
+                continue;
+            }
+            result?;
+            rest.offset += len as u64;
+            rest.bytes = rest.bytes.slice(len..);
+            if rest.bytes.is_empty() {
+                return Ok(());
+            }
+        }
     }
 }

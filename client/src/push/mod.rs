@@ -1,5 +1,6 @@
 //! Uploads a file or a folder to a baostream server.
 
+mod contents;
 mod destination;
 mod members;
 mod resumable;
@@ -8,6 +9,7 @@ use crate::{Error, Remote};
 use baostream_encoding::{Hash, VerifiedLen};
 use baostream_files::{Filter, Skipped};
 use baostream_publish::{Outlet, Packer, Sent};
+use contents::ServerContents;
 use destination::ServerDestination;
 use std::{path::Path, sync::Arc};
 
@@ -72,7 +74,11 @@ impl Remote {
     /// Its first mirror as the place for a [`FeedWriter`](baostream_publish::FeedWriter), which
     /// then pushes with `options`.
     pub fn outlet(&self, options: PushOptions) -> Outlet {
+        // What is read back is no part of the upload's progress.
+        let contents = Self::new(self.mirrors.aside());
+        let url = self.mirrors.urls.first().map(ToString::to_string).unwrap_or_default();
         Outlet::new(Arc::new(ServerDestination::new(self.mirrors.clone())))
+            .read_back(Arc::new(ServerContents(contents)), url)
             .filter(options.filter)
             .pack(options.packer)
             .resend(options.force)

@@ -6,7 +6,7 @@ use baostream_blob::{Append, Error, unblock};
 use baostream_encoding::{ReadAt, WriteAt};
 use baostream_files::StagedFile;
 use baostream_files::filesystem::{self, Lock};
-use baostream_protocol::feed::{Part, Run};
+use baostream_protocol::feed::{FeedFile, History, Part, Run};
 use baostream_protocol::{Feed, FeedName};
 use bytes::Bytes;
 use std::fs::{self, File};
@@ -14,13 +14,24 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::{ops::Range, sync::Arc, time::Duration};
 
+/// So many feeds in a row get different sizes, which is more than a second's worth.
+const SIZES: u64 = 64;
+
 /// Feeds in a folder.
-pub struct FeedFolder(PathBuf);
+pub struct FeedFolder {
+    path: PathBuf,
+    is_static: bool,
+}
 
 impl FeedFolder {
     /// Those in the folder `feeds` of `top`.
     pub fn under(top: &Path) -> Arc<dyn FeedStorage> {
-        Arc::new(Self(top.join("feeds")))
+        Arc::new(Self { path: top.join("feeds"), is_static: false })
+    }
+
+    /// The same, where another program serves or copies the files.
+    pub(crate) fn of_site(top: &Path) -> Arc<dyn FeedStorage> {
+        Arc::new(Self { path: top.join("feeds"), is_static: true })
     }
 
     /// Runs `work` on the path of one of its files, which may be missing.
@@ -29,50 +40,54 @@ impl FeedFolder {
         file: &str,
         work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
     ) -> Result<Option<T>, Error> {
-        let path = self.0.join(file);
+        let path = self.path.join(file);
         unblock(move || match work(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             result => result.map(Some).map_err(Error::at(&path)),
         })
         .await
     }
-
-    async fn files(&self) -> Result<Vec<String>, Error> {
-        let list = |folder: &Path| {
-            let names =
-                fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().into_string().ok()));
-            names.filter_map(Result::transpose).collect()
-        };
-        Ok(self.at("", list).await?.unwrap_or_default())
-    }
 }
 
 #[async_trait]
 impl FeedStorage for FeedFolder {
-    async fn names(&self) -> Result<Vec<FeedName>, Error> {
-        Ok(self.files().await?.iter().filter_map(|file| file.parse().ok()).collect())
+    async fn files(&self) -> Result<Vec<(FeedName, FeedFile)>, Error> {
+        let list = |folder: &Path| {
+            let mut files = Vec::new();
+            for entry in fs::read_dir(folder)? {
+                files.extend(entry?.file_name().to_str().and_then(FeedName::of_file));
+            }
+            Ok(files)
+        };
+        Ok(self.at("", list).await?.unwrap_or_default())
     }
 
-    async fn get(&self, name: &FeedName) -> Result<Option<Bytes>, Error> {
-        self.at(name.as_str(), |path| {
+    async fn get(&self, name: &FeedName, file: FeedFile) -> Result<Option<Bytes>, Error> {
+        let most = if file == FeedFile::History { History::MAX_LEN } else { Feed::MAX_LEN };
+        self.at(&name.file(file), move |path| {
             let mut text = Vec::new();
-            File::open(path)?.take(Feed::MAX_LEN as u64 + 1).read_to_end(&mut text)?;
+            File::open(path)?.take(most as u64 + 1).read_to_end(&mut text)?;
             Ok(text.into())
         })
         .await
     }
 
-    async fn put(&self, name: &FeedName, text: Option<Bytes>) -> Result<(), Error> {
+    async fn put(&self, name: &FeedName, file: FeedFile, text: Option<Bytes>) -> Result<(), Error> {
+        let is_padded = self.is_static && file == FeedFile::Feed;
         let put = move |path: &Path| {
             let Some(text) = text else {
                 return fs::remove_file(path).and_then(|()| sync_above(path));
             };
             make_folder_of(path)?;
+            let mut text = Vec::from(text);
+            if is_padded {
+                pad(&mut text, path);
+            }
             let mut staged = StagedFile::create_clearing(path)?;
             staged.file().write_all(&text)?;
             staged.commit().and_then(|()| filesystem::hand_over(path))
         };
-        self.at(name.as_str(), put).await.map(drop)
+        self.at(&name.file(file), put).await.map(drop)
     }
 
     async fn read(
@@ -89,7 +104,7 @@ impl FeedStorage for FeedFolder {
                 result => result.map(|()| Some(bytes.into())),
             }
         };
-        Ok(self.at(&name.file_of(run, part), read).await?.flatten())
+        Ok(self.at(&name.file(FeedFile::Run(run, part)), read).await?.flatten())
     }
 
     async fn write(&self, append: Append) -> Result<bool, Error> {
@@ -106,13 +121,13 @@ impl FeedStorage for FeedFolder {
             file.write_all_at(offset, &bytes)?;
             filesystem::sync_data(&file).map(|()| true)
         };
-        Ok(self.at(&name.file_of(key.run(), part), write).await? == Some(true))
+        Ok(self.at(&name.file(FeedFile::Run(key.run(), part)), write).await? == Some(true))
     }
 
     async fn clear(&self, name: &FeedName, kept: Option<Run>) -> Result<(), Error> {
-        for file in self.files().await? {
-            if FeedName::of_file(&file).is_some_and(|it| it.0 == *name && Some(it.1) != kept) {
-                self.at(&file, |path| fs::remove_file(path)).await?;
+        for (owner, file) in self.files().await? {
+            if owner == *name && file.run().is_some() && file.run() != kept {
+                self.at(&name.file(file), |path| fs::remove_file(path)).await?;
             }
         }
         Ok(())
@@ -131,6 +146,20 @@ impl FeedStorage for FeedFolder {
             }
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
+    }
+}
+
+/// Adds line feeds to a feed that closely follows the one at `path`, until it has another size than
+/// those before it. nginx's ETag, and rsync, tell files apart only by their size and their time in
+/// seconds, so a cache or a copy could keep the earlier feed for good.
+fn pad(text: &mut Vec<u8>, path: &Path) {
+    let Ok(old) = path.metadata() else { return };
+    let age = old.modified().ok().and_then(|time| time.elapsed().ok()).unwrap_or_default();
+    if age > Duration::from_secs(2) {
+        return;
+    }
+    while text.len() as u64 % SIZES != (old.len() + 1) % SIZES && text.len() < Feed::MAX_LEN {
+        text.push(b'\n');
     }
 }
 

@@ -2,12 +2,18 @@
 
 mod folder;
 mod growing;
+mod guards;
 mod identity;
+mod pipe;
+mod reissue;
+mod sign;
 mod states;
 mod storage;
+mod watched;
 mod writer;
 
 pub use folder::FeedFolder;
 pub use identity::Identity;
-pub use storage::{FeedStorage, PAGE, Work};
-pub use writer::{FeedEvent, FeedWriter};
+pub(crate) use sign::now;
+pub use storage::{FeedStorage, Work};
+pub use writer::{FeedEvent, FeedWriter, Stop};

@@ -1,20 +1,18 @@
-//! Signs what is published, each time with a higher sequence.
+//! A [`FeedWriter`]'s options, and the calls that publish a path.
 
 use super::Identity;
-use super::storage::check_signer;
 use crate::Outlet;
+use crate::outlet::Purpose;
 use baostream_blob::{Error, unblock};
-use baostream_files::folder::locate;
-use baostream_files::{Ledger, Scan, Skipped};
-use baostream_protocol::feed::{Content, Mark, POLL, Statement};
+use baostream_files::{Scan, Skipped};
+use baostream_protocol::feed::{Content, Mark, POLL, Stage};
 use baostream_protocol::{Feed, FeedName};
 use futures_util::future::{Either, select};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 use std::{fmt, fs::File};
 
 /// Publishes files and folders as a feed. It needs a tokio runtime with timers.
@@ -34,17 +32,47 @@ use std::{fmt, fs::File};
 pub struct FeedWriter {
     pub(super) outlet: Outlet,
     pub(super) name: FeedName,
-    identity: Identity,
-    expires: Option<Duration>,
-    state: Option<PathBuf>,
+    pub(super) identity: Identity,
+    pub(super) expiry: Expiry,
+    pub(super) state: Option<PathBuf>,
     pub(super) allows_empty: bool,
+    pub(super) replaces_feed: bool,
+    pub(super) takes_over: bool,
+    /// Whether a reader's bytes follow those of a paused feed.
+    pub(super) resumes_pipe: bool,
     pub(super) listener: Box<dyn Fn(FeedEvent<'_>) + Send + Sync>,
-    /// The highest sequence that the outlet is known to have.
-    pub(super) known: u64,
     pub(super) file_name: String,
+    /// The feed that the outlet had when it was last asked or given one.
+    pub(super) present: Option<Feed>,
+    /// The last feed that this has sent, which may have arrived though that seemed to fail.
+    pub(super) sent: Option<Mark>,
+    /// The last feed that this has published.
     pub(super) last: Option<Feed>,
-    /// While it follows: whether it has been told to stop.
-    stop: Option<Arc<AtomicBool>>,
+    /// While it follows: how it has been told to stop.
+    stop: Option<Arc<OnceLock<Stop>>>,
+}
+
+/// How long a feed lasts.
+#[derive(Clone, Copy)]
+pub(super) enum Expiry {
+    AsBefore,
+    Never,
+    After(Duration),
+}
+
+/// How a [`FeedWriter`] stops following.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    /// It signs the final feed, and followers finish.
+    End,
+    /// It signs what there is. Followers wait, and a later writer goes on with the feed.
+    Pause,
+}
+
+impl From<()> for Stop {
+    fn from((): ()) -> Self {
+        Self::End
+    }
 }
 
 /// Something that a [`FeedWriter`] has done or met.
@@ -60,6 +88,12 @@ pub enum FeedEvent<'a> {
     /// Bytes of a growing file were overwritten after they had been signed. The final feed names
     /// the file as it is, and those who have followed it fail.
     Rewritten,
+    /// The old states of a live folder could not be pruned, for this reason. It tries again.
+    NotPruned(&'a Error),
+    /// The feed is paused with so many bytes, which are copied so that the new ones can follow.
+    Resuming(u64),
+    /// A release to make an update from is no longer there, and is left out of the pack.
+    NoOldRelease(baostream_encoding::Hash),
 }
 
 impl FeedWriter {
@@ -74,20 +108,43 @@ impl FeedWriter {
             file_name: name.to_string(),
             name,
             identity,
-            expires: None,
+            expiry: Expiry::AsBefore,
             state: None,
             allows_empty: false,
+            replaces_feed: false,
+            takes_over: false,
+            resumes_pipe: true,
             listener: Box::new(|_| {}),
-            known: 0,
+            present: None,
+            sent: None,
             last: None,
             stop: None,
         }
     }
 
     /// Has each feed expire after this long, so that a host cannot hold readers at an old one.
-    /// While it follows, it signs again when half of that has passed.
+    /// While it follows, it signs again when half of that has passed. By default a feed lasts as
+    /// long as the one that it replaces.
     pub fn expires_after(self, after: Duration) -> Self {
-        Self { expires: Some(after), ..self }
+        Self { expiry: Expiry::After(after), ..self }
+    }
+
+    /// Has its feeds last for ever, even if the one that they replace does not.
+    pub fn never_expires(self) -> Self {
+        Self { expiry: Expiry::Never, ..self }
+    }
+
+    /// Whether to go on though the feed [has changed](baostream_blob::Refusal::FeedChanged) since
+    /// the work began, or [is elsewhere](baostream_blob::Refusal::FeedElsewhere) with other content.
+    /// A pipe then starts anew, where it would have been appended to a paused feed.
+    pub fn replace_feed(self, replaces_feed: bool) -> Self {
+        Self { replaces_feed, ..self }
+    }
+
+    /// Whether to take over a feed that is [another key's](baostream_blob::Refusal::FeedOfOther).
+    /// Only those readers go on who hold this signer too. A server lets only an admin do it.
+    pub fn new_signer(self, takes_over: bool) -> Self {
+        Self { takes_over, ..self }
     }
 
     /// Keeps the last sequence in this folder, and not in `baostream` under `XDG_STATE_HOME`.
@@ -112,30 +169,43 @@ impl FeedWriter {
         let path = path.as_ref();
         self.begin(Some(path)).await?;
         let filter = self.outlet.filter.clone().need_content(!self.allows_empty);
-        let added = self.outlet.clone().filter(filter).send(path).await?.added;
-        for skipped in &added.skipped {
+        let mut outlet = self.outlet.clone().filter(filter);
+        let hashed = outlet.hash(path).await?;
+        for skipped in &hashed.added.skipped {
             (self.listener)(FeedEvent::Skipped(skipped));
         }
-        let content = match added.directory {
-            Some(_) => {
-                Content::Directory { hash: added.hash, size: added.len.into(), is_final: false }
-            }
-            None => Content::File(added.hash, added.len.into()),
+        let hash = hashed.added.hash;
+        let size = hashed.added.len.into();
+        let content = match hashed.added.directory {
+            Some(_) => Content::Directory { hash, size, stage: Stage::Release },
+            None => Content::File(hash, size),
         };
-        self.sign(content).await
+        self.check_other_site(Some(hash)).await?;
+        outlet.packer = self.packer_with_releases(Some(hash)).await?;
+        let parcel = outlet.wrap(path, hashed).await?.0;
+        let purpose = Purpose::Feed { name: self.name.clone(), outgoing: None };
+        let hashes = parcel.hashes();
+        let work = async {
+            outlet.deliver(parcel, &purpose).await?;
+            self.sign(content).await
+        };
+        outlet.unpruned(hashes, work).await
     }
 
-    /// Signs each new length of a file or state of a folder, until `stop` completes. It then
-    /// hashes all of it anew, and signs and returns the final one.
-    /// A file that shrinks or is replaced is an error.
-    /// A server that goes down is waited for.
+    /// Signs each new length of a file or state of a folder, until `stop` completes. To
+    /// [end](Stop::End), it then hashes all of it anew. It returns the last feed that it has signed.
+    ///
+    /// A file that is renamed, removed or cut ends the feed, and is an error. A folder that is
+    /// removed, and a server that goes down, are waited for. On a site it prunes a folder's old
+    /// states, once no player can still want them.
     pub async fn follow(
         mut self,
         path: impl AsRef<Path>,
-        stop: impl Future<Output = ()>,
+        stop: impl Future<Output: Into<Stop>>,
     ) -> Result<Feed, Error> {
         let path = path.as_ref();
         self.begin(Some(path)).await?;
+        self.check_other_site(None).await?;
         let flag = self.stop.insert(Arc::default()).clone();
         let work = async {
             if path.is_dir() {
@@ -151,83 +221,31 @@ impl FeedWriter {
         with_flag(&flag, stop, work).await
     }
 
-    /// As [`FeedWriter::follow`] for what `reader` gives, until that ends.
+    /// As [`FeedWriter::follow`] for what `reader` gives, until that ends. If the feed is a
+    /// growing file that has not ended, the bytes are appended to that.
     pub async fn follow_reader(
         mut self,
         reader: impl Read + Send + 'static,
-        stop: impl Future<Output = ()>,
+        stop: impl Future<Output: Into<Stop>>,
     ) -> Result<Feed, Error> {
         self.begin(None).await?;
+        self.check_other_site(None).await?;
         let flag = self.stop.insert(Arc::default()).clone();
         with_flag(&flag, stop, self.follow_pipe(reader, "-".as_ref())).await
     }
 
     /// As [`FeedWriter::follow_reader`] for standard input. If that is a file, it is refused as
-    /// that file would be.
-    pub async fn follow_stdin(self, stop: impl Future<Output = ()>) -> Result<Feed, Error> {
+    /// that file would be, and starts the feed anew as that would.
+    pub async fn follow_stdin(
+        mut self,
+        stop: impl Future<Output: Into<Stop>>,
+    ) -> Result<Feed, Error> {
         let path = Path::new("/dev/stdin");
         if path.is_file() && path.canonicalize().is_ok() {
             Scan::check_file(path, &self.outlet.filter)?;
         }
+        self.resumes_pipe = !path.is_file();
         self.follow_reader(std::io::stdin(), stop).await
-    }
-
-    /// Refuses at once what would be refused after the upload.
-    async fn begin(&mut self, path: Option<&Path>) -> Result<(), Error> {
-        if let Some(path) = path.filter(|path| path.is_file() || path.is_dir() || !path.exists()) {
-            self.file_name = locate(path)?.1;
-        }
-        let ledger = self.ledger()?;
-        unblock(move || ledger.update(|_| None)).await?;
-        if let Some(old) = self.outlet.destination.present_feed(&self.name).await? {
-            check_signer(&old, self.identity.signer())?;
-            self.known = old.sequence();
-        }
-        Ok(())
-    }
-
-    fn ledger(&self) -> Result<Ledger, Error> {
-        Ledger::new(self.state.as_deref(), "signed", self.identity.signer(), &self.name)
-    }
-
-    pub(super) async fn sign(&mut self, content: Content) -> Result<Feed, Error> {
-        let ledger = self.ledger()?;
-        let identity = self.identity.clone();
-        let known = self.known;
-        let now = now();
-        let digest = content.hash();
-        let mut statement = Statement {
-            name: self.name.clone(),
-            sequence: 0,
-            time: now.as_secs(),
-            // Rounded up, so that it lasts for at least as long as was asked.
-            expires: self.expires.map(|it| now.saturating_add(it).as_secs().saturating_add(1)),
-            file: self.file_name.clone(),
-            content,
-        };
-        let feed = unblock(move || {
-            // The sequence is saved first, so that no crash can lead to its being signed twice.
-            ledger.update(|last| {
-                let last = last.map_or(0, |mark| mark.sequence).max(known);
-                statement.sequence = (last + 1).max(now.as_millis() as u64);
-                Some(Mark { sequence: statement.sequence, digest })
-            })?;
-            identity.sign(&statement)
-        });
-        let feed = feed.await?;
-        self.retry(|| self.outlet.destination.take_feed(&feed)).await?;
-        (self.listener)(FeedEvent::Signed(&feed));
-        Ok(self.last.insert(feed).clone())
-    }
-
-    /// Signs the last content again, if half of its time is up.
-    pub(super) async fn renew(&mut self) -> Result<(), Error> {
-        let Some((last, expires)) = self.last.as_ref().zip(self.expires) else { return Ok(()) };
-        let left = Duration::from_secs(last.expires().unwrap_or(0)).saturating_sub(now());
-        if left < expires / 2 {
-            self.sign(last.content().clone()).await?;
-        }
-        Ok(())
     }
 
     /// Calls the outlet. While it follows, it does so until an outage is over.
@@ -238,7 +256,7 @@ impl FeedWriter {
         let mut has_warned = false;
         loop {
             match call().await {
-                Err(error) if error.is_transient() && !self.is_stopping() => {
+                Err(error) if error.is_transient() && self.stop().is_none() => {
                     if !std::mem::replace(&mut has_warned, true) {
                         (self.listener)(FeedEvent::Waiting(&error));
                     }
@@ -249,28 +267,29 @@ impl FeedWriter {
         }
     }
 
-    pub(super) fn is_stopping(&self) -> bool {
-        self.stop.as_ref().is_none_or(|flag| flag.load(Relaxed))
+    /// How it is to stop, unless it follows and is to go on.
+    pub(super) fn stop(&self) -> Option<Stop> {
+        match &self.stop {
+            Some(flag) => flag.get().copied(),
+            None => Some(Stop::End),
+        }
     }
 }
 
-/// Runs `work`, and raises `flag` for it when `stop` completes.
+/// Runs `work`, and sets `flag` for it when `stop` completes.
 async fn with_flag<T>(
-    flag: &AtomicBool,
-    stop: impl Future<Output = ()>,
+    flag: &OnceLock<Stop>,
+    stop: impl Future<Output: Into<Stop>>,
     work: impl Future<Output = T>,
 ) -> T {
-    match select(pin!(stop), pin!(work)).await {
-        Either::Left(((), work)) => {
-            flag.store(true, Relaxed);
-            work.await
-        }
+    let signal = async {
+        let stop = stop.await.into();
+        flag.get_or_init(|| stop);
+    };
+    match select(pin!(signal), pin!(work)).await {
+        Either::Left(((), work)) => work.await,
         Either::Right((result, _)) => result,
     }
-}
-
-fn now() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 impl fmt::Debug for FeedWriter {

@@ -8,8 +8,10 @@ use baostream_files::{Counted, Filter, Scan};
 use baostream_protocol::pack::listing_parts;
 use bytes::Bytes;
 use std::collections::HashSet;
+use std::fs::File;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// A file's outboard has no more groups than this, unless even the largest are too small.
 const GROUPS: u64 = 64;
@@ -47,8 +49,10 @@ pub(super) struct Part {
     origin: Origin,
 }
 
-enum Origin {
+pub(super) enum Origin {
     File(InPlace),
+    /// From this offset of a file with no name, in this folder.
+    Temporary(Arc<File>, u64, PathBuf),
     Memory(Bytes),
 }
 
@@ -128,7 +132,7 @@ impl Content {
         content
     }
 
-    fn push(&mut self, hash: Hash, size: u64, name: Option<String>, origin: Origin) {
+    pub fn push(&mut self, hash: Hash, size: u64, name: Option<String>, origin: Origin) {
         let range = self.len()..self.len() + size;
         self.parts.extend((size > 0).then_some(Part { hash, range, name, origin }));
     }
@@ -159,6 +163,9 @@ impl Content {
             match &part.origin {
                 Origin::Memory(all) => {
                     buffer.copy_from_slice(&all[offset as usize..][..buffer.len()])
+                }
+                Origin::Temporary(file, start, folder) => {
+                    file.read_exact_at(start + offset, buffer).map_err(Error::at(folder))?;
                 }
                 Origin::File(InPlace { path, stamp, .. }) => {
                     let read = open_regular(path).and_then(|(file, _)| {

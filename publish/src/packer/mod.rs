@@ -7,8 +7,9 @@ mod prefix;
 mod runs;
 mod spans;
 mod spool;
+mod stored;
 
-use baostream_blob::{Error, Pack, unblock};
+use baostream_blob::{Error, Pack, Source, unblock};
 use baostream_encoding::Hash;
 use baostream_files::filesystem::folder_of;
 use baostream_files::folder::refuse;
@@ -26,6 +27,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fmt, fs};
+use stored::Stored;
 
 /// Writes the pack of a file or a folder, from which a download takes compressed bytes, and an
 /// update only what has changed. The same inputs give the same pack.
@@ -43,6 +45,10 @@ use std::{fmt, fs};
 #[derive(Clone)]
 pub struct Packer {
     olds: Vec<PathBuf>,
+    /// Old versions that are yet to be fetched: by their hashes, and so many of a feed's releases.
+    old_hashes: Vec<Hash>,
+    pub(crate) last_releases: usize,
+    stored: Vec<Arc<Stored>>,
     level: u8,
     filter: Filter,
     trace: Option<Arc<Trace>>,
@@ -66,13 +72,61 @@ impl Packer {
     /// One that compresses at level 9, and knows no old version.
     pub fn new() -> Self {
         let progress = Arc::new(|_, _| {});
-        Self { olds: Vec::new(), level: 9, filter: Filter::default(), trace: None, progress }
+        Self {
+            olds: Vec::new(),
+            old_hashes: Vec::new(),
+            last_releases: 0,
+            stored: Vec::new(),
+            level: 9,
+            filter: Filter::default(),
+            trace: None,
+            progress,
+        }
     }
 
     /// Adds frames for those who have `old`, which is a file or a folder.
     pub fn from(mut self, old: impl Into<PathBuf>) -> Self {
         self.olds.push(old.into());
         self
+    }
+
+    /// Adds frames for those who have the file or folder with this hash. It is read from the site or
+    /// the server that the pack is sent to, into a temporary file.
+    pub fn from_hash(mut self, old: Hash) -> Self {
+        self.old_hashes.push(old);
+        self
+    }
+
+    /// As [`Packer::from_hash`] for each of the last `count` releases of the feed that a
+    /// [`FeedWriter`](crate::FeedWriter) publishes, as far as there are any.
+    pub fn from_last(self, count: usize) -> Self {
+        Self { last_releases: self.last_releases.max(count), ..self }
+    }
+
+    /// Whether an old version has yet to be fetched.
+    pub(crate) fn needs_contents(&self) -> bool {
+        !self.old_hashes.is_empty()
+    }
+
+    /// Fetches the old versions that are named by hash, into `scratch`.
+    pub async fn fetch_olds(
+        mut self,
+        source: Arc<dyn Source>,
+        scratch: &Path,
+    ) -> Result<Self, Error> {
+        for hash in std::mem::take(&mut self.old_hashes) {
+            match Stored::fetch(source.clone(), hash, scratch).await {
+                Ok(stored) => self.stored.push(stored.into()),
+                Err(Error::NotFound(_)) => {
+                    return Err(Error::Options(format!(
+                        "the old version {hash} is not whole at the place that is published to; \
+                         check the hash, or give the old files"
+                    )));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(self)
     }
 
     /// One of [`Packer::LEVELS`].
@@ -198,11 +252,21 @@ impl Packer {
     /// Makes all frames, in a temporary file in `folder`.
     fn spool(&self, new: &Input, folder: &Path) -> Result<Spool, Error> {
         self.check()?;
+        if self.last_releases > 0 {
+            return Err(Error::Options("only a feed has last releases to update from".into()));
+        }
+        if self.needs_contents() {
+            let why =
+                "an old version is found by its hash only on a site or a server; give its files";
+            return Err(Error::Options(why.into()));
+        }
         let old_filter = self.filter.for_comparing();
         let olds = self.olds.iter().map(|old| Input::find(old, &old_filter));
         let olds = olds.collect::<Result<Vec<_>, _>>()?;
-        let work = |old: &Input| 2 * old.size + Runs::WEIGHT * new.size;
-        let total = (1 + Runs::WEIGHT) * new.size + olds.iter().map(work).sum::<u64>();
+        let old_sizes =
+            olds.iter().map(|old| old.size).chain(self.stored.iter().map(|old| old.size));
+        let work = |old_size: u64| 2 * old_size + Runs::WEIGHT * new.size;
+        let total = (1 + Runs::WEIGHT) * new.size + old_sizes.map(work).sum::<u64>();
         let done = AtomicU64::new(0);
         let progress = |count: u64| {
             let done = total.min(done.fetch_add(count, Ordering::Relaxed) + count);
@@ -217,8 +281,9 @@ impl Packer {
         }
         let plain = runs.plain()?;
         let mut seen = vec![version.hash];
-        for old in &olds {
-            let old = old.read(&progress)?;
+        let stored = self.stored.iter().map(|old| Ok(old.version()));
+        for old in olds.iter().map(|old| old.read(&progress)).chain(stored) {
+            let old = old?;
             if !seen.contains(&old.hash) {
                 seen.push(old.hash);
                 runs.against(old, &plain)?;

@@ -5,7 +5,7 @@
 
 use axum::body::Body;
 use bytes::Bytes;
-use http_body::{Body as _, Frame, SizeHint};
+use http_body::{Frame, SizeHint};
 use hyper::Response;
 use hyper::header::{CONNECTION, HeaderValue};
 use std::pin::Pin;

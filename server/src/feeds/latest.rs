@@ -77,9 +77,9 @@ impl Reader {
                 Err(error) => Some(error),
             };
             let name = self.feed.name().clone();
-            let sequence = self.feed.sequence();
-            let newer = self.app.feed_after(&name, sequence).await.ok().flatten();
-            match (newer.filter(|feed| feed.sequence() > sequence), failure) {
+            let mark = self.feed.mark();
+            let newer = self.app.feed_after(&name, mark.sequence).await.ok().flatten();
+            match (newer.filter(|feed| feed.mark().is_after(&mark)), failure) {
                 (Some(feed), _) => self.feed = feed,
                 (None, Some(error)) => return Err(error),
                 (None, None) if self.app.draining.is_cancelled() => {

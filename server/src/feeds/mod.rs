@@ -15,7 +15,8 @@ use crate::{App, State};
 use axum::extract::Path;
 use axum::http::{StatusCode, header, request::Parts};
 use axum::response::IntoResponse;
-use baostream_protocol::feed::{Part, Run};
+use baostream_encoding::Mode;
+use baostream_protocol::feed::{FeedFile, PAGE, Part, Run};
 use baostream_protocol::json::{FeedList, ListedFeed};
 use baostream_protocol::{Feed, FeedName, MediaType};
 use bytes::Bytes;
@@ -32,14 +33,23 @@ pub(crate) async fn list(app: State, request: Parts) -> Answer {
     Ok(([(header::CACHE_CONTROL, "no-store")], axum::Json(body)).into_response())
 }
 
-/// `GET /feeds/{name}`, and of the two files of a growing file's run beside that.
+/// `GET /feeds/{name}`, and of its history and a growing file's run beside that.
 pub(crate) async fn get(app: State, file: Segments<String>, request: Parts) -> Answer {
     app.options.check_read(&request, None)?;
     let Path(file) = file?;
-    if let Some((name, run, part)) = FeedName::of_file(&file) {
-        return run_file(app.0, &request, &name, run, part).await;
-    }
-    let name = parse_name(&file)?;
+    let name = match FeedName::of_file(&file) {
+        Some((name, FeedFile::History)) => return history(app.0, &request, &name).await,
+        Some((name, FeedFile::Run(run, part))) => {
+            return run_file(app.0, &request, &name, run, part, 0..u64::MAX).await;
+        }
+        // An edge passes on the feed of a bucket, whose readers ask for pages.
+        Some((name, FeedFile::Page(run, part, page))) => {
+            let start = page.saturating_mul(PAGE);
+            let window = start..start.saturating_add(PAGE);
+            return run_file(app.0, &request, &name, run, part, window).await;
+        }
+        _ => parse_name(&file)?,
+    };
     let query = request.uri.query().unwrap_or_default();
     let after = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "after");
     let after = after.map(|(_, text)| text.parse()).transpose();
@@ -50,9 +60,21 @@ pub(crate) async fn get(app: State, file: Segments<String>, request: Parts) -> A
         None => app.feed(&name).await?,
     };
     let feed = feed.ok_or_else(|| no_feed(&name))?;
-    let text = Bytes::copy_from_slice(feed.as_bytes());
+    text(&app, &request, feed.etag(), Bytes::copy_from_slice(feed.as_bytes())).await
+}
+
+async fn history(app: Arc<App>, request: &Parts, name: &FeedName) -> Answer {
+    let history = app.options.source.feed_history(name).await?.ok_or_else(|| {
+        Refusal::new(StatusCode::NOT_FOUND, format!("the feed {name} has no history"))
+    })?;
+    let bytes = history.to_bytes();
+    let etag = format!("\"{}\"", Mode::PLAIN.hasher().update(&bytes).finalize());
+    text(&app, request, etag, bytes.into()).await
+}
+
+async fn text(app: &Arc<App>, request: &Parts, etag: String, text: Bytes) -> Answer {
     let content = Content {
-        etag: feed.etag(),
+        etag,
         life: Life::Replaceable,
         media_type: "text/plain; charset=utf-8",
         is_playable: false,
@@ -60,11 +82,18 @@ pub(crate) async fn get(app: State, file: Segments<String>, request: Parts) -> A
         takes_ranges: false,
         read: move |_| stream::iter([Ok(text.clone())]).boxed(),
     };
-    content.respond(&app, &request).await
+    content.respond(app, request).await
 }
 
-/// As much of the file as the present feed has signed.
-async fn run_file(app: Arc<App>, request: &Parts, name: &FeedName, run: Run, part: Part) -> Answer {
+/// As much of the `window` of a run's file as the present feed has signed.
+async fn run_file(
+    app: Arc<App>,
+    request: &Parts,
+    name: &FeedName,
+    run: Run,
+    part: Part,
+    window: Range<u64>,
+) -> Answer {
     let feed = app.feed(name).await?.filter(|feed| feed.content().run() == Some(run));
     let feed: Feed = feed.ok_or_else(|| {
         Refusal::new(StatusCode::NOT_FOUND, format!("the feed {name} does not name this run"))
@@ -75,9 +104,12 @@ async fn run_file(app: Arc<App>, request: &Parts, name: &FeedName, run: Run, par
         life: Life::Replaceable,
         media_type: MediaType::BYTES.as_str(),
         is_playable: false,
-        size: feed.content().size_of(part),
+        size: feed.content().size_of(part).min(window.end).saturating_sub(window.start),
         takes_ranges: true,
-        read: move |range: Range<u64>| shared.clone().run_bytes(feed.clone(), part, range),
+        read: move |range: Range<u64>| {
+            let range = window.start + range.start..window.start + range.end;
+            shared.clone().run_bytes(feed.clone(), part, range)
+        },
     };
     content.respond(&app, request).await
 }

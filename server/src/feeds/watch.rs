@@ -49,7 +49,7 @@ impl App {
         self.read(&self.watch(name), name, Duration::ZERO).await
     }
 
-    /// The feed, once its sequence is higher than `sequence`, or else after [`HOLD`].
+    /// The feed, once its sequence is higher than `sequence` or it changes, or else after [`HOLD`].
     pub(super) async fn feed_after(
         &self,
         name: &FeedName,
@@ -57,10 +57,14 @@ impl App {
     ) -> Result<Option<Feed>, Refusal> {
         let watch = self.watch(name);
         let deadline = Instant::now() + HOLD;
+        let mut first = None;
         loop {
             let changed = watch.changed.notified();
             let feed = self.read(&watch, name, CHECK).await?;
-            let is_newer = feed.as_ref().is_some_and(|feed| feed.sequence() > sequence);
+            // A new certificate may start with a lower sequence.
+            let mark = feed.as_ref().map(Feed::mark);
+            let has_changed = *first.get_or_insert(mark) != mark;
+            let is_newer = mark.is_some_and(|mark| mark.sequence > sequence || has_changed);
             if is_newer || Instant::now() >= deadline || self.draining.is_cancelled() {
                 return Ok(feed);
             }

@@ -12,8 +12,9 @@ use axum::body::Body;
 use axum::extract::Path;
 use axum::http::{StatusCode, header, request::Parts};
 use axum::response::IntoResponse;
-use baostream_blob::{Append, Error};
-use baostream_protocol::feed::{APPEND_OFFSET, MAX_APPEND, RunKey};
+use baostream_blob::{Append, Error, FeedTerms, Replaces};
+use baostream_encoding::Hash;
+use baostream_protocol::feed::{APPEND_OFFSET, FeedFile, MAX_APPEND, NEW_SIGNER, REPLACES, RunKey};
 use baostream_protocol::json::{Appended, FeedStored};
 use baostream_protocol::{Feed, FeedName};
 use bytes::Bytes;
@@ -24,16 +25,33 @@ use std::time::SystemTime;
 pub(crate) async fn put(app: State, name: Segments<String>, request: Parts, body: Body) -> Answer {
     let writer = Writer::of(&app, &request)?;
     let name = parse_name(&name?)?;
+    let terms = terms_of(&request)?;
+    if terms.takes_over && !writer.terms.is_admin {
+        let detail = "only an admin lets another key take over a feed";
+        return Err(Refusal::new(StatusCode::FORBIDDEN, detail));
+    }
     let text = read_body(&app, &request, body, Feed::MAX_LEN as u64).await?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    let feed = Feed::parse(&text).and_then(|it| it.check(&it.signer(), &name, now).map(|()| it));
+    let feed = Feed::parse(&text).and_then(|it| it.check(it.signer(), &name, now).map(|()| it));
     let feed = feed.map_err(|error| {
         Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, format!("the feed {error}"))
     })?;
-    writer.uploads.take_feed(&feed).await.map_err(refusal)?;
+    writer.uploads.take_feed(&feed, terms).await.map_err(refusal)?;
     // Reading the feed wakes its followers. If the read fails, they get that error themselves.
     app.feed(&name).await.ok();
     done(FeedStored { hash: feed.hash(), sequence: feed.sequence() })
+}
+
+fn terms_of(request: &Parts) -> Result<FeedTerms, Refusal> {
+    let replaces = match header_list(request, REPLACES).as_deref() {
+        None => Replaces::Any,
+        Some("none") => Replaces::Nothing,
+        Some(digest) => Replaces::Only(Hash::from_hex(digest).map_err(|_| {
+            let detail = "Baostream-Replaces takes a feed's ETag without its quotes, or none";
+            Refusal::new(StatusCode::BAD_REQUEST, detail)
+        })?),
+    };
+    Ok(FeedTerms { replaces, takes_over: request.headers.contains_key(NEW_SIGNER) })
 }
 
 /// `PATCH /feeds/{name}~{run}.data` and `.tree`
@@ -45,8 +63,9 @@ pub(crate) async fn append(
 ) -> Answer {
     let (uploads, Path(file)) = (app.options.check_write(&request)?, file?);
     let malformed = |what: &str| Refusal::new(StatusCode::BAD_REQUEST, what);
-    let (name, run, part) = FeedName::of_file(&file)
-        .ok_or_else(|| malformed("only NAME~RUN.data and NAME~RUN.tree are appended to"))?;
+    let Some((name, FeedFile::Run(run, part))) = FeedName::of_file(&file) else {
+        return Err(malformed("only NAME~RUN.data and NAME~RUN.tree are appended to"));
+    };
     let offset = header_list(&request, APPEND_OFFSET).and_then(|text| text.parse::<u64>().ok());
     let offset = offset.ok_or_else(|| malformed("Upload-Offset says where the bytes go"))?;
     let key = header_list(&request, RunKey::HEADER).and_then(|text| RunKey::parse(&text));
@@ -84,6 +103,9 @@ async fn read_body(app: &App, request: &Parts, body: Body, most: u64) -> Result<
 fn refusal(error: Error) -> Refusal {
     match error {
         Error::FeedRefused(why) => Refusal::new(StatusCode::CONFLICT, why),
+        Error::Guarded(why) if matches!(*why, baostream_blob::Refusal::FeedChanged(_)) => {
+            Refusal::new(StatusCode::PRECONDITION_FAILED, why)
+        }
         Error::NotFound(hash) => {
             Refusal::new(StatusCode::CONFLICT, format!("upload blob {hash} before its feed"))
         }

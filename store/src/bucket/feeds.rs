@@ -7,25 +7,36 @@ use crate::Error;
 use async_trait::async_trait;
 use baostream_blob::Append;
 use baostream_encoding::Mode;
-use baostream_protocol::FeedName;
-use baostream_protocol::feed::{Part, Run};
-use baostream_publish::feed::{FeedStorage, PAGE, Work};
+use baostream_protocol::feed::{FeedFile, PAGE, Part, Run};
+use baostream_protocol::{FeedName, MediaType};
+use baostream_publish::feed::{FeedStorage, Work};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{TryStreamExt, future::ready};
 use object_store::path::Path;
 use std::ops::Range;
 
-/// `NAME`: a feed.
+/// `NAME` and `NAME~history`. A site has its pages here too, as readers ask for them.
 const FEEDS: &str = "feeds";
-/// Followed by a feed's name, the folder of `RUN.data.PAGE` and `RUN.tree.PAGE`.
+/// Followed by a feed's name, a store's folder of `RUN.data.PAGE` and `RUN.tree.PAGE`.
 const RUNS: &str = "runs-";
 
 impl Bucket {
+    fn key_of(&self, name: &FeedName, file: FeedFile) -> Path {
+        self.objects.verbatim_key(FEEDS, &name.file(file))
+    }
+
     fn page_key(&self, name: &FeedName, run: Run, part: Part, page: u64) -> Path {
-        let part = if part == Part::Data { "data" } else { "tree" };
+        if self.is_site {
+            return self.key_of(name, FeedFile::Page(run, part, page));
+        }
+        let part = part.as_str();
         self.objects.key(&format!("{RUNS}{name}"), format_args!("{run}.{part}.{page}"))
     }
+}
+
+fn file_of(key: &Path) -> Option<(FeedName, FeedFile)> {
+    FeedName::of_file(key.filename()?)
 }
 
 /// Each page that `range` touches, with the part of it that it does.
@@ -38,18 +49,17 @@ fn pages(range: Range<u64>) -> impl Iterator<Item = (u64, Range<usize>)> {
 
 #[async_trait]
 impl FeedStorage for Bucket {
-    async fn names(&self) -> Result<Vec<FeedName>, Error> {
-        let names =
-            self.objects.list(FEEDS, None).map_ok(|it| it.location.filename()?.parse().ok());
-        names.try_filter_map(|name| ready(Ok(name))).try_collect().await
+    async fn files(&self) -> Result<Vec<(FeedName, FeedFile)>, Error> {
+        let files = self.objects.list(FEEDS, None).map_ok(|it| file_of(&it.location));
+        files.try_filter_map(|file| ready(Ok(file))).try_collect().await
     }
 
-    async fn get(&self, name: &FeedName) -> Result<Option<Bytes>, Error> {
-        self.objects.get(&self.objects.key(FEEDS, name)).await
+    async fn get(&self, name: &FeedName, file: FeedFile) -> Result<Option<Bytes>, Error> {
+        self.objects.get(&self.key_of(name, file)).await
     }
 
-    async fn put(&self, name: &FeedName, text: Option<Bytes>) -> Result<(), Error> {
-        let key = self.objects.key(FEEDS, name);
+    async fn put(&self, name: &FeedName, file: FeedFile, text: Option<Bytes>) -> Result<(), Error> {
+        let key = self.key_of(name, file);
         match text {
             Some(text) => {
                 self.objects
@@ -90,12 +100,21 @@ impl FeedStorage for Bucket {
         for (page, inside) in pages(offset..offset + bytes.len() as u64) {
             let page_bytes = [&kept[..inside.start], &bytes.split_to(inside.len())].concat();
             let key = self.page_key(&name, key.run(), part, page);
-            puts.push(async move { self.objects.put(&key, page_bytes.into()).await });
+            let serving = Serving::Replaceable(MediaType::BYTES.as_str());
+            puts.push(async move { self.objects.put_as(&key, page_bytes.into(), serving).await });
         }
         try_join_all(puts).await.map(|_| true)
     }
 
     async fn clear(&self, name: &FeedName, kept: Option<Run>) -> Result<(), Error> {
+        if self.is_site {
+            let mut files = self.files().await?;
+            files.retain(|(owner, file)| {
+                owner == name && file.run().is_some() && file.run() != kept
+            });
+            let keys = files.into_iter().map(|(_, file)| self.key_of(name, file));
+            return self.objects.delete(keys.collect()).await;
+        }
         let kept = kept.map(|run| run.to_string());
         let is_kept = |key: &Path| {
             key.filename().zip(kept.as_deref()).is_some_and(|(it, run)| it.starts_with(run))

@@ -20,6 +20,7 @@ mod objects;
 mod packs;
 mod read;
 mod site;
+mod site_storage;
 mod uploads;
 mod write;
 
@@ -55,6 +56,8 @@ pub(crate) struct Bucket {
     known: kept::Known,
     /// A permit for each MiB that uploads may hold.
     memory: Arc<Semaphore>,
+    /// Whether readers fetch its objects directly, and it is no store.
+    is_site: bool,
 }
 
 impl Bucket {
@@ -70,6 +73,7 @@ impl Bucket {
             pages: read::pages(),
             known: kept::Known::new(),
             memory: Semaphore::new(write::MEMORY as usize).into(),
+            is_site: false,
         })
     }
 

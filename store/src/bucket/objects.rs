@@ -5,7 +5,7 @@ use crate::{Builder, Error};
 use baostream_encoding::Hash;
 use bytes::Bytes;
 use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
-use object_store::path::Path;
+use object_store::path::{Path, PathPart};
 use object_store::{Attribute, Attributes, ObjectMeta, ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -198,6 +198,14 @@ impl Objects {
 
     pub fn key(&self, folder: &str, name: impl fmt::Display) -> Path {
         self.folder(folder).join(name.to_string())
+    }
+
+    /// As [`Objects::key`] for a name with a tilde, which that would escape. It must have no slash.
+    pub fn verbatim_key(&self, folder: &str, name: &str) -> Path {
+        match PathPart::parse(name) {
+            Ok(part) => self.folder(folder).join(part),
+            Err(_) => self.key(folder, name),
+        }
     }
 
     /// The keys of a blob's data and outboard.

@@ -6,14 +6,19 @@ use super::objects::{AT_ONCE, Objects, Serving};
 use super::write::counted;
 use crate::{Blob, Builder, Error, Pack, Published, Publisher};
 use async_trait::async_trait;
-use baostream_blob::{Append, Destination, Event, Listener, Wanted, run_all};
-use baostream_encoding::{GroupSize, Hash, Layout, VerifiedLen};
+use baostream_blob::{
+    Append, Destination, Event, FeedTerms, Listener, Role, Wanted, run_all, unblock,
+};
+use baostream_encoding::{Format, GroupSize, Hash, Layout, Params, VerifiedLen};
+use baostream_files::local::{LocalBlob, Place};
+use baostream_protocol::feed::Part;
 use baostream_protocol::{Feed, FeedName, MediaType};
 use baostream_publish::Outlet;
-use baostream_publish::feed::FeedStorage;
+use baostream_publish::site::SiteStorage;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
+use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -25,7 +30,10 @@ pub struct BucketSite {
     url: String,
 }
 
-struct SiteObjects(Arc<Bucket>);
+pub(super) struct SiteObjects {
+    pub bucket: Arc<Bucket>,
+    pub url: String,
+}
 
 impl BucketSite {
     /// Has `publisher` build its site at `s3://BUCKET/PREFIX`, in place of a folder. The bucket is
@@ -43,8 +51,9 @@ impl BucketSite {
                 "there is a store at this place, whose gc would remove a site; choose another prefix",
             ));
         }
-        let site = SiteObjects(Bucket::with_objects(objects)?.into());
+        let bucket = Bucket { is_site: true, ..Bucket::with_objects(objects)? }.into();
         let url = url.trim_end_matches('/').to_owned();
+        let site = SiteObjects { bucket, url: url.clone() };
         Ok(Self { outlet: publisher.outlet_to(Arc::new(site)), url })
     }
 
@@ -61,8 +70,31 @@ impl From<BucketSite> for Outlet {
 }
 
 impl SiteObjects {
-    fn feeds(&self) -> &(dyn FeedStorage + 'static) {
-        &*self.0
+    /// Makes a blob of the growing file that `feed` names. Its outboard is made on this machine.
+    async fn take_run(&self, feed: &Feed) -> Result<(), Error> {
+        let scratch = std::env::temp_dir();
+        let mut file = tempfile::tempfile().map_err(Error::at(&scratch))?;
+        let mut parts = self.feeds().run_bytes(feed, Part::Data, 0..feed.size().unverified());
+        while let Some(bytes) = parts.try_next().await? {
+            let write = move || file.write_all(&bytes).map(|()| file);
+            file = unblock(write).await.map_err(Error::at(&scratch))?;
+        }
+        let encode = move || {
+            let mut outboard = tempfile::tempfile()?;
+            let root = Params::default().encode_file(Format::Outboard, &file, &mut outboard)?;
+            Ok((root, Place::File(file.into(), 0), Place::File(outboard.into(), 0)))
+        };
+        let (root, data, outboard) = unblock(encode).await.map_err(Error::at(&scratch))?;
+        let hash = feed.hash();
+        if root.hash() != hash {
+            return Err(Error::Mismatch { expected: hash, actual: root.hash() });
+        }
+        let layout = Layout::new(root.verified_len(), GroupSize::DEFAULT);
+        let pieces = Arc::new(LocalBlob { hash, layout, data, outboard, path: scratch });
+        let mut wanted = Wanted::new(hash, None, Role::Own);
+        wanted.name = Some(feed.file_name().to_owned());
+        let blob = Blob::new(hash, root.verified_len(), pieces);
+        self.take_blob(&wanted, blob, &Listener::default()).await
     }
 
     async fn if_missing(
@@ -73,7 +105,7 @@ impl SiteObjects {
         let Some(size) = wanted.size else { return Ok(Some(wanted)) };
         // Reading the blob back proves this length too.
         let len = VerifiedLen::from_record(size);
-        if !self.0.holds_sound_copy(wanted.hash, len, fastrand::u32(..), &|_| {}).await? {
+        if !self.bucket.holds_sound_copy(wanted.hash, len, fastrand::u32(..), &|_| {}).await? {
             return Ok(Some(wanted));
         }
         listener.tell(Event::Reused(size));
@@ -99,7 +131,7 @@ impl Destination for SiteObjects {
         blob: Blob,
         listener: &Listener,
     ) -> Result<(), Error> {
-        let bucket = &self.0;
+        let bucket = &self.bucket;
         let len = blob.verified_len();
         let shown = AtomicU64::new(0);
         let reached =
@@ -125,23 +157,24 @@ impl Destination for SiteObjects {
     }
 
     async fn take_pack(&self, hash: Hash, pack: Pack) -> Result<(), Error> {
-        let key = self.0.objects.pack_key(hash);
+        let key = self.bucket.objects.pack_key(hash);
         let serving = Serving::Replaceable(MediaType::BYTES.as_str());
-        self.0.send(&key, pack.size(), pack.bytes(0..pack.size()), serving).await
+        self.bucket.send(&key, pack.size(), pack.bytes(0..pack.size()), serving).await
     }
 
     async fn present_feed(&self, name: &FeedName) -> Result<Option<Feed>, Error> {
         self.feeds().feed(name).await
     }
 
-    async fn take_feed(&self, feed: &Feed) -> Result<(), Error> {
-        self.feeds().replace(feed, async { Ok(()) }.boxed()).await
+    async fn take_feed(&self, feed: &Feed, terms: FeedTerms) -> Result<(), Error> {
+        let feeds = self.feeds();
+        if let Some(growing) = feeds.run_ended_by(feed).await? {
+            self.take_run(&growing).await?;
+        }
+        feeds.replace(feed, terms, async { Ok(()) }.boxed()).await
     }
 
-    async fn append(&self, _: Append) -> Result<(), Error> {
-        Err(Error::Unsupported(
-            "an object cannot grow, so a site in a bucket takes no growing file; push it to a \
-             server, which may keep it in a bucket",
-        ))
+    async fn append(&self, append: Append) -> Result<(), Error> {
+        self.feeds().append(append).await
     }
 }

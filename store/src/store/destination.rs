@@ -6,7 +6,8 @@ use super::batch::Item;
 use async_trait::async_trait;
 use baostream_blob::resumable::{Continuation, Upload};
 use baostream_blob::{
-    Append, Blob, Destination, Error, Event, Listener, Pack, Role, Terms, Uploads, Wanted, unblock,
+    Append, Blob, Destination, Error, Event, FeedTerms, Listener, Pack, Role, Terms, Uploads,
+    Wanted, unblock,
 };
 use baostream_encoding::{GroupSize, Hash, Mode};
 use baostream_protocol::batch::MAX_HASHES;
@@ -216,8 +217,8 @@ impl Destination for Store {
         self.backend.clone().feed_storage().feed(name).await
     }
 
-    async fn take_feed(&self, feed: &Feed) -> Result<(), Error> {
-        self.put_feed(feed).await
+    async fn take_feed(&self, feed: &Feed, terms: FeedTerms) -> Result<(), Error> {
+        self.put_feed(feed, terms).await
     }
 
     async fn append(&self, append: Append) -> Result<(), Error> {

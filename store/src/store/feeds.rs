@@ -3,8 +3,9 @@
 use super::Store;
 use super::backend::Keeper;
 use crate::{Error, Uploads};
+use baostream_blob::FeedTerms;
 use baostream_encoding::Hash;
-use baostream_protocol::feed::Part;
+use baostream_protocol::feed::{FeedFile, Part};
 use baostream_protocol::{Feed, FeedName};
 use futures_util::FutureExt;
 use std::time::{Duration, SystemTime};
@@ -13,7 +14,7 @@ use std::time::{Duration, SystemTime};
 const GRACE: Duration = Duration::from_hours(1);
 
 impl Store {
-    pub(super) async fn put_feed(&self, feed: &Feed) -> Result<(), Error> {
+    pub(super) async fn put_feed(&self, feed: &Feed, terms: FeedTerms) -> Result<(), Error> {
         let storage = self.backend.clone().feed_storage();
         let name = keeper(feed.name());
         if let Some(old) = storage.run_ended_by(feed).await?
@@ -42,15 +43,16 @@ impl Store {
                 self.set_keeper(&name, feed.hash()).await
             }
         };
-        storage.replace(feed, keep.boxed()).await?;
+        storage.replace(feed, terms, keep.boxed()).await?;
         self.drop_keeper(&outgoing).await
     }
 
     pub(super) async fn remove_feed(&self, name: &FeedName) -> Result<(), Error> {
         let storage = self.backend.clone().feed_storage();
         let remove = async {
-            let feed = storage.get(name).await?;
-            storage.put(name, None).await?;
+            let feed = storage.get(name, FeedFile::Feed).await?;
+            storage.put(name, FeedFile::Feed, None).await?;
+            storage.put(name, FeedFile::History, None).await?;
             storage.clear(name, None).await?;
             self.drop_keeper(&keeper(name)).await?;
             self.drop_keeper(&outgoing(name)).await?;
@@ -65,7 +67,7 @@ impl Store {
         let Some(Ok(feed)) = name.strip_prefix("feeds/").map(str::parse::<FeedName>) else {
             return Ok(());
         };
-        match self.backend.clone().feed_storage().get(&feed).await? {
+        match self.backend.clone().feed_storage().get(&feed, FeedFile::Feed).await? {
             Some(_) => Err(Error::FeedsName(feed)),
             None => Ok(()),
         }

@@ -30,7 +30,7 @@ use backend::{Backend, Found, Keeper, Progress, Release};
 use baostream_blob::Terms;
 use baostream_blob::{gather, verified};
 use baostream_encoding::{Hash, Mode};
-use baostream_protocol::{Feed, FeedName, feed::Part};
+use baostream_protocol::{Feed, FeedName, feed::History, feed::Part};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use std::path::{Path, PathBuf};
@@ -301,6 +301,10 @@ impl Source for Store {
 
     async fn feed(&self, name: &FeedName) -> Result<Option<Feed>, Error> {
         self.backend.clone().feed_storage().feed(name).await
+    }
+
+    async fn feed_history(&self, name: &FeedName) -> Result<Option<History>, Error> {
+        self.backend.clone().feed_storage().history(name).await
     }
 
     async fn feed_names(&self) -> Result<Vec<FeedName>, Error> {

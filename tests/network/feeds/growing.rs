@@ -52,17 +52,17 @@ fn followers_get_each_append_and_end_with_the_final_checkpoint() {
     assert!(
         files_under(&program.path("site/feeds"))
             .iter()
-            .all(|it| !it.to_string_lossy().contains('~'))
+            .all(|it| it.extension().is_none_or(|ending| ending == "lock"))
     );
 }
 
 #[test]
 fn two_signals_at_once_still_bring_the_final_checkpoint() {
     let program = with_keys(baostream!());
-    let mut publisher = Job::start(&program, &PUBLISH.replacen("log", "-", 1));
-    publisher.child.stdin.as_mut().unwrap().write_all(b"one\n").unwrap();
+    program.write("log", "one\n");
+    let mut publisher = Job::start(&program, PUBLISH);
     await_signed(&program, 4);
-    let both = format!("kill -INT {0}; kill -TERM {0}", publisher.child.id());
+    let both = format!("kill -INT {0}; kill -INT {0}", publisher.child.id());
     assert!(program.other("sh", &["-c", &both]).status().unwrap().success());
     publisher.ends(0);
     assert!(await_signed(&program, 4).is_final());
@@ -139,7 +139,7 @@ fn a_source_that_shrinks_or_is_replaced_stops_the_publisher() {
     let program = with_keys(baostream!());
     let changes: [(&dyn Fn(), _); 3] = [
         (&|| fs::File::create(program.path("log")).map(drop).unwrap(), "has shrunk"),
-        (&|| fs::rename(program.path("new"), program.path("log")).unwrap(), "was replaced"),
+        (&|| fs::rename(program.path("new"), program.path("log")).unwrap(), "replaced"),
         (
             &|| {
                 fs::File::options()
@@ -160,7 +160,8 @@ fn a_source_that_shrinks_or_is_replaced_stops_the_publisher() {
         let feed = await_signed(&program, 5);
         change();
         assert!(publisher.ends(1).contains(cause));
-        assert_eq!(feed_in(&program, "site/feeds/log"), Some(feed));
+        let last = feed_in(&program, "site/feeds/log").unwrap();
+        assert_eq!((last.hash(), last.is_final()), (feed.hash(), cause != "was rewritten"));
     }
 }
 
@@ -247,7 +248,7 @@ fn a_changed_byte_of_a_run_is_never_released() {
 }
 
 #[test]
-fn a_follower_stops_at_a_rollback_or_an_expiry_but_not_while_the_publisher_is_idle() {
+fn a_follower_stops_at_an_expiry_but_not_while_the_publisher_is_idle() {
     let program = with_keys(baostream!());
     let host = host(&program, "site");
     program.write("log", "one");
@@ -256,23 +257,16 @@ fn a_follower_stops_at_a_rollback_or_an_expiry_but_not_while_the_publisher_is_id
     eventually("it is signed again", || await_signed(&program, 3).sequence() > first.sequence());
     drop(publisher);
     let last = program.read("site/feeds/log");
-    for (step, (behind, expires, cause)) in
-        [(1, None, "older than"), (0, Some(1), "expired")].into_iter().enumerate()
-    {
-        let sequence = first.sequence() * (2 + step as u64);
-        let put = |sequence, expires| {
-            program.write(
-                "new",
-                signed_again(&program, &last, |it| (it.sequence, it.expires) = (sequence, expires)),
-            );
-            fs::rename(program.path("new"), program.path("site/feeds/log")).unwrap();
-        };
-        put(sequence, None);
-        let mut follower = Job::start(&program, &follow(&[&host], "-o - --retries 1"));
-        eventually("it follows", || follower.stdout() == b"one");
-        put(sequence + 1 - 2 * behind, expires);
-        assert!(follower.ends(3).contains(cause));
-    }
+    let put = |by: u64, expires| {
+        let change = |it: &mut Statement| (it.sequence, it.expires) = (it.sequence + by, expires);
+        program.write("new", signed_again(&program, &last, change));
+        fs::rename(program.path("new"), program.path("site/feeds/log")).unwrap();
+    };
+    put(1, None);
+    let mut follower = Job::start(&program, &follow(&[&host], "-o - --retries 1"));
+    eventually("it follows", || follower.stdout() == b"one");
+    put(2, Some(1));
+    assert!(follower.ends(3).contains("expired"));
 }
 
 #[test]
@@ -291,7 +285,11 @@ fn a_live_folder_is_followed_and_played_to_its_last_state() {
     let url = String::from_utf8(player.stdout()).unwrap().trim().to_owned();
     await_same(&program, "copy/0.ts", "log/0.ts");
 
+    // The encoder starts again, and has no playlist for a while.
+    fs::remove_file(program.path("log/index.m3u8")).unwrap();
     program.write("log/1.ts", data(200_000));
+    await_same(&program, "copy/1.ts", "log/1.ts");
+    assert_eq!(fetch(&url).status(), 200);
     program.write("log/index.m3u8", "1.ts");
     fs::remove_file(program.path("log/0.ts")).unwrap();
     publisher.stop();

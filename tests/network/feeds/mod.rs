@@ -1,10 +1,18 @@
 //! Feeds, on static hosts and on our server.
 
+mod buckets;
 mod growing;
+mod keys;
+mod memory;
+mod pruning;
+mod reissuing;
 mod releases;
+mod restarts;
 mod servers;
 mod tools;
 mod truth;
+#[cfg(target_os = "linux")]
+mod year;
 
 use crate::*;
 use baostream_harness::{Host, hash};
@@ -26,6 +34,58 @@ pub fn with_keys(program: Program) -> Program {
     program
 }
 
+fn key_at(program: &Program, name: &str) -> PrivateKey {
+    PrivateKey::from_openssh(program.read(name)).unwrap()
+}
+
+/// Makes the key `name` if need be, and `NAME-cert.pub` from `root`, for the time `valid`.
+fn certify_for(
+    program: &Program,
+    name: &str,
+    root: &str,
+    serial: u64,
+    valid: std::ops::Range<u64>,
+) {
+    let key = PrivateKey::from(Ed25519Keypair::from_seed(hash(name.as_bytes()).as_bytes()));
+    program.write(name, key.to_openssh(LineEnding::LF).unwrap());
+    let public = key.public_key().key_data().clone();
+    let mut builder =
+        ssh_key::certificate::Builder::new([0; 16], public, valid.start, valid.end).unwrap();
+    builder
+        .serial(serial)
+        .unwrap()
+        .key_id(name)
+        .unwrap()
+        .valid_principal("baostream-feed")
+        .unwrap();
+    let certificate = builder.sign(&key_at(program, root)).unwrap();
+    program.write(format!("{name}-cert.pub"), certificate.to_openssh().unwrap() + "\n");
+}
+
+/// The same from the root `key`, for a year from now.
+fn certify(program: &Program, name: &str, serial: u64) {
+    certify_for(program, name, "key", serial, now() - 60..now() + 365 * DAY);
+}
+
+const DAY: u64 = 24 * 60 * 60;
+
+fn now() -> u64 {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs()
+}
+
+fn hash_of(program: &Program, path: &str) -> String {
+    program.text(&["hash", "-r", path])[..64].to_owned()
+}
+
+/// Writes the folder `v{number}`, in which one large file has a small change from the last.
+fn write_release(program: &Program, number: usize) -> String {
+    let name = format!("v{number}");
+    program.write(format!("{name}/large"), [data(300_000), name.clone().into()].concat());
+    program.write(format!("{name}/same"), "in every release");
+    program.write(format!("{name}/only-{name}"), &name);
+    name
+}
+
 pub fn words(line: &str) -> Vec<&str> {
     line.split(' ').collect()
 }
@@ -41,11 +101,20 @@ fn feed_in(program: &Program, path: &str) -> Option<Feed> {
 
 /// `feed` as `change` leaves it, signed by `key`.
 fn signed_again(program: &Program, feed: &[u8], change: impl FnOnce(&mut Statement)) -> Vec<u8> {
+    signed_with(program, "key", feed, change)
+}
+
+/// The same with any key, and its certificate.
+fn signed_with(
+    program: &Program,
+    key: &str,
+    feed: &[u8],
+    change: impl FnOnce(&mut Statement),
+) -> Vec<u8> {
     let line = feed.split_inclusive(|byte| *byte == b'\n').next().unwrap();
     let mut statement = Statement::parse(line).unwrap();
     change(&mut statement);
-    let key = String::from_utf8(program.read("key")).unwrap();
-    let identity = Identity::from_openssh(&key, || unreachable!()).unwrap();
+    let identity = Identity::load(program.path(key), || unreachable!()).unwrap();
     identity.sign(&statement).unwrap().as_bytes().to_vec()
 }
 
@@ -99,6 +168,17 @@ impl Job {
     fn stop(&mut self) {
         signal("INT", &self.child);
         self.ends(0);
+    }
+
+    /// Stops a publisher, and leaves its feed open.
+    #[track_caller]
+    fn pause(&mut self) {
+        signal("TERM", &self.child);
+        assert!(self.ends(0).contains("paused"));
+    }
+
+    fn send(&mut self, bytes: &[u8]) {
+        self.child.stdin.as_mut().unwrap().write_all(bytes).unwrap();
     }
 }
 

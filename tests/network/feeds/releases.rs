@@ -9,7 +9,7 @@ fn publish(program: &Program, path: &str, site: &str) -> Vec<u8> {
 
 fn get(hosts: &[&Host]) -> String {
     let urls = hosts.iter().map(|host| format!("{}/feeds/stable", host.origin()));
-    format!("get {} --signer key.pub -o out", Vec::from_iter(urls).join(" "))
+    format!("get {} --signer key.pub -o out --retries 0", Vec::from_iter(urls).join(" "))
 }
 
 #[test]

@@ -93,7 +93,7 @@ fn streams(team: &Team, first: &str, second: &str) {
     let mut followers = [(second, "near"), (&*edge.origin(), "far")]
         .map(|(origin, name)| (Job::start(program, &follow(origin, name)), name));
     program.write("log", "");
-    let mut publisher = Job::start(program, &(push("log", first) + " --follow"));
+    let mut publisher = Job::start(program, &(push("log", first) + " --follow --replace-feed"));
     let play = ["play", &format!("{second}/feeds/log"), "--signer", "key.pub", "--follow"];
     let gateway = Running::start(&mut program.command(&play));
     let mut played = None;

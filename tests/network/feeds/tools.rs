@@ -29,6 +29,31 @@ fn the_release_recipe_works_and_ssh_keygen_checks_its_feed() {
 }
 
 #[test]
+#[ignore = "needs ssh-keygen"]
+fn the_recipes_for_keys_and_upkeep_work_and_ssh_keygen_checks_a_certified_feed() {
+    let program = baostream!();
+    program.write("app-1/tool", "tool");
+    let starts = [
+        "ssh-keygen -t ed25519 -f root",
+        "ssh-keygen -t ed25519 -f ci2",
+        "echo",
+        "baostream feed show",
+        "baostream prune",
+    ];
+    for start in starts {
+        let script = block("releases.md", start).replace("HASH", &hash_of(&program, "app-1"));
+        Job::of(&mut shell(&program, &script.replace("-t ed25519", "-t ed25519 -N ''"))).ends(0);
+    }
+    let host = host(&program, "site");
+    program
+        .ok(&words(&format!("get -r {}/feeds/stable --signer signers.pub -o app", host.origin())));
+    assert_eq!(feed_in(&program, "site/feeds/stable").unwrap().serial(), Some(2));
+
+    let login = "ssh-keygen -s root -I ci -n ann -z 3 ci.pub; baostream publish app-1 --out site --feed stable --identity ci";
+    assert!(Job::of(&mut shell(&program, login)).ends(2).contains("for another purpose"));
+}
+
+#[test]
 #[ignore = "needs ssh-keygen, ssh-agent and script"]
 fn a_key_with_a_passphrase_is_asked_for_or_used_through_the_agent() {
     let program = baostream!();
@@ -60,6 +85,12 @@ fn a_key_with_a_passphrase_is_asked_for_or_used_through_the_agent() {
         Job::of(&mut shell(&program, &script)).ends(0);
         assert!(sequence() > before);
     }
+
+    let certify = "SSH_ASKPASS=./askpass SSH_ASKPASS_REQUIRE=force ssh-keygen -s key -I self -n baostream-feed -z 3 key.pub";
+    let add = "SSH_ASKPASS=./askpass SSH_ASKPASS_REQUIRE=force ssh-add key";
+    let script = format!("{certify}; ssh-agent sh -c '{add} && setsid -w {publish} key.pub'");
+    Job::of(&mut shell(&program, &script)).ends(0);
+    assert_eq!(feed_in(&program, "site/feeds/f").unwrap().serial(), Some(3));
 }
 
 #[test]

@@ -5,10 +5,6 @@ use std::os::unix::fs::FileExt;
 
 const SIGN: &str = "--out site --feed f --identity key";
 
-fn hash_of(program: &Program, path: &str) -> String {
-    program.text(&["hash", "-r", path])[..64].to_owned()
-}
-
 #[track_caller]
 fn await_signed(program: &Program, path: &str) {
     let hash = hash_of(program, path);
@@ -22,7 +18,7 @@ fn an_empty_release_is_signed_only_if_that_is_meant() {
     let program = with_keys(baostream!());
     program.write("token", "a-token");
     let server = program.serve(&words("--store store --write-token-file token"));
-    let push = format!("{} --feed f --identity key --token-file token", server.url);
+    let push = format!("{} --feed f --identity key --token-file token --replace-feed", server.url);
     program.write("app/a", "a");
     fs::create_dir_all(program.path("bare/lost+found")).unwrap();
     program.write("kept/.gitkeep", "");

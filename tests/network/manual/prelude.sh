@@ -18,7 +18,7 @@ baostream() {
     SERVER=$(cut -d/ -f1-3 <<<"$URL")
     HASH=$(cut -d/ -f5 <<<"$URL")
     ;;
-  publish\ [!-]*--follow) started feeds/log "$@" && kill $! && wait $! ;;
+  publish\ [!-]*--follow) started feeds/log "$@" && kill -INT $! && wait $! ;;
   publish*) HASH=$(env baostream "$@" | cut -d' ' -f1) ;;
   mount*--record*) started mounted.log "$@" >mounted.log && $RUN && kill $! && wait $! ;;
   mount*) started mounted.log "$@" >mounted.log ;;

@@ -150,7 +150,10 @@ impl Scene {
             if is_feed && let Item::File(bytes) = &item {
                 match Feed::parse(bytes) {
                     Ok(feed) if feed.is_growing() => {}
-                    Ok(feed) => _ = work.insert(path, fact(feed.hash())),
+                    Ok(feed) => {
+                        let state = (feed.hash(), feed.is_final(), feed.expires().is_some());
+                        work.insert(path, fact(format_args!("{state:?}")));
+                    }
                     Err(_) => _ = work.insert(path, item),
                 }
             } else if !is_scaffolding(&path) {
@@ -193,11 +196,12 @@ fn fact(value: impl ToString) -> Item {
     Item::File(value.to_string().into())
 }
 
-/// Whether a path is a temporary file, a lock, a growing file's run or the inside of the store.
+/// Whether a path is a temporary file, a lock, a growing file's run, a site's record or the inside of the store.
 fn is_scaffolding(path: &str) -> bool {
     path.split('/').any(|name| name.starts_with(".baostream-"))
         || path.split('/').next() == Some("store")
         || path.contains("/feeds/")
+        || path.starts_with("site/records")
         || path.ends_with(".baostream.part")
 }
 

@@ -41,6 +41,8 @@ const GARBAGE: &str = "baostream store add in/new; baostream store add in/v1 --n
 const OLD_FILE: &str = "cp in/old work/file";
 const OLD_APP: &str = "baostream get -r $SITE/ --hash $V1 -o work/app";
 const OLD_SITE: &str = "baostream publish in/v1 --out work/site --feed stable --identity key";
+const NEW_SITE: &str = "baostream publish in/v1 --out work/site --feed stable --identity key; \
+                        baostream publish in/new --out work/site --feed stable --identity key";
 
 use Job::{Judges, Prints, Serves, Writes};
 
@@ -83,6 +85,13 @@ pub const CASES: &[Case] = &[
     case(Writes, 0, "publish in/new in/old --out work/site --pack", ""),
     case(Writes, 0, "publish in/v2 --archive --from in/v1 --out work/site --feed stable --identity key", OLD_SITE),
     case(Writes, 0, "publish - --out work/site --feed log --identity key --follow <in/new", ""),
+    case(Writes, 0, "publish in/v2 --archive --from last:1 --out work/site --feed stable --identity key", OLD_SITE),
+    case(Writes, 0, "feed renew stable --out work/site --identity key --expires 1d", OLD_SITE),
+    case(Writes, 0, "feed set stable $V1 --out work/site --identity key", NEW_SITE),
+    case(Writes, 0, "feed end stable --out work/site --identity key", OLD_SITE),
+    case(Prints, 0, "feed show site/feeds/stable", ""),
+    case(Judges, 3, "feed show $SITE/feeds/stable --signer other.pub", ""),
+    case(Writes, 0, "prune work/site --keep 1", NEW_SITE),
     case(Writes, 0, "pin $SITE/unproven -o work/file.pin", ""),
     case(Writes, 0, "pin -i in/SUMS $SITE/blobs/ -o work/files.pin --accept-changes --store work/store", "baostream pin $SITE/unproven -o work/files.pin; baostream store add in/old"),
     case(Writes, 1, "publish work/a work/missing", "cp in/old work/a"),
@@ -98,6 +107,7 @@ pub const CASES: &[Case] = &[
     case(Writes, 0, "get -r $SERVER/blobs/$V2 -o work/new/app", ""),
     case(Writes, 0, "get -r $SITE/feeds/stable --signer key.pub -o work/app --delete", OLD_APP),
     case(Writes, 0, "get -r $SITE/ --hash $V2 -o work/app --delete --delay-updates --no-pack", OLD_APP),
+    case(Writes, 0, "get -r $SITE/ --hash $V2 -o work/app --delete --atomic", OLD_APP),
     case(Writes, 0, "get -r $SITE/ --hash $MANY -o work/app", ""),
     case(Writes, 3, "get -r $ROTTEN/ --hash $V2 -o work/app --delete", OLD_APP),
     case(Writes, 0, "get -i in/SUMS $SITE/blobs/ -o work/files", ""),

@@ -58,8 +58,17 @@ async fn publish(store: &Store, sequence: usize) -> Result<(), Error> {
     let key = PrivateKey::from(Ed25519Keypair::from_seed(&[1; 32])).to_openssh(LineEnding::LF);
     let identity = Identity::from_openssh(&key.unwrap(), || unreachable!()).unwrap();
     let (sequence, file) = (sequence as u64, "file".into());
-    let statement = Statement { name, sequence, time: 1, expires: None, file, content };
-    store.take_feed(&identity.sign(&statement)?).await
+    let statement = Statement {
+        serial: None,
+        is_paged: false,
+        name,
+        sequence,
+        time: 1,
+        expires: None,
+        file,
+        content,
+    };
+    store.take_feed(&identity.sign(&statement)?, Default::default()).await
 }
 
 async fn play(site: &Path) -> Result<(), Error> {

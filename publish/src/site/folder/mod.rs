@@ -1,18 +1,20 @@
 //! A static site in a folder, whose files are named as a server's routes name them.
 
+mod storage;
+
+use super::SiteStorage;
 use crate::Packer;
-use crate::feed::{FeedFolder, FeedStorage};
 use crate::publisher::{outboard_of, pack_of};
 use async_trait::async_trait;
 use baostream_blob::{
-    Append, Blob, Destination, Error, Event, Listener, Pack, Role, Wanted, unblock,
+    Append, Blob, Destination, Error, Event, FeedTerms, Listener, Pack, Wanted, unblock,
 };
 use baostream_encoding::{ClaimedLen, Decoder, Format, Hash, Layout, Params, ReadAt};
 use baostream_files::filesystem::marker::Marker;
 use baostream_files::filesystem::staged::StagedGroup;
 use baostream_files::filesystem::sync_folder;
 use baostream_files::local::in_place::{changed, open_regular};
-use baostream_files::{Counted, StagedFile, create_folder, hash_file};
+use baostream_files::{Counted, StagedFile, create_folder};
 use baostream_protocol::feed::Part;
 use baostream_protocol::{Feed, FeedName};
 use bytes::Bytes;
@@ -22,7 +24,6 @@ use rayon::prelude::*;
 use std::fs::File;
 use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 pub(crate) const BLOBS: &str = "blobs";
 
@@ -32,23 +33,19 @@ const BATCH_FILES: usize = 1024;
 const BATCH_BYTES: u64 = 1 << 30;
 
 #[derive(Clone)]
-pub(crate) struct Site {
+pub(crate) struct FolderSite {
     params: Params,
     top: PathBuf,
     blobs: PathBuf,
 }
 
-impl Site {
+impl FolderSite {
     pub fn new(top: &Path, params: Params) -> Self {
         Self { params, top: top.to_owned(), blobs: top.join(BLOBS) }
     }
 
     fn path(&self, hash: Hash) -> PathBuf {
         self.blobs.join(hash.to_string())
-    }
-
-    fn feeds(&self) -> Arc<dyn FeedStorage> {
-        FeedFolder::under(&self.top)
     }
 
     /// Whether the blob and its outboard are there, both intact.
@@ -145,23 +142,22 @@ impl Site {
         Ok(staged)
     }
 
-    /// Makes a blob of the growing file that `feed` ends.
-    fn take_run(&self, feed: &Feed, data: PathBuf) -> Result<(), Error> {
-        let expected = feed.hash();
-        if self.holds(expected).unwrap_or(false) {
-            return Ok(());
-        }
-        // A publisher that was killed leaves more data than its last checkpoint names.
-        let actual = hash_file(&data, &|_| {})?.hash();
-        if actual != expected {
-            return Err(Error::Mismatch { expected, actual });
-        }
-        self.copy_files(&[(Wanted::new(expected, None, Role::Own), data)], &Listener::default())
+    /// Writes a blob, and makes its outboard.
+    async fn take_bytes(
+        &self,
+        hash: Hash,
+        content: BoxStream<'static, Result<Bytes, Error>>,
+        listener: &Listener,
+    ) -> Result<(), Error> {
+        let (copy, marker) = self.stage(self.path(hash), content).await?;
+        let site = self.clone();
+        let listener = listener.clone();
+        unblock(move || site.commit_group(site.add_outboard(hash, copy, &marker, &listener)?)).await
     }
 }
 
 #[async_trait]
-impl Destination for Site {
+impl Destination for FolderSite {
     async fn missing(
         &self,
         wanted: Vec<Wanted>,
@@ -185,11 +181,7 @@ impl Destination for Site {
         blob: Blob,
         listener: &Listener,
     ) -> Result<(), Error> {
-        let hash = wanted.hash;
-        let (copy, marker) = self.stage(self.path(hash), blob.bytes(0..u64::MAX)).await?;
-        let site = self.clone();
-        let listener = listener.clone();
-        unblock(move || site.commit_group(site.add_outboard(hash, copy, &marker, &listener)?)).await
+        self.take_bytes(wanted.hash, blob.bytes(0..u64::MAX), listener).await
     }
 
     fn takes_files(&self) -> bool {
@@ -225,15 +217,14 @@ impl Destination for Site {
         self.feeds().feed(name).await
     }
 
-    async fn take_feed(&self, feed: &Feed) -> Result<(), Error> {
+    async fn take_feed(&self, feed: &Feed, terms: FeedTerms) -> Result<(), Error> {
         let feeds = self.feeds();
-        if let Some(run) = feeds.run_ended_by(feed).await?.and_then(|old| old.content().run()) {
-            let data = self.top.join("feeds").join(feed.name().file_of(run, Part::Data));
-            let site = self.clone();
-            let feed = feed.clone();
-            unblock(move || site.take_run(&feed, data)).await?;
+        if let Some(growing) = feeds.run_ended_by(feed).await? {
+            let data =
+                feeds.clone().run_bytes(&growing, Part::Data, 0..growing.size().unverified());
+            self.take_bytes(feed.hash(), data, &Listener::default()).await?;
         }
-        feeds.replace(feed, async { Ok(()) }.boxed()).await
+        feeds.replace(feed, terms, async { Ok(()) }.boxed()).await
     }
 
     async fn append(&self, append: Append) -> Result<(), Error> {
