@@ -1,5 +1,7 @@
 //! Benchmarks of feeds: the way of an append, the cost of a checkpoint, many followers, and live video.
 
+mod channel;
+
 use crate::measure::{Samples, Target, compare, large_file, output, peak_memory_of, race, state};
 use baostream_client::Client;
 use baostream_harness::{Host, Nginx, Program, Running, baostream, data, eventually, signal};
@@ -16,6 +18,7 @@ pub const SUITES: &[crate::Suite] = &[
     ("feeds-checkpoint", checkpoints),
     ("feeds-followers", followers),
     ("feeds-live", live_video),
+    ("feeds-channel", channel::restarts),
 ];
 
 const SIGNING: [&str; 5] = ["--feed", "log", "--identity", "key", "--follow"];
@@ -32,7 +35,7 @@ impl Job {
 impl Drop for Job {
     fn drop(&mut self) {
         if self.0.try_wait().unwrap().is_none() {
-            signal("TERM", &self.0);
+            signal("INT", &self.0);
             self.0.wait().unwrap();
         }
     }

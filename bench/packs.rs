@@ -1,5 +1,6 @@
 //! Benchmarks of packs: the bytes that an update moves, and what publishing one costs.
 
+mod images;
 mod peers;
 mod releases;
 
@@ -12,6 +13,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 
 pub const SUITES: &[crate::Suite] = &[
+    ("packs-image", images::update),
     ("packs-releases", releases),
     ("packs-insertions", insertions),
     ("packs-publish", publishing),
