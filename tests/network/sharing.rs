@@ -32,9 +32,9 @@ impl Sharer {
         let push = format!("push {path} {} --token-file token", self.server.url);
         vec![
             format!("publish {path} --out site"),
-            format!("publish {path} --out site --feed f --identity key"),
+            format!("publish {path} --out site --feed f --identity key --replace-feed"),
             format!("{push} --pack"),
-            format!("{push} --feed f --identity key --json"),
+            format!("{push} --feed f --identity key --replace-feed --json"),
             format!("serve {path} --listen 0"),
             format!("serve {path} --listen 0 --store cache"),
         ]
