@@ -106,7 +106,7 @@ pub fn advise_refusal(refusal: &Refusal) -> anyhow::Error {
         ),
         Refusal::FeedOfOther { .. } => (
             Code::Other,
-            "use that key, a key that it has certified, or another name; if readers hold this key too, add --new-signer".into(),
+            "use that key, one that it has certified (with its KEY-cert.pub beside it), or another name; if readers hold this key too, add --new-signer".into(),
         ),
         Refusal::SameSerial(_) => (
             Code::Other,

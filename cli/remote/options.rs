@@ -257,7 +257,7 @@ impl Connection {
         } else if faults.iter().any(is_bucket_refusal) {
             "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, and the object's name, since a bucket may refuse what it lacks"
         } else if is_refused && has_credentials {
-            "the token or password was not accepted; check that it is the one for this server, and for writing if this is an upload"
+            "the token or password was not accepted; check that it is the one for this server, and that it has the right to do this"
         } else if is_refused {
             "it needs a token (--token-file) or a login (-u, --netrc), or a signed link has expired, was not made with a read token, or needed `sign -r`"
         } else if cause.report().is_some_and(|report| report.lacks_authority()) {

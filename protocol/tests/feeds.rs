@@ -169,6 +169,7 @@ fn a_signer_is_read_as_people_save_and_paste_it() {
     }
     let private = key(1).to_openssh(LineEnding::LF).unwrap();
     assert_eq!(private.parse::<Signer>(), Err(ParseFeedError::PrivateKey));
+    assert_eq!(format!("{line} me{line}").parse::<Signer>(), Err(ParseFeedError::Joined));
     assert!(matches!("ssh-rsa AAAA".parse::<Signer>(), Err(ParseFeedError::KeyKind(_))));
     for text in ["", "SHA256:abc", &line[..40], &format!("{line}\n{line}")] {
         assert_eq!(text.parse::<Signer>(), Err(ParseFeedError::Signer));

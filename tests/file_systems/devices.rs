@@ -80,9 +80,11 @@ fn what_is_right_on_a_device_is_neither_fetched_nor_written() {
     let mut image = images.versions[2].clone();
     image[3 * MIB] ^= 1;
     let device = images.partition("b", &image);
+    assert_eq!(images.get(&["-o", &device.0, "--base", &device.0]).0, Some(2));
+    assert!(images.program.read("b").starts_with(&image));
     for most_sectors in [8, 0] {
         let before = sectors_written(&device);
-        let (code, sent) = images.get(&["-o", &device.0, "--base", &device.0]);
+        let (code, sent) = images.get(&["-o", &device.0]);
         assert!(code == Some(0) && sent < 200_000, "{code:?} {sent}");
         assert!(sectors_written(&device) - before <= most_sectors);
         assert!(images.program.read("b").starts_with(&images.versions[2]));

@@ -11,7 +11,7 @@ use crate::site;
 use baostream_client::{Hash, Mirror, PushOptions};
 use baostream_protocol::FeedName;
 use baostream_protocol::feed::Date;
-use baostream_publish::FeedWriter;
+use baostream_publish::{FeedEvent, FeedWriter};
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -83,18 +83,28 @@ impl Feed {
     }
 
     pub async fn run(self) -> anyhow::Result<()> {
+        let ends = matches!(self.command, Command::End(_));
         let (result, target) = match self.command {
             Command::Show(show) => return show.run().await,
             Command::Renew(target) => (target.writer().await?.renew().await, target),
             Command::End(target) => (target.writer().await?.end().await, target),
             Command::Set { target, hash, overrides } => {
-                (overrides.apply(target.writer().await?).set(hash).await, target)
+                let name = target.name.clone();
+                let writer = overrides.apply(target.writer().await?).on_event(move |event| {
+                    if let FeedEvent::NewFeed = event {
+                        say(format_args!("there is no feed {name} there yet, so this starts one"));
+                    }
+                });
+                (writer.set(hash).await, target)
             }
         };
         let feed = result.map_err(|error| exclude::advise(error, &target.out))?;
         signing::say_if_certificate_ends(&feed);
         if target.json {
             return Ok(writeln!(output::report(), "{}", signing::as_json(&feed))?);
+        }
+        if ends {
+            say("the feed has ended, so its followers finish; a later release starts it again");
         }
         if let Some(expires) = feed.valid_until() {
             say(format_args!("readers take it until {}", Date(expires)));

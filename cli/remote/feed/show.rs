@@ -13,7 +13,8 @@ use std::path::PathBuf;
 
 /// Show what a feed names, who has signed it, and its releases
 ///
-/// With --signer it exits with 3 unless a reader who holds that key could take the feed now.
+/// With --signer it exits with 3 unless a reader on this machine who holds that key could take the
+/// feed now. It does not look at the files; `audit` does.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -45,7 +46,7 @@ impl Show {
         } else {
             Overview::of_file(&self.place)?
         };
-        let verdict = signers.map(|signers| overview.check(&signers));
+        let verdict = signers.map(|signers| overview.check(&signers, None));
         let mut out = BufWriter::new(output::report());
         let printed = if self.json {
             writeln!(out, "{}", as_json(&overview, verdict.as_ref().map(Result::is_ok)))
@@ -53,11 +54,11 @@ impl Show {
             print(&mut out, &overview)
         };
         let printed = printed.and_then(|()| out.flush());
-        if overview.left_out > 0 {
-            say(format_args!(
-                "releases left out as damaged or another signer's: {}",
-                overview.left_out
-            ));
+        if overview.damaged > 0 {
+            say(format_args!("releases left out as damaged: {}", overview.damaged));
+        }
+        if overview.of_others > 0 {
+            say(format_args!("releases left out as another signer's: {}", overview.of_others));
         }
         match verdict {
             Some(verdict) => verdict?,
@@ -75,7 +76,7 @@ fn print(out: &mut impl Write, overview: &Overview) -> io::Result<()> {
     writeln!(out, "names:       {}  {}", feed.hash(), shown(feed.file_name()))?;
     writeln!(out, "kind:        {}", kind(feed))?;
     writeln!(out, "signed:      {}, sequence {}", Date(feed.time()), feed.sequence())?;
-    writeln!(out, "expires:     {}", date_or_never(feed.expires()))?;
+    writeln!(out, "expires:     {}", date_or_never(feed.valid_until()))?;
     writeln!(out, "signer:      {}", feed.signer())?;
     if let Some(certificate) = feed.certificate() {
         writeln!(

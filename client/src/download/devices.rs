@@ -32,16 +32,18 @@ impl Pipeline<'_> {
         let mut sources = Vec::new();
         let output = self.sink.as_device()?.zip(self.sink.path.as_deref());
         let base = self.download.base.as_deref().filter(|base| is_device(base));
-        let is_own_base = match (&output, base) {
-            (Some((_, output)), Some(base)) => {
-                same_file::is_same_file(output, base).unwrap_or(false)
-            }
-            _ => false,
-        };
+        if let (Some((_, output)), Some(base)) = (&output, base)
+            && same_file::is_same_file(output, base).unwrap_or(false)
+        {
+            return Err(Error::Options(format!(
+                "{base:?} is both the base and the output; name the other partition as the output, \
+                 or give no base to overwrite this one"
+            )));
+        }
         if let Some((device, path)) = output {
             sources.push((self.hash_device(device, path, len, HashMap::new()).await?, true));
         }
-        if let (Some(path), false) = (base, is_own_base) {
+        if let Some(path) = base {
             let device = File::open(path).map_err(Error::at(path))?;
             let olds = pack.map(named_blobs).unwrap_or_default();
             sources.push((self.hash_device(device, path, len, olds).await?, false));

@@ -26,6 +26,9 @@ use baostream_protocol::{Feed, FeedError, FeedName, Signer, Signers};
 use driver::Driver;
 use std::{fmt, path::PathBuf, sync::Arc};
 
+/// The folder of a reader's ledgers.
+const SEEN: &str = "seen";
+
 /// Holds the end of a growing file, so that what its proof has fetched is not fetched again.
 const CACHE: u64 = 1 << 20;
 
@@ -220,7 +223,7 @@ impl Subscription {
     }
 
     fn ledger(&self, signer: Signer) -> Result<Ledger, Error> {
-        Ledger::new(self.state.as_deref(), "seen", signer, &self.name)
+        Ledger::new(self.state.as_deref(), SEEN, signer, &self.name)
     }
 
     /// Remembers `feed` durably, before anything is done with it.

@@ -1,8 +1,10 @@
 //! A feed and its history, to be looked at.
 
+use super::SEEN;
 use super::driver::fetch_text;
 use crate::{Error, Remote};
 use baostream_blob::unblock;
+use baostream_files::Ledger;
 use baostream_files::local::in_place::open_regular;
 use baostream_protocol::feed::{FeedFile, History};
 use baostream_protocol::fetch::Request;
@@ -19,8 +21,10 @@ pub struct Overview {
     pub feed: Feed,
     /// The releases of that name whose signatures are good, with the newest first.
     pub releases: Vec<Feed>,
-    /// How many entries of the history were left out as damaged, or as another signer's.
-    pub left_out: usize,
+    /// How many entries of the history were left out as damaged.
+    pub damaged: usize,
+    /// How many [`Overview::check`] has left out as another signer's.
+    pub of_others: usize,
     /// The name that it was found under.
     name: FeedName,
 }
@@ -66,19 +70,25 @@ impl Overview {
         let count = entries.len();
         let releases =
             Vec::from_iter(entries.into_iter().flatten().filter(|it| *it.name() == name));
-        Self { feed, left_out: count - releases.len(), releases, name }
+        Self { feed, damaged: count - releases.len(), of_others: 0, releases, name }
     }
 
     /// Leaves out the releases that none of `signers` has signed, and fails unless a reader who
-    /// holds those keys could take the present feed now.
-    pub fn check(&mut self, signers: &Signers) -> Result<(), Error> {
+    /// holds those keys could take the present feed now. That reader remembers what is in the
+    /// [`state`](crate::Subscription::state_folder) folder, or else in the user's own. This blocks.
+    pub fn check(&mut self, signers: &Signers, state: Option<&Path>) -> Result<(), Error> {
         let count = self.releases.len();
         self.releases.retain(|release| signers.contains(release.signer()));
-        self.left_out += count - self.releases.len();
+        self.of_others += count - self.releases.len();
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         self.feed.check(signers.clone(), &self.name, now).map_err(Error::BadFeed)?;
         for release in &self.releases {
             self.feed.check_order(release.mark()).map_err(Error::BadFeed)?;
+        }
+        for signer in signers.iter() {
+            if let Some(seen) = Ledger::new(state, SEEN, signer, &self.name)?.update(|_| None)? {
+                self.feed.check_order(seen).map_err(Error::BadFeed)?;
+            }
         }
         Ok(())
     }

@@ -117,6 +117,9 @@ pub enum ParseFeedError {
     /// It is a certificate.
     #[error("this is a certificate; a signer is the public key of the root that has issued it")]
     Certificate,
+    /// It has more than one key on a line.
+    #[error("two keys are on one line; put a line break before the second `ssh-ed25519`")]
+    Joined,
     /// This line of several is wrong.
     #[error("line {0}: {1}")]
     Line(usize, Box<ParseFeedError>),

@@ -44,6 +44,10 @@ impl FromStr for Signer {
         if text.lines().count() > 1 {
             return Err(ParseFeedError::Signer);
         }
+        // `cat` joins two files so if the first has no line break at its end.
+        if text.matches("ssh-ed25519 AAAA").count() > 1 {
+            return Err(ParseFeedError::Joined);
+        }
         // Other words come first in a line of `ssh-keygen -l`, or of an `allowed_signers` file.
         let starts = ["SHA256:", "ssh-", "ecdsa-", "sk-"];
         let is_other = |word: &&str| !starts.iter().any(|start| word.starts_with(start));

@@ -3,7 +3,7 @@
 use super::{FeedFolder, FeedWriter};
 use baostream_blob::{Error, Refusal, unblock};
 use baostream_encoding::Hash;
-use baostream_protocol::feed::Mark;
+use baostream_protocol::feed::{Content, Mark};
 use baostream_protocol::{Feed, Signer};
 use std::path::Path;
 
@@ -106,6 +106,35 @@ impl FeedWriter {
              was {}, and `baostream feed set {name} HASH` signs the hash that you choose",
             last.content
         )))
+    }
+
+    /// Refuses to turn a feed of a folder into one of a file, or the reverse, by naming a wrong hash.
+    pub(super) fn check_kind(&self, is_directory: bool) -> Result<(), Error> {
+        let Some(present) = &self.present else { return Ok(()) };
+        let was_directory = matches!(present.content(), Content::Directory { .. });
+        if was_directory == is_directory || self.replaces_feed {
+            return Ok(());
+        }
+        let (was, is) = if was_directory { ("folder", "file") } else { ("file", "folder") };
+        Err(Error::FeedRefused(format!(
+            "the feed {} names a {was}, and this hash is a {is}'s, which its readers do not expect; \
+             check the hash, or add --replace-feed",
+            self.name
+        )))
+    }
+
+    /// Refuses to prolong a release whose file or listing the outlet lacks.
+    pub(super) async fn check_content_is_there(&self, present: &Feed) -> Result<(), Error> {
+        if present.is_live() {
+            return Ok(());
+        }
+        match self.outlet.contents()?.open(present.hash()).await {
+            Err(Error::NotFound(hash)) => Err(Error::FeedRefused(format!(
+                "the feed {} names {hash}, which is missing there; publish it again",
+                self.name
+            ))),
+            result => result.map(drop),
+        }
     }
 
     /// Notes that `feed` has been published to this outlet.

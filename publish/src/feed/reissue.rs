@@ -38,6 +38,10 @@ impl FeedWriter {
             Some(release) => matches!(release.content, Content::Directory { .. }),
             None => blob.is_directory().await?,
         };
+        self.check_kind(is_directory)?;
+        if self.present.is_none() {
+            (self.listener)(FeedEvent::NewFeed);
+        }
         if let Some(named) = release.as_ref().or(self.present.as_ref().map(Feed::statement)) {
             self.file_name.clone_from(&named.file);
         }
@@ -79,6 +83,7 @@ impl FeedWriter {
                 )));
             }
             self.check_vouched(&present).await?;
+            self.check_content_is_there(&present).await?;
             present.file_name().clone_into(&mut self.file_name);
             let signed = match present.content().clone() {
                 Content::Growing(..) if ends => self.end_run(&present).await,

@@ -92,6 +92,8 @@ pub enum FeedEvent<'a> {
     NotPruned(&'a Error),
     /// The feed is paused with so many bytes, which are copied so that the new ones can follow.
     Resuming(u64),
+    /// There is no feed of this name yet, so [`FeedWriter::set`] starts one.
+    NewFeed,
     /// A release to make an update from is no longer there, and is left out of the pack.
     NoOldRelease(baostream_encoding::Hash),
 }
@@ -136,7 +138,8 @@ impl FeedWriter {
 
     /// Whether to go on though the feed [has changed](baostream_blob::Refusal::FeedChanged) since
     /// the work began, or [is elsewhere](baostream_blob::Refusal::FeedElsewhere) with other content.
-    /// A pipe then starts anew, where it would have been appended to a paused feed.
+    /// A pipe then starts anew, where it would have been appended to a paused feed, and
+    /// [`FeedWriter::set`] may put a file in a folder's place.
     pub fn replace_feed(self, replaces_feed: bool) -> Self {
         Self { replaces_feed, ..self }
     }

@@ -61,6 +61,7 @@ impl Outlet {
             Sweeper::new(site.clone(), Retention { count, age, keeps_own: !options.all });
         let sizes = site.blobs().await?;
         sweeper.look().await?;
+        sweeper.check_histories()?;
 
         let records = Vec::from_iter(sweeper.records.keys().cloned());
         let recorded: HashSet<Hash> =

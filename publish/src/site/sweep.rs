@@ -47,6 +47,8 @@ pub(super) struct Sweeper {
     pub records: HashMap<String, (FeedName, Record)>,
     /// The releases that are not kept, as the site was last read.
     pub dropped: Vec<Statement>,
+    /// The feeds that name a release and have no history, as the site was last read.
+    without_history: BTreeSet<FeedName>,
     /// The blobs that are kept.
     pub needed: HashSet<Hash>,
     /// The members of each root that is in `needed`, and of those of the round before.
@@ -61,6 +63,7 @@ impl Sweeper {
             retention,
             records: HashMap::new(),
             dropped: Vec::new(),
+            without_history: BTreeSet::new(),
             needed: HashSet::new(),
             members: HashMap::new(),
             earlier_members: HashMap::new(),
@@ -72,6 +75,22 @@ impl Sweeper {
         self.needed.clear();
         self.earlier_members = std::mem::take(&mut self.members);
         self.look_again().await
+    }
+
+    /// Fails if a feed has lost its history, without which all of its earlier releases would go.
+    pub fn check_histories(&self) -> Result<(), Error> {
+        for (name, record) in self.records.values() {
+            let has_more = record.written.iter().any(|hash| !self.needed.contains(hash));
+            if record.outgoing.is_none() && has_more && self.without_history.contains(name) {
+                return Err(Error::FeedRefused(format!(
+                    "feeds/{} is missing, so it is not known which releases to keep, and nothing \
+                     is deleted; restore it, or give up the earlier releases with `baostream feed \
+                     renew {name}`",
+                    name.file(FeedFile::History)
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Deletes those of `batch` that are still not needed, and gives them. It gives `None` if a
@@ -117,6 +136,7 @@ impl Sweeper {
         let feeds = self.site.feeds();
         let names: BTreeSet<_> = feeds.files().await?.into_iter().map(|(name, _)| name).collect();
         self.dropped.clear();
+        self.without_history.clear();
         for name in &names {
             self.keep_feed(name).await?;
         }
@@ -145,15 +165,22 @@ impl Sweeper {
             ))
         };
         let feeds = self.site.feeds();
+        let mut names_release = false;
         if let Some(text) = feeds.get(name, FeedFile::Feed).await? {
             let feed = Feed::parse(&text).map_err(|it| damaged(format!("feeds/{name} {it}")))?;
+            names_release = !feed.is_live();
             let root = Root::of(feed.statement());
             self.keep(root).await?;
             if root.is_directory && !self.site.absent(&[root.hash]).await?.is_empty() {
                 return Err(damaged(format!("the listing {} is missing", root.hash)));
             }
         }
-        let history = feeds.history(name).await?.unwrap_or_default();
+        let Some(history) = feeds.history(name).await? else {
+            if names_release {
+                self.without_history.insert(name.clone());
+            }
+            return Ok(());
+        };
         let mut newer = HashSet::new();
         let mut replaced_at = u64::MAX;
         for release in history.statements().rev() {

@@ -35,6 +35,10 @@ fn a_reader_goes_on_when_its_key_becomes_the_root_and_refuses_what_is_revoked() 
             program.write("site/feeds/stable", feed);
             let message = program.fails(3, &words(&get));
             assert!(message.contains(cause) && message.contains("is revoked"), "{message}");
+            // A host can withhold the history that would show it.
+            let _ = fs::remove_file(program.path("site/feeds/stable~history"));
+            let show = words("feed show site/feeds/stable --signer key.pub");
+            assert!(program.fails(3, &show).contains("is revoked"));
         }
         program.write("site/feeds/stable", &present);
         earlier.push((present, "with the serial 1"));

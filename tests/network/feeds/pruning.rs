@@ -153,3 +153,19 @@ fn a_live_publisher_prunes_its_old_states_and_nothing_else() {
     a_live_publisher_cleans_up(&in_a_folder(&program, &host(&program, "site")));
     assert!(files_under(&program.path("site/records")).len() <= 5);
 }
+
+#[test]
+fn a_prune_deletes_nothing_of_a_feed_whose_history_is_lost() {
+    let program = with_keys(baostream!());
+    for number in [1, 2] {
+        let folder = write_release(&program, number);
+        program.ok(&words(&format!("publish {folder} --out site --feed f --identity key")));
+    }
+    fs::remove_file(program.path("site/feeds/f~history")).unwrap();
+    let old = program.path(format!("site/blobs/{}", hash_of(&program, "v1")));
+    assert!(program.fails(1, &words("prune site")).contains("feeds/f~history is missing"));
+    assert!(old.exists());
+    program.ok(&words("feed renew f --out site --identity key"));
+    program.ok(&words("prune site"));
+    assert!(!old.exists());
+}
