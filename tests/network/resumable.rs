@@ -102,6 +102,7 @@ fn mistakes(team: &Team, a: &Running, b: &Running) {
     for (number, (mistake, expected)) in [
         (as_user("ann", "POST", &uploads).header("upload-length", 1), 412),
         (tus("ann", "POST", &uploads).header("upload-defer-length", 1), 400),
+        (create("1").header("upload-concat", "partial"), 400),
         (create("-1"), 400),
         (create("60000000"), 413),
         (create("1").header("upload-metadata", "hash YWJj"), 400),
