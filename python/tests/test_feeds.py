@@ -1,5 +1,6 @@
 import concurrent.futures
 import pickle
+import signal
 import subprocess
 import threading
 import urllib.request
@@ -79,7 +80,7 @@ def test_a_follower_gets_each_state_until_the_final_one(sign, nginx, command, so
         begun.wait()
         with log.open("ab") as file:
             file.write(b"the end")
-        publisher.terminate()
+        publisher.send_signal(signal.SIGINT)
         copy = follower.result()
     assert (copy / "log" if source == "live" else copy).read_bytes() == log.read_bytes()
 

@@ -36,11 +36,11 @@ export async function serve(...args) {
   throw new Error(`baostream serve ended: ${log}`);
 }
 
-/** Runs `baostream publish --follow`, until its first feed is on `site`. */
+/** Runs `baostream publish --follow`, until its first feed is on `site`. Closing it ends the feed. */
 export function follow(path, site, name, key) {
   const args = ["publish", path, "--out", site, "--feed", name, "--identity", key.path, "--follow"];
   const env = { ...process.env, XDG_STATE_HOME: join(site, "state") };
-  return start(baostream, args, env, () => existsSync(join(site, "feeds", name)));
+  return start(baostream, args, env, () => existsSync(join(site, "feeds", name)), "SIGINT");
 }
 
 /** Serves `root` with nginx and these `directives`. */
@@ -59,8 +59,8 @@ export async function nginx(root, directives) {
   return { origin, ...(await start("nginx", args, process.env, isUp)) };
 }
 
-/** Starts a program, and waits until it `isReady`. Closing it sends SIGTERM. */
-async function start(program, args, env, isReady) {
+/** Starts a program, and waits until it `isReady`. Closing it sends `signal`. */
+async function start(program, args, env, isReady, signal = "SIGTERM") {
   const child = spawn(program, args, { env, stdio: ["ignore", "ignore", "pipe"] });
   const exited = once(child, "exit");
   let log = "";
@@ -68,7 +68,7 @@ async function start(program, args, env, isReady) {
   while (!(await isReady())) {
     if (await Promise.race([exited, setTimeout(25)])) throw new Error(`${program} ended: ${log}`);
   }
-  return { close: () => (child.kill(), exited) };
+  return { close: () => (child.kill(signal), exited) };
 }
 
 export const node = (args, options) => promisify(execFile)(process.execPath, args, options);
