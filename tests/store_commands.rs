@@ -35,9 +35,11 @@ fn what_is_added_comes_back_by_hash_or_name() {
         format!("{hash}  -\n").as_bytes()
     );
     baostream.ok(&["store", "name", "second", "film"]);
-    assert_eq!(lines(&baostream, &["store", "rm", "film", "--json"])[0]["kept"], "named");
+    assert_eq!(lines(&baostream, &["store", "rm", "film", "--json"])[0]["kept"], "added");
     assert_eq!(baostream.text(&["store", "name"]), format!("{hash}  second\n"));
-    assert_eq!(lines(&baostream, &["store", "rm", "second", "--json"])[0]["deleted"], true);
+    let message = baostream.run(&["store", "rm", "second"]).stderr;
+    assert!(String::from_utf8(message).unwrap().contains("also added without that name"));
+    assert_eq!(lines(&baostream, &["store", "rm", &hash, "--json"])[0]["deleted"], true);
     assert!(baostream.fails(4, &["store", "cat", &hash]).contains(&hash));
 }
 
@@ -234,5 +236,25 @@ fn the_export_of_a_private_file_in_place_is_private() {
     program.ok(&["store", "export", &blake3::hash(&bytes).to_string(), "file"]);
     for path in ["out/file", "file"] {
         assert_eq!(program.path(path).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+}
+
+#[test]
+fn old_builds_are_removed_and_the_named_one_stays() {
+    let baostream = baostream!();
+    for build in ["one", "two"] {
+        baostream.write("build", build);
+        baostream.ok(&["store", "add", "build", "--name", "latest"]);
+    }
+    let remove =
+        |flags: &[&str]| baostream.text(&[&["store", "rm", "--older-than"], flags].concat());
+    assert_eq!(remove(&["1d"]), "deleted 0 blobs, 0 B\n");
+    std::thread::sleep(std::time::Duration::from_millis(1100));
+    assert_eq!(remove(&["1s", "-n"]), format!("{}\nwould delete 1 blob, 3 B\n", hash(b"one")));
+    assert_eq!(remove(&["1s"]), "deleted 1 blob, 3 B\n");
+    assert_eq!(baostream.text(&["store", "cat", "latest"]), "two");
+    for mistake in [&["latest", "--dry-run"][..], &["latest", "--older-than", "1s"], &["--dry-run"]]
+    {
+        baostream.fails(2, &[&["store", "rm"], mistake].concat());
     }
 }

@@ -70,13 +70,14 @@ impl Add {
     pub async fn run(self, store: &Store) -> anyhow::Result<()> {
         let mut failures = Failures::default();
         let packer = self.pack.packer()?;
+        let store = &match &self.name {
+            Some(name) => store.with_name(name).await?,
+            None => store.clone(),
+        };
         for path in &self.paths {
             let Some((hash, directory)) = failures.note(self.add(store, path).await) else {
                 continue;
             };
-            if let Some(name) = &self.name {
-                store.set_name(name, hash).await?;
-            }
             let mut pack = None;
             if let Some(packer) = packer.clone().map(pack::with_bar) {
                 let store = store.with_filter(self.exclude.filter());

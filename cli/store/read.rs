@@ -149,6 +149,7 @@ impl Ls {
             "label": entry.label,
             "names": names,
             "uploaders": uploaders,
+            "holds": Vec::from_iter(entry.holds.iter().map(hold_as_json)),
             "path": entry.path.as_ref().map(|path| path.to_string_lossy()),
         });
         print_to(output::data(), self.json, json, text.trim_end())
@@ -226,4 +227,9 @@ impl Export {
         }
         Ok(())
     }
+}
+
+fn hold_as_json(hold: &baostream_store::Hold) -> serde_json::Value {
+    let since = hold.since.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
+    json!({ "uploader": hold.uploader, "since": since.as_secs() })
 }

@@ -6,29 +6,37 @@ use crate::output;
 use crate::progress;
 use baostream_blob::Error;
 use baostream_protocol::ByteRange;
-use baostream_store::{Entry, Kept, Store};
+use baostream_store::{Entry, Garbage, Kept, Store};
 use bytesize::ByteSize;
 use clap::Args;
 use futures_util::TryStreamExt;
 use serde_json::json;
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
+use std::time::Duration;
 
 /// Remove blobs that were added
 #[derive(Args)]
 #[command(
     after_help = "Given a hash, this releases all its uploaders, and fails if a name or a directory
-still keeps the blob. Given a name, it drops the name and leaves the uploaders their holds.
+still keeps the blob. Given a name, it drops the name and undoes the `add --name` that set it.
 A file that was added in place is never deleted.
 
 Examples:
   baostream store rm HASH
-  baostream store rm site && baostream store gc"
+  baostream store rm site && baostream store gc
+  baostream store rm --older-than 30d --dry-run"
 )]
 pub struct Rm {
     /// The blobs
-    #[arg(required = true, value_name = "HASH|NAME")]
+    #[arg(required_unless_present = "older_than", value_name = "HASH|NAME")]
     blobs: Vec<String>,
+    /// Undo every add and upload that is older than this, such as 30d; names and feeds still keep their blobs
+    #[arg(long, value_name = "DURATION", conflicts_with = "blobs", value_parser = crate::input::duration)]
+    older_than: Option<Duration>,
+    /// Only show what --older-than would delete
+    #[arg(long, short = 'n', conflicts_with = "blobs")]
+    dry_run: bool,
     /// Print a line of JSON for each blob
     #[arg(long)]
     json: bool,
@@ -36,6 +44,18 @@ pub struct Rm {
 
 impl Rm {
     pub async fn run(self, store: &Store) -> anyhow::Result<()> {
+        if let Some(age) = self.older_than {
+            let garbage = if self.dry_run {
+                store.remove_older_than_dry_run(age).await?
+            } else {
+                store.remove_older_than(age).await?
+            };
+            print_garbage(&garbage, self.dry_run, self.json)?;
+            if !garbage.blobs.is_empty() {
+                exit::say("`baostream store gc` then frees the files of any folders among them");
+            }
+            return Ok(());
+        }
         let mut failures = Failures::default();
         for blob in &self.blobs {
             failures.note(self.remove(store, blob).await);
@@ -45,7 +65,7 @@ impl Rm {
 
     async fn remove(&self, store: &Store, blob: &str) -> anyhow::Result<()> {
         let hash = resolve(store, blob).await?;
-        let Entry { is_directory, uploaders, .. } = store.stat(hash).await?;
+        let Entry { is_directory, uploaders, holds, .. } = store.stat(hash).await?;
         let is_name = Store::check_name(blob).is_ok();
         let kept =
             if is_name { store.remove_named(blob).await? } else { store.remove(hash).await? };
@@ -55,6 +75,10 @@ impl Rm {
             _ if is_name && !uploaders.is_empty() => format!(
                 "{hash} stays, as an upload of {}; remove it by its hash to release that too",
                 uploaders.join(", ")
+            ),
+            _ if is_name && holds.iter().any(|hold| !hold.goes_with(blob)) => format!(
+                "{hash} stays, since it was also added without that name; remove it by its hash to \
+                 undo that too"
             ),
             _ => format!("{hash} stays, since another process is adding it"),
         });
@@ -96,16 +120,20 @@ impl Gc {
     pub async fn run(self, store: &Store) -> anyhow::Result<()> {
         let store = store.with_cache_shrunk_to(self.quota.unwrap_or(u64::MAX));
         let garbage = if self.dry_run { store.gc_dry_run().await? } else { store.gc().await? };
-        let mut lines: Vec<String> = garbage.blobs.iter().map(ToString::to_string).collect();
-        let json = json!({ "blobs": lines, "bytes": garbage.bytes, "dry_run": self.dry_run });
-        let summary = format!("{}, {}", blobs(lines.len()), ByteSize(garbage.bytes));
-        if self.dry_run {
-            lines.push(format!("would delete {summary}"));
-        } else {
-            lines = vec![format!("deleted {summary}")];
-        }
-        Ok(print(self.json, json, lines.join("\n"))?)
+        Ok(print_garbage(&garbage, self.dry_run, self.json)?)
     }
+}
+
+fn print_garbage(garbage: &Garbage, is_dry: bool, as_json: bool) -> io::Result<()> {
+    let mut lines: Vec<String> = garbage.blobs.iter().map(ToString::to_string).collect();
+    let json = json!({ "blobs": lines, "bytes": garbage.bytes, "dry_run": is_dry });
+    let summary = format!("{}, {}", blobs(lines.len()), ByteSize(garbage.bytes));
+    if is_dry {
+        lines.push(format!("would delete {summary}"));
+    } else {
+        lines = vec![format!("deleted {summary}")];
+    }
+    print(as_json, json, lines.join("\n"))
 }
 
 /// Read blobs back, and name the ranges that are damaged

@@ -7,6 +7,7 @@ import re
 import threading
 import weakref
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any
 
 from . import _native
@@ -34,28 +35,32 @@ class Store:
         if not is_url:
             _in_folders[self] = None
 
-    def put(self, data: bytes | bytearray | memoryview) -> str:
-        """Stores bytes, and returns their hash."""
+    def put(self, data: bytes | bytearray | memoryview, *, name: str | None = None) -> str:
+        """Stores bytes, and returns their hash. The same commit points `name` at them."""
         if not isinstance(data, bytes):
             data = memoryview(data).tobytes()
         with self._opened() as store:
-            return store.put(data)
+            return store.put(data, name)
 
     def add(
         self,
         path: StrPath,
         *,
+        name: str | None = None,
         exclude: Texts = (),
         archive: bool = False,
         dereference: bool = False,
         files_only: bool = False,
     ) -> str:
-        """Copies a file or a folder in, and returns its hash. The keywords are `publish`'s."""
+        """Copies a file or a folder in, and returns its hash.
+
+        `name` is as for `put`, and the other keywords are `publish`'s.
+        """
         selection = select(
             exclude=exclude, archive=archive, dereference=dereference, files_only=files_only
         )
         with self._opened() as store:
-            return store.add(local_path(path), selection)
+            return store.add(local_path(path), selection, name)
 
     def get(self, hash: str) -> bytes:
         """All of a blob."""
@@ -78,6 +83,14 @@ class Store:
         """Undoes the adding of a blob. It returns False if a name or a directory keeps it."""
         with self._opened() as store:
             return store.remove(hash)
+
+    def remove_older_than(self, age: timedelta) -> list[str]:
+        """Undoes the puts, adds and uploads older than `age`, and returns the hashes deleted.
+
+        What a name or a feed points at stays.
+        """
+        with self._opened() as store:
+            return store.remove_older_than(age)
 
     def set_name(self, name: str, hash: str) -> None:
         """Points a name at a blob, which keeps it. A name that exists is moved."""

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use std::path::PathBuf;
+use std::time::Duration;
 
 /// How many hashes are listed at one time.
 const PAGE: usize = 10_000;
@@ -41,15 +42,23 @@ impl Store {
         Ok(Self(Owned::new(store)))
     }
 
-    fn put(&self, py: Python<'_>, bytes: PyBackedBytes) -> PyResult<String> {
-        self.call(py, |store| async move { store.put(Bytes::from_owner(bytes)).await }).map(hex)
+    fn put(&self, py: Python<'_>, bytes: PyBackedBytes, name: Option<String>) -> PyResult<String> {
+        self.call(py, |store| async move {
+            naming(store, name).await?.put(Bytes::from_owner(bytes)).await.map(hex)
+        })
     }
 
-    fn add(&self, py: Python<'_>, path: PathBuf, selection: Selection) -> PyResult<String> {
+    fn add(
+        &self,
+        py: Python<'_>,
+        path: PathBuf,
+        selection: Selection,
+        name: Option<String>,
+    ) -> PyResult<String> {
         let process = Process::current(py)?;
         let filter = selection.filter()?;
         self.call(py, |store| async move {
-            let added = store.with_filter(filter).add(path).await?;
+            let added = naming(store, name).await?.with_filter(filter).add(path).await?;
             warn_of(process, &added.skipped);
             Ok(hex(added.hash))
         })
@@ -93,6 +102,11 @@ impl Store {
         self.call(py, |store| async move { Ok(store.remove(hash).await?.is_none()) })
     }
 
+    fn remove_older_than(&self, py: Python<'_>, age: Duration) -> PyResult<Vec<String>> {
+        let garbage = self.call(py, |store| async move { store.remove_older_than(age).await })?;
+        Ok(garbage.blobs.into_iter().map(hex).collect())
+    }
+
     fn set_name(&self, py: Python<'_>, name: String, hash: &str) -> PyResult<()> {
         let hash = arguments::hash(hash)?;
         self.call(py, |store| async move { store.set_name(&name, hash).await })
@@ -113,6 +127,13 @@ impl Store {
 
     fn gc(&self, py: Python<'_>) -> PyResult<u64> {
         self.call(py, |store| async move { Ok(store.gc().await?.bytes) })
+    }
+}
+
+async fn naming(store: store::Store, name: Option<String>) -> Result<store::Store, Error> {
+    match name {
+        Some(name) => store.with_name(&name).await,
+        None => Ok(store),
     }
 }
 

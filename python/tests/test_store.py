@@ -3,6 +3,7 @@ import multiprocessing
 import os
 import pickle
 import subprocess
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -95,3 +96,12 @@ def test_a_wrong_argument_raises_with_its_cause():
     pytest.raises(FileNotFoundError, store.add, "missing")
     pytest.raises(FileExistsError, baostream.Store, os.curdir).match("other files")
     pytest.raises(ValueError, baostream.Store, "gs://bucket").match("s3://")
+
+
+def test_age_removes_what_no_name_keeps(store, tree):
+    old = store.put(b"old", name="latest")
+    assert store.add(tree.folder, name="latest") == store.resolve("latest") == tree.hash
+    assert store.remove_older_than(timedelta(hours=1)) == []
+    pytest.raises(ValueError, store.remove_older_than, timedelta(hours=-1))
+    assert store.remove_older_than(timedelta(0)) == [old]
+    assert store.gc() == 0 and tree.hash in store

@@ -15,11 +15,11 @@ use crate::{Added, BlobReader, Entry, Error, Filter, Garbage, Held, Kept};
 use baostream_encoding::{GroupSize, Hash, Ranges};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::{ops::Range, path::Path};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncSeekExt, ReadBuf};
+use std::{ops::Range, path::Path, time::Duration};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncSeekExt, AsyncWriteExt, ReadBuf};
 use tokio::runtime::Handle;
 use tokio_util::io::StreamReader;
 
@@ -34,6 +34,14 @@ pub struct Store {
 /// Reads and seeks in a blob like a file, and returns only verified bytes.
 pub struct Reader {
     reader: BlobReader,
+    driver: Driver,
+}
+
+/// A [`Writer`](crate::Writer) whose calls block.
+#[derive(Debug)]
+#[must_use = "nothing is stored without a commit"]
+pub struct Writer {
+    writer: crate::Writer,
     driver: Driver,
 }
 
@@ -72,6 +80,17 @@ impl Store {
         Self { store: self.store.with_filter(filter), driver: self.driver.clone() }
     }
 
+    /// See [`Store::with_name`](crate::Store::with_name).
+    pub fn with_name(&self, name: &str) -> Result<Self, Error> {
+        let store = self.driver.wait(self.store.with_name(name))?;
+        Ok(Self { store, driver: self.driver.clone() })
+    }
+
+    /// See [`Store::writer`](crate::Store::writer).
+    pub fn writer(&self) -> Writer {
+        Writer { writer: self.store.writer(), driver: self.driver.clone() }
+    }
+
     waiting! {
         fn put(bytes: impl Into<Bytes>) -> Hash;
         fn put_many(blobs: impl IntoIterator<Item = impl Into<Bytes>>) -> Vec<Hash>;
@@ -86,6 +105,8 @@ impl Store {
         fn entries(after: Option<Hash>, limit: usize) -> Vec<Entry>;
         fn remove(hash: Hash) -> Option<Kept>;
         fn remove_named(name: &str) -> Option<Kept>;
+        fn remove_older_than(age: Duration) -> Garbage;
+        fn remove_older_than_dry_run(age: Duration) -> Garbage;
         fn set_name(name: &str, hash: Hash) -> ();
         fn resolve(name: &str) -> Hash;
         fn remove_name(name: &str) -> Hash;
@@ -135,6 +156,23 @@ impl Store {
     ) -> Result<impl Read + Send + use<>, Error> {
         let slice = self.driver.wait(self.store.blob(hash))?.slice(ranges, group);
         Ok(Waiting(StreamReader::new(slice.map_err(io::Error::from)), self.driver.clone()))
+    }
+}
+
+impl Writer {
+    /// See [`Writer::commit`](crate::Writer::commit).
+    pub fn commit(self) -> Result<Hash, Error> {
+        self.driver.wait(self.writer.commit())
+    }
+}
+
+impl Write for Writer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.driver.wait(self.writer.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.driver.wait(self.writer.flush())
     }
 }
 

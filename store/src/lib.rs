@@ -46,7 +46,9 @@ mod disk;
 mod store;
 
 #[cfg(any(feature = "disk", feature = "bucket"))]
-pub use store::{Builder, Entry, Garbage, Holder, Kept, Recovered, ServedPaths, Store, Usage};
+pub use store::{
+    Builder, Entry, Garbage, Hold, Holder, Kept, Recovered, ServedPaths, Store, Usage, Writer,
+};
 #[cfg(feature = "bucket")]
 pub use {bucket::BucketKeys, bucket::BucketSite, object_store};
 

@@ -162,7 +162,8 @@ fn a_path_that_an_earlier_release_may_have_served_waits_to_be_added_again() {
     let add = words("store add --in-place a.pdf folder --store s");
     program.ok(&add);
     // Without this table, the rows are those that `serve` used to leave.
-    let mut sqlite = program.other("sqlite3", &["s/baostream.db", "DELETE FROM holds"]);
+    let as_before = "DROP TABLE holds; PRAGMA user_version = 1";
+    let mut sqlite = program.other("sqlite3", &["s/baostream.db", as_before]);
     assert!(sqlite.status().unwrap().success());
     let server = program.serve(&["--store", "s"]);
     assert!(!serves(&server, b"a.pdf") && !serves(&server, b"folder/c"));

@@ -11,6 +11,9 @@ pub struct Terms {
     pub is_member: bool,
     /// The name of its file.
     pub label: Option<String>,
+    /// A name to point at it in the same commit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     /// Whether the uploader is an admin, who may replace any blob's label and pack.
     #[serde(default)]
     pub is_admin: bool,

@@ -53,6 +53,7 @@ pub(crate) fn terms(sender: Sender, metadata: &Metadata) -> Terms {
         uploader: sender.name,
         is_member: metadata.is_member,
         label: metadata.name.clone(),
+        name: None,
     }
 }
 

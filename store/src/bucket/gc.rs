@@ -2,14 +2,16 @@
 
 use super::Bucket;
 use super::lease::Purpose;
-use super::objects::{ADDED, AT_ONCE, BLOBS, DIRECTORIES, RECORDS};
+use super::objects::{AT_ONCE, BLOBS, DIRECTORIES, RECORDS};
+use crate::store::holds::Release;
 use crate::store::lifetime::{self, Claims, Records};
-use crate::{Error, Garbage};
+use crate::{Error, Garbage, Kept};
 use baostream_encoding::Hash;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::future::ready;
+use std::time::SystemTime;
 
 /// What keeps blobs, apart from their having been added.
 pub(super) struct Keepers {
@@ -77,14 +79,27 @@ impl Bucket {
 
     /// Deletes those of `candidates` that nothing keeps, and returns them.
     pub(super) async fn sweep(&self, candidates: HashSet<Hash>) -> Result<Vec<Hash>, Error> {
+        self.release_and_sweep(candidates, None).await
+    }
+
+    /// As [`Bucket::sweep`], but it first ends holds, while no writer can renew them.
+    async fn release_and_sweep(
+        &self,
+        candidates: HashSet<Hash>,
+        release: Option<&Release>,
+    ) -> Result<Vec<Hash>, Error> {
         let objects = &self.objects;
         let key = objects.lease_key(Purpose::Delete);
         let work = async {
             // Leases come first: a writer drops its own only after it has marked its blobs.
             let busy = objects.leased(Purpose::Write, Some(&key)).await?;
             let idle: Vec<Hash> = candidates.difference(&busy).copied().collect();
-            let unless_added =
-                |hash| async move { Ok::<_, Error>((!self.is_added(hash).await?).then_some(hash)) };
+            let unless_added = |hash| async move {
+                if let Some(release) = release {
+                    self.drop_holds(hash, release).await?;
+                }
+                Ok::<_, Error>((!self.is_added(hash).await?).then_some(hash))
+            };
             let idle = stream::iter(idle).map(unless_added).buffer_unordered(AT_ONCE);
             let idle = idle.try_filter_map(|hash| ready(Ok(hash))).try_collect().await?;
             let rounds = self.keepers().await?.garbage_among(idle);
@@ -109,12 +124,53 @@ impl Bucket {
         objects.holding(Purpose::Delete, &key, &candidates, work).await
     }
 
-    pub(super) async fn collect_garbage(&self, dry_run: bool) -> Result<Garbage, Error> {
-        // Without this, a bucket that has lost its store would seem to have no garbage.
-        self.objects.check().await?;
-        if !dry_run {
-            self.delete_earlier_states(None).await?;
+    /// Ends holds on a blob, and deletes it unless something else keeps it.
+    pub(super) async fn release(&self, hash: Hash, which: Release) -> Result<Option<Kept>, Error> {
+        // The holds go in any case, or a blob whose record is lost would stay for ever.
+        let record = self.record(hash).await;
+        let was_held = self.drop_holds(hash, &which).await?;
+        record?;
+        if !was_held && matches!(which, Release::Uploader(_)) {
+            return Err(Error::NotHeld(hash));
         }
+        if !self.sweep([hash].into()).await?.is_empty() {
+            return Ok(None);
+        }
+        if self.is_added(hash).await? {
+            return Ok(Some(Kept::Added));
+        }
+        // If nothing keeps it, another process is adding it.
+        Ok(self.keepers().await?.claims_of(hash, false).kept_after_removal().or(Some(Kept::Added)))
+    }
+
+    pub(super) async fn expire_holds(
+        &self,
+        before: SystemTime,
+        dry_run: bool,
+    ) -> Result<Garbage, Error> {
+        self.objects.check().await?;
+        let release = Release::Before(before);
+        let mut old = HashSet::new();
+        let mut young = HashSet::new();
+        let mut holds = self.all_holds();
+        while let Some((hash, hold)) = holds.try_next().await? {
+            let set = if release.ends(&hold) { &mut old } else { &mut young };
+            set.insert(hash);
+        }
+        if old.is_empty() {
+            return Ok(Garbage::default());
+        }
+        let sizes = self.sizes().await?;
+        let blobs = if dry_run {
+            self.keepers().await?.garbage_among(&old - &young).concat()
+        } else {
+            self.release_and_sweep(old, Some(&release)).await?
+        };
+        Ok(Garbage { bytes: blobs.iter().filter_map(|hash| sizes.get(hash)).sum(), blobs })
+    }
+
+    /// Every blob of which there is any object, with the bytes of its data and its pack.
+    async fn sizes(&self) -> Result<HashMap<Hash, u64>, Error> {
         let mut sizes: HashMap<Hash, u64> = HashMap::new();
         for folder in [BLOBS, RECORDS, DIRECTORIES] {
             let mut objects = self.objects.hashes(folder, None);
@@ -122,15 +178,21 @@ impl Bucket {
                 *sizes.entry(hash).or_default() += if folder == BLOBS { size } else { 0 };
             }
         }
+        Ok(sizes)
+    }
+
+    pub(super) async fn collect_garbage(&self, dry_run: bool) -> Result<Garbage, Error> {
+        // Without this, a bucket that has lost its store would seem to have no garbage.
+        self.objects.check().await?;
+        if !dry_run {
+            self.delete_earlier_states(None).await?;
+        }
+        let sizes = self.sizes().await?;
         let busy =
             if dry_run { self.objects.leased(Purpose::Write, None).await? } else { HashSet::new() };
         let mut candidates: HashSet<Hash> =
             sizes.keys().filter(|hash| !busy.contains(hash)).copied().collect();
-        let mut added = self.objects.hashes(ADDED, None);
-        while let Some((hash, _)) = added.try_next().await? {
-            candidates.remove(&hash);
-        }
-        let mut holds = self.holds(None);
+        let mut holds = self.all_holds();
         while let Some((hash, _)) = holds.try_next().await? {
             candidates.remove(&hash);
         }

@@ -1,55 +1,63 @@
-//! Who holds a blob that is added: an empty object for the admins, and one for each uploader.
+//! A blob's holds, each of which is an empty object. The bucket's own time says how old it is.
 
 use super::Bucket;
-use super::objects::{ADDED, HOLDS, Record};
-use crate::store::backend::{Holders, Release};
-use crate::{Error, Listing};
+use super::objects::{ADDED, FORMAT_WITH_HOLDS, FORMAT_WITH_NAMED_HOLDS, HOLDS, Record};
+use crate::store::holds::{Holders, Release, name_digest};
+use crate::{Error, Hold};
 use baostream_blob::Terms;
 use baostream_encoding::Hash;
 use bytes::Bytes;
 use data_encoding::HEXLOWER;
-use futures_util::future::try_join3;
+use futures_util::future::try_join;
 use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use object_store::{ObjectMeta, path::Path};
 use std::collections::HashMap;
 use std::future::ready;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+type Holds<'a> = BoxStream<'a, Result<(Hash, Hold), Error>>;
 
 impl Bucket {
-    /// In hex, any name makes a key that every server takes.
-    fn hold_key(&self, hash: Hash, uploader: Option<&str>) -> Path {
-        match uploader {
-            Some(name) => self.objects.key(HOLDS, hash).join(HEXLOWER.encode(name.as_bytes())),
-            None => self.objects.key(ADDED, hash),
+    /// In hex, any uploader's name makes a key that every server takes.
+    fn hold_key(&self, hash: Hash, uploader: Option<&str>, made_with: Option<Hash>) -> Path {
+        let holder = HEXLOWER.encode(uploader.unwrap_or_default().as_bytes());
+        match (uploader, made_with) {
+            (None, None) => self.objects.key(ADDED, hash),
+            (Some(_), None) => self.objects.key(HOLDS, hash).join(holder),
+            (_, Some(name)) => self.objects.key(HOLDS, hash).join(format!("{holder}_{name}")),
         }
     }
 
-    /// Gives a blob the hold that `terms` ask for, if any.
+    fn key_of_hold(&self, hash: Hash, hold: &Hold) -> Path {
+        self.hold_key(hash, hold.uploader.as_deref(), hold.made_with)
+    }
+
+    /// Gives a blob the hold that `terms` ask for, if any, and then their name.
     pub(super) async fn add_hold(&self, hash: Hash, terms: &Terms) -> Result<(), Error> {
         if terms.is_member {
             return Ok(());
         }
-        if terms.uploader.is_some() {
-            self.patient.allow_holds().await?;
+        if terms.name.is_some() {
+            self.patient.raise_format(FORMAT_WITH_NAMED_HOLDS).await?;
+        } else if terms.uploader.is_some() {
+            self.patient.raise_format(FORMAT_WITH_HOLDS).await?;
         }
-        self.patient.put(&self.hold_key(hash, terms.uploader.as_deref()), Bytes::new()).await
+        let made_with = terms.name.as_deref().map(name_digest);
+        let key = self.hold_key(hash, terms.uploader.as_deref(), made_with);
+        self.patient.put(&key, Bytes::new()).await?;
+        match &terms.name {
+            Some(name) => self.put_name(name, hash).await,
+            None => Ok(()),
+        }
     }
 
-    pub(super) async fn drop_holds(&self, hash: Hash, whose: &Release) -> Result<(), Error> {
-        let mut keys = vec![self.hold_key(hash, None)];
-        match whose {
-            Release::Admins => {}
-            Release::All => {
-                let uploaders = self.uploaders(hash).await?;
-                keys.extend(uploaders.iter().map(|name| self.hold_key(hash, Some(name))));
-            }
-            Release::Uploader(name) => {
-                keys = vec![self.hold_key(hash, Some(name))];
-                if self.objects.size(&keys[0]).await?.is_none() {
-                    return self.record(hash).await.and(Err(Error::NotHeld(hash)));
-                }
-            }
-        }
-        self.objects.delete(keys).await
+    /// Ends holds on a blob, and says whether there were any such.
+    pub(super) async fn drop_holds(&self, hash: Hash, which: &Release) -> Result<bool, Error> {
+        let holds = self.holds_of(hash).await?;
+        let ended = holds.iter().filter(|hold| which.ends(hold));
+        let keys = Vec::from_iter(ended.map(|hold| self.key_of_hold(hash, hold)));
+        let has_any = !keys.is_empty();
+        self.objects.delete(keys).await.map(|()| has_any)
     }
 
     pub(super) async fn is_added(&self, hash: Hash) -> Result<bool, Error> {
@@ -58,22 +66,39 @@ impl Bucket {
 
     /// The key of one of a blob's holds.
     pub(super) async fn any_hold(&self, hash: Hash) -> Result<Option<Path>, Error> {
-        let of_admins = self.hold_key(hash, None);
-        if self.objects.size(&of_admins).await?.is_some() {
-            return Ok(Some(of_admins));
+        let plain = self.hold_key(hash, None, None);
+        if self.objects.size(&plain).await?.is_some() {
+            return Ok(Some(plain));
         }
-        Ok(self.uploaders(hash).await?.first().map(|name| self.hold_key(hash, Some(name))))
+        Ok(self
+            .other_holds_of(hash)
+            .try_next()
+            .await?
+            .map(|(_, hold)| self.key_of_hold(hash, &hold)))
+    }
+
+    pub(super) async fn holds_of(&self, hash: Hash) -> Result<Vec<Hold>, Error> {
+        let plain = self.hold_key(hash, None, None);
+        let others = self.other_holds_of(hash).map_ok(|(_, hold)| hold).try_collect::<Vec<_>>();
+        let (plain, others) = try_join(self.objects.head(&plain), others).await?;
+        Ok(plain
+            .as_ref()
+            .and_then(plain_hold)
+            .map(|(_, hold)| hold)
+            .into_iter()
+            .chain(others)
+            .collect())
+    }
+
+    fn other_holds_of(&self, hash: Hash) -> Holds<'_> {
+        holds_in(self.objects.list_under(&self.objects.key(HOLDS, hash), None), other_hold)
     }
 
     pub(super) async fn holders_of(&self, hash: Hash, record: &Record) -> Result<Holders, Error> {
-        let of_admins = self.hold_key(hash, None);
-        let (of_admins, uploaders, names) =
-            try_join3(self.objects.size(&of_admins), self.uploaders(hash), self.all_names())
-                .await?;
+        let (holds, names) = try_join(self.holds_of(hash), self.all_names()).await?;
         Ok(Holders {
             first: record.first_holder.clone(),
-            uploaders,
-            has_admins: of_admins.is_some(),
+            holds,
             is_named: names.iter().any(|(_, named)| *named == hash),
         })
     }
@@ -97,45 +122,69 @@ impl Bucket {
         }
     }
 
-    /// The named uploaders that hold a blob, sorted.
-    pub(super) async fn uploaders(&self, hash: Hash) -> Result<Vec<String>, Error> {
-        let holds = holds_in(self.objects.list_under(&self.objects.key(HOLDS, hash), None));
-        holds.map_ok(|(_, name)| name).try_collect().await
+    /// Every hold in the store.
+    pub(super) fn all_holds(&self) -> Holds<'_> {
+        let [plain, others] = self.holds_from(None);
+        plain.chain(others).boxed()
     }
 
-    /// The uploaders' holds, in the order of the hashes, from `first` on.
-    pub(super) fn holds(
+    /// The holds on the blobs from `first` to `last`.
+    pub(super) async fn holds_between(
         &self,
-        first: Option<Hash>,
-    ) -> BoxStream<'_, Result<(Hash, String), Error>> {
-        holds_in(self.objects.list(HOLDS, first))
-    }
-
-    /// Fills in who holds the blobs of a page.
-    pub(super) async fn name_uploaders(&self, page: &mut [Listing]) -> Result<(), Error> {
-        let (Some(first), Some(last)) = (page.first(), page.last()) else { return Ok(()) };
-        let mut holds = self.holds(Some(first.hash));
-        let last = last.hash;
-        let mut blobs: HashMap<_, _> = page.iter_mut().map(|blob| (blob.hash, blob)).collect();
-        while let Some((hash, name)) = holds.try_next().await?
-            && hash.as_bytes() <= last.as_bytes()
-        {
-            if let Some(blob) = blobs.get_mut(&hash) {
-                blob.uploaders.push(name);
+        first: Hash,
+        last: Hash,
+    ) -> Result<HashMap<Hash, Vec<Hold>>, Error> {
+        let mut found: HashMap<Hash, Vec<Hold>> = HashMap::new();
+        for mut holds in self.holds_from(Some(first)) {
+            while let Some((hash, hold)) = holds.try_next().await?
+                && hash.as_bytes() <= last.as_bytes()
+            {
+                found.entry(hash).or_default().push(hold);
             }
         }
-        Ok(())
+        Ok(found)
+    }
+
+    /// The admins' plain holds, and the others, each in the order of the hashes.
+    fn holds_from(&self, first: Option<Hash>) -> [Holds<'_>; 2] {
+        let list = |folder| {
+            // SeaweedFS skips all of `HASH/` after `HASH`, so this starts just before that.
+            let after = first.map(|first| self.objects.key(folder, &first.to_hex()[..63]));
+            self.objects.list_under(&self.objects.folder(folder), after.as_ref())
+        };
+        [holds_in(list(ADDED), plain_hold), holds_in(list(HOLDS), other_hold)]
     }
 }
 
-/// An object with another name is not ours.
+/// An object that `read` does not know is not ours.
 fn holds_in(
     objects: BoxStream<'_, Result<ObjectMeta, Error>>,
-) -> BoxStream<'_, Result<(Hash, String), Error>> {
-    let hold = |object: ObjectMeta| {
-        let mut parts = object.location.as_ref().rsplit('/');
-        let name = String::from_utf8(HEXLOWER.decode(parts.next()?.as_bytes()).ok()?).ok()?;
-        Some((Hash::from_hex(parts.next()?).ok()?, name))
+    read: fn(&ObjectMeta) -> Option<(Hash, Hold)>,
+) -> Holds<'_> {
+    objects.try_filter_map(move |object| ready(Ok(read(&object)))).boxed()
+}
+
+/// Reads `added/HASH`.
+fn plain_hold(object: &ObjectMeta) -> Option<(Hash, Hold)> {
+    let hold = Hold { uploader: None, since: time_of(object), made_with: None };
+    Some((Hash::from_hex(object.location.filename()?).ok()?, hold))
+}
+
+/// Reads `holds/HASH/UPLOADER` and `holds/HASH/UPLOADER_NAME`.
+fn other_hold(object: &ObjectMeta) -> Option<(Hash, Hold)> {
+    let mut parts = object.location.as_ref().rsplit('/');
+    let file = parts.next()?;
+    let (holder, made_with) = match file.split_once('_') {
+        Some((holder, name)) => (holder, Some(Hash::from_hex(name).ok()?)),
+        None => (file, None),
     };
-    objects.try_filter_map(move |object| ready(Ok(hold(object)))).boxed()
+    let holder = String::from_utf8(HEXLOWER.decode(holder.as_bytes()).ok()?).ok()?;
+    let uploader = if holder.is_empty() { None } else { Some(holder) };
+    let hold = Hold { uploader, since: time_of(object), made_with };
+    Some((Hash::from_hex(parts.next()?).ok()?, hold))
+}
+
+/// In whole seconds, since a list may be more exact than the object's own headers.
+fn time_of(object: &ObjectMeta) -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(object.last_modified.timestamp().unsigned_abs())
 }

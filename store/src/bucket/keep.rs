@@ -1,7 +1,7 @@
 //! Keeps blobs that are in the bucket already.
 
 use super::Bucket;
-use super::objects::{AT_ONCE, Name, RECORDS, Record};
+use super::objects::{AT_ONCE, RECORDS, Record};
 use crate::store::backend::Keeper;
 use crate::{Error, Listing};
 use baostream_blob::Terms;
@@ -29,6 +29,7 @@ impl Bucket {
                 record.label = label;
             }
             if let Keeper::Upload(terms) | Keeper::Add(terms) = &by {
+                record.label = record.label.or(terms.name.clone());
                 record.first_holder = self.first_holder(hash, Some(&old), terms).await?;
             }
             if record != old {
@@ -36,10 +37,7 @@ impl Bucket {
             }
             match by {
                 Keeper::Upload(terms) | Keeper::Add(terms) => self.add_hold(hash, &terms).await?,
-                Keeper::Name(name) => {
-                    let key = self.name_key(&name);
-                    objects.put_json(&key, &Name { name, hash: hash.to_string() }).await?;
-                }
+                Keeper::Name(name) => self.put_name(&name, hash).await?,
             }
             Ok(record.listing(hash))
         };

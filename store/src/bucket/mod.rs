@@ -27,22 +27,23 @@ mod write;
 pub use keys::BucketKeys;
 pub use site::BucketSite;
 
-use crate::store::backend::{Backend, Found, Holders, Keeper, Release, Take};
+use crate::store::backend::{Backend, Found, Keeper, Take};
 use crate::store::batch::{Batch, Item};
+use crate::store::holds::{Holders, Release, name_digest, uploaders_of};
 use crate::store::packs::NewPack;
-use crate::{Builder, Entry, Error, Garbage, Held, Kept, Listing, Pack};
+use crate::{Builder, Entry, Error, Garbage, Held, Hold, Kept, Listing, Pack};
 use async_trait::async_trait;
 use baostream_blob::Terms;
-use baostream_encoding::{GroupSize, Hash, Layout, Mode, Piece, Ranges, VerifiedLen};
+use baostream_encoding::{GroupSize, Hash, Layout, Piece, Ranges, VerifiedLen};
 use baostream_protocol::FeedName;
 use baostream_publish::feed::FeedStorage;
 use connect::Patience;
 use futures_util::future::try_join;
 use futures_util::stream::{StreamExt, TryStreamExt};
 use object_store::{ObjectMeta, path::Path};
-use objects::{ADDED, AT_ONCE, NAMES, Name, Objects, RECORDS, Record};
+use objects::{AT_ONCE, NAMES, Name, Objects, RECORDS, Record};
 use read::{BucketBlob, Pages};
-use std::collections::HashSet;
+use std::time::SystemTime;
 use std::{future::ready, sync::Arc};
 use tokio::sync::Semaphore;
 
@@ -109,7 +110,43 @@ impl Bucket {
 
     /// The name is hashed, so that any text makes a key that every server takes.
     fn name_key(&self, name: &str) -> Path {
-        self.objects.key(NAMES, Mode::PLAIN.hasher().update(name.as_bytes()).finalize())
+        self.objects.key(NAMES, name_digest(name))
+    }
+
+    async fn put_name(&self, name: &str, hash: Hash) -> Result<(), Error> {
+        let content = Name { name: name.to_owned(), hash: hash.to_string() };
+        self.patient.put_json(&self.name_key(name), &content).await
+    }
+
+    /// Up to `limit` blobs after `after`, each with its holds.
+    async fn page(
+        &self,
+        after: Option<Hash>,
+        limit: usize,
+    ) -> Result<Vec<(Listing, Vec<Hold>)>, Error> {
+        let objects = &self.objects;
+        let read = |(hash, _)| async move {
+            Ok(objects.record(hash).await?.map(|record| record.listing(hash)))
+        };
+        let listings = objects.hashes(RECORDS, after).map_ok(read).try_buffered(AT_ONCE);
+        let listings = listings.try_filter_map(|listing| ready(Ok(listing)));
+        let page: Vec<Listing> = listings.take(limit).try_collect().await?;
+        let (Some(first), Some(last)) = (page.first(), page.last()) else { return Ok(Vec::new()) };
+        let mut holds = self.holds_between(first.hash, last.hash).await?;
+        let with_holds = |listing: Listing| {
+            let holds = holds.remove(&listing.hash).unwrap_or_default();
+            (listing, holds)
+        };
+        Ok(page.into_iter().map(with_holds).collect())
+    }
+
+    /// Runs `work` as a task, which goes on to its end even if the caller leaves. So it drops its
+    /// lease, for which others would wait, and tidies up.
+    async fn to_the_end<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Result<T, Error> {
+        tokio::spawn(work).await.map_err(|error| self.objects.failed(error))?
     }
 
     async fn name_at(&self, key: Path) -> Result<Option<(String, Hash)>, Error> {
@@ -135,7 +172,8 @@ impl Record {
 }
 
 fn entry(
-    Listing { hash, len, name, is_directory, uploaders, .. }: Listing,
+    Listing { hash, len, name, is_directory, .. }: Listing,
+    holds: Vec<Hold>,
     kept: Option<Kept>,
     pack_size: Option<u64>,
 ) -> Entry {
@@ -147,7 +185,8 @@ fn entry(
         kept,
         path: None,
         pack_size,
-        uploaders,
+        uploaders: uploaders_of(&holds),
+        holds,
     }
 }
 
@@ -170,9 +209,7 @@ impl Backend for Bucket {
     }
 
     async fn commit(self: Arc<Self>, batch: Batch) -> Result<(), Error> {
-        // As a task it runs to its end, and so tidies up, even if the caller leaves.
-        let task = tokio::spawn(self.clone().commit_batch(batch));
-        task.await.map_err(|error| self.objects.failed(error))?
+        self.to_the_end(self.clone().commit_batch(batch)).await
     }
 
     async fn write(self: Arc<Self>, _: Vec<(Hash, Vec<Piece>)>, _: bool) -> Result<(), Error> {
@@ -226,14 +263,14 @@ impl Backend for Bucket {
     }
 
     async fn stat(self: Arc<Self>, hash: Hash) -> Result<Entry, Error> {
-        let mut listing = self.record(hash).await?.listing(hash);
-        listing.uploaders = self.uploaders(hash).await?;
-        let kept = if self.is_added(hash).await? {
-            Some(Kept::Added)
-        } else {
+        let listing = self.record(hash).await?.listing(hash);
+        let holds = self.holds_of(hash).await?;
+        let kept = if holds.is_empty() {
             self.keepers().await?.claims_of(hash, false).kept()
+        } else {
+            Some(Kept::Added)
         };
-        Ok(entry(listing, kept, self.objects.size(&self.objects.pack_key(hash)).await?))
+        Ok(entry(listing, holds, kept, self.objects.size(&self.objects.pack_key(hash)).await?))
     }
 
     async fn listing(self: Arc<Self>, hash: Hash) -> Result<Listing, Error> {
@@ -245,16 +282,16 @@ impl Backend for Bucket {
         after: Option<Hash>,
         limit: usize,
     ) -> Result<Vec<Entry>, Error> {
-        let page = self.clone().list(after, limit).await?;
-        let Some(last) = page.last().map(|listing| listing.hash) else {
+        let page = self.page(after, limit).await?;
+        let Some(last) = page.last().map(|(listing, _)| listing.hash) else {
             return Ok(Vec::new());
         };
         let keepers = self.keepers().await?;
         let packs = self.pack_sizes(after, last).await?;
-        let describe = |listing: Listing| {
-            let kept = keepers.claims_of(listing.hash, listing.is_added).kept();
+        let describe = |(listing, holds): (Listing, Vec<Hold>)| {
+            let kept = keepers.claims_of(listing.hash, !holds.is_empty()).kept();
             let pack = packs.get(&listing.hash).copied();
-            entry(listing, kept, pack)
+            entry(listing, holds, kept, pack)
         };
         Ok(page.into_iter().map(describe).collect())
     }
@@ -264,24 +301,12 @@ impl Backend for Bucket {
         after: Option<Hash>,
         limit: usize,
     ) -> Result<Vec<Listing>, Error> {
-        let objects = &self.objects;
-        let read = |(hash, _)| async move {
-            Ok(objects.record(hash).await?.map(|record| record.listing(hash)))
+        let describe = |(listing, holds): (Listing, Vec<Hold>)| Listing {
+            is_added: !holds.is_empty(),
+            uploaders: uploaders_of(&holds),
+            ..listing
         };
-        let listings = objects.hashes(RECORDS, after).map_ok(read).try_buffered(AT_ONCE);
-        let listings = listings.try_filter_map(|listing| ready(Ok(listing)));
-        let mut page: Vec<_> = listings.take(limit).try_collect().await?;
-        self.name_uploaders(&mut page).await?;
-        let Some(last) = page.last().map(|listing| listing.hash) else { return Ok(page) };
-        let added = objects.hashes(ADDED, after).map_ok(|(hash, _)| hash);
-        let added: HashSet<Hash> = added
-            .try_take_while(|hash| ready(Ok(hash.as_bytes() <= last.as_bytes())))
-            .try_collect()
-            .await?;
-        for listing in &mut page {
-            listing.is_added = added.contains(&listing.hash) || !listing.uploaders.is_empty();
-        }
-        Ok(page)
+        Ok(self.page(after, limit).await?.into_iter().map(describe).collect())
     }
 
     async fn keep(self: Arc<Self>, hash: Hash, by: Keeper) -> Result<Listing, Error> {
@@ -301,24 +326,17 @@ impl Backend for Bucket {
     }
 
     async fn commit_pack(self: Arc<Self>, hash: Hash, pack: NewPack) -> Result<(), Error> {
-        // As for a batch: a task aborts its parts and drops its lease, whoever waits for it.
-        let task = tokio::spawn(self.clone().store_pack(hash, pack));
-        task.await.map_err(|error| self.objects.failed(error))?
+        self.to_the_end(self.clone().store_pack(hash, pack)).await
     }
 
     async fn remove(self: Arc<Self>, hash: Hash, whose: Release) -> Result<Option<Kept>, Error> {
-        // The holds go in any case, or a blob whose record is lost would stay for ever.
-        let record = self.record(hash).await;
-        self.drop_holds(hash, &whose).await?;
-        record?;
-        if !self.sweep([hash].into()).await?.is_empty() {
-            return Ok(None);
-        }
-        if self.is_added(hash).await? {
-            return Ok(Some(Kept::Added));
-        }
-        // If nothing keeps it, another process is adding it.
-        Ok(self.keepers().await?.claims_of(hash, false).kept_after_removal().or(Some(Kept::Added)))
+        let bucket = self.clone();
+        self.to_the_end(async move { bucket.release(hash, whose).await }).await
+    }
+
+    async fn expire(self: Arc<Self>, before: SystemTime, dry_run: bool) -> Result<Garbage, Error> {
+        let bucket = self.clone();
+        self.to_the_end(async move { bucket.expire_holds(before, dry_run).await }).await
     }
 
     async fn resolve(self: Arc<Self>, name: String) -> Result<Option<Hash>, Error> {
@@ -339,7 +357,8 @@ impl Backend for Bucket {
     }
 
     async fn collect(self: Arc<Self>, dry_run: bool, _: u64) -> Result<Garbage, Error> {
-        self.collect_garbage(dry_run).await
+        let bucket = self.clone();
+        self.to_the_end(async move { bucket.collect_garbage(dry_run).await }).await
     }
 
     async fn check(self: Arc<Self>) -> Result<(), Error> {

@@ -1,6 +1,7 @@
 //! Says what is under which key, and makes the small requests.
 
 use super::connect::{Clients, Patience};
+use crate::store::holds::name_digest;
 use crate::{Builder, Error};
 use baostream_encoding::Hash;
 use bytes::Bytes;
@@ -8,7 +9,7 @@ use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use object_store::path::{Path, PathPart};
 use object_store::{Attribute, Attributes, ObjectMeta, ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::{fmt, sync::Arc};
 
 /// `HASH`, `HASH.obao` and `HASH.pack`.
@@ -17,7 +18,7 @@ pub(super) const BLOBS: &str = "blobs";
 pub(super) const RECORDS: &str = "records";
 /// `HASH`: empty; the admins' hold.
 pub(super) const ADDED: &str = "added";
-/// `HASH/NAME`: empty; an uploader's hold.
+/// `HASH/UPLOADER` and `HASH/UPLOADER_NAME`: empty; an uploader's hold, and one made with a name.
 pub(super) const HOLDS: &str = "holds";
 /// `ID/state.json` and `ID/NUMBER`: a resumable upload and its parts.
 pub(super) const UPLOADS: &str = "uploads";
@@ -32,7 +33,9 @@ pub(super) const LEASES: &str = "leases";
 const MARKER: &str = "baostream.json";
 /// The format of a store that may have [`HOLDS`]. A release that reads only the one before
 /// would take the blobs that they keep for garbage.
-const FORMAT_WITH_HOLDS: u32 = 2;
+pub(super) const FORMAT_WITH_HOLDS: u32 = 2;
+/// The same for holds that were made with a name.
+pub(super) const FORMAT_WITH_NAMED_HOLDS: u32 = 3;
 /// The format of a new store, which has no holds yet.
 const FORMAT: u32 = 1;
 
@@ -92,8 +95,8 @@ pub(super) struct Objects {
     url: String,
     /// Whether the bucket gave a version to an object that was put.
     is_versioned: Arc<AtomicBool>,
-    /// Whether the store is known to have [`FORMAT_WITH_HOLDS`].
-    allows_holds: Arc<AtomicBool>,
+    /// The format that the store is known to have at least.
+    known_format: Arc<AtomicU32>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -129,7 +132,7 @@ impl Objects {
             prefix: Path::parse(prefix).map_err(|error| failed(&error))?,
             url: url.clone(),
             is_versioned: Arc::default(),
-            allows_holds: Arc::default(),
+            known_format: Arc::default(),
         })
     }
 
@@ -158,7 +161,7 @@ impl Objects {
             }
         }
         match marker {
-            Some(Marker { format }) if format > FORMAT_WITH_HOLDS => {
+            Some(Marker { format }) if format > FORMAT_WITH_NAMED_HOLDS => {
                 Err(Error::NewerFormat { location: self.url.clone(), format })
             }
             Some(_) => Ok(()),
@@ -166,16 +169,28 @@ impl Objects {
         }
     }
 
-    /// Raises the store's format before its first hold. Nothing else changes, so this one put
-    /// is the whole migration.
-    pub async fn allow_holds(&self) -> Result<(), Error> {
-        if !self.allows_holds.load(Ordering::Relaxed) {
-            let key = self.prefix.clone().join(MARKER);
-            if self.get_json(&key).await?.is_some_and(|it: Marker| it.format < FORMAT_WITH_HOLDS) {
-                self.put_json(&key, &Marker { format: FORMAT_WITH_HOLDS }).await?;
-            }
-            self.allows_holds.store(true, Ordering::Relaxed);
+    /// Raises the store's format before the first hold that needs it. Nothing else changes, so this
+    /// one put is the whole migration.
+    pub async fn raise_format(&self, format: u32) -> Result<(), Error> {
+        if self.known_format.load(Ordering::Relaxed) >= format {
+            return Ok(());
         }
+        let key = self.prefix.clone().join(MARKER);
+        let is_older = async || {
+            Ok::<_, Error>(self.get_json(&key).await?.is_some_and(|it: Marker| it.format < format))
+        };
+        if is_older().await? {
+            // Of two that raise it at once, the lower must not come last.
+            let raise = async {
+                if is_older().await? {
+                    self.put_json(&key, &Marker { format }).await
+                } else {
+                    Ok(())
+                }
+            };
+            self.exclusively(name_digest(MARKER), raise).await?;
+        }
+        self.known_format.fetch_max(format, Ordering::Relaxed);
         Ok(())
     }
 

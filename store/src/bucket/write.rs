@@ -98,6 +98,7 @@ impl Bucket {
             if terms.writer().is_none_or(|writer| first_holder.as_deref() == Some(writer)) {
                 label = name.clone().or(label);
             }
+            label = label.or(terms.name.clone());
         }
         // Pages of the edition that was read back may be the damaged ones.
         let record = Record {

@@ -4,8 +4,9 @@ use super::Disk;
 use super::connection::Fault;
 use super::logbook::Notes;
 use super::record::{Queries, Record, origins};
-use crate::store::backend::{Keeper, Release};
+use crate::store::backend::Keeper;
 use crate::store::batch::read_directory;
+use crate::store::holds::Release;
 use crate::{Error, Garbage, Kept, Listing};
 use baostream_encoding::Hash;
 use baostream_files::filesystem::is_full;
@@ -104,20 +105,16 @@ impl Change<'_> {
         let mut record = old.clone();
         let label = match by {
             Keeper::Name(name) => {
-                let sql = "INSERT OR REPLACE INTO names VALUES (?, ?)";
-                self.db.run(sql, params![name, hash.as_bytes()])?;
-                Some(name)
+                self.set_name(name, hash, &mut record)?;
+                None
             }
             Keeper::Upload(terms) if terms.is_member => return Ok(Some(record.listing(hash))),
             Keeper::Upload(terms) | Keeper::Add(terms) => {
-                self.add_hold(hash, &mut record, terms.uploader.as_deref())?;
-                if record.is_directory && terms.uploader.is_none() {
-                    self.confirm_hold(hash)?;
-                }
+                self.add_hold(hash, &mut record, terms)?;
                 terms.label.as_ref()
             }
         };
-        if label.is_some() && (record.label.is_none() || matches!(by, Keeper::Add(_))) {
+        if label.is_some() && (old.label.is_none() || matches!(by, Keeper::Add(_))) {
             record.label = label.cloned();
         }
         if record != old {
@@ -134,14 +131,8 @@ impl Change<'_> {
         mut record: Record,
         whose: &Release,
     ) -> Result<Option<Kept>, Fault> {
-        match whose {
-            Release::All => record.added = false,
-            Release::Admins => _ = self.drop_hold(hash, &mut record, None)?,
-            Release::Uploader(name) => {
-                if !self.drop_hold(hash, &mut record, Some(name))? {
-                    return Err(Error::NotHeld(hash).into());
-                }
-            }
+        if !self.drop_holds(hash, &mut record, whose)? && matches!(whose, Release::Uploader(_)) {
+            return Err(Error::NotHeld(hash).into());
         }
         let kept = record.claims(self.db, hash)?.kept_after_removal();
         match kept {
@@ -159,6 +150,8 @@ impl Change<'_> {
         for sql in [
             "DELETE FROM blobs WHERE hash = ?",
             "DELETE FROM cache_notes WHERE about = ?",
+            "DELETE FROM holds WHERE hash = ?",
+            "DELETE FROM first_holders WHERE hash = ?",
             "DELETE FROM origins WHERE hash = ?",
             "DELETE FROM members WHERE directory = ?",
         ] {

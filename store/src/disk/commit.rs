@@ -7,8 +7,8 @@ use super::connection::Fault;
 use super::holds::holders;
 use super::record::{Queries, Record, hash_at, origins};
 use crate::Error;
-use crate::store::backend::Release;
 use crate::store::batch::{Batch, Data, Item, SMALL};
+use crate::store::holds::Release;
 use baostream_blob::Terms;
 use baostream_encoding::Hash;
 use baostream_files::filesystem::staged::StagedGroup;
@@ -107,15 +107,12 @@ impl Change<'_> {
             }
         }
         let is_held = item.added && !terms.is_member;
+        let had_label = record.label.is_some();
         if is_held {
-            self.add_hold(hash, &mut record, terms.uploader.as_deref())?;
-            if terms.uploader.is_none() && (item.origin.is_some() || record.is_directory) {
-                self.confirm_hold(hash)?;
-            }
+            self.add_hold(hash, &mut record, terms)?;
         }
         if item.listing.name.is_some()
-            && (record.label.is_none()
-                || is_held && holders(self.db, hash, &record)?.let_replace(terms))
+            && (!had_label || is_held && holders(self.db, hash)?.let_replace(terms))
         {
             record.label = item.listing.name.clone();
         }

@@ -1,6 +1,8 @@
 //! The catalogue's format: making its tables, and bringing older ones up to date.
 
+use super::change::now;
 use super::connection::Fault;
+use super::record::has_table;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 
 /// The version of the format in which a store on disk is made.
@@ -23,7 +25,36 @@ pub(super) fn upgrade(connection: &Connection) -> Result<u32, Fault> {
         connection.execute_batch(include_str!("schema.sql"))?;
     }
     connection.execute_batch(include_str!("cache.sql"))?;
+    upgrade_holds(connection)?;
     connection.pragma_update(None, "user_version", FORMAT)?;
     transaction.commit()?;
     Ok(FORMAT)
+}
+
+/// Format 1 has no times. It has a table of holders only once there has been an uploader, and no
+/// row for a blob that the admins alone hold.
+fn upgrade_holds(db: &Connection) -> rusqlite::Result<()> {
+    db.execute_batch(
+        "DROP TRIGGER IF EXISTS holds_end_with_blob;
+         DROP TRIGGER IF EXISTS holds_end_with_add;
+         DROP TRIGGER IF EXISTS first_holders_end_with_blob;",
+    )?;
+    let has_times = "SELECT 1 FROM pragma_table_info('holds') WHERE name = 'since'";
+    let has_old_rows = has_table(db, "holds")? && !db.prepare(has_times)?.exists([])?;
+    if has_old_rows {
+        db.execute_batch("ALTER TABLE holds RENAME TO old_holds")?;
+    }
+    db.execute_batch(include_str!("holds.sql"))?;
+    let since = now();
+    if has_old_rows {
+        db.execute("INSERT INTO holds SELECT hash, holder, x'', ?, 1 FROM old_holds", [since])?;
+        db.execute_batch("DROP TABLE old_holds")?;
+    }
+    db.execute(
+        "INSERT INTO holds
+         SELECT hash, '', x'', ?, NOT ((in_place OR directory) AND hash IN (SELECT hash FROM origins))
+         FROM blobs WHERE added AND hash NOT IN (SELECT hash FROM holds)",
+        [since],
+    )?;
+    Ok(())
 }

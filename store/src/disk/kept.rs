@@ -3,7 +3,7 @@
 use super::change::Change;
 use super::connection::Fault;
 use super::holds::is_unconfirmed;
-use super::record::{Queries, Record, has_table, hash_at};
+use super::record::{Queries, Record, hash_at};
 use crate::store::feeds::seconds_now;
 use crate::store::lifetime;
 use baostream_encoding::Hash;
@@ -11,26 +11,18 @@ use baostream_protocol::FeedName;
 use rusqlite::{Connection, Result, params};
 use std::path::PathBuf;
 
-/// What feeds have named, and until when that stays readable, in seconds since 1970.
-const EARLIER: &str = "CREATE TABLE IF NOT EXISTS earlier_states
-    (hash BLOB, feed TEXT, until INTEGER NOT NULL, PRIMARY KEY (hash, feed)) WITHOUT ROWID;
-    CREATE INDEX IF NOT EXISTS earlier_states_by_age ON earlier_states (until)";
-
 /// Whether a hold, a name or the cache keeps a blob, or a directory that lists it.
 pub(super) fn is_kept(db: &Connection, hash: Hash) -> Result<bool> {
     is_within(db, hash, |hash| {
         let Some(record) = Record::find(db, hash)? else { return Ok(false) };
         let mut claims = record.claims(db, hash)?;
-        claims.is_added = claims.is_added && !is_unconfirmed(db, hash, &record)?;
+        claims.is_added = claims.is_added && !is_unconfirmed(db, hash)?;
         Ok(claims.is_root())
     })
 }
 
 /// Whether a blob is part of what a feed has named until lately.
 pub(super) fn is_earlier_state(db: &Connection, hash: Hash) -> Result<bool> {
-    if !has_table(db, "earlier_states")? {
-        return Ok(false);
-    }
     let now = seconds_now().cast_signed();
     is_within(db, hash, |hash| {
         let sql = "SELECT 1 FROM earlier_states WHERE hash = ? AND until > ?";
@@ -57,7 +49,6 @@ fn is_within(db: &Connection, hash: Hash, test: impl Fn(Hash) -> Result<bool>) -
 
 impl Change<'_> {
     pub fn add_earlier_state(&self, feed: &FeedName, hash: Hash, until: u64) -> Result<(), Fault> {
-        self.db.execute_batch(EARLIER)?;
         self.db
             .run("DELETE FROM earlier_states WHERE until <= ?", [seconds_now().cast_signed()])?;
         let values = params![hash.as_bytes(), feed.as_str(), until.cast_signed()];
@@ -66,9 +57,7 @@ impl Change<'_> {
     }
 
     pub fn drop_earlier_states(&self, feed: &FeedName) -> Result<(), Fault> {
-        if has_table(self.db, "earlier_states")? {
-            self.db.run("DELETE FROM earlier_states WHERE feed = ?", [feed.as_str()])?;
-        }
+        self.db.run("DELETE FROM earlier_states WHERE feed = ?", [feed.as_str()])?;
         Ok(())
     }
 }

@@ -31,8 +31,9 @@ mod take;
 mod transaction;
 mod uploads;
 
-use crate::store::backend::{Backend, Found, Holders, Keeper, Progress, Release, Take};
+use crate::store::backend::{Backend, Found, Keeper, Progress, Take};
 use crate::store::batch::{Batch, Item};
+use crate::store::holds::{Holders, Release, uploaders_of};
 use crate::store::packs::NewPack;
 use crate::{Builder, CacheStats, Entry, Error, Garbage, Kept, Listing, Pack, Recovered};
 use async_trait::async_trait;
@@ -50,6 +51,7 @@ use rusqlite::Connection;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::time::SystemTime;
 
 const DROP_NAME: &str = "DELETE FROM names WHERE name = ?";
 
@@ -223,8 +225,8 @@ impl Backend for Disk {
     async fn holders(self: Arc<Self>, hash: Hash) -> Result<Holders, Error> {
         self.reading(move |db| {
             let _snapshot = db.unchecked_transaction()?;
-            let record = Record::find(db, hash)?.ok_or(Error::NotFound(hash))?;
-            Ok(holds::holders(db, hash, &record)?)
+            Record::find(db, hash)?.ok_or(Error::NotFound(hash))?;
+            Ok(holds::holders(db, hash)?)
         })
         .await
     }
@@ -272,7 +274,7 @@ impl Backend for Disk {
         self.reading(move |db| {
             let describe = |(hash, record): (Hash, Record)| {
                 let is_added = record.added;
-                let uploaders = holds::uploaders(db, hash)?;
+                let uploaders = uploaders_of(&holds::holds(db, hash)?);
                 Ok(Listing { is_added, uploaders, ..record.listing(hash) })
             };
             Record::page(db, after, limit, false)?.into_iter().map(describe).collect()
@@ -375,7 +377,17 @@ impl Backend for Disk {
         self.freeing(move |change| {
             change.db.run(DROP_NAME, [&name])?;
             let record = Record::find(change.db, hash)?.ok_or(Error::NotFound(hash))?;
-            change.release(hash, record, &Release::Admins)
+            change.release(hash, record, &Release::Name(name.clone()))
+        })
+        .await
+    }
+
+    async fn expire(self: Arc<Self>, before: SystemTime, dry_run: bool) -> Result<Garbage, Error> {
+        // A catalogue that is behind may lack the holds that were renewed.
+        self.clone().check_catalogue().await?;
+        self.freeing(move |change| {
+            change.dry_run = dry_run;
+            change.expire(before)
         })
         .await
     }

@@ -15,6 +15,7 @@ use super::record::{Queries, Record};
 use crate::store::batch::SMALL;
 use crate::store::private::open_or_create;
 use crate::{Error, Kept};
+use baostream_blob::Terms;
 use baostream_encoding::{Hash, Piece, Ranges, ReadAt, WriteAt};
 use baostream_files::filesystem::make_durable;
 use rusqlite::Connection;
@@ -259,10 +260,7 @@ impl Change<'_> {
             }
         }
         if add {
-            self.add_hold(hash, &mut record, None)?;
-            if super::holds::is_unconfirmed(self.db, hash, &record)? {
-                self.confirm_hold(hash)?;
-            }
+            self.add_hold(hash, &mut record, &Terms::default())?;
         }
         record.save(self.db, hash)?;
         if !matches!(record.kept(self.db, hash)?, None | Some(Kept::Cached)) {

@@ -1,5 +1,6 @@
 //! The catalogue's rows, and the queries that read them.
 
+use crate::store::holds::uploaders_of;
 use crate::store::lifetime::Claims;
 use crate::{Entry, Held, Kept, Listing};
 use baostream_encoding::{Hash, Mode, Ranges, VerifiedLen};
@@ -191,6 +192,7 @@ impl Record {
         let path = self.path(db, hash)?;
         let held = self.held();
         let kept = self.kept(db, hash)?;
+        let holds = super::holds::holds(db, hash)?;
         Ok(Entry {
             hash,
             held,
@@ -199,7 +201,8 @@ impl Record {
             kept,
             path,
             pack_size,
-            uploaders: super::holds::uploaders(db, hash)?,
+            uploaders: uploaders_of(&holds),
+            holds,
         })
     }
 
@@ -254,7 +257,6 @@ pub(super) fn small_blobs(db: &Connection, hashes: &[Hash]) -> Result<Vec<Option
     Ok(blobs)
 }
 
-/// A store gets some of its tables only with their first row.
 pub(super) fn has_table(db: &Connection, name: &str) -> Result<bool> {
     db.prepare_cached("SELECT 1 FROM sqlite_schema WHERE name = ?")?.exists([name])
 }

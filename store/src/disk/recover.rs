@@ -6,8 +6,9 @@ use super::change::Change;
 use super::connection::Fault;
 use super::logbook::commits;
 use super::record::{Queries, Record, hash_at};
-use crate::store::backend::{Progress, Release};
+use crate::store::backend::Progress;
 use crate::store::batch::Batch;
+use crate::store::holds::Release;
 use crate::{Error, Recovered};
 use baostream_blob::Terms;
 use baostream_encoding::Hash;
@@ -80,7 +81,7 @@ impl Disk {
             if loss.commits > 0 {
                 for hash in change.db.all(super::gc::UNKEPT, [-1], |row| hash_at(row, 0))? {
                     let Some(mut record) = Record::find(change.db, hash)? else { continue };
-                    change.add_hold(hash, &mut record, None)?;
+                    change.add_hold(hash, &mut record, &Terms::default())?;
                     record.save(change.db, hash)?;
                     recovered.blobs.push(hash);
                 }

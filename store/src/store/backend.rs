@@ -1,6 +1,7 @@
 //! What a folder and a bucket each do in their own way.
 
 use super::batch::{Batch, Item};
+use super::holds::{Holders, Release};
 use super::packs::NewPack;
 use super::{Entry, Garbage, Kept, Recovered};
 use crate::{CacheStats, Error, Held, Listing, Pack, Pieces};
@@ -13,6 +14,7 @@ use baostream_publish::feed::FeedStorage;
 use bytes::Bytes;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 /// Takes each count of bytes done.
 pub(crate) type Progress = Arc<dyn Fn(u64) + Send + Sync>;
@@ -33,38 +35,6 @@ pub(crate) enum Keeper {
     Upload(Terms),
     /// As an upload, but its label takes the place of any other.
     Add(Terms),
-}
-
-/// Whose holds on a blob end.
-pub(crate) enum Release {
-    All,
-    Admins,
-    /// It is [`Error::NotHeld`] if this uploader has none.
-    Uploader(String),
-}
-
-/// Who keeps a blob for its own sake.
-pub(crate) struct Holders {
-    /// The uploader that held it when nobody else did.
-    pub first: Option<String>,
-    pub uploaders: Vec<String>,
-    pub has_admins: bool,
-    pub is_named: bool,
-}
-
-impl Holders {
-    /// Whether nobody but `uploader` has a stake in it.
-    pub fn is_alone(&self, uploader: &str) -> bool {
-        !self.has_admins && !self.is_named && self.uploaders.iter().all(|it| it == uploader)
-    }
-
-    /// Whether a sender may replace its label and its pack, which all its readers see.
-    pub fn let_replace(&self, terms: &Terms) -> bool {
-        match terms.writer() {
-            Some(writer) => self.first.as_deref() == Some(writer) || self.is_alone(writer),
-            None => true,
-        }
-    }
 }
 
 /// An open blob, whole or partial.
@@ -209,15 +179,18 @@ pub(crate) trait Backend: Resumable {
 
     async fn remove(self: Arc<Self>, hash: Hash, whose: Release) -> Result<Option<Kept>, Error>;
 
-    /// Drops a name and the admins' hold on its blob.
+    /// Drops a name, and the hold that was made with it.
     async fn remove_named(
         self: Arc<Self>,
         name: String,
         hash: Hash,
     ) -> Result<Option<Kept>, Error> {
-        self.clone().remove_name(name).await?;
-        self.remove(hash, Release::Admins).await
+        self.clone().remove_name(name.clone()).await?;
+        self.remove(hash, Release::Name(name)).await
     }
+
+    /// Ends the holds from `before` a time, and deletes those of their blobs that nothing keeps.
+    async fn expire(self: Arc<Self>, before: SystemTime, dry_run: bool) -> Result<Garbage, Error>;
 
     async fn resolve(self: Arc<Self>, name: String) -> Result<Option<Hash>, Error>;
 

@@ -8,6 +8,7 @@ mod cached;
 mod destination;
 mod export;
 pub(crate) mod feeds;
+pub(crate) mod holds;
 pub(crate) mod lifetime;
 pub(crate) mod packs;
 pub(crate) mod private;
@@ -17,22 +18,26 @@ mod served;
 mod slices;
 mod usage;
 mod verify;
+mod writer;
 
 pub use builder::Builder;
+pub use holds::Hold;
 pub use lifetime::Kept;
 pub use recover::Recovered;
 pub use served::ServedPaths;
 pub use usage::{Holder, Usage};
+pub use writer::Writer;
 
 use crate::{Blob, Error, Filter, Held, Listing, Pack, Source};
 use async_trait::async_trait;
-use backend::{Backend, Found, Keeper, Progress, Release};
+use backend::{Backend, Found, Keeper, Progress};
 use baostream_blob::Terms;
 use baostream_blob::{gather, verified};
 use baostream_encoding::{Hash, Mode};
 use baostream_protocol::{Feed, FeedName, feed::History, feed::Part};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use holds::Release;
 use std::path::{Path, PathBuf};
 use std::{fmt, future::ready, ops::Range, sync::Arc};
 
@@ -75,6 +80,8 @@ pub struct Entry {
     pub pack_size: Option<u64>,
     /// The names of the uploaders that hold it, sorted.
     pub uploaders: Vec<String>,
+    /// The adds and uploads that keep it.
+    pub holds: Vec<Hold>,
 }
 
 /// What a collection deletes.
@@ -188,9 +195,9 @@ impl Store {
         self.backend.clone().remove(hash, Release::All).await
     }
 
-    /// [`Store::remove_name`] and [`Store::remove`] of that name's blob, except that named
-    /// uploaders keep their holds. In a folder they are one commit, for which a full disk can use
-    /// the room of the blob itself.
+    /// Drops a name, undoes the put or add that was made [with it](Store::with_name), and deletes
+    /// its blob unless something else keeps that. In a folder this is one commit, for which a full
+    /// disk can use the room of the blob itself.
     pub async fn remove_named(&self, name: &str) -> Result<Option<Kept>, Error> {
         let hash = self.resolve(name).await?;
         self.refuse_feeds_name(name).await?;

@@ -2,15 +2,15 @@
 
 use super::Store;
 use super::batch::Batch;
-use super::put::fill_step;
 use crate::{Error, Pack, Packer};
+use baostream_blob::resumable::STEP;
 use baostream_blob::unblock;
 use baostream_encoding::{Hash, VerifiedLen};
 use baostream_files::filesystem::temporary::Temporary;
 use baostream_files::local::Place;
 use baostream_protocol::pack::{HEADER_LEN, Index, PackError};
 use bytes::Bytes;
-use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{fs::File, path::Path};
@@ -131,4 +131,16 @@ impl NewPack {
 fn refused(why: impl std::fmt::Display) -> Error {
     let message = format!("the pack is refused: {why}; make it again with --pack");
     Error::Input(io::Error::new(io::ErrorKind::InvalidData, message))
+}
+
+/// Adds `content` to `step` until that is worth a write. Says whether more may follow.
+async fn fill_step(
+    content: &mut (impl Stream<Item = Result<Bytes, Error>> + Unpin),
+    step: &mut Vec<u8>,
+) -> Result<bool, Error> {
+    while step.len() < STEP {
+        let Some(bytes) = content.next().await else { return Ok(false) };
+        step.extend_from_slice(&bytes?);
+    }
+    Ok(true)
 }

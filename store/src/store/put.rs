@@ -1,19 +1,18 @@
 //! The ways into a store for whole blobs: bytes and streams.
 
 use super::Store;
-use super::backend::{Keeper, Release};
-use super::batch::{Batch, Item, SMALL};
+use super::backend::Keeper;
+use super::batch::{Batch, Item};
+use super::holds::Release;
 use crate::{Error, Listing, Uploads};
 use async_trait::async_trait;
-use baostream_blob::resumable::{Resumable, STEP};
+use baostream_blob::resumable::Resumable;
 use baostream_blob::{Listener, Terms, unblock};
 use baostream_encoding::Hash;
-use baostream_files::filesystem::temporary::Temporary;
 use baostream_protocol::FeedName;
 use bytes::Bytes;
-use futures_util::stream::{BoxStream, Stream, StreamExt, TryStreamExt};
-use std::io::{self, Write};
-use std::{fs::File, pin::pin, sync::Arc};
+use futures_util::stream::{BoxStream, Stream, TryStreamExt};
+use std::{pin::pin, sync::Arc};
 use tokio::io::AsyncRead;
 use tokio_util::io::ReaderStream;
 
@@ -30,6 +29,9 @@ impl Store {
         blobs: impl IntoIterator<Item = impl Into<Bytes>>,
     ) -> Result<Vec<Hash>, Error> {
         let blobs: Vec<Bytes> = blobs.into_iter().map(Into::into).collect();
+        if self.terms.name.is_some() && blobs.len() != 1 {
+            return Err(Error::Options("a name points at one blob, so put that by itself".into()));
+        }
         let mut batch = self.batch();
         batch.items = unblock(move || blobs.into_iter().map(Item::in_memory).collect()).await;
         let hashes = batch.items.iter().map(|item| item.listing.hash).collect();
@@ -50,65 +52,15 @@ impl Store {
         expected: Option<Hash>,
     ) -> Result<Listing, Error> {
         let mut content = pin!(content);
-        let mut spool = Box::new(Spool { file: None, batch: self.batch(), pending: Vec::new() });
-        let folder = spool.batch.scratch.folder().to_owned();
-        while fill_step(&mut content, &mut spool.pending).await? {
-            let flush = move || spool.flush().map(|()| spool);
-            spool = unblock(flush).await.map_err(Error::at(&folder))?;
+        let mut writer = self.writer();
+        while let Some(bytes) = content.try_next().await? {
+            writer.add(&bytes).await?;
         }
-        let finish = move || {
-            let (mut batch, item) = spool.finish().map_err(Error::at(&folder))?;
-            batch.push_received(item, expected).map(|listing| (batch, listing))
-        };
-        let (batch, listing) = unblock(finish).await?;
-        self.backend.clone().commit(batch).await.map(|()| listing)
+        writer.commit_as(expected).await
     }
 
     pub(super) fn batch(&self) -> Batch {
         Batch::new(self.backend.folder(), self.progress.clone(), (*self.terms).clone())
-    }
-}
-
-/// Adds `content` to `step` until that is worth a write. Says whether more may follow.
-pub(super) async fn fill_step(
-    content: &mut (impl Stream<Item = Result<Bytes, Error>> + Unpin),
-    step: &mut Vec<u8>,
-) -> Result<bool, Error> {
-    while step.len() < STEP {
-        let Some(bytes) = content.next().await else { return Ok(false) };
-        step.extend_from_slice(&bytes?);
-    }
-    Ok(true)
-}
-
-/// Holds a stream until its hash is known. It is hashed once it has ended, so that one that
-/// is slow or paused takes little memory.
-struct Spool {
-    file: Option<(File, Option<Temporary>)>,
-    batch: Batch,
-    pending: Vec<u8>,
-}
-
-impl Spool {
-    fn flush(&mut self) -> io::Result<()> {
-        let (file, _) = match &mut self.file {
-            Some(open) => open,
-            None => self.file.insert(self.batch.create_spool()?),
-        };
-        file.write_all(&self.pending)?;
-        self.pending.clear();
-        Ok(())
-    }
-
-    fn finish(mut self) -> io::Result<(Batch, Item)> {
-        if self.file.is_some() || self.pending.len() as u64 > SMALL {
-            self.flush()?;
-        }
-        let item = match self.file {
-            Some((file, path)) => self.batch.hash_spool(&file, path)?,
-            None => Item::in_memory(self.pending.into()),
-        };
-        Ok((self.batch, item))
     }
 }
 
@@ -146,11 +98,7 @@ impl Uploads for Store {
             Err(Error::NotFound(_)) => return Ok(false),
             result => result?,
         };
-        Ok(match &self.terms.uploader {
-            _ if self.terms.is_member => true,
-            Some(uploader) => holders.uploaders.contains(uploader),
-            None => holders.has_admins,
-        })
+        Ok(self.terms.is_member || holders.include(self.terms.uploader.as_deref()))
     }
 
     async fn release_hold(&self, hash: Hash, uploader: &str) -> Result<(), Error> {

@@ -54,14 +54,16 @@ impl Store {
         let with_entry = |(name, hash)| Some((Some(name), graph.entries.get(&hash)?));
         let roots = Vec::from_iter(names.into_iter().filter_map(with_entry).chain(unnamed));
 
-        // How many things keep each blob. Removing a name also ends the admins' hold, so the two
-        // count as one. An uploader's hold counts apart.
+        // How many things keep each blob. A name and the hold that was made with it count as one,
+        // and any other hold on a named blob counts apart.
         let kept = graph.reach(roots.iter().map(|(_, entry)| entry.hash));
-        let uploaded = named.iter().filter_map(|hash| graph.entries.get(hash));
-        let uploaded = uploaded.filter(|entry| !entry.uploaders.is_empty());
-        let by_roots = roots.iter().map(|(_, entry)| *entry).chain(uploaded).map(|it| it.hash);
         let mut keepers = HashMap::new();
-        for hash in by_roots.chain(kept.iter().flat_map(|hash| graph.members_of(*hash))) {
+        for (name, entry) in &roots {
+            let is_held_apart = |name: &String| entry.holds.iter().any(|it| !it.goes_with(name));
+            let count = if name.as_ref().is_some_and(is_held_apart) { 2 } else { 1 };
+            *keepers.entry(entry.hash).or_default() += count;
+        }
+        for hash in kept.iter().flat_map(|hash| graph.members_of(*hash)) {
             *keepers.entry(hash).or_default() += 1;
         }
 

@@ -1,6 +1,8 @@
 //! What a store does, the same in a folder and in a bucket.
 
 use crate::cases::{GROUP, Site, directory, pack, slice, sorted, tree, upload};
+use crate::holds::{a_name_undoes_only_the_add_that_set_it, old_holds_end_and_names_stay};
+use crate::writers::a_writer_stores_only_at_its_commit;
 use baostream_blob::{Destination, Listener, Role, Wanted};
 use baostream_encoding::Params;
 use baostream_harness::{data, hash, s3::S3};
@@ -49,6 +51,9 @@ mod holds {
         many_blobs_are_kept_at_once,
         a_pack_is_replaced_whole_or_not_at_all,
         a_pack_goes_with_its_blob,
+        a_name_undoes_only_the_add_that_set_it,
+        old_holds_end_and_names_stay,
+        a_writer_stores_only_at_its_commit,
     }
 }
 

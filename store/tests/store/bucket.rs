@@ -121,10 +121,10 @@ async fn a_public_bucket_is_a_mirror_and_a_newer_format_is_refused() {
         assert_eq!(get(&format!("{url}.obao")), Params::default().outboard(&blob).0);
     }
     assert!(matches!(store.add_in_place("Cargo.toml").await, Err(Error::Unsupported(_))));
-    s3.request("PUT", "mirror/baostream.json", br#"{"format":3}"#);
+    s3.request("PUT", "mirror/baostream.json", br#"{"format":4}"#);
     assert!(matches!(
         builder(s3.env()).open(&location).await,
-        Err(Error::NewerFormat { format: 3, .. })
+        Err(Error::NewerFormat { format: 4, .. })
     ));
 }
 
@@ -423,4 +423,34 @@ async fn a_consoles_folder_with_a_site_in_it_is_not_taken_for_empty() {
         assert_eq!(matches!(opened, Err(Error::Occupied(_))), is_refused);
         assert_eq!(opened.is_ok(), !is_refused);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs minio and curl"]
+async fn a_removal_that_is_cancelled_leaves_no_lease() {
+    let s3 = S3::start();
+    let watched = Watched::open(&s3, &s3.make_bucket("cancel")).await;
+    let blob = watched.store.put("doomed").await.unwrap();
+    let (deleting, release) = watched.hold(&["DELETE", "/records/"]);
+    let store = watched.store.clone();
+    let removal = tokio::spawn(async move { store.remove(blob).await });
+    deleting.recv().unwrap();
+    removal.abort();
+    assert!(removal.await.unwrap_err().is_cancelled());
+    drop(release);
+    baostream_harness::eventually("all is gone", || s3.keys("cancel") == ["baostream.json"]);
+}
+
+/// SeaweedFS would leave out `holds/HASH/…` if a list were to start after `holds/HASH`.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs minio and curl"]
+async fn a_pages_holds_are_listed_from_before_its_first_hash() {
+    let s3 = S3::start();
+    let watched = Watched::open(&s3, &s3.make_bucket("pages")).await;
+    let blob = watched.store.put("first").await.unwrap().to_string();
+    watched.take_requests();
+    assert_eq!(watched.store.entries(None, 9).await.unwrap()[0].holds.len(), 1);
+    let requests = watched.take_requests();
+    let list = requests.iter().find(|head| head.contains("start-after=holds")).unwrap();
+    assert!(list.contains(&blob[..63]) && !list.contains(&blob), "{list}");
 }

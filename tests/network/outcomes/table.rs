@@ -36,6 +36,8 @@ const STORE: &str =
     "baostream store add in/new.bao --name old; baostream store add in/v1 --name v1";
 const ROTTEN_STORE: &str =
     "baostream store add in/new in/old in/v1; rot work/store/blobs/$NEW; rot work/store/blobs/$OLD";
+const AGED_STORE: &str =
+    "baostream store add in/new; baostream store add in/v1 --name v1; sleep 1.1";
 const GARBAGE: &str = "baostream store add in/new; baostream store add in/v1 --name v1; \
                        baostream store rm v1";
 const OLD_FILE: &str = "cp in/old work/file";
@@ -64,6 +66,7 @@ pub const CASES: &[Case] = &[
     case(Writes, 0, "store name old --delete", STORE),
     case(Writes, 0, "store rm old v1", STORE),
     case(Writes, 4, "store rm old missing v1", STORE),
+    case(Writes, 0, "store rm --older-than 1s", AGED_STORE),
     case(Writes, 0, "store gc", GARBAGE),
     case(Writes, 0, "store recover", "baostream store add in/new; rm work/store/baostream.db*"),
     case(Writes, 0, "store export $NEW work/file --store origin", OLD_FILE),

@@ -214,3 +214,13 @@ fn the_first_releases_disk_store_opens_whole() {
     assert!(stored.program.read("out/media/large.bin") == b"0123456789".repeat(7000));
     assert_eq!(stored.ok("store gc --quota 0"), b"deleted 1 blob, 6 B\n");
 }
+
+#[test]
+fn what_an_earlier_release_added_is_as_old_as_the_upgrade_and_outlasts_its_name() {
+    for stored in RELEASES.map(Stored::on_disk) {
+        assert_eq!(stored.ok("store rm --older-than 1h"), b"deleted 0 blobs, 0 B\n");
+        let holds = |entry: &Value| entry["holds"].as_array().unwrap().len();
+        assert_eq!(stored.entries().iter().map(holds).sum::<usize>(), 5);
+        assert_eq!(json(&stored.ok("store rm www --json"))["kept"], "added");
+    }
+}
