@@ -1,6 +1,6 @@
 //! Feeds on a static site in a bucket.
 
-use super::reissuing::Place;
+use super::place::Place;
 use super::*;
 use baostream_harness::s3::S3;
 

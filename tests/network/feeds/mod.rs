@@ -4,6 +4,7 @@ mod buckets;
 mod growing;
 mod keys;
 mod memory;
+mod place;
 mod pruning;
 mod reissuing;
 mod releases;

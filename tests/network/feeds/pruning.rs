@@ -1,12 +1,7 @@
 //! `prune`, and live publishers that clean up after themselves.
 
-use super::reissuing::Place;
+use super::place::Place;
 use super::*;
-
-fn in_a_folder<'a>(program: &'a Program, host: &Host) -> Place<'a> {
-    let publish = "publish PATH --out site".into();
-    Place { program, publish, out: "site".into(), url: host.origin(), variables: vec![] }
-}
 
 fn is_whole(place: &Place, folder: &str) -> bool {
     let line = format!("audit -r {}/ --hash {} --all", place.url, hash_of(place.program, folder));
@@ -80,13 +75,13 @@ pub fn is_safe_beside_a_publisher(place: &Place, rounds: usize) {
 #[test]
 fn a_prune_keeps_all_that_is_needed() {
     let program = with_keys(baostream!());
-    keeps_all_that_is_needed(&in_a_folder(&program, &host(&program, "site")));
+    keeps_all_that_is_needed(&Place::in_a_folder(&program, &host(&program, "site")));
 }
 
 #[test]
 fn a_prune_is_safe_beside_a_publisher() {
     let program = with_keys(baostream!());
-    is_safe_beside_a_publisher(&in_a_folder(&program, &host(&program, "site")), 20);
+    is_safe_beside_a_publisher(&Place::in_a_folder(&program, &host(&program, "site")), 20);
 }
 
 #[test]
@@ -150,7 +145,7 @@ pub fn a_live_publisher_cleans_up(place: &Place) {
 #[test]
 fn a_live_publisher_prunes_its_old_states_and_nothing_else() {
     let program = with_keys(baostream!());
-    a_live_publisher_cleans_up(&in_a_folder(&program, &host(&program, "site")));
+    a_live_publisher_cleans_up(&Place::in_a_folder(&program, &host(&program, "site")));
     assert!(files_under(&program.path("site/records")).len() <= 5);
 }
 

@@ -1,46 +1,7 @@
 //! `feed show`, `renew`, `set` and `end`, and updates from releases that are only on the site.
 
+use super::place::Place;
 use super::*;
-
-/// A place that keeps feeds.
-pub struct Place<'a> {
-    pub program: &'a Program,
-    /// Publishes `PATH`.
-    pub publish: String,
-    /// What `feed renew` needs to find it.
-    pub out: String,
-    /// Its readers' base.
-    pub url: String,
-    pub variables: Vec<(&'static str, String)>,
-}
-
-impl Place<'_> {
-    pub fn command(&self, line: &str) -> Command {
-        let mut command = self.program.command(&words(line));
-        command.envs(self.variables.clone());
-        command
-    }
-
-    #[track_caller]
-    pub fn run(&self, code: i32, line: &str) -> String {
-        let mut job = Job::of(&mut self.command(line));
-        let message = job.ends(code);
-        String::from_utf8(job.stdout()).unwrap() + &message
-    }
-
-    pub fn publishing(&self, path: &str, rest: &str) -> String {
-        format!("{} --identity key {rest}", self.publish.replace("PATH", path))
-    }
-
-    fn show(&self, name: &str) -> serde_json::Value {
-        let line = format!("feed show {}/feeds/{name} --signer key.pub --json", self.url);
-        json(&self.program.ok(&words(&line)))
-    }
-
-    fn get(&self, name: &str) -> String {
-        format!("get -r {}/feeds/{name} --signer key.pub -o app --delete", self.url)
-    }
-}
 
 pub fn is_run_without_the_files(place: &Place) {
     let program = place.program;
@@ -104,31 +65,14 @@ pub fn is_run_without_the_files(place: &Place) {
 fn a_site_in_a_folder_is_run_without_the_files() {
     let program = with_keys(baostream!());
     let host = host(&program, "site");
-    let publish = "publish PATH --out site".into();
-    let out = "site".into();
-    is_run_without_the_files(&Place {
-        program: &program,
-        publish,
-        out,
-        url: host.origin(),
-        variables: vec![],
-    });
+    is_run_without_the_files(&Place::in_a_folder(&program, &host));
 }
 
 #[test]
 fn a_server_is_run_without_the_files() {
     let program = with_keys(baostream!());
-    program.write("token", "secret");
-    let server = program.serve(&words("--store store --write-token-file token"));
-    let out = format!("{} --token-file token", server.origin());
-    let publish = format!("push PATH {out}");
-    is_run_without_the_files(&Place {
-        program: &program,
-        publish,
-        out,
-        url: server.origin(),
-        variables: vec![],
-    });
+    let (place, _server) = Place::on_a_server(&program);
+    is_run_without_the_files(&place);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Live publishers that are stopped, killed, or lose their source.
 
-use super::reissuing::Place;
+use super::place::Place;
 use super::*;
 use baostream_harness::Nginx;
 
@@ -41,31 +41,14 @@ pub fn a_pipe_goes_on_after_a_pause_and_a_kill(place: &Place) {
 fn a_pipe_goes_on_on_a_site() {
     let program = with_keys(baostream!());
     let host = host(&program, "site");
-    let publish = "publish PATH --out site".into();
-    let out = "site".into();
-    a_pipe_goes_on_after_a_pause_and_a_kill(&Place {
-        program: &program,
-        publish,
-        out,
-        url: host.origin(),
-        variables: vec![],
-    });
+    a_pipe_goes_on_after_a_pause_and_a_kill(&Place::in_a_folder(&program, &host));
 }
 
 #[test]
 fn a_pipe_goes_on_on_a_server() {
     let program = with_keys(baostream!());
-    program.write("token", "secret");
-    let server = program.serve(&words("--store store --write-token-file token"));
-    let out = format!("{} --token-file token", server.origin());
-    let publish = format!("push PATH {out}");
-    a_pipe_goes_on_after_a_pause_and_a_kill(&Place {
-        program: &program,
-        publish,
-        out,
-        url: server.origin(),
-        variables: vec![],
-    });
+    let (place, _server) = Place::on_a_server(&program);
+    a_pipe_goes_on_after_a_pause_and_a_kill(&place);
 }
 
 #[test]
