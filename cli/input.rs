@@ -33,6 +33,14 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     duration.filter(is_sane).ok_or("a duration is above zero, such as 30s, 15m, 12h or 7d".into())
 }
 
+/// A [`duration`] beyond which things are deleted. There a forgotten unit must not mean seconds.
+pub fn age(text: &str) -> Result<Duration, String> {
+    if text.trim().parse::<f64>().is_ok() {
+        return Err(format!("say the unit, such as {text}d for days or {text}h for hours"));
+    }
+    duration(text)
+}
+
 pub const DOWNLOAD_FIRST: &str = "download it first, with `baostream get`";
 pub const UPLOAD_AFTERWARDS: &str =
     "write to a local path and upload that, or use `baostream push`";

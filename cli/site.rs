@@ -31,7 +31,7 @@ pub struct Prune {
     #[arg(long, value_name = "N")]
     keep: Option<NonZeroUsize>,
     /// Remove only releases that were replaced longer ago than this, such as 30d
-    #[arg(long, value_name = "DURATION", value_parser = input::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = input::age)]
     older_than: Option<Duration>,
     /// Also remove blobs that are not recorded as written for a feed, unless one needs them
     #[arg(long)]

@@ -253,6 +253,7 @@ fn old_builds_are_removed_and_the_named_one_stays() {
     assert_eq!(remove(&["1s", "-n"]), format!("{}\nwould delete 1 blob, 3 B\n", hash(b"one")));
     assert_eq!(remove(&["1s"]), "deleted 1 blob, 3 B\n");
     assert_eq!(baostream.text(&["store", "cat", "latest"]), "two");
+    assert!(baostream.fails(2, &["store", "rm", "--older-than", "30"]).contains("30d"));
     for mistake in [&["latest", "--dry-run"][..], &["latest", "--older-than", "1s"], &["--dry-run"]]
     {
         baostream.fails(2, &[&["store", "rm"], mistake].concat());

@@ -32,12 +32,12 @@ pub struct Rm {
     #[arg(required_unless_present = "older_than", value_name = "HASH|NAME")]
     blobs: Vec<String>,
     /// Undo every add and upload that is older than this, such as 30d; names and feeds still keep their blobs
-    #[arg(long, value_name = "DURATION", conflicts_with = "blobs", value_parser = crate::input::duration)]
+    #[arg(long, value_name = "DURATION", conflicts_with = "blobs", value_parser = crate::input::age)]
     older_than: Option<Duration>,
     /// Only show what --older-than would delete
     #[arg(long, short = 'n', conflicts_with = "blobs")]
     dry_run: bool,
-    /// Print a line of JSON for each blob
+    /// Print a line of JSON for each blob, or with --older-than one for all
     #[arg(long)]
     json: bool,
 }
@@ -52,7 +52,9 @@ impl Rm {
             };
             print_garbage(&garbage, self.dry_run, self.json)?;
             if !garbage.blobs.is_empty() {
-                exit::say("`baostream store gc` then frees the files of any folders among them");
+                exit::say(
+                    "a folder's files are not counted here; `baostream store gc` frees those",
+                );
             }
             return Ok(());
         }
@@ -77,8 +79,8 @@ impl Rm {
                 uploaders.join(", ")
             ),
             _ if is_name && holds.iter().any(|hold| !hold.goes_with(blob)) => format!(
-                "{hash} stays, since it was also added without that name; remove it by its hash to \
-                 undo that too"
+                "{hash} stays, since it was also added without that name; `baostream store ls` \
+                 shows its other names, and its hash removes it once it has none"
             ),
             _ => format!("{hash} stays, since another process is adding it"),
         });
@@ -88,7 +90,10 @@ impl Rm {
             writeln!(output::report(), "{json}")?;
         }
         match stays {
-            Some(message) if !is_name => return Err(Exit(Code::Other, message).into()),
+            Some(message) if !is_name => {
+                let message = format!("{message}; its adds and uploads are undone");
+                return Err(Exit(Code::Other, message).into());
+            }
             Some(message) => exit::say(message),
             None if is_directory => exit::say("`baostream store gc` frees the directory's files"),
             None => {}

@@ -130,6 +130,9 @@ impl Change<'_> {
                    WHERE m.directory = ? AND in_place IS NOT 0";
         if !origins(self.db, hash)?.is_empty() {
             Ok(())
+        } else if record.in_place && record.claims(self.db, hash)?.is_named {
+            // A name always has a record, whose reads then say that the file has changed.
+            self.release(hash, record, &Release::All).map(drop)
         } else if record.in_place {
             self.delete(hash)
         } else if self.db.prepare_cached(sql)?.exists([hash.as_bytes()])? {

@@ -182,3 +182,17 @@ async fn locations_that_are_no_folder_are_refused() {
     assert!(matches!(Store::open(site.write("file", "x")).await, Err(Error::Io { .. })));
     assert_eq!(tree(&site.path("")).len(), 1);
 }
+
+#[test]
+fn a_name_whose_file_in_place_is_replaced_says_so_and_can_be_removed() {
+    let site = Site::on_disk();
+    let store = site.open_blocking();
+    let named = store.with_name("n").unwrap();
+    named.add_in_place(site.write("file", "one")).unwrap();
+    named.add_in_place(site.write("file", "second")).unwrap();
+    assert_eq!(store.entries(None, 9).unwrap().len(), 1);
+    store.add_in_place(site.write("file", "the third")).unwrap();
+    assert!(matches!(store.verify(store.resolve("n").unwrap()), Err(Error::Changed(_))));
+    assert_eq!(store.remove_named("n").unwrap(), None);
+    assert_eq!(store.entries(None, 9).unwrap().len(), 1);
+}
