@@ -90,7 +90,7 @@ pub const CASES: &[Case] = &[
     case(Writes, 0, "publish - --out work/site --feed log --identity key --follow <in/new", ""),
     case(Writes, 0, "publish in/v2 --archive --from last:1 --out work/site --feed stable --identity key", OLD_SITE),
     case(Writes, 0, "feed renew stable --out work/site --identity key --expires 1d", OLD_SITE),
-    case(Writes, 0, "feed set stable $V1 --out work/site --identity key", NEW_SITE),
+    case(Writes, 0, "feed set stable $V1 --out work/site --identity key --replace-feed", NEW_SITE),
     case(Writes, 0, "feed end stable --out work/site --identity key", OLD_SITE),
     case(Prints, 0, "feed show site/feeds/stable", ""),
     case(Judges, 3, "feed show $SITE/feeds/stable --signer other.pub", ""),
