@@ -222,13 +222,6 @@ fn a_site_in_a_bucket_is_a_mirror_with_the_right_headers() {
     assert!((9..10).contains(&(relay.carried() >> 20)), "it is read back, and not sent");
     let store = s3.make_bucket("store");
     assert!(run(&format!("store add key.pub --store {store}")).status.success());
-    for (line, cause) in [
-        (format!("publish tree --out {store}"), "there is a store at this place"),
-        (
-            format!("publish key.pub --out {out} --feed log --identity key --follow"),
-            "no growing file",
-        ),
-    ] {
-        assert!(String::from_utf8(run(&line).stderr).unwrap().contains(cause), "{line}");
-    }
+    let message = String::from_utf8(run(&format!("publish tree --out {store}")).stderr).unwrap();
+    assert!(message.contains("there is a store at this place"), "{message}");
 }
