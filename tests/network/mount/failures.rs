@@ -75,11 +75,13 @@ fn a_blocked_read_can_be_interrupted_and_holds_up_no_other() {
     program.ok(&["get", "-r", &url, "-o", "copy", "--exclude", "large", "--store", "cache"]);
     let mounted = Mounted::start(&program, &url, &["--timeout", "1h", "--store", "cache"]);
     is_stalled.store(true, SeqCst);
-    // Python catches SIGINT, so the kernel does not end its wait.
-    for (name, reader) in [
-        ("KILL", &["cat", "mnt/large"][..]),
-        ("INT", &["python3", "-c", "open('mnt/large', 'rb').read()"]),
-    ] {
+    // This catches SIGINT, so the kernel does not end its wait. It says so itself, since a
+    // background job starts with that signal ignored.
+    let catching = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); \
+                    open('mnt/large', 'rb').read()";
+    for (name, reader) in
+        [("KILL", &["cat", "mnt/large"][..]), ("INT", &["python3", "-c", catching])]
+    {
         let mut command = program.other(reader[0], &reader[1..]);
         let mut reader = command.stderr(std::process::Stdio::null()).spawn().unwrap();
         let process = Path::new("/proc").join(reader.id().to_string());
