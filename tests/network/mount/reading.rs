@@ -43,10 +43,11 @@ fn mounting_again_fetches_nothing_and_works_offline() {
     }
     Mounted::start(&program, &url, &["--record", "trace"]).stop();
     let trace = String::from_utf8(program.read("trace")).unwrap();
-    assert!(
-        trace.contains(&format!(r#"{{"path":"large","start":0,"end":{}}}"#, 5 * MIB + 3)),
-        "{trace}"
-    );
+    // The kernel's reads ahead may arrive out of order, and then take several lines.
+    let reads = trace.lines().map(|line| json(line.as_bytes())).filter(|it| it["path"] == "large");
+    let read: baostream_encoding::Ranges =
+        reads.map(|it| it["start"].as_u64().unwrap()..it["end"].as_u64().unwrap()).collect();
+    assert_eq!(read, (0..5 * MIB as u64 + 3).into(), "{trace}");
     assert!(program.path("user-cache/baostream/store/baostream.db").exists());
 }
 
