@@ -87,24 +87,29 @@ impl FeedWriter {
     }
 
     /// Refuses to sign the content of `present` again if that may not be the publisher's own choice:
-    /// the host has gone back to an older feed, or a key that is now revoked has changed it.
+    /// the host has gone back to an older feed, or it is the word of a key that is now revoked.
     pub(super) async fn check_vouched(&self, present: &Feed) -> Result<(), Error> {
-        let Some(last) = self.last_site().await? else { return Ok(()) };
-        if self.outlet.location() != Some(last.location) || last.content == present.hash() {
+        let last = self.last_site().await?;
+        if last.as_ref().is_some_and(|last| last.content == present.hash()) {
             return Ok(());
         }
-        let why = if last.mark.is_after(&present.mark()) {
+        let here = self.outlet.location();
+        let last = last.filter(|last| here.as_ref() == Some(&last.location));
+        let why = if last.as_ref().is_some_and(|last| last.mark.is_after(&present.mark())) {
             "is older than the last that this machine has published there"
         } else if present.serial() < self.identity.serial() {
-            "was changed with an earlier key since this machine last published there"
+            "is signed with an earlier key, and is not what this machine has last published"
         } else {
             return Ok(());
         };
         let name = &self.name;
+        let known = match last {
+            Some(last) => format!("this machine's last was {}", last.content),
+            None => "compare `baostream feed show` with your own records".into(),
+        };
         Err(Error::FeedRefused(format!(
-            "the feed {name} {why}, so its content is not signed again unseen; this machine's last \
-             was {}, and `baostream feed set {name} HASH` signs the hash that you choose",
-            last.content
+            "the feed {name} {why}, so its content is not signed again unseen; {known}, and \
+             `baostream feed set {name} HASH` signs the hash that you choose"
         )))
     }
 

@@ -112,6 +112,10 @@ fn a_renewal_signs_neither_a_hosts_rollback_nor_a_thiefs_release() {
             program.fails(1, &words(&format!("feed renew f --out site --identity {key}")));
         assert!(message.contains(&hash_of(&program, "v2")), "{message}");
     }
+    let mut fresh = program.command(&words("feed renew f --out site --identity ci2"));
+    let message = Job::of(fresh.env("XDG_STATE_HOME", program.path("fresh"))).ends(1);
+    assert!(message.contains("feed set f HASH"), "{message}");
+    assert_eq!(program.read("site/feeds/f"), stolen);
     program.write("site/feeds/f", present);
     program.ok(&words("feed renew f --out site --identity ci2"));
 }
