@@ -70,24 +70,18 @@ impl Bucket {
         if self.objects.size(&plain).await?.is_some() {
             return Ok(Some(plain));
         }
-        Ok(self
-            .other_holds_of(hash)
-            .try_next()
-            .await?
-            .map(|(_, hold)| self.key_of_hold(hash, &hold)))
+        let other = self.other_holds_of(hash).try_next().await?;
+        Ok(other.map(|(_, hold)| self.key_of_hold(hash, &hold)))
     }
 
     pub(super) async fn holds_of(&self, hash: Hash) -> Result<Vec<Hold>, Error> {
         let plain = self.hold_key(hash, None, None);
         let others = self.other_holds_of(hash).map_ok(|(_, hold)| hold).try_collect::<Vec<_>>();
-        let (plain, others) = try_join(self.objects.head(&plain), others).await?;
-        Ok(plain
-            .as_ref()
-            .and_then(plain_hold)
-            .map(|(_, hold)| hold)
-            .into_iter()
-            .chain(others)
-            .collect())
+        let (plain, mut holds) = try_join(self.objects.head(&plain), others).await?;
+        if let Some((_, hold)) = plain.as_ref().and_then(plain_hold) {
+            holds.insert(0, hold);
+        }
+        Ok(holds)
     }
 
     fn other_holds_of(&self, hash: Hash) -> Holds<'_> {
