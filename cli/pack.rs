@@ -26,6 +26,12 @@ pub struct Pack {
 }
 
 impl Pack {
+    /// As [`Pack::packer`], but `--from` alone makes only the update, since all of a pack is sent.
+    pub fn packer_for_upload(&self) -> Result<Option<Packer>> {
+        let packer = self.packer()?;
+        Ok(if self.pack { packer } else { packer.map(Packer::updates_only) })
+    }
+
     /// The packer, if a flag asks for one. It has no filter yet.
     pub fn packer(&self) -> Result<Option<Packer>> {
         if !self.pack && self.from.is_empty() && self.level.is_none() && self.trace.is_none() {

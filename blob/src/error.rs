@@ -58,6 +58,28 @@ pub enum Error {
         "{0:?} cannot be a name: a name has 1 to 255 bytes, has no control characters, and is not a hash"
     )]
     InvalidName(String),
+    /// A writer asked to move or drop a name that is not its own.
+    #[error(
+        "the name {name:?} belongs to {}; choose another, or ask an admin",
+        owner.as_deref().unwrap_or("the admins")
+    )]
+    OthersName {
+        /// The name.
+        name: String,
+        /// Whose it is.
+        owner: Option<String>,
+    },
+    /// A name does not point where it had to, and so was not changed.
+    #[error(
+        "the name {name:?} was left as it is, since it {}",
+        now.map_or("does not exist".into(), |hash| format!("points at {hash}"))
+    )]
+    NameMoved {
+        /// The name.
+        name: String,
+        /// What it points at.
+        now: Option<Hash>,
+    },
     /// There is no store at this location, and none was to be made.
     #[error("there is no store at {0}")]
     NoStore(String),
@@ -223,6 +245,16 @@ pub enum Error {
         unknown: u64,
         /// How many files the folder has.
         files: u64,
+    },
+    /// A replica's source no longer has most of what was copied from it.
+    #[error(
+        "the server no longer has {gone} of the {copied} uploads, names and feeds that were copied from it, so nothing was changed"
+    )]
+    SourceEmptied {
+        /// How many it has lost.
+        gone: usize,
+        /// How many the replica has from it.
+        copied: usize,
     },
     /// The download would write to this path, which it was told to
     /// protect, or which is in its base or its state folder.

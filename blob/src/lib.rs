@@ -25,6 +25,7 @@ mod difference;
 mod error;
 mod event;
 mod pack;
+mod patch;
 mod presign;
 mod reader;
 mod refusal;
@@ -35,16 +36,20 @@ mod uploads;
 pub use blob::{Blob, Pieces, gather, verified};
 pub use blocking::{block_on, may_block, unblock};
 pub use copy::bulk::Bulk;
-pub use copy::destination::{Append, Destination, FeedTerms, Replaces, Role, Wanted};
+pub use copy::destination::{Append, Destination, FeedTerms, Replaces, Role, Update, Wanted};
 pub use copy::partial::{Filled, Partial, write_keeping_holes};
 pub use copy::{AtOnce, Copied, Copier, run_all};
 pub use difference::Difference;
 pub use error::Error;
 pub use event::{Event, Listener};
-pub use pack::{Pack, PackBlock};
+pub use pack::{Pack, PackBlock, inflate};
+pub use patch::Patch;
 pub use presign::{BucketObject, Presign, PresignError};
 pub use reader::BlobReader;
 pub use refusal::{Obstacle, Refusal};
 pub use report::Report;
 pub use source::{Cache, CacheStats, Claim, Held, Layers, Listing, Source};
-pub use uploads::{Terms, Uploads, resumable};
+pub use uploads::{
+    FeedCopy, Hold, HoldChange, HoldKind, NameChange, Naming, Replica, Room, Terms, Uploads,
+    from_micros, resumable, to_micros,
+};

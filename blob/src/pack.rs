@@ -79,3 +79,21 @@ impl fmt::Debug for Pack {
         write!(f, "Pack({} bytes, version {:016x})", self.size, self.version)
     }
 }
+
+/// Unpacks one frame, and says whether it has filled `span`. It can write no more than that.
+#[cfg(feature = "zstd")]
+pub fn inflate(compressed: &[u8], prefix: &[u8], span: &mut [u8]) -> bool {
+    use zstd::zstd_safe::{DCtx, DParameter};
+    let window = DParameter::WindowLogMax(baostream_protocol::pack::MAX_WINDOW_LOG);
+    let mut zstd = DCtx::create();
+    let size = (zstd.set_parameter(window))
+        .and_then(|_| zstd.ref_prefix(prefix))
+        .and_then(|_| zstd.decompress(span, compressed));
+    size == Ok(span.len())
+}
+
+/// Without the feature `zstd`, no frame unpacks.
+#[cfg(not(feature = "zstd"))]
+pub fn inflate(_: &[u8], _: &[u8], _: &mut [u8]) -> bool {
+    false
+}

@@ -9,12 +9,14 @@ use serde_json::{Value, json};
 use std::borrow::Cow;
 use std::io::{BufWriter, Write};
 
-/// List the files of a directory, without fetching them
+/// List the files of a directory without fetching them, or what a server has
 ///
-/// The list is verified. Each size in it is its author's claim, until that file is fetched.
+/// A directory's list is verified. Each size in it is its author's claim, until that file is fetched.
+/// Given only a server, it lists the names, uploads and feeds, on that server's word.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
+  baostream ls http://host:8080/
   baostream ls http://host:8080/blobs/HASH
   baostream ls http://host:8080/dirs/HASH/docs/
   baostream ls https://cdn.example/site/ --hash HASH --json
@@ -37,6 +39,11 @@ impl Ls {
     pub async fn run(self) -> anyhow::Result<()> {
         let (mirrors, hash) = self.location.with(&self.mirrors)?;
         let (remote, _) = report::watch(self.connection.remote(&mirrors)?, "", true);
+        let Location { url, signer, trust, follow, .. } = &self.location;
+        let is_server = *url == url.base() && !url.is_bucket() && !self.location.is_pin();
+        if is_server && hash.is_none() && signer.is_empty() && !trust && !follow {
+            return super::overview::print(&remote, self.json).await;
+        }
         let mut versions = self.location.versions(&remote, &mirrors, hash)?;
         let mut listed = None;
         while let Some(version) = versions.next().await? {

@@ -9,6 +9,7 @@ pub mod ls;
 #[cfg(target_os = "linux")]
 mod mount;
 mod options;
+mod overview;
 mod pin;
 mod play;
 pub mod pull;

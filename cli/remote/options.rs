@@ -20,7 +20,7 @@ pub struct Location<P: Place = Mirror> {
     /// Its BLAKE3 hash, unless the URL has it in /blobs/HASH or #blake3=HASH
     #[arg(long, value_parser = hash)]
     pub hash: Option<Hash>,
-    /// Believe the hash in a pin at a URL, on its host's word
+    /// Believe the hash in a pin at a URL, or of SERVER/names/NAME, on its host's word
     #[arg(long, conflicts_with_all = ["hash", "signer"])]
     pub trust: bool,
     /// The URL is a feed, PREFIX/feeds/NAME, signed by this key: a .pub file, or SHA256:…; may be repeated

@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 /// Copy a blob, a directory or a whole server into the store, verifying it and skipping what is there undamaged
 ///
-/// Run it again to resume, or to bring a copy of a server up to date.
+/// Run it again to resume. With --all it makes a replica, which a server can start from. Each run
+/// brings that up to date, and ends with exit code 0 only if it is whole.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -25,12 +26,15 @@ pub struct Pull {
     /// More places that have it; one that ends in / is a base for blobs/HASH
     #[arg(value_name = "MIRROR", value_parser = super::habits::Url)]
     mirrors: Vec<Mirror>,
-    /// Copy all that the server lists, with its packs, names and feeds
+    /// Make a replica of the server: blobs, packs, holders, names and feeds
     #[arg(long, conflicts_with_all = ["hash", "trust", "signer", "follow"])]
     all: bool,
-    /// Also move the store's names and replace its feeds
+    /// Also move the names, and replace the feeds, that were set in the store itself
     #[arg(short, long)]
     force: bool,
+    /// Follow the server even if it has lost most of what was copied from it
+    #[arg(long, requires = "all")]
+    allow_mass_delete: bool,
     /// Show no progress or summary
     #[arg(short, long)]
     quiet: bool,
@@ -69,6 +73,9 @@ impl Pull {
                 Err(error @ baostream_client::Error::Refused { status: 404, .. }) => anyhow::bail!(
                     "{error}; --all needs a baostream server, with its routes /, /names and /feeds"
                 ),
+                Err(error @ baostream_client::Error::SourceEmptied { .. }) => anyhow::bail!(
+                    "{error}; check that the server is the right one and is whole, or add --allow-mass-delete"
+                ),
                 done => done?,
             };
             bar.finish_and_clear();
@@ -96,12 +103,16 @@ impl Pull {
     }
 
     fn start(&self, remote: &Remote, store: Arc<Store>) -> baostream_client::Pull {
-        let pull = remote.pull(store);
+        let mut pull = remote.pull(store);
+        if self.allow_mass_delete {
+            pull = pull.allow_mass_delete();
+        }
         if self.force { pull.force() } else { pull }
     }
 
     fn print(&self, remote: &Remote, hash: Option<Hash>, done: Pulled) -> anyhow::Result<()> {
-        let Pulled { fetched, present, packs, names, left, failures, .. } = done;
+        let Pulled { fetched, present, packs, names, withdrawn, dropped, left, failures, .. } =
+            done;
         let failures = Vec::from_iter(failures.into_iter().map(anyhow::Error::from));
         let failed = Vec::from_iter(failures.iter().map(|failure| format!("{failure:#}")));
         left.iter().for_each(|why| say(format_args!("{why}, so it is left as it was")));
@@ -113,7 +124,15 @@ impl Pull {
                 String::new()
             };
             say(format_args!("blobs fetched: {fetched}; already there: {present}{more}"));
-            if left.iter().any(|why| !matches!(why, Left::Growing(_))) {
+            for name in &dropped {
+                say(format_args!("dropped {name:?}, as the server has"));
+            }
+            if withdrawn > 0 {
+                say(format_args!(
+                    "blobs that the server has deleted: {withdrawn}; they are no longer served from here, and stay until `store rm --withdrawn`"
+                ));
+            }
+            if !left.is_empty() {
                 say("--force replaces the store's own names and feeds");
             }
         }
@@ -121,7 +140,7 @@ impl Pull {
             let hash = hash.map(|hash| hash.to_string());
             let mirrors = report::mirrors_as_json(remote);
             let left = Vec::from_iter(left.iter().map(Left::to_string));
-            let result = serde_json::json!({ "hash": hash, "fetched": fetched, "present": present, "packs": packs, "names": names, "left": left, "failed": failed, "mirrors": mirrors });
+            let result = serde_json::json!({ "hash": hash, "fetched": fetched, "present": present, "packs": packs, "names": names, "withdrawn": withdrawn, "dropped": dropped, "left": left, "failed": failed, "mirrors": mirrors });
             writeln!(output::report(), "{result}")?;
         } else if let Some(hash) = hash {
             writeln!(output::report(), "{hash}")?;

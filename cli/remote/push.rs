@@ -7,7 +7,7 @@ use crate::exit::{say, usage};
 use crate::output;
 use crate::signing::{self, Signing};
 use crate::{input, pack};
-use baostream_client::{Error, Feed, Mirror, PushOptions, Remote};
+use baostream_client::{Error, Feed, Mirror, PushOptions, Remote, Replaces};
 use baostream_protocol::blob_path;
 use indicatif::ProgressBar;
 use std::io::Write;
@@ -17,11 +17,14 @@ use std::path::PathBuf;
 ///
 /// Prints the URL to fetch it from, on which DELETE releases it, and then PATH. A file of more than
 /// 8 MiB goes on from where it was cut, also when the command is run again.
+///
+/// With --name, --feed or --from, it sends only what is new since that older version.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   baostream push movie.mp4 https://media.example --token-file write.token
   baostream push site/ http://127.0.0.1:8080 --token-file write.token
+  baostream push build/ https://ci.example --name nightly --token-file write.token
   baostream push app-2.tar https://dl.example --from app-1.tar --token-file write.token
   baostream push hls/ https://tv.example --feed live --identity tv.key --follow --token-file write.token")]
 pub struct Push {
@@ -30,6 +33,12 @@ pub struct Push {
     /// The server's URL
     #[arg(value_parser = super::habits::ServerUrl)]
     server: Mirror,
+    /// Point this name at it, once all is there
+    #[arg(long, value_parser = input::name, conflicts_with = "feed")]
+    name: Option<String>,
+    /// Move the name only if it now points at this hash, or with `none` only if it is new
+    #[arg(long, value_name = "HASH|none", requires = "name", value_parser = input::replaces)]
+    replaces: Option<Replaces>,
     #[command(flatten)]
     exclude: Exclude,
     #[command(flatten)]
@@ -55,7 +64,7 @@ impl Push {
         if self.server != self.server.base() {
             return Err(usage("the server's URL has no path, or one that ends in /"));
         }
-        let packer = self.pack.packer()?;
+        let packer = self.pack.packer_for_upload()?;
         let (remote, bar) = report::watch(
             self.connection.remote(std::slice::from_ref(&self.server))?,
             "Uploading",
@@ -63,6 +72,8 @@ impl Push {
         );
         let mut options = PushOptions::default();
         options.force = self.force;
+        options.name.clone_from(&self.name);
+        options.replaces = self.replaces.unwrap_or_default();
         options.filter = self.exclude.sharing();
         options.packer = if self.quiet { packer } else { packer.map(pack::with_bar) };
         if self.signing.feed.is_some() {
@@ -83,6 +94,9 @@ impl Push {
             let present = pushed.present;
             let pack = pack.unwrap_or_default();
             say(format_args!("blobs sent: {sent}; already there: {present}{pack}"));
+            if let Some(name) = &self.name {
+                say(format_args!("its name: {}", self.name_url(name)));
+            }
         }
         let url = format!(
             "{}{}",
@@ -90,10 +104,16 @@ impl Push {
             blob_path(pushed.hash, self.path.file_name().and_then(|name| name.to_str()))
         );
         let line = match self.json {
-            true => serde_json::json!({ "hash": pushed.hash.to_string(), "url": url, "sent": pushed.sent, "present": pushed.present, "pack": pushed.pack_size }).to_string(),
+            true => serde_json::json!({ "hash": pushed.hash.to_string(), "url": url, "name": self.name, "sent": pushed.sent, "present": pushed.present, "pack": pushed.pack_size }).to_string(),
             false => format!("{url}  {}", self.path.display()),
         };
         Ok(writeln!(output::report(), "{line}")?)
+    }
+
+    /// Without any credentials of the server's URL.
+    fn name_url(&self, name: &str) -> String {
+        let url = self.server.name_url(name);
+        format!("{}{}", url.origin().ascii_serialization(), url.path())
     }
 
     /// Prints the feed's URL as soon as there is a feed at it.

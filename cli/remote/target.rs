@@ -18,9 +18,9 @@ impl Location {
         match self.feed_or_pin(remote, mirrors, hash)? {
             Some(versions) => Ok(versions),
             None if hash.is_some() => Ok(remote.version(hash)),
-            None => {
-                Err(self.no_signer().unwrap_or_else(|| usage(format!("{}; {PIN_IT}", no_hash()))))
-            }
+            None => Err(self
+                .not_believed()
+                .unwrap_or_else(|| usage(format!("{}; {PIN_IT}", no_hash())))),
         }
     }
 
@@ -45,17 +45,22 @@ impl Location {
             None if self.follow => {
                 Err(usage("--follow needs a feed: PREFIX/feeds/NAME, with --signer KEY.pub"))
             }
-            None if self.trust && !self.is_pin() => {
-                Err(usage("--trust is for a pin, whose URL ends in .pin"))
+            None if self.trust && !self.is_pin() && self.url.store_name().is_none() => {
+                Err(usage("--trust is for a pin, whose URL ends in .pin, or for SERVER/names/NAME"))
             }
-            None if self.trust && hash.is_none() => Ok(Some(remote.trusted_pin())),
+            None if self.trust && hash.is_none() => Ok(Some(remote.trusted())),
             None if self.is_pin() => Ok(Some(remote.version(hash))),
             None => Ok(None),
         }
     }
 
-    /// The error for a feed's URL that comes without a signer or a hash.
-    pub fn no_signer(&self) -> Option<anyhow::Error> {
+    /// The error for a feed's URL without a signer, or a name's without `--trust`.
+    pub fn not_believed(&self) -> Option<anyhow::Error> {
+        if self.url.store_name().is_some() {
+            return Some(usage(
+                "only the server can say which hash a name has; take its word with --trust, or use the blob's own URL",
+            ));
+        }
         self.url.feed().map(|_| {
             usage(
                 "a feed is believed only if its key is known; give the public key, from someone you \

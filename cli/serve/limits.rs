@@ -23,6 +23,12 @@ pub struct Options {
     /// Discard a resumable upload that has taken no bytes for this long
     #[arg(long, env = "BAOSTREAM_UPLOAD_EXPIRY", value_name = "DURATION", default_value = "24h", value_parser = input::duration)]
     upload_expiry: Duration,
+    /// Delete an upload this long after it was last pushed, such as 30d, unless a name or a feed keeps it; this also collects the store's garbage
+    #[arg(long, env = "BAOSTREAM_KEEP_FOR", value_name = "DURATION", value_parser = input::age)]
+    pub keep_for: Option<Duration>,
+    /// Refuse an upload that would leave its sender with more than this in the store; admins have no quota
+    #[arg(long, env = "BAOSTREAM_UPLOADER_QUOTA", value_name = "SIZE", value_parser = input::size)]
+    pub uploader_quota: Option<u64>,
     /// Let responses and uploads hold this much memory together; more of them wait, or get a 503
     #[arg(long, env = "BAOSTREAM_MAX_MEMORY", value_name = "SIZE", default_value = "512M", value_parser = memory_size)]
     max_memory: u64,
@@ -45,6 +51,8 @@ impl Options {
         limits.ranges = self.max_ranges;
         limits.upload_bytes = self.max_upload_size;
         limits.upload_expiry = self.upload_expiry;
+        limits.keep_for = self.keep_for;
+        limits.uploader_bytes = self.uploader_quota;
         limits.memory_bytes = self.max_memory;
         limits.idle = self.idle_timeout;
         limits.stall = self.stall_timeout;

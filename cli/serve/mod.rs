@@ -166,8 +166,19 @@ impl Serve {
         }
         if self.edge.quota.is_some() && self.edge.upstream.is_empty() {
             tracing::warn!(
-                "--quota does nothing without --upstream: it bounds an edge's cache, and never what is added or uploaded"
+                "--quota does nothing without --upstream: it bounds an edge's cache, and --uploader-quota bounds uploads"
             );
+        }
+        if (self.limits.keep_for.is_some() || self.limits.uploader_quota.is_some())
+            && self.access.tokens.is_none()
+            && self.access.write_token_file.is_none()
+        {
+            return Err(usage(
+                "--keep-for and --uploader-quota are for a server that takes uploads; add --tokens, or use `store rm --older-than`",
+            ));
+        }
+        if self.limits.uploader_quota.is_some() && self.access.tokens.is_none() {
+            return Err(usage("--uploader-quota needs --tokens, since admins have no quota"));
         }
         let edge = self.edge.upstreams().await?;
         if let Some(edge) = &edge {

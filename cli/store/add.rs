@@ -184,6 +184,9 @@ pub struct Name {
     /// What it is to point at
     #[arg(value_name = "HASH|NAME")]
     blob: Option<String>,
+    /// Move the name only if it now points at this hash, or with `none` only if it is new
+    #[arg(long, value_name = "HASH|none", requires = "blob", value_parser = crate::input::replaces)]
+    replaces: Option<baostream_store::Replaces>,
     /// Drop the name, and leave its blob
     #[arg(long, short, requires = "name", conflicts_with = "blob")]
     delete: bool,
@@ -201,7 +204,7 @@ impl Name {
                 if self.delete {
                     store.remove_name(&name).await?;
                 } else if self.blob.is_some() {
-                    store.set_name(&name, hash).await?;
+                    store.set_name_if(&name, hash, self.replaces.unwrap_or_default()).await?;
                 }
                 vec![(name, hash)]
             }

@@ -162,6 +162,7 @@ pub fn reason(kept: Option<Kept>) -> &'static str {
         Some(Kept::Named) => "named",
         Some(Kept::Member) => "member",
         Some(Kept::Cached) => "cached",
+        Some(Kept::Withdrawn) => "withdrawn",
         Some(_) => "added",
         None => "unkept",
     }
@@ -231,5 +232,10 @@ impl Export {
 
 fn hold_as_json(hold: &baostream_store::Hold) -> serde_json::Value {
     let since = hold.since.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
-    json!({ "uploader": hold.uploader, "since": since.as_secs() })
+    let kind = match hold.kind {
+        baostream_store::HoldKind::Upload => "upload",
+        baostream_store::HoldKind::Withdrawn => "withdrawn",
+        _ => "add",
+    };
+    json!({ "kind": kind, "uploader": hold.uploader, "since": since.as_secs() })
 }

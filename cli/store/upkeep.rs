@@ -25,38 +25,38 @@ A file that was added in place is never deleted.
 Examples:
   baostream store rm HASH
   baostream store rm site && baostream store gc
-  baostream store rm --older-than 30d --dry-run"
+  baostream store rm --older-than 30d --dry-run
+  baostream store rm --withdrawn --older-than 90d"
 )]
 pub struct Rm {
     /// The blobs
-    #[arg(required_unless_present = "older_than", value_name = "HASH|NAME")]
+    #[arg(required_unless_present_any = ["older_than", "withdrawn"], value_name = "HASH|NAME")]
     blobs: Vec<String>,
     /// Undo every add and upload that is older than this, such as 30d; names and feeds still keep their blobs
     #[arg(long, value_name = "DURATION", conflicts_with = "blobs", value_parser = crate::input::age)]
     older_than: Option<Duration>,
-    /// Only show what --older-than would delete
+    /// In a replica, delete what its source has deleted; with --older-than, only what it deleted that long ago
+    #[arg(long, conflicts_with = "blobs")]
+    withdrawn: bool,
+    /// Only show what --older-than or --withdrawn would delete
     #[arg(long, short = 'n', conflicts_with = "blobs")]
     dry_run: bool,
-    /// Print a line of JSON for each blob, or with --older-than one for all
+    /// Print a line of JSON for each blob, or with --older-than or --withdrawn one for all
     #[arg(long)]
     json: bool,
 }
 
 impl Rm {
     pub async fn run(self, store: &Store) -> anyhow::Result<()> {
-        if let Some(age) = self.older_than {
-            let garbage = if self.dry_run {
-                store.remove_older_than_dry_run(age).await?
-            } else {
-                store.remove_older_than(age).await?
+        if self.withdrawn || self.older_than.is_some() {
+            let age = self.older_than.unwrap_or_default();
+            let garbage = match (self.withdrawn, self.dry_run) {
+                (false, false) => store.remove_older_than(age).await?,
+                (false, true) => store.remove_older_than_dry_run(age).await?,
+                (true, false) => store.remove_withdrawn(age).await?,
+                (true, true) => store.remove_withdrawn_dry_run(age).await?,
             };
-            print_garbage(&garbage, self.dry_run, self.json)?;
-            if !garbage.blobs.is_empty() {
-                exit::say(
-                    "a folder's files are not counted here; `baostream store gc` frees those",
-                );
-            }
-            return Ok(());
+            return Ok(print_garbage(&garbage, self.dry_run, self.json)?);
         }
         let mut failures = Failures::default();
         for blob in &self.blobs {
@@ -79,7 +79,7 @@ impl Rm {
                 uploaders.join(", ")
             ),
             _ if is_name && holds.iter().any(|hold| !hold.goes_with(blob)) => format!(
-                "{hash} stays, since it was also added without that name; `baostream store ls` \
+                "{hash} stays, since it was also added or uploaded without that name; `baostream store ls` \
                  shows its other names, and its hash removes it once it has none"
             ),
             _ => format!("{hash} stays, since another process is adding it"),

@@ -32,6 +32,7 @@ impl Du {
             cached_bytes: cached,
             unkept_bytes: unkept,
             unfinished_bytes: unfinished,
+            growing_bytes: growing,
             ..
         } = store.usage().await?;
         if !self.json {
@@ -45,6 +46,9 @@ impl Du {
             });
             if !entry.uploaders.is_empty() {
                 about += &format!(" (by {})", entry.uploaders.join(", "));
+            }
+            if entry.kept == Some(baostream_store::Kept::Withdrawn) {
+                about += " (withdrawn)";
             }
             let text = format!(
                 "{:>10}  {:>10}  {}",
@@ -62,13 +66,16 @@ impl Du {
             });
             print(self.json, json, text)?;
         }
-        let total = kept + cached + unkept + unfinished;
-        let json = json!({ "total": total, "kept": kept, "cached": cached, "unkept": unkept, "unfinished": unfinished });
+        let total = kept + cached + unkept + unfinished + growing;
+        let json = json!({ "total": total, "kept": kept, "cached": cached, "unkept": unkept, "unfinished": unfinished, "growing": growing });
         let [total, kept, cached, unkept, unfinished] =
             [total, kept, cached, unkept, unfinished].map(ByteSize);
-        let text = format!(
+        let mut text = format!(
             "{total} in all: {kept} kept, {cached} cached, {unkept} for gc, {unfinished} in unfinished uploads"
         );
+        if growing > 0 {
+            text += &format!(", {} in feeds' growing files", ByteSize(growing));
+        }
         Ok(print(self.json, json, text)?)
     }
 }

@@ -60,7 +60,7 @@ mod versions;
 
 pub use audit::{Audit, FolderAudit, FullAudit};
 pub use baostream_blob::{
-    Blob, BlobReader, Difference, Error, Event, Presign, PresignError, Report,
+    Blob, BlobReader, Difference, Error, Event, Presign, PresignError, Replaces, Report,
 };
 pub use baostream_encoding::Hash;
 pub use baostream_files::{

@@ -6,8 +6,9 @@
 use crate::http::head;
 use crate::mirrors::Mirrors;
 use crate::{Error, Event, Fault, Mirror};
-use baostream_protocol::Problem;
+use baostream_blob::Patch;
 use baostream_protocol::fetch::Head;
+use baostream_protocol::{Problem, patch};
 use bytes::Bytes;
 use futures_util::stream::{BoxStream, TryStreamExt};
 use reqwest::{Body, Method, RequestBuilder, Response, header};
@@ -44,12 +45,14 @@ pub(crate) struct Outgoing {
     /// The bytes that the server makes durable before it answers, and how many blobs they are.
     pub committed: u64,
     pub blobs: u32,
+    /// What it yields, if it is a patch.
+    pub patch: Option<Patch>,
 }
 
 impl Outgoing {
     /// One blob or pack.
     pub fn whole(bytes: BoxStream<'static, Result<Bytes, Error>>, len: u64) -> Self {
-        Self { bytes, len, counted: len, committed: len, blobs: 1 }
+        Self { bytes, len, counted: len, committed: len, blobs: 1, patch: None }
     }
 }
 
@@ -148,9 +151,12 @@ impl<'a> Server<'a> {
     /// One try of a request with a body.
     pub async fn upload(
         &self,
-        request: RequestBuilder,
-        Outgoing { bytes, len, counted, committed, blobs }: Outgoing,
+        mut request: RequestBuilder,
+        Outgoing { bytes, len, counted, committed, blobs, patch }: Outgoing,
     ) -> Result<Result<Response, Fault>, Error> {
+        if let Some(Patch { len, memory }) = patch {
+            request = request.header(patch::HEADER, len).header(patch::MEMORY_HEADER, memory);
+        }
         let mirrors = self.mirrors.clone();
         // The bytes taken so far, and when the rate limit lets the last of them go.
         let (progress, sent) = watch::channel((0, Instant::now()));
@@ -180,8 +186,9 @@ impl<'a> Server<'a> {
                 let (count, due) = *sent.borrow();
                 let patience =
                     patience.saturating_mul(1 + (count.min(BUFFERED) / PER_TIMEOUT) as u32);
-                // A server also commits in the middle of a batch.
-                due + patience + if count < len && blobs == 1 { Duration::ZERO } else { commit }
+                // A server also works in the middle of a batch or a patch.
+                let only_receives = count < len && blobs == 1 && patch.is_none();
+                due + patience + if only_receives { Duration::ZERO } else { commit }
             };
             while Instant::now() < deadline() {
                 sleep_until(deadline()).await;

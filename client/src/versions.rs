@@ -1,9 +1,12 @@
-//! What a URL names: the blob of a hash, the data of a pin, or what a feed names now or from now on.
+//! What a URL names: the blob of a hash or a name, the data of a pin, or what a feed names now or from now on.
 
 use crate::pin::Trust;
 use crate::{Error, Feed, Hash, Mirror, Remote, Signers, Subscription};
 use baostream_protocol::Pin;
 use baostream_protocol::feed::Mark;
+use baostream_protocol::json::NameRow;
+
+const MAX_NAME_ROW: usize = 64 << 10;
 
 /// One blob or directory, and its mirrors.
 #[derive(Debug, Clone)]
@@ -54,9 +57,10 @@ impl Remote {
         Versions { remote: self.clone(), state: State::Fixed(Trust::Hash(hash)) }
     }
 
-    /// The data of the pin at its first URL, on the word of that host. As for a
-    /// [list](Remote::read_list), nobody on the way may be able to change the answer.
-    pub fn trusted_pin(&self) -> Versions {
+    /// The data of the pin at its first URL, or the blob of a server's name at `PREFIX/names/NAME`,
+    /// on the word of that host. As for a [list](Remote::read_list), nobody on the way may be able
+    /// to change the answer.
+    pub fn trusted(&self) -> Versions {
         Versions { remote: self.clone(), state: State::Fixed(Trust::Host) }
     }
 
@@ -112,8 +116,26 @@ impl Version {
         match (remote.open_pin(trust).await?, trust) {
             (Some(pinned), _) => Ok(Self::pinned(pinned, None)),
             (None, Trust::Hash(hash)) => Ok(Self { remote: remote.clone(), hash, feed: None }),
-            (None, Trust::Host) => Err(Error::Options("the URL is not that of a pin".into())),
+            (None, Trust::Host) => Self::named(remote).await,
         }
+    }
+
+    /// The blob that the server of the first URL says that its name points at.
+    async fn named(remote: &Remote) -> Result<Self, Error> {
+        let Some((name, server)) = remote.first_url()?.store_name() else {
+            return Err(Error::Options("the URL is not that of a pin, or of a name".into()));
+        };
+        let mut url = server.name_url(&name);
+        url.query_pairs_mut().append_key_only("json");
+        let url = url.as_str().parse().map_err(|error| Error::Options(format!("{error}")))?;
+        let answer = remote.read_believed(&url, |bytes, _| bytes.len() > MAX_NAME_ROW).await?;
+        let NameRow { hash, .. } = serde_json::from_slice(&answer).map_err(|_| {
+            Error::Options(format!("{url} does not answer as the name of a baostream server does"))
+        })?;
+        let mut mirrors = remote.mirrors.clone();
+        mirrors.urls =
+            mirrors.urls.iter().map(|it| it.named_blob(hash).unwrap_or(it.clone())).collect();
+        Ok(Self { remote: Remote::new(mirrors), hash: Some(hash), feed: None })
     }
 
     fn pinned(remote: Remote, feed: Option<Feed>) -> Self {

@@ -74,8 +74,25 @@ pub struct BlobRow {
     pub added: bool,
     /// The names of those who hold it.
     pub uploaders: Vec<String>,
+    /// The adds and uploads that keep it.
+    pub holds: Vec<HoldRow>,
+    /// The uploader that held it when nobody else did.
+    pub first_holder: Option<String>,
+    /// The bytes of its pack, if it has one.
+    pub pack: Option<u64>,
     /// Where to read it.
     pub url: String,
+}
+
+/// An add or an upload that keeps a blob.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HoldRow {
+    /// The uploader. It is empty for an add, and `*` for an admin that has no name.
+    pub holder: String,
+    /// The BLAKE3 hash of the name that was set with it, in hex.
+    pub made_with: Option<String>,
+    /// When it was made or renewed, in microseconds since 1970.
+    pub since: u64,
 }
 
 /// `GET /names`: a page of names, in their order.
@@ -87,7 +104,7 @@ pub struct NamePage {
     pub next: Option<String>,
 }
 
-/// A name on such a page.
+/// A name on such a page, or by itself.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NameRow {
     /// The name.
@@ -99,8 +116,20 @@ pub struct NameRow {
     pub size: u64,
     /// Whether that is a directory.
     pub directory: bool,
+    /// The uploader that may move it, beside the admins.
+    pub owner: Option<String>,
+    /// When it was last set, in microseconds since 1970.
+    pub since: u64,
     /// Where to read it.
     pub url: String,
+}
+
+/// The body of `PUT /names/{name}`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NameTarget {
+    /// The blob that the name is to point at.
+    #[serde(with = "as_text")]
+    pub hash: Hash,
 }
 
 mod as_text {

@@ -24,6 +24,7 @@ mod list;
 mod media;
 mod mirror;
 pub mod pack;
+pub mod patch;
 pub mod pin;
 mod problem;
 mod range;

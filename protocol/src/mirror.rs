@@ -1,6 +1,7 @@
 //! Mirror URLs: the hash that they carry, and where a blob and its proof are.
 
 mod feeds;
+mod names;
 mod pinned;
 
 pub(crate) use pinned::Role;

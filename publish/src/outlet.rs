@@ -3,15 +3,16 @@
 use crate::Packer;
 use crate::site::{Outgoing, SiteContents, SiteStorage};
 use baostream_blob::{
-    Copied, Copier, Destination, Error, Event, Listener, Pack, Role, Source, Wanted, unblock,
+    Copied, Copier, Destination, Error, Event, Listener, Pack, Role, Source, Update, Wanted,
+    unblock,
 };
 use baostream_encoding::Hash;
 use baostream_files::{Added, Files, Filter, Selection, TwoPasses, create_folder};
-use baostream_protocol::FeedName;
+use baostream_protocol::{Directory, FeedName};
 use futures_util::FutureExt;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::{fmt, sync::Arc};
+use std::{fmt, future::ready, sync::Arc};
 
 /// A site or a server, with what to send to it of a file or a folder. Clones share the destination.
 #[derive(Clone)]
@@ -54,7 +55,7 @@ pub(crate) struct Hashed {
 pub(crate) struct Parcel {
     pub source: Files,
     pub top: Wanted,
-    pub is_directory: bool,
+    pub directory: Option<Arc<Directory>>,
     pub members: Vec<Wanted>,
     pub pack: Option<Pack>,
     pub passes: Option<TwoPasses>,
@@ -129,7 +130,18 @@ impl Outlet {
     /// Sends a file, or a folder and all in it. All is durable when this returns, and a directory
     /// never names a blob that is missing.
     pub async fn send(&self, path: &Path) -> Result<Sent, Error> {
-        let (parcel, added) = self.wrap(path, self.hash(path).await?).await?;
+        self.send_if(path, |_| ready(Ok(()))).await
+    }
+
+    /// As [`Outlet::send`], unless `check` fails. That gets the hash before anything is sent.
+    pub async fn send_if<F: Future<Output = Result<(), Error>>>(
+        &self,
+        path: &Path,
+        check: impl FnOnce(Hash) -> F,
+    ) -> Result<Sent, Error> {
+        let hashed = self.hash(path).await?;
+        check(hashed.added.hash).await?;
+        let (parcel, added) = self.wrap(path, hashed).await?;
         let pack_size = parcel.pack.as_ref().map(Pack::size);
         let hashes = parcel.hashes();
         let work = self.deliver(parcel, &Purpose::Own);
@@ -160,11 +172,8 @@ impl Outlet {
         let Hashed { added, files, passes } = hashed;
         let pack = self.make_pack(path, added.hash).await?;
         let (top, members) = added.wanted(Role::Own);
-        let is_directory = added.directory.is_some();
-        Ok((
-            Parcel { source: files, top, is_directory, members, pack, passes: Some(passes) },
-            added,
-        ))
+        let directory = added.directory.clone().map(Arc::new);
+        Ok((Parcel { source: files, top, directory, members, pack, passes: Some(passes) }, added))
     }
 
     /// An empty source for a [`Parcel`].
@@ -188,7 +197,7 @@ impl Outlet {
     pub(crate) async fn deliver(&self, parcel: Parcel, purpose: &Purpose) -> Result<Copied, Error> {
         let hashes = Vec::from_iter(parcel.hashes());
         self.record(purpose, &hashes).await?;
-        let Parcel { source, top, is_directory, members, pack, passes } = parcel;
+        let Parcel { source, top, directory, members, pack, passes } = parcel;
         let listener = match &passes {
             Some(passes) => passes.listener(self.listener.clone()),
             None => self.listener.clone(),
@@ -197,10 +206,17 @@ impl Outlet {
         let members = Copier::distinct(members);
         let total = Wanted::total(members.iter().chain([&top]));
         listener.tell(Event::Total(total + pack.as_ref().map_or(0, Pack::size)));
-        let copier = Copier::new(Arc::new(source), self.destination.clone());
+        let feed = match purpose {
+            Purpose::Own => None,
+            Purpose::Feed { name, .. } => Some(name.clone()),
+        };
+        let is_directory = directory.is_some();
+        let update = Update { hash, directory, pack: pack.clone(), feed };
+        let destination = self.destination.for_update(update).unwrap_or(self.destination.clone());
+        let copier = Copier::new(Arc::new(source), destination.clone());
         let copied = copier.listener(listener).resend(self.resends).tree(top, members).await?;
         if let Some(pack) = pack {
-            self.destination.take_pack(hash, pack).await?;
+            destination.take_pack(hash, pack).await?;
         }
         if let (Some(site), Purpose::Own) = (&self.site, purpose) {
             site.record_own(hash, is_directory).await?;

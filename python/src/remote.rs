@@ -127,7 +127,7 @@ impl Client {
             (Some(feed), _) => Some(wait(py, async { Ok(Version::of_feed(&given, feed).await?) })?),
             (None, Some((hash, trusts))) => {
                 let hash = hash.as_deref().map(arguments::hash).transpose()?;
-                let mut versions = if trusts { given.trusted_pin() } else { given.version(hash) };
+                let mut versions = if trusts { given.trusted() } else { given.version(hash) };
                 wait(py, async { Ok(versions.next().await?) })?
             }
             (None, None) => None,

@@ -20,7 +20,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The feature `tls`, which is on by default, gives `Server::tls`.
+//! The feature `tls`, which is on by default, gives `Server::tls`. So is `zstd`, with which an
+//! upload may come as a pack's frames.
 
 mod access;
 mod batch;
@@ -212,6 +213,7 @@ struct App {
     directories: Arc<directories::Directories>,
     index_pages: index::IndexPages,
     feeds: feeds::Feeds,
+    quotas: uploads::quota::Quotas,
     /// Cancelled when the server begins to shut down.
     draining: CancellationToken,
 }
@@ -230,6 +232,7 @@ impl App {
             directories,
             index_pages: Default::default(),
             feeds: Default::default(),
+            quotas: Default::default(),
             draining: CancellationToken::new(),
         }
     }

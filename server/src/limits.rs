@@ -16,6 +16,13 @@ pub struct Limits {
     pub upload_bytes: u64,
     /// How long a resumable upload is kept after it last took bytes. 24 h.
     pub upload_expiry: Duration,
+    /// How long an upload is kept that no name or feed keeps. With this, [`Server::run`] also
+    /// collects the store's garbage. `None`, for ever.
+    ///
+    /// [`Server::run`]: crate::Server::run
+    pub keep_for: Option<Duration>,
+    /// Bytes that each uploader who is no admin may keep. `None`, any number.
+    pub uploader_bytes: Option<u64>,
     /// Bytes that all responses and uploads hold together, of which uploads get up
     /// to a quarter. A request that does not fit waits or gets a 503. 512 MiB.
     pub memory_bytes: u64,
@@ -36,6 +43,8 @@ impl Default for Limits {
             ranges: 64,
             upload_bytes: 100 << 30,
             upload_expiry: Duration::from_hours(24),
+            keep_for: None,
+            uploader_bytes: None,
             memory_bytes: 512 << 20,
             idle: Duration::from_secs(30),
             stall: Duration::from_secs(60),

@@ -1,17 +1,23 @@
-//! `/names`: a store's names, a page at a time, and their removal.
+//! `/names`: a store's names, one or a page at a time, and their setting and removal.
 
+use crate::content::header_list;
 use crate::problem::{Answer, Refusal};
 use crate::routes::Segments;
-use crate::{Role, State, mount};
+use crate::uploads::Writer;
+use crate::uploads::body::read_body;
+use crate::{App, State, mount};
+use axum::body::Body;
 use axum::extract::{Path, Query, rejection::QueryRejection};
 use axum::http::{StatusCode, header, request::Parts};
 use axum::response::IntoResponse;
-use baostream_blob::{Error, Listing};
-use baostream_protocol::blob_path;
-use baostream_protocol::json::{NamePage, NameRow};
+use baostream_blob::{Error, Listing, NameChange, Naming, Replaces, to_micros};
+use baostream_protocol::json::{NamePage, NameRow, NameTarget};
+use baostream_protocol::{blob_path, parse_hash};
 
 const PAGE: usize = 100;
 const MAX_PAGE: usize = 1000;
+const MAX_BODY: u64 = 1024;
+const NO_STORE: (header::HeaderName, &str) = (header::CACHE_CONTROL, "no-store");
 
 #[derive(serde::Deserialize)]
 pub(crate) struct Page {
@@ -39,25 +45,111 @@ pub(crate) async fn list(
         format!("{root}names?after={}&limit={limit}", String::from_iter(last))
     });
     names.truncate(limit);
-    let describe = |(name, blob): (String, Listing)| NameRow {
-        name,
-        hash: blob.hash,
-        size: blob.len.get(),
-        directory: blob.is_directory,
-        url: format!("{root}{}", blob_path(blob.hash, blob.name.as_deref())),
+    let names = names.into_iter().map(|(name, blob)| describe(&root, name, &blob)).collect();
+    Ok(([NO_STORE], axum::Json(NamePage { names, next })).into_response())
+}
+
+/// `GET /names/{name}`: leads to the blob, or with `?json` only says which that is.
+pub(crate) async fn get(app: State, name: Segments<String>, request: Parts) -> Answer {
+    // A name can be guessed, so it gives away as much as the list does.
+    app.options.check_overview(&request)?;
+    let Path(name) = name?;
+    let blob = app.options.source.named(&name).await?;
+    let blob = blob.ok_or_else(|| Error::UnknownName(name.clone()))?;
+    let row = describe(&mount::root(&request), name, &blob);
+    let etag = [(header::ETAG, format!("\"{}\"", row.hash))];
+    if has_flag(&request, "json") {
+        return Ok(([NO_STORE], etag, axum::Json(row)).into_response());
+    }
+    let location = [(header::LOCATION, row.url.clone())];
+    Ok((StatusCode::TEMPORARY_REDIRECT, [NO_STORE], etag, location, axum::Json(row))
+        .into_response())
+}
+
+/// `PUT /names/{name}`. With `?check` it changes nothing, and the blob need not be here yet.
+pub(crate) async fn put(app: State, name: Segments<String>, request: Parts, body: Body) -> Answer {
+    let Writer { uploads, terms } = Writer::of(&app, &request)?;
+    let Path(name) = name?;
+    check_text(&name)?;
+    let replaces = condition(&request)?;
+    let body = read_body(&app, &request, body, MAX_BODY).await?;
+    let NameTarget { hash } = serde_json::from_slice(&body).map_err(|_| {
+        Refusal::new(StatusCode::BAD_REQUEST, r#"the body is JSON: {"hash": "64 hex digits"}"#)
+    })?;
+    let change = NameChange { replaces, by: terms.clone(), ..NameChange::of(&name) };
+    change.check(present(&app, &name).await?.as_ref(), Some(hash))?;
+    if has_flag(&request, "check") {
+        return Ok(([NO_STORE], axum::Json(NameTarget { hash })).into_response());
+    }
+    let set = async {
+        // What has been deleted, and only waits for `gc`, must not come back by its hash alone.
+        app.options.source.open(hash).await?;
+        uploads.take_name(&name, hash, replaces).await
     };
-    let body = NamePage { names: names.into_iter().map(describe).collect(), next };
-    Ok(([(header::CACHE_CONTROL, "no-store")], axum::Json(body)).into_response())
+    set.await.map_err(|error| match error {
+        Error::NotFound(_) | Error::Changed(_) => {
+            Refusal::new(StatusCode::CONFLICT, format!("upload blob {hash} before its name"))
+        }
+        error => error.into(),
+    })?;
+    app.index_pages.forget();
+    tracing::info!(user = terms.uploader, %hash, name, "named");
+    Ok(([NO_STORE], axum::Json(NameTarget { hash })).into_response())
 }
 
 /// `DELETE /names/{name}`
 pub(crate) async fn delete(app: State, name: Segments<String>, request: Parts) -> Answer {
-    let ((uploads, _), Path(name)) = (app.options.check_role(&request, Role::Admin)?, name?);
-    let released = uploads.release_name(&name).await;
+    let writer = Writer::of(&app, &request)?;
+    let Path(name) = name?;
+    let released = writer.uploads.release_name(&name, condition(&request)?).await;
     app.index_pages.forget();
-    match released {
-        Ok(()) => Ok(StatusCode::NO_CONTENT.into_response()),
-        Err(error @ Error::UnknownName(_)) => Err(Refusal::new(StatusCode::NOT_FOUND, error)),
-        Err(error) => Err(error.into()),
+    released?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+fn describe(root: &str, name: String, blob: &Listing) -> NameRow {
+    let Naming { name, hash, owner, since } = Naming::listed(name, blob);
+    NameRow {
+        name,
+        hash,
+        size: blob.len.get(),
+        directory: blob.is_directory,
+        owner,
+        since: to_micros(since),
+        url: format!("{root}{}", blob_path(hash, blob.name.as_deref())),
     }
+}
+
+async fn present(app: &App, name: &str) -> Result<Option<Naming>, Error> {
+    let blob = app.options.source.named(name).await?;
+    Ok(blob.map(|blob| Naming::listed(name.to_owned(), &blob)))
+}
+
+fn check_text(name: &str) -> Result<(), Refusal> {
+    if name.starts_with("feeds/") {
+        let detail = "the names that start with feeds/ are set by feeds; choose another";
+        return Err(Refusal::new(StatusCode::BAD_REQUEST, detail));
+    }
+    Naming::check_text(name).map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))
+}
+
+/// A name's ETag is the hash of its blob.
+fn condition(request: &Parts) -> Result<Replaces, Refusal> {
+    let malformed = || {
+        let detail = "a name takes either If-Match with one hash, or If-None-Match: *";
+        Refusal::new(StatusCode::BAD_REQUEST, detail)
+    };
+    match (header_list(request, "if-match"), header_list(request, "if-none-match").as_deref()) {
+        (None, None) => Ok(Replaces::Any),
+        (None, Some("*")) => Ok(Replaces::Nothing),
+        (Some(etag), None) => {
+            parse_hash(etag.trim_matches('"')).map(Replaces::Only).map_err(|_| malformed())
+        }
+        _ => Err(malformed()),
+    }
+}
+
+fn has_flag(request: &Parts, flag: &str) -> bool {
+    let query = request.uri.query().unwrap_or_default();
+    form_urlencoded::parse(query.as_bytes()).any(|(key, _)| key == flag)
 }

@@ -2,12 +2,12 @@
 
 use crate::content::{Content, Life};
 use crate::problem::{Answer, Refusal};
-use crate::uploads::admit;
+use crate::uploads::{Writer, admit};
 use crate::{App, mount};
 use axum::body::Body;
 use axum::http::{StatusCode, header, request::Parts};
 use axum::response::IntoResponse;
-use baostream_blob::{Error, Uploads};
+use baostream_blob::Error;
 use baostream_encoding::Hash;
 use baostream_protocol::{MediaType, json::Stored};
 
@@ -30,12 +30,12 @@ pub(crate) async fn get(app: &App, request: &Parts, hash: Hash) -> Answer {
 
 pub(crate) async fn put(
     app: &App,
-    uploads: &dyn Uploads,
+    Writer { uploads, terms }: Writer,
     request: &Parts,
     hash: Hash,
     body: Body,
 ) -> Answer {
-    let (_share, content) = admit(app, request, body).await?;
+    let (_room, content) = admit(app, &terms, request, body).await?;
     let size = uploads.receive_pack(hash, content).await.map_err(|error| match error {
         Error::NotFound(_) => {
             Refusal::new(StatusCode::NOT_FOUND, format!("upload blob {hash} before its pack"))

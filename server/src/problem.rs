@@ -93,8 +93,13 @@ impl From<Error> for Refusal {
             Error::NotFound(_) | Error::Changed(_) | Error::Directory(_) => {
                 return Self::new(StatusCode::NOT_FOUND, error);
             }
-            Error::NoUpload => return Self::new(StatusCode::NOT_FOUND, error),
-            Error::OthersPack(_) => return Self::new(StatusCode::FORBIDDEN, error),
+            Error::NoUpload | Error::UnknownName(_) => {
+                return Self::new(StatusCode::NOT_FOUND, error);
+            }
+            Error::OthersPack(_) | Error::OthersName { .. } => {
+                return Self::new(StatusCode::FORBIDDEN, error);
+            }
+            Error::NameMoved { .. } => return Self::new(StatusCode::PRECONDITION_FAILED, error),
             Error::FeedsName(_) => return Self::new(StatusCode::CONFLICT, error),
             Error::UploadOffset(_) => return Self::new(StatusCode::CONFLICT, error),
             Error::UploadTooLong(_) => return Self::new(StatusCode::PAYLOAD_TOO_LARGE, error),

@@ -10,7 +10,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Redirect, Response};
-use axum::routing::{MethodRouter, delete, get, get_service, post};
+use axum::routing::{MethodRouter, get, get_service, post};
 use std::{convert::Infallible, sync::Arc};
 use tower::util::MapResponseLayer;
 use tower_http::services::ServeDir;
@@ -72,7 +72,7 @@ fn service(app: &Arc<App>) -> Routes {
         ("/batch/keep", post(batch::keep)),
         ("/batch/put", post(batch::put)),
         ("/names", get(names::list).route_layer(from_fn_with_state(app.clone(), memory::reserve))),
-        ("/names/{*name}", delete(names::delete)),
+        ("/names/{*name}", get(names::get).put(names::put).delete(names::delete)),
         ("/feeds", get(feeds::list)),
         ("/healthz", get(health)),
         ("/metrics", get(observe::metrics)),

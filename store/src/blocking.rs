@@ -11,7 +11,7 @@
 //! # Ok::<(), baostream_store::Error>(())
 //! ```
 
-use crate::{Added, BlobReader, Entry, Error, Filter, Garbage, Held, Kept};
+use crate::{Added, BlobReader, Entry, Error, Filter, Garbage, Held, Kept, Replaces};
 use baostream_encoding::{GroupSize, Hash, Ranges};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
@@ -86,6 +86,11 @@ impl Store {
         Ok(Self { store, driver: self.driver.clone() })
     }
 
+    /// See [`Store::evictable`](crate::Store::evictable).
+    pub fn evictable(&self) -> Result<Self, Error> {
+        Ok(Self { store: self.store.evictable()?, driver: self.driver.clone() })
+    }
+
     /// See [`Store::writer`](crate::Store::writer).
     pub fn writer(&self) -> Writer {
         Writer { writer: self.store.writer(), driver: self.driver.clone() }
@@ -107,7 +112,10 @@ impl Store {
         fn remove_named(name: &str) -> Option<Kept>;
         fn remove_older_than(age: Duration) -> Garbage;
         fn remove_older_than_dry_run(age: Duration) -> Garbage;
+        fn remove_withdrawn(age: Duration) -> Garbage;
+        fn remove_withdrawn_dry_run(age: Duration) -> Garbage;
         fn set_name(name: &str, hash: Hash) -> ();
+        fn set_name_if(name: &str, hash: Hash, replaces: Replaces) -> ();
         fn resolve(name: &str) -> Hash;
         fn remove_name(name: &str) -> Hash;
         fn names() -> Vec<(String, Hash)>;

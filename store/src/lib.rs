@@ -47,15 +47,15 @@ mod store;
 
 #[cfg(any(feature = "disk", feature = "bucket"))]
 pub use store::{
-    Builder, Entry, Garbage, Hold, Holder, Kept, Recovered, ServedPaths, Store, Usage, Writer,
+    Builder, Entry, Garbage, Holder, Kept, Recovered, ServedPaths, Store, Usage, Writer,
 };
 #[cfg(feature = "bucket")]
 pub use {bucket::BucketKeys, bucket::BucketSite, object_store};
 
 // What a store's own calls take and return, and what programs that use one mostly need beside it.
 pub use baostream_blob::{
-    Blob, BlobReader, Cache, CacheStats, Destination, Error, Held, Layers, Listing, Obstacle, Pack,
-    Pieces, Refusal, Source, Uploads,
+    Blob, BlobReader, Cache, CacheStats, Destination, Error, Held, Hold, HoldKind, Layers, Listing,
+    Obstacle, Pack, Pieces, Refusal, Replaces, Source, Uploads,
 };
 pub use baostream_encoding::{GroupSize, Hash, Ranges};
 pub use baostream_files::{

@@ -6,7 +6,7 @@ use baostream_encoding::Hash;
 use baostream_protocol::feed::{Part, RunKey};
 use baostream_protocol::{Directory, Feed, FeedName};
 use bytes::Bytes;
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 const NO_FEEDS: Error = Error::Unsupported("this place keeps no feeds");
 
@@ -42,6 +42,12 @@ pub trait Destination: Send + Sync + 'static {
             self.take_blob(&wanted, Blob::from_bytes(bytes), listener).await?;
         }
         Ok(())
+    }
+
+    /// The same place for one file or folder and its pack, if it can take those in fewer bytes by
+    /// building on what it has.
+    fn for_update(&self, _update: Update) -> Option<Arc<dyn Destination>> {
+        None
     }
 
     /// Whether it [takes files](Destination::take_files), and so needs no outboards for them.
@@ -89,9 +95,9 @@ pub trait Destination: Send + Sync + 'static {
         Err(Error::Unsupported("this place keeps no packs"))
     }
 
-    /// Points a name at a blob that it has. If the name is that of another blob and `moves` is
-    /// false, nothing changes and this returns `false`.
-    async fn take_name(&self, _name: &str, _hash: Hash, _moves: bool) -> Result<bool, Error> {
+    /// Points a name at a blob that it has, in one step. Unless the name points at what it
+    /// `replaces`, or at `hash` already, it is [`Error::NameMoved`].
+    async fn take_name(&self, _name: &str, _hash: Hash, _replaces: Replaces) -> Result<(), Error> {
         Err(Error::Unsupported("this place keeps no names"))
     }
 
@@ -111,6 +117,19 @@ pub trait Destination: Send + Sync + 'static {
     async fn append(&self, _append: Append) -> Result<(), Error> {
         Err(NO_FEEDS)
     }
+}
+
+/// What is known of a file or a folder before it is copied.
+#[derive(Clone)]
+pub struct Update {
+    /// The file, or the folder's directory.
+    pub hash: Hash,
+    /// That directory.
+    pub directory: Option<Arc<Directory>>,
+    /// The pack that is to follow it.
+    pub pack: Option<Pack>,
+    /// The feed that is to name it.
+    pub feed: Option<FeedName>,
 }
 
 /// A blob that is to be copied.
@@ -186,7 +205,7 @@ pub struct FeedTerms {
     pub takes_over: bool,
 }
 
-/// The feed that a new one is meant to replace.
+/// The feed that a new one is meant to replace, or the blob that a name is meant to leave.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Replaces {
     /// Whichever is there.
@@ -194,7 +213,8 @@ pub enum Replaces {
     Any,
     /// None: the new one is the first of its name.
     Nothing,
-    /// The one with this [digest](baostream_protocol::feed::Mark::digest).
+    /// The feed with this [digest](baostream_protocol::feed::Mark::digest), or the blob with this
+    /// hash.
     Only(Hash),
 }
 

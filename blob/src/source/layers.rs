@@ -68,6 +68,11 @@ impl Source for Layers {
         all.dedup_by(|later, first| {
             if later.hash == first.hash {
                 first.is_added |= later.is_added;
+                first.time = first.time.max(later.time);
+                first.uploaders.append(&mut later.uploaders);
+                first.holds.append(&mut later.holds);
+                first.first_holder = first.first_holder.take().or(later.first_holder.take());
+                first.pack_size = first.pack_size.or(later.pack_size);
                 first.other_names.extend(later.name.iter().chain(&later.other_names).cloned());
             }
             later.hash == first.hash
@@ -89,6 +94,10 @@ impl Source for Layers {
         all.dedup_by(|a, b| a.0 == b.0);
         all.truncate(limit);
         Ok(all)
+    }
+
+    async fn named(&self, name: &str) -> Result<Option<Listing>, Error> {
+        self.first(|source| source.named(name)).await
     }
 
     async fn pack(&self, hash: Hash) -> Result<Option<Pack>, Error> {

@@ -7,14 +7,14 @@ mod layers;
 pub use cache::{Cache, CacheStats, Claim, Held};
 pub use layers::Layers;
 
-use crate::{AtOnce, Blob, Bulk, Error, Listener, Pack, Partial, Wanted};
+use crate::{AtOnce, Blob, Bulk, Error, Hold, Listener, Pack, Partial, Wanted};
 use async_trait::async_trait;
 use baostream_encoding::{Hash, VerifiedLen};
 use baostream_protocol::feed::{History, Part};
 use baostream_protocol::{Feed, FeedName};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use std::{ops::Range, path::PathBuf};
+use std::{ops::Range, path::PathBuf, time::SystemTime};
 
 /// Anything that blobs can be read from: files, a store, or remote mirrors.
 #[async_trait]
@@ -38,6 +38,12 @@ pub trait Source: Send + Sync + 'static {
     ) -> Result<Vec<(String, Listing)>, Error> {
         let _ = (after, limit);
         Ok(Vec::new())
+    }
+
+    /// The blob that a name points at, as [`Source::list_names`] gives it.
+    async fn named(&self, name: &str) -> Result<Option<Listing>, Error> {
+        let _ = name;
+        Ok(None)
     }
 
     /// A blob's pack, if it has both.
@@ -134,8 +140,16 @@ pub struct Listing {
     /// In a store's list, whether it is kept for its own sake, and not just for a directory, a
     /// name or a cache.
     pub is_added: bool,
-    /// The names of the uploaders that hold it, sorted.
+    /// The names of the uploaders that hold it, sorted. In a list of names, the name's owner.
     pub uploaders: Vec<String>,
+    /// When it was last added or uploaded. In a list of names, when the name was last set.
+    pub time: Option<SystemTime>,
+    /// In a store's list, the adds and uploads that keep it.
+    pub holds: Vec<Hold>,
+    /// In a store's list, the uploader that held it when nobody else did.
+    pub first_holder: Option<String>,
+    /// In a list of blobs, the size of its pack, if it has one.
+    pub pack_size: Option<u64>,
 }
 
 impl Listing {
@@ -149,6 +163,18 @@ impl Listing {
             is_directory: false,
             is_added: false,
             uploaders: Vec::new(),
+            time: None,
+            holds: Vec::new(),
+            first_holder: None,
+            pack_size: None,
         }
+    }
+
+    /// The same, with `holds` and what follows from them.
+    #[must_use]
+    pub fn with_holds(self, holds: Vec<Hold>) -> Self {
+        let times = holds.iter().filter(|hold| !hold.is_withdrawn()).map(|hold| hold.since);
+        let time = times.max();
+        Self { is_added: time.is_some(), uploaders: Hold::uploaders(&holds), time, holds, ..self }
     }
 }

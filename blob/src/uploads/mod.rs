@@ -1,11 +1,17 @@
 //! What a server writes to: a destination that also knows who holds each blob.
 
+mod hold;
+mod naming;
+mod replica;
 pub mod resumable;
 mod terms;
 
+pub use hold::{Hold, HoldKind, from_micros, to_micros};
+pub use naming::{NameChange, Naming};
+pub use replica::{FeedCopy, HoldChange, Replica};
 pub use terms::Terms;
 
-use crate::{Destination, Error, Listing};
+use crate::{Destination, Error, Listing, Replaces};
 use async_trait::async_trait;
 use baostream_encoding::Hash;
 use baostream_protocol::FeedName;
@@ -13,6 +19,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use resumable::Resumable;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// A place that takes uploads. What it has acknowledged survives a crash, and is
 /// kept until it is released.
@@ -55,9 +62,30 @@ pub trait Uploads: Destination {
     /// Ends one uploader's hold on a blob.
     async fn release_hold(&self, hash: Hash, uploader: &str) -> Result<(), Error>;
 
-    /// Drops a name, and the admins' hold on its blob.
-    async fn release_name(&self, name: &str) -> Result<(), Error>;
+    /// Drops a name that points at what it `replaces`, and the hold that was made with it.
+    async fn release_name(&self, name: &str, replaces: Replaces) -> Result<(), Error>;
 
     /// Removes a feed, after which any signer can take its name.
     async fn release_feed(&self, name: &FeedName) -> Result<(), Error>;
+
+    /// Ends the uploads' holds that are older than `age`, and deletes what nothing keeps, unless it
+    /// was stored within `grace`. Returns the bytes that this has freed.
+    async fn expire_uploads(&self, _age: Duration, _grace: Duration) -> Result<u64, Error> {
+        Err(Error::Unsupported("this place does not know when its blobs came"))
+    }
+
+    /// The room that an uploader's holds and names take, with the files of their folders and with
+    /// `members`, which that uploader has sent for a folder. Each blob counts once.
+    async fn room_of(&self, _uploader: &str, _members: Vec<Hash>) -> Result<Room, Error> {
+        Err(Error::Unsupported("this place does not know whose its blobs are"))
+    }
+}
+
+/// The room that an uploader takes.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Room {
+    /// The bytes of the blobs, and of their packs.
+    pub bytes: u64,
+    /// Those of the members that are here, and that no directory lists yet.
+    pub loose: Vec<Hash>,
 }

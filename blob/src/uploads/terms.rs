@@ -17,6 +17,12 @@ pub struct Terms {
     /// Whether the uploader is an admin, who may replace any blob's label and pack.
     #[serde(default)]
     pub is_admin: bool,
+    /// Whether it came through a server, as all does that has an uploader.
+    #[serde(default)]
+    pub is_upload: bool,
+    /// Whether only the cache keeps it, and its name lasts only as long as it does.
+    #[serde(skip)]
+    pub is_evictable: bool,
 }
 
 impl Terms {

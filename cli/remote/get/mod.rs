@@ -184,7 +184,7 @@ impl Get {
         {
             return Ok(remote.version(hash));
         }
-        Err(match location.no_signer() {
+        Err(match location.not_believed() {
             Some(error) => error,
             None if self.recursive => usage(format!("{}; {PIN_IT}", no_hash())),
             None => usage(format!(

@@ -66,7 +66,8 @@ impl Get {
                 let place = ListPlace::Url(url.clone());
                 let is_verified =
                     has_other_digest || url.hash().is_some() || url.checksum().is_some();
-                if trust && PinLocation::of(&url).is_none() {
+                let is_name = url.store_name().is_some() && !place.is_metalink();
+                if trust && PinLocation::of(&url).is_none() && !is_name {
                     self.metalink = Some(place);
                 } else if place.is_metalink() && !is_verified {
                     return Err(usage(

@@ -171,7 +171,7 @@ impl Pack {
         // It can write no more than its span, and needs no window beside this buffer.
         let mut bytes = self.buffers.take(Use::Span);
         bytes.resize((span.end - span.start) as usize, 0);
-        if decompress(compressed, &prefix, &mut bytes) {
+        if baostream_blob::inflate(compressed, &prefix, &mut bytes) {
             result.bytes = Bytes::from_owner(bytes);
             result.had_prefix = had_prefix;
         } else {
@@ -215,22 +215,4 @@ impl Pack {
             self.mirrors.tell(Event::BadPack(&self.mirrors.urls[self.mirror()], why));
         }
     }
-}
-
-/// Whether the frame `compressed` has filled `span`.
-#[cfg(feature = "zstd")]
-fn decompress(compressed: &[u8], prefix: &[u8], span: &mut [u8]) -> bool {
-    use zstd::zstd_safe::{DCtx, DParameter};
-    let window = DParameter::WindowLogMax(baostream_protocol::pack::MAX_WINDOW_LOG);
-    let mut zstd = DCtx::create();
-    let size = (zstd.set_parameter(window))
-        .and_then(|_| zstd.ref_prefix(prefix))
-        .and_then(|_| zstd.decompress(span, compressed));
-    size == Ok(span.len())
-}
-
-/// A client without zstd asks for no frames.
-#[cfg(not(feature = "zstd"))]
-fn decompress(_: &[u8], _: &[u8], _: &mut [u8]) -> bool {
-    false
 }

@@ -4,7 +4,7 @@ use crate::many::Gate;
 use crate::mirrors::Mirrors;
 use crate::reading::{Journal, Read, Reading, Windows, files_at_once};
 use crate::{Checksum, Error, Event, Fault, Filter, ListedFile, Mirror, Remote, read_location};
-use baostream_blob::{Source, Terms, Uploads, unblock};
+use baostream_blob::{Replica, Terms, Uploads, unblock};
 use baostream_encoding::{ClaimedLen, Hash};
 use baostream_files::pin::PinnedFile;
 use baostream_files::{PinOptions, PinWriter, Pinned};
@@ -116,7 +116,7 @@ impl Pinning {
     }
 
     /// Also leaves the data in `store`, which then keeps it as if it had been added.
-    pub fn keep_in(self, store: Arc<impl Source + Uploads>) -> Self {
+    pub fn keep_in(self, store: Arc<impl Replica>) -> Self {
         Self { store: Some(store), ..self }
     }
 
@@ -337,7 +337,7 @@ fn is_named_as_page(url: &Mirror) -> bool {
     [".html", ".htm", ".xhtml", ".shtml"].iter().any(|ending| name.ends_with(ending))
 }
 
-impl<T: Source + Uploads> Keeper for T {
+impl<T: Replica> Keeper for T {
     fn for_members(&self) -> Arc<dyn Uploads> {
         self.with_terms(Terms { is_member: true, ..Terms::default() })
     }

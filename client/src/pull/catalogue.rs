@@ -2,12 +2,13 @@
 
 use crate::server::Server;
 use crate::{Error, Remote};
+use baostream_blob::{Hold, from_micros};
 use baostream_encoding::{ClaimedLen, Hash};
 use baostream_protocol::FeedName;
 use baostream_protocol::json::{BlobPage, FeedList, NamePage};
 use reqwest::{Method, header};
 use serde::de::DeserializeOwned;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 /// The most entries that a server gives in one answer.
 const PAGE: &str = "1000";
@@ -27,7 +28,14 @@ pub struct ListedBlob {
     /// From [`Remote::names`], the name. From [`Remote::blobs`], its label if it has one.
     pub name: Option<String>,
     /// Whether the server keeps it even if no directory lists it.
-    pub(super) is_added: bool,
+    pub is_added: bool,
+    /// When the name was last set, or the blob last added or uploaded.
+    pub time: Option<SystemTime>,
+    /// The name's owner, or the uploaders that hold the blob.
+    pub uploaders: Vec<String>,
+    pub(super) holds: Vec<Hold>,
+    pub(super) first_holder: Option<String>,
+    pub(super) pack_size: Option<u64>,
 }
 
 impl Remote {
@@ -42,7 +50,7 @@ impl Remote {
     }
 
     /// The names of the first mirror's feeds.
-    pub(crate) async fn feed_names(&self) -> Result<Vec<FeedName>, Error> {
+    pub async fn feed_names(&self) -> Result<Vec<FeedName>, Error> {
         let server = Server::first_of(&self.mirrors)?;
         let request = || server.request(Method::GET, server.route("feeds"));
         let answer = server.ask(request, SLOWEST_PAGE).await.map_err(Error::of_listing)?;
@@ -98,12 +106,18 @@ impl Page for BlobPage {
     fn entries(self) -> Vec<(String, ListedBlob)> {
         let mut entries = Vec::new();
         for row in self.blobs {
+            let holds = Vec::from_iter(row.holds.into_iter().map(Hold::from));
             let blob = ListedBlob {
                 hash: row.hash,
                 size: ClaimedLen::new(row.size),
                 is_directory: row.directory,
                 name: row.name,
                 is_added: row.added,
+                time: holds.iter().map(|hold| hold.since).max(),
+                uploaders: row.uploaders,
+                holds,
+                first_holder: row.first_holder,
+                pack_size: row.pack,
             };
             entries.push((row.hash.to_string(), blob));
         }
@@ -125,6 +139,11 @@ impl Page for NamePage {
                 is_directory: row.directory,
                 name: Some(row.name.clone()),
                 is_added: false,
+                time: Some(from_micros(row.since)),
+                uploaders: Vec::from_iter(row.owner),
+                holds: Vec::new(),
+                first_holder: None,
+                pack_size: None,
             };
             entries.push((row.name, blob));
         }

@@ -1,22 +1,23 @@
 //! A server as the destination of a copy.
 
-use super::resumable::MAX_PLAIN;
+use super::payload::{Origin, Payload, Shortcut};
+use super::update::Shortcuts;
 use crate::mirrors::Mirrors;
 use crate::server::{Outgoing, SLOWEST_COMMIT, Server};
-use crate::{Blob, Error, Event, Hash};
+use crate::{Blob, Error, Event, Hash, Remote};
 use async_trait::async_trait;
 use baostream_blob::{
-    Append, Destination, FeedTerms, Listener, Pack, Refusal, Replaces, Role, Wanted, run_all,
+    Append, Destination, FeedTerms, Listener, Pack, Refusal, Replaces, Role, Update, Wanted,
+    run_all,
 };
 use baostream_protocol::feed::{APPEND_OFFSET, FeedFile, MAX_APPEND, NEW_SIGNER, REPLACES, RunKey};
-use baostream_protocol::json::{Appended, FeedStored, Stored};
-use baostream_protocol::upload::{METADATA, Metadata};
-use baostream_protocol::{Feed, FeedName, UPLOAD_LENGTH, batch};
+use baostream_protocol::json::{Appended, FeedStored};
+use baostream_protocol::{Feed, FeedName, batch};
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
-use reqwest::{Method, RequestBuilder};
+use reqwest::Method;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// How many small blobs of one batch are under way, if they must go singly.
@@ -25,18 +26,49 @@ const SMALL_AT_ONCE: usize = 16;
 const LEAST_APPEND: usize = 16 << 10;
 
 /// The mirrors' own listener hears of the bytes that are sent.
+#[derive(Clone)]
 pub(super) struct ServerDestination {
     mirrors: Mirrors,
+    /// The name that is to point at what is sent, and that may point at an older version.
+    name: Option<String>,
+    /// Whether every byte is to be sent.
+    resends: bool,
+    shortcuts: Option<Arc<Shortcuts>>,
     /// The blobs that were sent only for the next feed. Once that keeps them, the uploader's holds
     /// on them are released.
-    feed_states: Mutex<Vec<Hash>>,
+    feed_states: Arc<Mutex<Vec<Hash>>>,
     /// The most bytes in one append. A proxy may allow fewer than the server does.
-    most_appended: AtomicUsize,
+    most_appended: Arc<AtomicUsize>,
 }
 
 impl ServerDestination {
-    pub fn new(mirrors: Mirrors) -> Self {
-        Self { mirrors, feed_states: Mutex::default(), most_appended: (MAX_APPEND as usize).into() }
+    pub fn new(mirrors: Mirrors, name: Option<String>, resends: bool) -> Self {
+        Self {
+            mirrors,
+            name,
+            resends,
+            shortcuts: None,
+            feed_states: Arc::default(),
+            most_appended: Arc::new((MAX_APPEND as usize).into()),
+        }
+    }
+
+    /// Sends small members in one request.
+    async fn send_batch(&self, members: &[(Wanted, Bytes)]) -> Result<(), Error> {
+        let server = self.server()?;
+        let payload =
+            |(wanted, bytes): &(Wanted, Bytes)| Payload::of_bytes(wanted.hash, bytes.clone());
+        let mut payloads = Vec::from_iter(members.iter().map(payload));
+        let mut _turn = None;
+        if let Some(shortcuts) = &self.shortcuts
+            && let Some(pack) = shortcuts.pack(server).await?
+        {
+            for payload in &mut payloads {
+                payload.shortcuts = pack.shortcuts(payload.hash, payload.len);
+            }
+            _turn = shortcuts.turn().await;
+        }
+        server.send_batch(payloads).await
     }
 
     fn server(&self) -> Result<Server<'_>, Error> {
@@ -49,20 +81,6 @@ impl ServerDestination {
 }
 
 impl Server<'_> {
-    /// Whether the server has a blob. Asking for it to be kept, and not merely whether it is there,
-    /// keeps a collection of garbage off it. The size lets the server refuse at once what would be
-    /// over its limit.
-    async fn keeps(&self, wanted: &Wanted) -> Result<bool, Error> {
-        let size = wanted.size.unwrap_or(0);
-        let request = || self.for_blob(Method::POST, wanted).header(UPLOAD_LENGTH, size);
-        match self.ask(request, Duration::from_secs(size / SLOWEST_COMMIT)).await {
-            Ok(answer) if answer.json::<Stored>()?.hash == wanted.hash => Ok(true),
-            Ok(answer) => Err(answer.unexpected()),
-            Err(Error::Refused { status: 404, .. }) => Ok(false),
-            Err(error) => Err(error),
-        }
-    }
-
     async fn append(&self, append: &Append) -> Result<(), Error> {
         let Append { name, key, part, offset, bytes } = append;
         let url = self.url.feed_file_url(name, FeedFile::Run(key.run(), *part));
@@ -74,19 +92,6 @@ impl Server<'_> {
         let body = || Outgoing::whole(stream::iter([Ok(bytes.clone())]).boxed(), len);
         self.send(request, body).await?.expect(Appended { size: offset + len })
     }
-
-    fn for_blob(&self, method: Method, wanted: &Wanted) -> RequestBuilder {
-        let url = self.url.base().data_url(wanted.hash);
-        self.request(method, url).header(METADATA, metadata(wanted).to_string())
-    }
-}
-
-fn metadata(wanted: &Wanted) -> Metadata {
-    if wanted.role == Role::Member {
-        return Metadata { is_member: true, ..Metadata::default() };
-    }
-    let name = wanted.name.clone().filter(|name| Metadata::is_name(name));
-    Metadata { name, ..Metadata::default() }
 }
 
 #[async_trait]
@@ -115,25 +120,24 @@ impl Destination for ServerDestination {
         Ok(missing)
     }
 
+    fn for_update(&self, update: Update) -> Option<Arc<dyn Destination>> {
+        if self.resends {
+            return None;
+        }
+        // What is read back is no part of the upload's progress.
+        let shortcuts =
+            Shortcuts::new(update, self.name.clone(), Remote::new(self.mirrors.aside()));
+        Some(Arc::new(Self { shortcuts: Some(shortcuts.into()), ..self.clone() }))
+    }
+
     async fn take_blob(&self, wanted: &Wanted, blob: Blob, _: &Listener) -> Result<(), Error> {
         let server = self.server()?;
-        let size = blob.verified_len().get();
-        if size > MAX_PLAIN {
-            return server.send_resumably(&blob, &metadata(wanted)).await;
-        }
-        if wanted.role == Role::Member {
-            // A refusal that comes while a body is being sent may be lost with the connection.
-            server.keeps(wanted).await?;
-        }
-        let body = || Outgoing::whole(blob.bytes(0..size), size);
-        match server.send(|| server.for_blob(Method::PUT, wanted), body).await {
-            Ok(answer) => answer.expect(Stored { hash: wanted.hash, size }),
-            // The server has agreed to the size, so this limit is a proxy's.
-            Err(Error::Refused { status: 413, .. }) => {
-                server.send_resumably(&blob, &metadata(wanted)).await
-            }
-            Err(error) => Err(error),
-        }
+        let Some(shortcuts) = &self.shortcuts else {
+            return server.send_blob(wanted, Payload::of_blob(blob)).await;
+        };
+        let payload = shortcuts.payload(server, blob).await?;
+        let _turn = if payload.shortcuts.is_empty() { None } else { shortcuts.turn().await };
+        server.send_blob(wanted, payload).await
     }
 
     async fn take_small(
@@ -142,7 +146,7 @@ impl Destination for ServerDestination {
         listener: &Listener,
     ) -> Result<(), Error> {
         if blobs.iter().all(|(wanted, _)| wanted.role == Role::Member) {
-            match self.server()?.send_batch(&blobs).await {
+            match self.send_batch(&blobs).await {
                 // A proxy may allow less than the server does.
                 Err(Error::Refused { status: 413, .. }) => {}
                 result => return result,
@@ -162,26 +166,28 @@ impl Destination for ServerDestination {
 
     async fn take_pack(&self, hash: Hash, pack: Pack) -> Result<(), Error> {
         let server = self.server()?;
-        let size = pack.size();
-        let request = || server.request(Method::PUT, server.url.base().pack_url(hash));
-        match server.send(request, || Outgoing::whole(pack.bytes(0..size), size)).await {
-            Ok(answer) => answer.expect(Stored { hash, size }),
-            Err(Error::Refused { status, detail }) => {
-                let detail = format!("blob {hash} is stored, but not its pack: {detail}");
-                Err(Error::Refused { status, detail })
-            }
-            Err(error) => Err(error),
+        let mut payload = Payload::of_pack(hash, pack);
+        let sent = match &self.shortcuts {
+            Some(shortcuts) => shortcuts.pack(server).await?,
+            None => None,
+        };
+        let Some(sent) = sent else { return server.send_pack(payload).await };
+        let origin = Origin::Blob(sent.carrier);
+        payload.shortcuts = vec![Shortcut { range: 0..payload.len, origin, start: 0 }];
+        let result = server.send_pack(payload).await;
+        // After a cut, the next push finds it.
+        if !result.as_ref().is_err_and(Error::is_transient) {
+            server.release(sent.carrier).await;
         }
+        result
+    }
+
+    async fn take_name(&self, name: &str, hash: Hash, replaces: Replaces) -> Result<(), Error> {
+        self.server()?.put_name(name, hash, replaces, false).await
     }
 
     async fn present_feed(&self, name: &FeedName) -> Result<Option<Feed>, Error> {
-        let server = self.server()?;
-        let request = || server.request(Method::GET, server.url.feed_url(name, None));
-        match server.ask(request, Duration::ZERO).await {
-            Ok(answer) => Ok(Feed::parse(&answer.body).ok()),
-            Err(Error::Refused { status: 404, .. }) => Ok(None),
-            Err(error) => Err(error),
-        }
+        self.server()?.present_feed(name).await
     }
 
     async fn take_feed(&self, feed: &Feed, terms: FeedTerms) -> Result<(), Error> {
@@ -210,10 +216,7 @@ impl Destination for ServerDestination {
         answer.expect(FeedStored { hash: feed.hash(), sequence: feed.sequence() })?;
         let states = std::mem::take(&mut *self.feed_states());
         for hash in states {
-            let request = || server.request(Method::DELETE, server.url.base().data_url(hash));
-            if let Err(error) = server.ask(request, Duration::ZERO).await {
-                tracing::warn!(%hash, %error, "cannot release a blob of a passing state");
-            }
+            server.release(hash).await;
         }
         Ok(())
     }

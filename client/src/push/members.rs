@@ -1,10 +1,11 @@
 //! Asks a server about many members, and uploads the small ones, in few requests.
 
-use crate::Error;
-use crate::server::{Outgoing, SLOWEST_BLOB, SLOWEST_COMMIT, Server};
+use super::payload::{Body, Payload};
+use crate::server::{SLOWEST_BLOB, SLOWEST_COMMIT, Server};
+use crate::{Error, Event};
 use baostream_blob::Wanted;
 use baostream_encoding::Hash;
-use baostream_protocol::batch::{self, HEADER_LEN, MAX_HASHES};
+use baostream_protocol::batch::{self, MAX_HASHES};
 use baostream_protocol::json::BatchStored;
 use baostream_protocol::upload::{METADATA, Metadata};
 use bytes::Bytes;
@@ -56,25 +57,29 @@ impl Server<'_> {
         }
     }
 
-    pub async fn send_batch(&self, members: &[(Wanted, Bytes)]) -> Result<(), Error> {
-        let mut records = Vec::with_capacity(2 * members.len());
-        let mut counted = 0;
-        for (wanted, bytes) in members {
-            let size = bytes.len() as u64;
-            records.push(Bytes::copy_from_slice(&batch::header(wanted.hash, Some(size))));
-            records.push(bytes.clone());
-            counted += size;
+    pub(super) async fn send_batch(&self, mut members: Vec<Payload>) -> Result<(), Error> {
+        loop {
+            let mut body = Body::default();
+            for member in &members {
+                body.add_framing(&batch::header(member.hash, Some(member.len)));
+                body.add(member, 0..member.len);
+            }
+            let error =
+                match self.send(|| self.for_members(batch::PUT_PATH), || body.outgoing()).await {
+                    Ok(answer) => {
+                        self.mirrors.tell(Event::Reused(body.saved()));
+                        return answer.expect(BatchStored { stored: members.len() });
+                    }
+                    Err(error) => error,
+                };
+            let mut falls_back = false;
+            for member in &mut members {
+                falls_back |= member.falls_back_after(&error);
+            }
+            if !falls_back {
+                return Err(error);
+            }
         }
-        let len = counted + (members.len() * HEADER_LEN) as u64;
-        let body = || Outgoing {
-            bytes: stream::iter(records.clone()).map(Ok).boxed(),
-            len,
-            counted,
-            committed: len,
-            blobs: members.len() as u32,
-        };
-        let answer = self.send(|| self.for_members(batch::PUT_PATH), body).await?;
-        answer.expect(BatchStored { stored: members.len() })
     }
 
     /// Members get no hold of their own, so that a folder is one thing: only its directory keeps

@@ -2,10 +2,17 @@
 
 mod contents;
 mod destination;
+mod frames;
 mod members;
+mod older;
+mod payload;
+mod requests;
 mod resumable;
+mod update;
 
+use crate::server::Server;
 use crate::{Error, Remote};
+use baostream_blob::{Naming, Replaces};
 use baostream_encoding::{Hash, VerifiedLen};
 use baostream_files::{Filter, Skipped};
 use baostream_publish::{Outlet, Packer, Sent};
@@ -42,6 +49,11 @@ pub struct PushOptions {
     /// Also make a pack with this, and have the server keep it in place of any other. It reads
     /// with the push's filter, and works in the system's temporary folder.
     pub packer: Option<Packer>,
+    /// Point this name at it, once all is there. Of a large file, only what differs from the name's
+    /// present version is sent.
+    pub name: Option<String>,
+    /// What that name must point at. Otherwise the push is [`Error::NameMoved`].
+    pub replaces: Replaces,
 }
 
 impl Remote {
@@ -59,8 +71,22 @@ impl Remote {
         path: impl AsRef<Path>,
         options: PushOptions,
     ) -> Result<Pushed, Error> {
-        let Sent { added, copied, pack_size, .. } =
-            self.outlet(options).send(path.as_ref()).await?;
+        let name = options.name.clone();
+        let replaces = options.replaces;
+        let outlet = self.outlet(options);
+        let check = async |hash| match &name {
+            Some(name) => {
+                Server::first_of(&self.mirrors)?.put_name(name, hash, replaces, true).await
+            }
+            None => Ok(()),
+        };
+        if let Some(name) = &name {
+            Naming::check_text(name)?;
+        }
+        let Sent { added, copied, pack_size, .. } = outlet.send_if(path.as_ref(), check).await?;
+        if let Some(name) = &name {
+            self.set_name(name, added.hash, replaces).await?;
+        }
         Ok(Pushed {
             hash: added.hash,
             len: added.len,
@@ -71,13 +97,21 @@ impl Remote {
         })
     }
 
+    /// Points a name of the first mirror at a blob that it has, if the name now points at what it
+    /// `replaces`.
+    pub async fn set_name(&self, name: &str, hash: Hash, replaces: Replaces) -> Result<(), Error> {
+        Naming::check_text(name)?;
+        Server::first_of(&self.mirrors)?.put_name(name, hash, replaces, false).await
+    }
+
     /// Its first mirror as the place for a [`FeedWriter`](baostream_publish::FeedWriter), which
     /// then pushes with `options`.
     pub fn outlet(&self, options: PushOptions) -> Outlet {
         // What is read back is no part of the upload's progress.
         let contents = Self::new(self.mirrors.aside());
         let url = self.mirrors.urls.first().map(ToString::to_string).unwrap_or_default();
-        Outlet::new(Arc::new(ServerDestination::new(self.mirrors.clone())))
+        let destination = ServerDestination::new(self.mirrors.clone(), options.name, options.force);
+        Outlet::new(Arc::new(destination))
             .read_back(Arc::new(ServerContents(contents)), url)
             .filter(options.filter)
             .pack(options.packer)

@@ -1,7 +1,8 @@
 //! Uploads a large blob by tus, and after a failure goes on from what the server has.
 
-use crate::server::{Answer, Outgoing, Server};
-use crate::{Blob, Error, Event};
+use super::payload::Payload;
+use crate::server::{Answer, Server};
+use crate::{Error, Event};
 use baostream_protocol::UPLOAD_LENGTH;
 use baostream_protocol::upload::{self, Metadata};
 use reqwest::{Method, RequestBuilder, header};
@@ -12,6 +13,8 @@ use url::Url;
 pub(super) const MAX_PLAIN: u64 = 8 << 20;
 /// A proxy that refuses a request as too large is tried with smaller ones, down to this.
 const LEAST_REQUEST: u64 = 512 << 10;
+/// The most that one patch yields. A proxy gives up on a server that is silent for a minute.
+const MOST_PATCHED: u64 = 256 << 20;
 /// The `resume` text of every push. It is the same for all, so that a later one finds the upload of
 /// one that was killed.
 const SHARED: &str = "push";
@@ -20,17 +23,21 @@ const SETTLING: Duration = Duration::from_secs(30);
 
 struct Upload<'a> {
     server: Server<'a>,
-    blob: &'a Blob,
+    payload: Payload,
     metadata: Metadata,
     /// The bytes that are shown as done.
     shown: u64,
 }
 
 impl Server<'_> {
-    pub async fn send_resumably(&self, blob: &Blob, metadata: &Metadata) -> Result<(), Error> {
+    pub(super) async fn send_resumably(
+        &self,
+        payload: Payload,
+        metadata: &Metadata,
+    ) -> Result<(), Error> {
         let resume = Some(SHARED.to_owned());
-        let metadata = Metadata { hash: Some(blob.hash()), resume, ..metadata.clone() };
-        let mut upload = Upload { server: *self, blob, metadata, shown: 0 };
+        let metadata = Metadata { hash: Some(payload.hash), resume, ..metadata.clone() };
+        let mut upload = Upload { server: *self, payload, metadata, shown: 0 };
         let (url, offset) = upload.create().await?;
         upload.complete(url, offset).await
     }
@@ -38,22 +45,27 @@ impl Server<'_> {
 
 impl Upload<'_> {
     async fn complete(&mut self, mut url: Url, mut offset: u64) -> Result<(), Error> {
-        let len = self.blob.verified_len().get();
+        let len = self.payload.len;
         let mut failures = 0;
         let mut conflicts = 0;
         let mut may_restart = true;
         let mut most = len;
         while offset < len {
             self.show_progress(offset);
-            let size = most.min(len - offset);
-            let bytes = self.blob.bytes(offset..offset + size);
+            let mut size = most.min(len - offset);
+            if !self.payload.shortcuts.is_empty() {
+                size = size.min(MOST_PATCHED);
+            }
             let request = (self.request(Method::PATCH, url.clone()).header(upload::OFFSET, offset))
                 .header(header::CONTENT_TYPE, upload::MEDIA_TYPE);
-            let body = Outgoing { committed: len, ..Outgoing::whole(bytes, size) };
+            let mut body = self.payload.body(offset..offset + size).outgoing();
+            // The last request has the server hash all of the blob.
+            body.committed += len - size;
+            let counted = body.counted;
             let response = self.server.upload(request, body).await?;
             let next = match self.server.judge(response).await {
                 Ok(Ok(answer)) if self.offset_in(&answer)? == offset + size => {
-                    self.shown += size;
+                    self.shown += counted;
                     Some(offset + size)
                 }
                 Ok(Ok(answer)) => return Err(answer.unexpected()),
@@ -65,6 +77,9 @@ impl Upload<'_> {
                 Ok(Err((fault, head))) => {
                     failures += 1;
                     self.server.pause(fault, &head, failures).await?;
+                    self.ask_offset(&url).await?
+                }
+                Err(error) if self.payload.falls_back_after(&error) => {
                     self.ask_offset(&url).await?
                 }
                 // The end of an earlier request of ours may have come in late.
@@ -107,7 +122,7 @@ impl Upload<'_> {
         let uploads = self.server.route(upload::PATH);
         let request = || {
             (self.request(Method::POST, uploads.clone()))
-                .header(UPLOAD_LENGTH, self.blob.verified_len().get())
+                .header(UPLOAD_LENGTH, self.payload.len)
                 .header(upload::METADATA, self.metadata.to_string())
         };
         let answer = self.server.ask(request, SETTLING).await?;
@@ -137,7 +152,7 @@ impl Upload<'_> {
 
     fn offset_in(&self, answer: &Answer) -> Result<u64, Error> {
         let offset = answer.header(upload::OFFSET).and_then(|text| text.parse().ok());
-        offset.filter(|it| *it <= self.blob.verified_len().get()).ok_or_else(|| answer.unexpected())
+        offset.filter(|it| *it <= self.payload.len).ok_or_else(|| answer.unexpected())
     }
 
     /// Moves the progress that is shown to `offset`. The bytes of a request that failed have been

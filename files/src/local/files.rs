@@ -282,9 +282,20 @@ impl Source for Files {
             is_directory,
             ..Listing::new(hash, len)
         };
+        let files = self.entries.range((start, Bound::Unbounded)).take(limit);
+        let files = Vec::from_iter(files.map(|(_, file)| file.clone()));
+        let with_pack = |file: Arc<Entry>| {
+            let pack = pack_beside(file.copies().iter().map(|copy| &*copy.path), file.hash);
+            (file, pack.map(|pack| pack.size()))
+        };
         let mut page = Vec::new();
-        for (_, file) in self.entries.range((start, Bound::Unbounded)).take(limit) {
-            page.push(describe(file.hash, file.len, Some(&file.name), false));
+        for (file, pack_size) in
+            unblock(move || Vec::from_iter(files.into_iter().map(with_pack))).await
+        {
+            page.push(Listing {
+                pack_size,
+                ..describe(file.hash, file.len, Some(&file.name), false)
+            });
         }
         for (_, blob) in self.listings.range((start, Bound::Unbounded)).take(limit) {
             page.push(describe(blob.hash(), blob.verified_len(), blob.name(), true));

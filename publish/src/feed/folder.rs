@@ -2,7 +2,7 @@
 
 use super::storage::{FeedStorage, Work};
 use async_trait::async_trait;
-use baostream_blob::{Append, Error, unblock};
+use baostream_blob::{Error, unblock};
 use baostream_encoding::{ReadAt, WriteAt};
 use baostream_files::StagedFile;
 use baostream_files::filesystem::{self, Lock};
@@ -107,8 +107,14 @@ impl FeedStorage for FeedFolder {
         Ok(self.at(&name.file(FeedFile::Run(run, part)), read).await?.flatten())
     }
 
-    async fn write(&self, append: Append) -> Result<bool, Error> {
-        let Append { name, key, part, offset, bytes } = append;
+    async fn write(
+        &self,
+        name: &FeedName,
+        run: Run,
+        part: Part,
+        offset: u64,
+        bytes: Bytes,
+    ) -> Result<bool, Error> {
         let write = move |path: &Path| {
             if offset == 0 {
                 make_folder_of(path)?;
@@ -121,7 +127,7 @@ impl FeedStorage for FeedFolder {
             file.write_all_at(offset, &bytes)?;
             filesystem::sync_data(&file).map(|()| true)
         };
-        Ok(self.at(&name.file(FeedFile::Run(key.run(), part)), write).await? == Some(true))
+        Ok(self.at(&name.file(FeedFile::Run(run, part)), write).await? == Some(true))
     }
 
     async fn clear(&self, name: &FeedName, kept: Option<Run>) -> Result<(), Error> {

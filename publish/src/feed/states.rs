@@ -238,7 +238,8 @@ impl FeedWriter {
             Wanted::new(listing.hash(), Some(listing.verified_len().get()), Role::FeedState);
         top.name = Some(self.file_name.clone());
         let pack = outlet.make_pack(folder, listing.hash()).await?;
-        Ok(Parcel { source, top, is_directory: true, members, pack, passes: None })
+        let directory = Some(listing.directory().await?.into());
+        Ok(Parcel { source, top, directory, members, pack, passes: None })
     }
 }
 

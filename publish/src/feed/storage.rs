@@ -36,7 +36,14 @@ pub trait FeedStorage: Send + Sync {
     }
 
     /// Writes unless that would leave a gap, and says whether it did.
-    async fn write(&self, append: Append) -> Result<bool, Error>;
+    async fn write(
+        &self,
+        name: &FeedName,
+        run: Run,
+        part: Part,
+        offset: u64,
+        bytes: Bytes,
+    ) -> Result<bool, Error>;
 
     /// Removes the runs of a feed, but for `kept`.
     async fn clear(&self, name: &FeedName, kept: Option<Run>) -> Result<(), Error>;
@@ -74,8 +81,20 @@ impl dyn FeedStorage {
 
     /// Writes to a run, and fails if that would leave a gap.
     pub async fn append(&self, append: Append) -> Result<(), Error> {
-        let name = append.name.clone();
-        if self.write(append).await? { Ok(()) } else { Err(lost_run(&name)) }
+        let Append { name, key, part, offset, bytes } = append;
+        self.write_run(&name, key.run(), part, offset, bytes).await
+    }
+
+    /// The same, for whoever need not show the run's key.
+    pub async fn write_run(
+        &self,
+        name: &FeedName,
+        run: Run,
+        part: Part,
+        offset: u64,
+        bytes: Bytes,
+    ) -> Result<(), Error> {
+        if self.write(name, run, part, offset, bytes).await? { Ok(()) } else { Err(lost_run(name)) }
     }
 
     /// The present feed, if it names a growing file that `feed` declares finished.

@@ -50,6 +50,7 @@ pub struct Packer {
     pub(crate) last_releases: usize,
     stored: Vec<Arc<Stored>>,
     level: u8,
+    has_plain_frames: bool,
     filter: Filter,
     trace: Option<Arc<Trace>>,
     progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
@@ -78,6 +79,7 @@ impl Packer {
             last_releases: 0,
             stored: Vec::new(),
             level: 9,
+            has_plain_frames: true,
             filter: Filter::default(),
             trace: None,
             progress,
@@ -132,6 +134,12 @@ impl Packer {
     /// One of [`Packer::LEVELS`].
     pub fn level(self, level: u8) -> Self {
         Self { level, ..self }
+    }
+
+    /// Leaves out the frames for those who have no old version, and who then get the raw bytes. The
+    /// pack is about as small as the change. With no old version, this changes nothing.
+    pub fn updates_only(self) -> Self {
+        Self { has_plain_frames: false, ..self }
     }
 
     /// Notes in a folder's pack what `trace` has read, and puts the small files among that first. A
@@ -279,14 +287,15 @@ impl Packer {
         if let Some(trace) = &self.trace {
             runs.traced(trace)?;
         }
-        let plain = runs.plain()?;
+        let has_olds = !olds.is_empty() || !self.stored.is_empty();
+        let plain = if self.has_plain_frames || !has_olds { Some(runs.plain()?) } else { None };
         let mut seen = vec![version.hash];
         let stored = self.stored.iter().map(|old| Ok(old.version()));
         for old in olds.iter().map(|old| old.read(&progress)).chain(stored) {
             let old = old?;
             if !seen.contains(&old.hash) {
                 seen.push(old.hash);
-                runs.against(old, &plain)?;
+                runs.against(old, plain.as_ref())?;
             }
         }
         progress(total);

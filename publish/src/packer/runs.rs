@@ -74,14 +74,14 @@ impl Runs<'_> {
         let listing = self.listing();
         let mut frames = Vec::new();
         for section in self.sections(&listing) {
-            frames.extend(self.make(section, &spans::all(section.content), None, &Plain::new())?);
+            frames.extend(self.make(section, &spans::all(section.content), None, None)?);
         }
         let sizes = frames.iter().map(|made| (made.frame.span.clone(), made.frame.size)).collect();
         self.spool.keep(frames);
         Ok(sizes)
     }
 
-    pub fn against(&self, old: Version, plain: &Plain) -> Result<(), Error> {
+    pub fn against(&self, old: Version, plain: Option<&Plain>) -> Result<(), Error> {
         let listing = self.listing();
         let old_listing = old.listing.as_ref().map(Content::of_listing_parts).unwrap_or_default();
         for (section, old) in self.sections(&listing).into_iter().zip([old_listing, old.files]) {
@@ -115,7 +115,7 @@ impl Runs<'_> {
         section: Section,
         spans: &[Range<u64>],
         old: Option<&Old>,
-        plain: &Plain,
+        plain: Option<&Plain>,
     ) -> Result<Vec<Spooled>, Error> {
         let room = (MEMORY / compress::memory(self.level, old.is_some())) as usize;
         let next = AtomicUsize::new(0);
@@ -142,7 +142,7 @@ impl Runs<'_> {
         Section { content, start }: Section,
         span: &Range<u64>,
         old: Option<&Old>,
-        plain: &Plain,
+        plain: Option<&Plain>,
         bytes: &mut Vec<u8>,
     ) -> Result<Option<Spooled>, Error> {
         let in_pack = start + span.start..start + span.end;
@@ -153,7 +153,9 @@ impl Runs<'_> {
         if let Some(old) = old {
             prefix = old.prefix(content, span, bytes);
             names = old.name(&prefix);
-            if names.is_empty() && (plain.contains_key(&in_pack) || len(span) == spans::SPAN) {
+            let was_tried =
+                |plain: &Plain| plain.contains_key(&in_pack) || len(span) == spans::SPAN;
+            if names.is_empty() && plain.is_some_and(was_tried) {
                 return Ok(None);
             }
             prefix.ranges.iter().try_for_each(|range| old.content.read(&range, bytes))?;
@@ -163,7 +165,7 @@ impl Runs<'_> {
         let frame = compress::frame(bytes, prefix.size as usize, self.level, prefix.is_copy);
         let frame = frame.map_err(Error::at(&self.spool.folder))?;
         let size = frame.len() as u64;
-        let is_worth_it = match plain.get(&in_pack) {
+        let is_worth_it = match plain.and_then(|plain| plain.get(&in_pack)) {
             Some(plain) => size < plain - plain / 32,
             None => size < len(span) - len(span) / 32 || spans::saves_requests(content, span),
         };

@@ -85,12 +85,7 @@ impl Server {
         self.check_read(request, None)
     }
 
-    /// Checks that the sender may write, and gives the place to write to.
-    pub(crate) fn check_write(&self, request: &Parts) -> Result<&dyn Uploads, Refusal> {
-        Ok(self.check_role(request, Role::Write)?.0)
-    }
-
-    /// As [`Server::check_write`] for a write that needs `role`. Also gives the sender.
+    /// Checks that the sender has `role`, and gives the place to write to, and the sender.
     pub(crate) fn check_role(
         &self,
         request: &Parts,

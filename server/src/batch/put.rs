@@ -4,7 +4,8 @@ use super::{list_size, read_list};
 use crate::memory::{Share, Wait};
 use crate::problem::{Answer, Refusal};
 use crate::uploads::Writer;
-use crate::uploads::body::{check_announced, check_size, incoming, size_at_most};
+use crate::uploads::body::{Content, check_size};
+use crate::uploads::quota::Asking;
 use crate::{App, State};
 use axum::body::Body;
 use axum::http::{StatusCode, header, request::Parts};
@@ -13,6 +14,7 @@ use baostream_blob::{Listener, Role, Uploads, Wanted};
 use baostream_encoding::Hash;
 use baostream_protocol::batch::{self, BatchError, MAX_HASHES, MAX_PUT, Reader};
 use baostream_protocol::json::BatchStored;
+use bytes::Bytes;
 use futures_util::TryStreamExt;
 use std::sync::Arc;
 
@@ -62,13 +64,21 @@ fn answer(blobs: Vec<Wanted>, share: Share) -> Response {
 
 /// Stores the blobs of records. If one is refused, some of those before it may stay.
 pub(crate) async fn put(app: State, request: Parts, body: Body) -> Answer {
-    let uploads = Writer::of(&app, &request)?.uploads;
+    let Writer { uploads, terms } = Writer::of(&app, &request)?;
     let limits = app.options.limits;
-    check_announced(&request, header::CONTENT_LENGTH.as_str(), MAX_PUT)?;
-    let size = size_at_most(&body, MAX_PUT);
-    let _share = app.memory.for_upload(size.min(MOST_HELD), Wait::with_body(&request)).await?;
+    let content = Content::of(&request, body)?;
+    check_size(content.size().unwrap_or(0), MAX_PUT)?;
+    let _reserved = app.reserve(&terms, Asking::Body(content.size())).await?;
+    let held = content.held(&app, MOST_HELD);
+    let _share = app.memory.for_upload(held, Wait::with_body(&request)).await?;
+    let commit = async |blobs: Vec<(Wanted, Bytes)>| {
+        let hashes = Vec::from_iter(blobs.iter().map(|(wanted, _)| wanted.hash));
+        uploads.take_small(blobs, &Listener::default()).await?;
+        app.note_stored(&terms, hashes);
+        Ok::<_, Refusal>(())
+    };
 
-    let mut parts = incoming(&app, body, MAX_PUT);
+    let mut parts = content.bytes(&app, MAX_PUT);
     let mut reader = Reader::default();
     let mut blobs = Vec::new();
     let mut waiting = 0;
@@ -87,14 +97,14 @@ pub(crate) async fn put(app: State, request: Parts, body: Body) -> Answer {
             (count, waiting) = (count + 1, waiting + blob.len());
             blobs.push((wanted(record.hash), blob));
             if waiting >= COMMIT {
-                uploads.take_small(std::mem::take(&mut blobs), &Listener::default()).await?;
+                commit(std::mem::take(&mut blobs)).await?;
                 waiting = 0;
             }
         }
     }
     reader.finish()?;
     if !blobs.is_empty() {
-        uploads.take_small(blobs, &Listener::default()).await?;
+        commit(blobs).await?;
     }
     let answer = axum::Json(BatchStored { stored: count });
     Ok((StatusCode::CREATED, [(header::CACHE_CONTROL, "no-store")], answer).into_response())

@@ -10,7 +10,7 @@ mod unread;
 
 use self::{activity::Activity, intake::Intake, socket::Socket, unread::Unread};
 use crate::problem::Refusal;
-use crate::{App, Server, routes, uploads::tus};
+use crate::{App, Server, routes};
 use axum::{Router, body::Body, extract::ConnectInfo, response::IntoResponse};
 use http_body::Body as _;
 use hyper::{Request, StatusCode, Version, body::Incoming, service::service_fn};
@@ -68,13 +68,11 @@ impl Server {
             .max_concurrent_streams(STREAMS)
             .initial_stream_window_size(WINDOW)
             .initial_connection_window_size(WINDOW);
-        // Dropping the set ends its task.
-        let mut upkeep = JoinSet::new();
-        if let Some(place) = self.uploads.as_ref().map(|uploads| uploads.resumable()) {
-            upkeep.spawn(tus::sweep(place, limits.upload_expiry));
-        }
         let mut cores = cores::Cores::start(self.has_own_threads)?;
         let app = Arc::new(App::new(self));
+        // Dropping the set ends its task.
+        let mut upkeep = JoinSet::new();
+        upkeep.spawn(crate::uploads::upkeep::run(app.clone()));
         let shared = Arc::new(Shared { router: routes::router(app.clone()), app, http });
 
         let mut connections = JoinSet::new();

@@ -6,8 +6,9 @@ use crate::memory::Wait;
 use crate::problem::{Answer, Refusal};
 use crate::routes::Segments;
 use crate::uploads::Writer;
-use crate::uploads::body::{check_announced, check_size, incoming, size_at_most};
-use crate::{App, Role, State};
+use crate::uploads::body::{check_size, read_body, size_at_most};
+use crate::uploads::quota::Asking;
+use crate::{Role, State};
 use axum::body::Body;
 use axum::extract::Path;
 use axum::http::{StatusCode, header, request::Parts};
@@ -17,8 +18,6 @@ use baostream_encoding::Hash;
 use baostream_protocol::feed::{APPEND_OFFSET, FeedFile, MAX_APPEND, NEW_SIGNER, REPLACES, RunKey};
 use baostream_protocol::json::{Appended, FeedStored};
 use baostream_protocol::{Feed, FeedName};
-use bytes::Bytes;
-use futures_util::TryStreamExt;
 use std::time::SystemTime;
 
 /// `PUT /feeds/{name}`
@@ -61,7 +60,8 @@ pub(crate) async fn append(
     request: Parts,
     body: Body,
 ) -> Answer {
-    let (uploads, Path(file)) = (app.options.check_write(&request)?, file?);
+    let Writer { uploads, terms } = Writer::of(&app, &request)?;
+    let Path(file) = file?;
     let malformed = |what: &str| Refusal::new(StatusCode::BAD_REQUEST, what);
     let Some((name, FeedFile::Run(run, part))) = FeedName::of_file(&file) else {
         return Err(malformed("only NAME~RUN.data and NAME~RUN.tree are appended to"));
@@ -77,6 +77,7 @@ pub(crate) async fn append(
     let bytes = read_body(&app, &request, body, MAX_APPEND).await?;
     let size = offset.saturating_add(bytes.len() as u64);
     check_size(size, app.options.limits.upload_bytes)?;
+    app.reserve(&terms, Asking::Whether(None, size)).await?;
     uploads.append(Append { name, key, part, offset, bytes }).await.map_err(refusal)?;
     done(Appended { size })
 }
@@ -92,12 +93,6 @@ pub(crate) async fn delete(app: State, name: Segments<String>, request: Parts) -
         Err(Error::UnknownName(_)) => Err(no_feed(&name)),
         Err(error) => Err(refusal(error)),
     }
-}
-
-async fn read_body(app: &App, request: &Parts, body: Body, most: u64) -> Result<Bytes, Refusal> {
-    check_announced(request, header::CONTENT_LENGTH.as_str(), most)?;
-    let parts: Vec<Bytes> = incoming(app, body, most).try_collect().await?;
-    Ok(parts.concat().into())
 }
 
 fn refusal(error: Error) -> Refusal {

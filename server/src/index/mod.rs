@@ -79,6 +79,9 @@ async fn as_json(app: &App, request: &Parts, after: Option<Hash>, limit: usize) 
         directory: blob.is_directory,
         added: blob.is_added,
         uploaders: blob.uploaders,
+        holds: blob.holds.iter().filter(|hold| !hold.is_withdrawn()).map(Into::into).collect(),
+        first_holder: blob.first_holder,
+        pack: blob.pack_size,
     };
     let body = BlobPage { blobs: blobs.into_iter().map(describe).collect(), next };
     Ok((view::HEADERS, axum::Json(body)).into_response())

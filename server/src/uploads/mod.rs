@@ -1,9 +1,12 @@
 //! The routes that write.
 
 pub(crate) mod body;
+pub(crate) mod quota;
 pub(crate) mod tus;
+pub(crate) mod upkeep;
 
-use self::body::{check_announced, incoming, size_at_most};
+use self::body::{Content, check_announced, check_size};
+use self::quota::{Asking, Reserved};
 use crate::access::Sender;
 use crate::content::header_list;
 use crate::memory::{Share, Wait};
@@ -53,12 +56,14 @@ pub(crate) fn terms(sender: Sender, metadata: &Metadata) -> Terms {
         uploader: sender.name,
         is_member: metadata.is_member,
         label: metadata.name.clone(),
-        name: None,
+        is_upload: true,
+        ..Terms::default()
     }
 }
 
-/// Logs who has uploaded what. A folder's members are left out, so it gets one line.
-pub(crate) fn log_upload(terms: &Terms, hash: Hash, size: u64) {
+/// Notes who has uploaded what. The log leaves out a folder's members, so that gets one line.
+pub(crate) fn note_upload(app: &App, terms: &Terms, hash: Hash, size: u64) {
+    app.note_stored(terms, [hash]);
     if !terms.is_member {
         tracing::info!(user = terms.uploader, %hash, size, name = terms.label, "uploaded");
     }
@@ -69,7 +74,7 @@ pub(crate) async fn put(app: State, hash: Segments<String>, request: Parts, body
     let writer = Writer::of(&app, &request)?;
     let Path(hash) = hash?;
     if let Some(hash) = hash.strip_suffix(packs::SUFFIX) {
-        return packs::put(&app, &*writer.uploads, &request, parse_hash(hash)?, body).await;
+        return packs::put(&app, writer, &request, parse_hash(hash)?, body).await;
     }
     let hash = parse_hash(&hash)?;
     check_conditions(&app, &request, hash).await?;
@@ -87,9 +92,12 @@ pub(crate) async fn keep(app: State, hash: Segments<String>, request: Parts) -> 
     let hash = parse_hash(&hash?)?;
     check_conditions(&app, &request, hash).await?;
     match writer.uploads.keep(hash).await {
-        Ok(listing) => Ok(stored(StatusCode::OK, &request, &writer.terms, &listing)),
+        Ok(listing) => Ok(stored(&app, StatusCode::OK, &request, &writer.terms, &listing)),
         Err(error) => {
             check_announced(&request, UPLOAD_LENGTH, app.options.limits.upload_bytes)?;
+            if let Some(Ok(size)) = header_list(&request, UPLOAD_LENGTH).map(|text| text.parse()) {
+                app.reserve(&writer.terms, Asking::Whether(Some(hash), size)).await?;
+            }
             Err(error.into())
         }
     }
@@ -150,25 +158,35 @@ async fn receive(
     expected: Option<Hash>,
     body: Body,
 ) -> Answer {
-    let (_share, content) = admit(app, request, body).await?;
-    Ok(stored(StatusCode::CREATED, request, &terms, &uploads.receive(content, expected).await?))
+    let (_room, content) = admit(app, &terms, request, body).await?;
+    let blob = uploads.receive(content, expected).await?;
+    Ok(stored(app, StatusCode::CREATED, request, &terms, &blob))
 }
 
-/// Lets an upload begin, if it is within the limit and there is memory for it.
+/// Lets an upload begin, if it is within the limit and the quota, and there is memory for it.
 pub(crate) async fn admit(
     app: &App,
+    terms: &Terms,
     request: &Parts,
     body: Body,
-) -> Result<(Share, BoxStream<'static, Result<Bytes, Error>>), Refusal> {
-    let limits = app.options.limits;
-    check_announced(request, header::CONTENT_LENGTH.as_str(), limits.upload_bytes)?;
-    let held = size_at_most(&body, GATHERED.min(limits.upload_bytes));
+) -> Result<((Reserved, Share), BoxStream<'static, Result<Bytes, Error>>), Refusal> {
+    let limit = app.options.limits.upload_bytes;
+    let content = Content::of(request, body)?;
+    check_size(content.size().unwrap_or(0), limit)?;
+    let reserved = app.reserve(terms, Asking::Body(content.size())).await?;
+    let held = content.held(app, GATHERED.min(limit));
     let share = app.memory.for_upload(held, Wait::with_body(request)).await?;
-    Ok((share, incoming(app, body, limits.upload_bytes)))
+    Ok(((reserved, share), content.bytes(app, limit)))
 }
 
-fn stored(status: StatusCode, request: &Parts, terms: &Terms, blob: &Listing) -> Response {
-    log_upload(terms, blob.hash, blob.len.get());
+fn stored(
+    app: &App,
+    status: StatusCode,
+    request: &Parts,
+    terms: &Terms,
+    blob: &Listing,
+) -> Response {
+    note_upload(app, terms, blob.hash, blob.len.get());
     let headers = [
         (header::LOCATION, mount::root(request) + &blob_path(blob.hash, None)),
         (header::CACHE_CONTROL, "no-store".into()),

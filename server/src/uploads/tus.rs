@@ -1,7 +1,8 @@
 //! `/uploads`: resumable uploads by tus 1.0, with creation, expiration and termination.
 
-use super::body::{check_size, incoming, size_at_most};
-use super::{GATHERED, log_upload, metadata, terms};
+use super::body::{Content, check_size};
+use super::quota::Asking;
+use super::{GATHERED, metadata, note_upload, terms};
 use crate::access::Sender;
 use crate::content::header_list;
 use crate::memory::Wait;
@@ -23,8 +24,6 @@ use tokio::time::{Instant, sleep};
 /// How long a request for the offset waits while an interrupted one saves its last bytes.
 const SETTLING: Duration = Duration::from_secs(2);
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
-/// The longest that an expired upload goes on taking room.
-const SWEEP: Duration = Duration::from_hours(1);
 
 /// `POST /uploads`
 pub(crate) async fn create(app: State, request: Parts) -> Answer {
@@ -49,10 +48,12 @@ pub(crate) async fn create(app: State, request: Parts) -> Answer {
         }
         None => random_id()?,
     };
+    app.reserve(&upload.terms, Asking::Resumable(id, &upload)).await?;
     let empty = upload;
     let mut upload = place.clone().create_upload(id, empty.clone()).await?;
     if len == 0 {
-        upload = add(place, id, Continuation::of(&upload, stream::empty().boxed())).await?;
+        let nothing = Continuation::of(&upload, stream::empty().boxed());
+        upload = add(app.0.clone(), place, id, nothing).await?;
     } else if upload.is_active {
         upload = match settled(&place, id, upload).await {
             // Another sender has finished it meanwhile, and it did not match its hash.
@@ -85,17 +86,18 @@ pub(crate) async fn patch(app: State, id: Segments<String>, request: Parts, body
         return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail));
     }
     let offset = number(&request, OFFSET)?;
-    let size = http_body::Body::size_hint(&body);
+    let content = Content::of(&request, body)?;
     if offset != upload.offset {
         return Err(Error::UploadOffset(upload.offset).into());
-    } else if size.lower() > upload.len - offset {
+    } else if content.size().unwrap_or(0) > upload.len - offset {
         return Err(Error::UploadTooLong(upload.len).into());
     }
     if upload.stored.is_none() {
-        let held = size_at_most(&body, GATHERED);
+        app.reserve(&upload.terms, Asking::Resumable(id, &upload)).await?;
+        let held = content.held(&app, GATHERED);
         let share = app.memory.for_upload(held, Wait::with_body(&request)).await?;
-        let content = incoming(&app, body, u64::MAX);
-        let adding = add(place, id, Continuation::of(&upload, content));
+        let content = Continuation::of(&upload, content.bytes(&app, u64::MAX));
+        let adding = add(app.0.clone(), place, id, content);
         // A broken connection drops this handler. A task outlives it, and saves what has arrived.
         let task = tokio::spawn(async move { (adding.await, share).0 });
         upload = task.await.map_err(|error| Error::Unreachable(error.into()))??;
@@ -148,17 +150,6 @@ pub(crate) fn stamp(mut response: Response) -> Response {
     response
 }
 
-/// Removes expired uploads, for as long as it runs.
-pub(crate) async fn sweep(place: Arc<dyn Resumable>, expiry: Duration) {
-    loop {
-        if let Err(error) = place.clone().sweep_uploads(false).await {
-            let error = &error as &dyn std::error::Error;
-            tracing::warn!(error, "cannot remove the uploads that have expired");
-        }
-        sleep(expiry.clamp(Duration::from_secs(1), SWEEP)).await;
-    }
-}
-
 impl App {
     fn admit_to_tus(&self, request: &Parts) -> Result<(Arc<dyn Resumable>, Sender), Refusal> {
         let (uploads, sender) = self.options.check_role(request, Role::Write)?;
@@ -196,6 +187,7 @@ impl App {
 }
 
 async fn add(
+    app: Arc<App>,
     place: Arc<dyn Resumable>,
     id: UploadId,
     content: Continuation,
@@ -203,7 +195,7 @@ async fn add(
     let error = match place.clone().continue_upload(id, content).await {
         Ok(upload) => {
             if let Some(hash) = upload.stored {
-                log_upload(&upload.terms, hash, upload.len);
+                note_upload(&app, &upload.terms, hash, upload.len);
             }
             return Ok(upload);
         }

@@ -68,7 +68,7 @@ impl Uploads for Gated {
         Err(UNUSED)
     }
 
-    async fn release_name(&self, _: &str) -> Result<(), Error> {
+    async fn release_name(&self, _: &str, _: baostream_blob::Replaces) -> Result<(), Error> {
         Err(UNUSED)
     }
 

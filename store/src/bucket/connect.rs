@@ -1,5 +1,6 @@
 //! Makes the clients of a bucket: its endpoint, its keys, and how long they keep trying.
 
+use super::pace::Pace;
 use crate::Builder;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::{BackoffConfig, ClientConfigKey, ObjectStore, RetryConfig};
@@ -52,6 +53,13 @@ impl Clients {
         let brief = client(settings.clone().with_disable_bulk_delete(true), Patience::Brief)?;
         let settings = settings.with_credentials(brief.credentials().clone());
         Ok((Self::S3(settings.into()), Arc::new(brief)))
+    }
+
+    /// Whether writes to one key must be spaced, as far as the endpoint shows.
+    pub fn need_pacing(&self) -> bool {
+        let Self::S3(settings) = self else { return false };
+        let endpoints = [Key::Endpoint, Key::S3Endpoint].map(|key| settings.get_config_value(&key));
+        endpoints.iter().flatten().any(|endpoint| Pace::is_needed_at(endpoint))
     }
 
     pub fn with_patience(&self, patience: Patience) -> Result<Arc<dyn ObjectStore>, Unusable> {

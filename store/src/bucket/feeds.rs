@@ -4,8 +4,8 @@
 use super::Bucket;
 use super::objects::Serving;
 use crate::Error;
+use crate::store::feeds::RunFile;
 use async_trait::async_trait;
-use baostream_blob::Append;
 use baostream_encoding::Mode;
 use baostream_protocol::feed::{FeedFile, PAGE, Part, Run};
 use baostream_protocol::{FeedName, MediaType};
@@ -24,6 +24,23 @@ const RUNS: &str = "runs-";
 impl Bucket {
     fn key_of(&self, name: &FeedName, file: FeedFile) -> Path {
         self.objects.verbatim_key(FEEDS, &name.file(file))
+    }
+
+    /// The pages of all the runs in a store.
+    pub(super) async fn run_pages(&self) -> Result<Vec<RunFile>, Error> {
+        let start = self.objects.folder(RUNS);
+        let mut objects = self.objects.list_from(&start);
+        let mut pages = Vec::new();
+        while let Some(object) = objects.try_next().await?
+            && let Some(rest) = object.location.as_ref().strip_prefix(start.as_ref())
+        {
+            let file = rest.replacen('/', "~", 1);
+            let Some((name, file)) = FeedName::of_file(&file) else { continue };
+            let Some(run) = file.run() else { continue };
+            let modified = object.last_modified.into();
+            pages.push(RunFile { name, run, bytes: object.size, modified });
+        }
+        Ok(pages)
     }
 
     fn page_key(&self, name: &FeedName, run: Run, part: Part, page: u64) -> Path {
@@ -90,16 +107,22 @@ impl FeedStorage for Bucket {
         8
     }
 
-    async fn write(&self, append: Append) -> Result<bool, Error> {
-        let Append { name, key, part, offset, mut bytes } = append;
+    async fn write(
+        &self,
+        name: &FeedName,
+        run: Run,
+        part: Part,
+        offset: u64,
+        mut bytes: Bytes,
+    ) -> Result<bool, Error> {
         // Reads what the page has already. At the start of a page this reads the one before, which
         // must be full.
         let kept = offset.saturating_sub(1) / PAGE * PAGE..offset;
-        let Some(kept) = self.read(&name, key.run(), part, kept).await? else { return Ok(false) };
+        let Some(kept) = self.read(name, run, part, kept).await? else { return Ok(false) };
         let mut puts = Vec::new();
         for (page, inside) in pages(offset..offset + bytes.len() as u64) {
             let page_bytes = [&kept[..inside.start], &bytes.split_to(inside.len())].concat();
-            let key = self.page_key(&name, key.run(), part, page);
+            let key = self.page_key(name, run, part, page);
             let serving = Serving::Replaceable(MediaType::BYTES.as_str());
             puts.push(async move { self.objects.put_as(&key, page_bytes.into(), serving).await });
         }

@@ -1,92 +1,38 @@
-//! Finds what keeps blobs, and deletes those that nothing keeps.
+//! Deletes the blobs that nothing keeps, and counts what an uploader does.
 
 use super::Bucket;
+use super::holds::Listed;
+use super::index::Link;
+use super::keepers::Keepers;
 use super::lease::Purpose;
 use super::objects::{AT_ONCE, BLOBS, DIRECTORIES, RECORDS};
+use crate::store::backend::Collection;
 use crate::store::holds::Release;
-use crate::store::lifetime::{self, Claims, Records};
 use crate::{Error, Garbage, Kept};
+use baostream_blob::Room;
 use baostream_encoding::Hash;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use std::collections::{HashMap, HashSet};
-use std::convert::Infallible;
 use std::future::ready;
 use std::time::SystemTime;
 
-/// What keeps blobs, apart from their having been added.
-pub(super) struct Keepers {
-    named: HashSet<Hash>,
-    directories: HashMap<Hash, Vec<Hash>>,
-    /// How many directories list each hash.
-    members: HashMap<Hash, usize>,
-    /// The blobs to judge, of which none has a hold.
-    unheld: HashSet<Hash>,
-}
-
-impl Keepers {
-    pub fn claims_of(&self, hash: Hash, is_added: bool) -> Claims {
-        Claims {
-            is_added,
-            is_named: self.named.contains(&hash),
-            is_member: self.members.get(&hash).is_some_and(|count| *count > 0),
-            is_cached: false,
-        }
-    }
-
-    /// Those of `unheld` that are garbage, round by round.
-    fn garbage_among(mut self, unheld: HashSet<Hash>) -> Vec<Vec<Hash>> {
-        self.unheld = unheld;
-        let Ok(rounds) = lifetime::collect(&mut self, usize::MAX);
-        rounds
-    }
-}
-
-impl Records for Keepers {
-    type Error = Infallible;
-
-    fn suspects(&self, most: usize) -> Result<Vec<Hash>, Infallible> {
-        Ok(self.unheld.iter().copied().take(most).collect())
-    }
-
-    fn claims(&self, hash: Hash) -> Result<Claims, Infallible> {
-        Ok(self.claims_of(hash, false))
-    }
-
-    fn delete(&mut self, hash: Hash) -> Result<(), Infallible> {
-        self.unheld.remove(&hash);
-        for member in self.directories.remove(&hash).unwrap_or_default() {
-            self.members.entry(member).and_modify(|count| *count -= 1);
-        }
-        Ok(())
-    }
+/// How a sweep finds what keeps its candidates.
+#[derive(Clone, Copy)]
+pub(super) enum Sweep<'a> {
+    /// By the index.
+    Few,
+    /// By reading every name and directory.
+    Many,
+    /// The same, after it has ended holds, while no writer can renew them.
+    Releasing(&'a Release),
 }
 
 impl Bucket {
-    pub(super) async fn keepers(&self) -> Result<Keepers, Error> {
-        let named = self.all_names().await?.into_iter().map(|(_, hash)| hash).collect();
-        let read = |(hash, _)| async move {
-            Ok((hash, self.objects.get_hashes(&self.objects.key(DIRECTORIES, hash)).await?))
-        };
-        let directories = self.objects.hashes(DIRECTORIES, None).map_ok(read);
-        let directories: HashMap<Hash, Vec<Hash>> =
-            directories.try_buffered(AT_ONCE).try_collect().await?;
-        let mut members = HashMap::new();
-        for member in directories.values().flatten() {
-            *members.entry(*member).or_default() += 1;
-        }
-        Ok(Keepers { named, directories, members, unheld: HashSet::new() })
-    }
-
     /// Deletes those of `candidates` that nothing keeps, and returns them.
-    pub(super) async fn sweep(&self, candidates: HashSet<Hash>) -> Result<Vec<Hash>, Error> {
-        self.release_and_sweep(candidates, None).await
-    }
-
-    /// As [`Bucket::sweep`], but it first ends holds, while no writer can renew them.
-    async fn release_and_sweep(
+    pub(super) async fn sweep(
         &self,
         candidates: HashSet<Hash>,
-        release: Option<&Release>,
+        how: Sweep<'_>,
     ) -> Result<Vec<Hash>, Error> {
         let objects = &self.objects;
         let key = objects.lease_key(Purpose::Delete);
@@ -95,24 +41,20 @@ impl Bucket {
             let busy = objects.leased(Purpose::Write, Some(&key)).await?;
             let idle: Vec<Hash> = candidates.difference(&busy).copied().collect();
             let unless_added = |hash| async move {
-                if let Some(release) = release {
+                if let Sweep::Releasing(release) = how {
                     self.drop_holds(hash, release).await?;
                 }
                 Ok::<_, Error>((!self.is_added(hash).await?).then_some(hash))
             };
             let idle = stream::iter(idle).map(unless_added).buffer_unordered(AT_ONCE);
             let idle = idle.try_filter_map(|hash| ready(Ok(hash))).try_collect().await?;
-            let rounds = self.keepers().await?.garbage_among(idle);
+            let keepers = match how {
+                Sweep::Few => self.keepers_of(&idle).await?,
+                Sweep::Many | Sweep::Releasing(_) => self.all_keepers().await?,
+            };
+            let rounds = keepers.garbage_among(idle);
             for round in &rounds {
-                // A blob leaves the store with its record, before its bytes go.
-                objects
-                    .delete(round.iter().map(|hash| objects.key(RECORDS, hash)).collect())
-                    .await?;
-                let rest = |hash: &Hash| {
-                    let others = [objects.pack_key(*hash), objects.key(DIRECTORIES, hash)];
-                    objects.blob_keys(*hash).into_iter().chain(others)
-                };
-                objects.delete(round.iter().flat_map(rest).collect()).await?;
+                self.delete_blobs(round).await?;
             }
             if !rounds.is_empty() && objects.is_versioned() {
                 tracing::warn!(
@@ -124,6 +66,26 @@ impl Bucket {
         objects.holding(Purpose::Delete, &key, &candidates, work).await
     }
 
+    async fn delete_blobs(&self, hashes: &[Hash]) -> Result<(), Error> {
+        let objects = &self.objects;
+        let links_of = |directory: Hash| async move {
+            let members = objects.get_hashes(&objects.key(DIRECTORIES, directory)).await?;
+            let link = |member| self.link_key(member, Link::Directory(directory));
+            Ok::<_, Error>(Vec::from_iter(members.into_iter().map(link)))
+        };
+        let links = stream::iter(hashes.to_vec()).map(links_of).buffer_unordered(AT_ONCE);
+        let links = links.try_concat().await?;
+        // A blob leaves the store with its record, before its bytes go.
+        objects.delete(hashes.iter().map(|hash| objects.key(RECORDS, hash)).collect()).await?;
+        let rest = |hash: &Hash| {
+            let others = [objects.pack_key(*hash), objects.key(DIRECTORIES, hash)];
+            objects.blob_keys(*hash).into_iter().chain(others)
+        };
+        objects.delete(hashes.iter().flat_map(rest).collect()).await?;
+        self.forget_hints(links).await;
+        Ok(())
+    }
+
     /// Ends holds on a blob, and deletes it unless something else keeps it.
     pub(super) async fn release(&self, hash: Hash, which: Release) -> Result<Option<Kept>, Error> {
         // The holds go in any case, or a blob whose record is lost would stay for ever.
@@ -133,27 +95,27 @@ impl Bucket {
         if !was_held && matches!(which, Release::Uploader(_)) {
             return Err(Error::NotHeld(hash));
         }
-        if !self.sweep([hash].into()).await?.is_empty() {
+        if !self.sweep([hash].into(), Sweep::Few).await?.is_empty() {
             return Ok(None);
         }
         if self.is_added(hash).await? {
             return Ok(Some(Kept::Added));
         }
+        let claims = self.keepers_of(&[hash].into()).await?.claims_of(hash, false);
         // If nothing keeps it, another process is adding it.
-        Ok(self.keepers().await?.claims_of(hash, false).kept_after_removal().or(Some(Kept::Added)))
+        Ok(claims.kept_after_removal().or(Some(Kept::Added)))
     }
 
     pub(super) async fn expire_holds(
         &self,
-        before: SystemTime,
+        release: Release,
         dry_run: bool,
     ) -> Result<Garbage, Error> {
         self.objects.check().await?;
-        let release = Release::Before(before);
         let mut old = HashSet::new();
         let mut young = HashSet::new();
         let mut holds = self.all_holds();
-        while let Some((hash, hold)) = holds.try_next().await? {
+        while let Some(Listed { hash, hold, .. }) = holds.try_next().await? {
             let set = if release.ends(&hold) { &mut old } else { &mut young };
             set.insert(hash);
         }
@@ -161,12 +123,44 @@ impl Bucket {
             return Ok(Garbage::default());
         }
         let sizes = self.sizes().await?;
-        let blobs = if dry_run {
-            self.keepers().await?.garbage_among(&old - &young).concat()
-        } else {
-            self.release_and_sweep(old, Some(&release)).await?
-        };
+        let keepers = self.all_keepers().await?;
+        let mut suspects = keepers.reach(old.iter().copied());
+        suspects.retain(|hash| sizes.contains_key(hash) && !young.contains(hash));
+        let mut blobs = keepers.garbage_among(suspects).concat();
+        if !dry_run {
+            old.extend(blobs);
+            blobs = self.sweep(old, Sweep::Releasing(&release)).await?;
+        }
         Ok(Garbage { bytes: blobs.iter().filter_map(|hash| sizes.get(hash)).sum(), blobs })
+    }
+
+    /// See [`Uploads::room_of`](crate::Uploads::room_of). This reads as much as `gc` does.
+    pub(super) async fn count_room(
+        &self,
+        uploader: &str,
+        members: Vec<Hash>,
+    ) -> Result<Room, Error> {
+        let scan = self.scan().await?;
+        let is_theirs = |holder: &Option<String>| holder.as_deref() == Some(uploader);
+        let names = scan.names.values().flatten().filter(|naming| is_theirs(&naming.owner));
+        let mut roots = Vec::from_iter(names.map(|naming| naming.hash));
+        let mut held = HashSet::new();
+        let mut holds = self.all_holds();
+        while let Some(Listed { hash, hold, .. }) = holds.try_next().await? {
+            held.insert(hash);
+            if is_theirs(&hold.uploader) {
+                roots.push(hash);
+            }
+        }
+        let sizes = self.sizes().await?;
+        let keepers = Keepers::from(&scan);
+        let is_loose = |hash: &Hash| {
+            sizes.contains_key(hash)
+                && keepers.claims_of(*hash, held.contains(hash)).kept().is_none()
+        };
+        let loose = Vec::from_iter(members.into_iter().filter(is_loose));
+        let theirs = keepers.reach(roots);
+        Ok(Room { bytes: theirs.iter().chain(&loose).filter_map(|it| sizes.get(it)).sum(), loose })
     }
 
     /// Every blob of which there is any object, with the bytes of its data and its pack.
@@ -181,7 +175,20 @@ impl Bucket {
         Ok(sizes)
     }
 
-    pub(super) async fn collect_garbage(&self, dry_run: bool) -> Result<Garbage, Error> {
+    /// The earlier states, and the blobs that were stored `since` a time.
+    async fn spared(&self, since: SystemTime) -> Result<Vec<Hash>, Error> {
+        let mut spared = self.earlier_hashes().await?;
+        let mut records = self.objects.list(RECORDS, None);
+        while let Some(record) = records.try_next().await? {
+            if SystemTime::from(record.last_modified) >= since {
+                spared.extend(record.location.filename().and_then(|it| Hash::from_hex(it).ok()));
+            }
+        }
+        Ok(spared)
+    }
+
+    pub(super) async fn collect_garbage(&self, collection: Collection) -> Result<Garbage, Error> {
+        let dry_run = collection.dry_run;
         // Without this, a bucket that has lost its store would seem to have no garbage.
         self.objects.check().await?;
         if !dry_run {
@@ -192,13 +199,21 @@ impl Bucket {
             if dry_run { self.objects.leased(Purpose::Write, None).await? } else { HashSet::new() };
         let mut candidates: HashSet<Hash> =
             sizes.keys().filter(|hash| !busy.contains(hash)).copied().collect();
+        if let Some(since) = collection.spares {
+            for hash in self.spared(since).await? {
+                candidates.remove(&hash);
+            }
+        }
         let mut holds = self.all_holds();
-        while let Some((hash, _)) = holds.try_next().await? {
+        while let Some(Listed { hash, .. }) = holds.try_next().await? {
             candidates.remove(&hash);
         }
-        let mut blobs = self.keepers().await?.garbage_among(candidates).concat();
-        if !dry_run && !blobs.is_empty() {
-            blobs = self.sweep(blobs.into_iter().collect()).await?;
+        let mut blobs = self.all_keepers().await?.garbage_among(candidates).concat();
+        if !dry_run {
+            if !blobs.is_empty() {
+                blobs = self.sweep(blobs.into_iter().collect(), Sweep::Many).await?;
+            }
+            self.complete_index().await?;
         }
         blobs.sort_unstable_by_key(|hash| *hash.as_bytes());
         Ok(Garbage { bytes: blobs.iter().map(|hash| sizes[hash]).sum(), blobs })

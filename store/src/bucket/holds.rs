@@ -1,35 +1,44 @@
-//! A blob's holds, each of which is an empty object. The bucket's own time says how old it is.
+//! A blob's holds, each of which is an empty object. The bucket's own time says how old it is,
+//! unless a replica has written its source's time into the key.
 
 use super::Bucket;
-use super::objects::{ADDED, FORMAT_WITH_HOLDS, FORMAT_WITH_NAMED_HOLDS, HOLDS, Record};
-use crate::store::holds::{Holders, Release, name_digest};
-use crate::{Error, Hold};
-use baostream_blob::Terms;
+use super::objects::{ADDED, AT_ONCE, FORMAT, FORMAT_WITH_HOLDS, HOLDS, RECORDS, Record};
+use crate::store::holds::{Holders, Release};
+use crate::{Error, Hold, HoldKind};
+use baostream_blob::{HoldChange, NameChange, Terms, from_micros, to_micros};
 use baostream_encoding::Hash;
 use bytes::Bytes;
 use data_encoding::HEXLOWER;
 use futures_util::future::try_join;
-use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use object_store::{ObjectMeta, path::Path};
 use std::collections::HashMap;
 use std::future::ready;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-type Holds<'a> = BoxStream<'a, Result<(Hash, Hold), Error>>;
+/// A hold, and the blob and the object that it is of.
+pub(super) struct Listed {
+    pub hash: Hash,
+    pub hold: Hold,
+    key: Path,
+}
+
+type Holds<'a> = BoxStream<'a, Result<Listed, Error>>;
 
 impl Bucket {
-    /// In hex, any uploader's name makes a key that every server takes.
-    fn hold_key(&self, hash: Hash, uploader: Option<&str>, made_with: Option<Hash>) -> Path {
-        let holder = HEXLOWER.encode(uploader.unwrap_or_default().as_bytes());
-        match (uploader, made_with) {
-            (None, None) => self.objects.key(ADDED, hash),
-            (Some(_), None) => self.objects.key(HOLDS, hash).join(holder),
-            (_, Some(name)) => self.objects.key(HOLDS, hash).join(format!("{holder}_{name}")),
+    /// In hex, any holder makes a key that every server takes.
+    fn hold_key(&self, hash: Hash, hold: &Hold, is_dated: bool) -> Path {
+        if hold.kind == HoldKind::Add && hold.made_with.is_none() && !is_dated {
+            return self.objects.key(ADDED, hash);
         }
-    }
-
-    fn key_of_hold(&self, hash: Hash, hold: &Hold) -> Path {
-        self.hold_key(hash, hold.uploader.as_deref(), hold.made_with)
+        let mut file = HEXLOWER.encode(hold.holder().as_bytes());
+        if let Some(name) = hold.made_with {
+            file += &format!("_{name}");
+        }
+        if is_dated {
+            file += &format!(".{}", to_micros(hold.since));
+        }
+        self.objects.key(HOLDS, hash).join(file)
     }
 
     /// Gives a blob the hold that `terms` ask for, if any, and then their name.
@@ -37,51 +46,96 @@ impl Bucket {
         if terms.is_member {
             return Ok(());
         }
-        if terms.name.is_some() {
-            self.patient.raise_format(FORMAT_WITH_NAMED_HOLDS).await?;
-        } else if terms.uploader.is_some() {
+        let hold = Hold::on(terms);
+        if hold.made_with.is_some() {
+            self.patient.raise_format(FORMAT).await?;
+        } else if hold.kind != HoldKind::Add {
             self.patient.raise_format(FORMAT_WITH_HOLDS).await?;
         }
-        let made_with = terms.name.as_deref().map(name_digest);
-        let key = self.hold_key(hash, terms.uploader.as_deref(), made_with);
-        self.patient.put(&key, Bytes::new()).await?;
+        self.patient.put(&self.hold_key(hash, &hold, false), Bytes::new()).await?;
         match &terms.name {
-            Some(name) => self.put_name(name, hash).await,
+            Some(name) => self.put_name(&NameChange::of(name), hash).await,
             None => Ok(()),
         }
     }
 
     /// Ends holds on a blob, and says whether there were any such.
     pub(super) async fn drop_holds(&self, hash: Hash, which: &Release) -> Result<bool, Error> {
-        let holds = self.holds_of(hash).await?;
-        let ended = holds.iter().filter(|hold| which.ends(hold));
-        let keys = Vec::from_iter(ended.map(|hold| self.key_of_hold(hash, hold)));
+        let holds = self.listed_holds(hash).await?;
+        let ended = holds.into_iter().filter(|listed| which.ends(&listed.hold));
+        let keys = Vec::from_iter(ended.map(|listed| listed.key));
         let has_any = !keys.is_empty();
         self.objects.delete(keys).await.map(|()| has_any)
     }
 
-    pub(super) async fn is_added(&self, hash: Hash) -> Result<bool, Error> {
-        Ok(self.any_hold(hash).await?.is_some())
+    /// Returns the blobs that are not here.
+    pub(super) async fn change_all_holds(
+        &self,
+        changes: Vec<HoldChange>,
+    ) -> Result<Vec<Hash>, Error> {
+        self.patient.raise_format(FORMAT).await?;
+        let hashes = changes.iter().map(|change| change.hash).collect();
+        let if_absent = |change: HoldChange| async move {
+            let is_here = self.change_holds_of(&change).await?;
+            Ok::<_, Error>(if is_here { None } else { Some(change.hash) })
+        };
+        let absent = stream::iter(changes).map(if_absent).buffer_unordered(AT_ONCE);
+        self.patient.writing(&hashes, absent.try_filter_map(|it| ready(Ok(it))).try_collect()).await
     }
 
-    /// The key of one of a blob's holds.
-    pub(super) async fn any_hold(&self, hash: Hash) -> Result<Option<Path>, Error> {
-        let plain = self.hold_key(hash, None, None);
+    async fn change_holds_of(&self, change: &HoldChange) -> Result<bool, Error> {
+        let hash = change.hash;
+        let objects = &self.patient;
+        let (old, listed) = try_join(objects.record(hash), self.listed_holds(hash)).await?;
+        let Some(old) = old else { return Ok(false) };
+        let record = Record {
+            label: change.label.clone().or(old.label.clone()),
+            first_holder: change.first_holder.clone().or(old.first_holder.clone()),
+            ..old
+        };
+        if record != old {
+            objects.put_json(&objects.key(RECORDS, hash), &record).await?;
+        }
+        let present = Vec::from_iter(listed.iter().map(|listed| listed.hold.clone()));
+        let (added, ended) = change.against(&present);
+        for hold in &added {
+            objects.put(&self.hold_key(hash, hold, true), Bytes::new()).await?;
+        }
+        let ended = listed.into_iter().filter(|listed| ended.contains(&listed.hold));
+        objects.delete(ended.map(|listed| listed.key).collect()).await.map(|()| true)
+    }
+
+    pub(super) async fn is_added(&self, hash: Hash) -> Result<bool, Error> {
+        Ok(self.find_hold(hash, |_| true).await?.is_some())
+    }
+
+    /// The key of a hold that lets a server offer a blob.
+    pub(super) async fn served_hold(&self, hash: Hash) -> Result<Option<Path>, Error> {
+        self.find_hold(hash, |hold| !hold.is_withdrawn()).await
+    }
+
+    async fn find_hold(
+        &self,
+        hash: Hash,
+        counts: fn(&Hold) -> bool,
+    ) -> Result<Option<Path>, Error> {
+        let plain = self.objects.key(ADDED, hash);
         if self.objects.size(&plain).await?.is_some() {
             return Ok(Some(plain));
         }
-        let other = self.other_holds_of(hash).try_next().await?;
-        Ok(other.map(|(_, hold)| self.key_of_hold(hash, &hold)))
+        let mut others = self.other_holds_of(hash).try_filter(|it| ready(counts(&it.hold)));
+        Ok(others.try_next().await?.map(|listed| listed.key))
     }
 
     pub(super) async fn holds_of(&self, hash: Hash) -> Result<Vec<Hold>, Error> {
-        let plain = self.hold_key(hash, None, None);
-        let others = self.other_holds_of(hash).map_ok(|(_, hold)| hold).try_collect::<Vec<_>>();
-        let (plain, mut holds) = try_join(self.objects.head(&plain), others).await?;
-        if let Some((_, hold)) = plain.as_ref().and_then(plain_hold) {
-            holds.insert(0, hold);
-        }
-        Ok(holds)
+        Ok(self.listed_holds(hash).await?.into_iter().map(|listed| listed.hold).collect())
+    }
+
+    async fn listed_holds(&self, hash: Hash) -> Result<Vec<Listed>, Error> {
+        let plain = self.objects.key(ADDED, hash);
+        let others = self.other_holds_of(hash).try_collect::<Vec<_>>();
+        let (plain, others) = try_join(self.objects.head(&plain), others).await?;
+        Ok(plain.and_then(plain_hold).into_iter().chain(others).collect())
     }
 
     fn other_holds_of(&self, hash: Hash) -> Holds<'_> {
@@ -89,12 +143,9 @@ impl Bucket {
     }
 
     pub(super) async fn holders_of(&self, hash: Hash, record: &Record) -> Result<Holders, Error> {
-        let (holds, names) = try_join(self.holds_of(hash), self.all_names()).await?;
-        Ok(Holders {
-            first: record.first_holder.clone(),
-            holds,
-            is_named: names.iter().any(|(_, named)| *named == hash),
-        })
+        let lookup = self.lookup().await?;
+        let (holds, above) = try_join(self.holds_of(hash), self.above(&lookup, hash)).await?;
+        Ok(Holders { first: record.first_holder.clone(), holds, is_named: above.name.is_some() })
     }
 
     /// Who a blob's first holder is, once it is held on `terms`.
@@ -130,7 +181,7 @@ impl Bucket {
     ) -> Result<HashMap<Hash, Vec<Hold>>, Error> {
         let mut found: HashMap<Hash, Vec<Hold>> = HashMap::new();
         for mut holds in self.holds_from(Some(first)) {
-            while let Some((hash, hold)) = holds.try_next().await?
+            while let Some(Listed { hash, hold, .. }) = holds.try_next().await?
                 && hash.as_bytes() <= last.as_bytes()
             {
                 found.entry(hash).or_default().push(hold);
@@ -153,29 +204,32 @@ impl Bucket {
 /// An object that `read` does not know is not ours.
 fn holds_in(
     objects: BoxStream<'_, Result<ObjectMeta, Error>>,
-    read: fn(&ObjectMeta) -> Option<(Hash, Hold)>,
+    read: fn(ObjectMeta) -> Option<Listed>,
 ) -> Holds<'_> {
-    objects.try_filter_map(move |object| ready(Ok(read(&object)))).boxed()
+    objects.try_filter_map(move |object| ready(Ok(read(object)))).boxed()
 }
 
 /// Reads `added/HASH`.
-fn plain_hold(object: &ObjectMeta) -> Option<(Hash, Hold)> {
-    let hold = Hold { uploader: None, since: time_of(object), made_with: None };
-    Some((Hash::from_hex(object.location.filename()?).ok()?, hold))
+fn plain_hold(object: ObjectMeta) -> Option<Listed> {
+    let hash = Hash::from_hex(object.location.filename()?).ok()?;
+    Some(Listed { hash, hold: Hold::of_holder("", None, time_of(&object)), key: object.location })
 }
 
-/// Reads `holds/HASH/UPLOADER` and `holds/HASH/UPLOADER_NAME`.
-fn other_hold(object: &ObjectMeta) -> Option<(Hash, Hold)> {
+/// Reads `holds/HASH/HOLDER[_NAME][.TIME]`.
+fn other_hold(object: ObjectMeta) -> Option<Listed> {
     let mut parts = object.location.as_ref().rsplit('/');
     let file = parts.next()?;
+    let hash = Hash::from_hex(parts.next()?).ok()?;
+    let (file, since) = match file.split_once('.') {
+        Some((file, micros)) => (file, from_micros(micros.parse().ok()?)),
+        None => (file, time_of(&object)),
+    };
     let (holder, made_with) = match file.split_once('_') {
         Some((holder, name)) => (holder, Some(Hash::from_hex(name).ok()?)),
         None => (file, None),
     };
     let holder = String::from_utf8(HEXLOWER.decode(holder.as_bytes()).ok()?).ok()?;
-    let uploader = if holder.is_empty() { None } else { Some(holder) };
-    let hold = Hold { uploader, since: time_of(object), made_with };
-    Some((Hash::from_hex(parts.next()?).ok()?, hold))
+    Some(Listed { hash, hold: Hold::of_holder(&holder, made_with, since), key: object.location })
 }
 
 /// In whole seconds, since a list may be more exact than the object's own headers.

@@ -18,7 +18,7 @@ impl Bucket {
                 return Ok(self.whole_record(hash).await?.listing(hash));
             }
             Keeper::Upload(terms) | Keeper::Add(terms) => terms.label.clone(),
-            Keeper::Name(name) => Some(name.clone()),
+            Keeper::Name(change) => Some(change.name.clone()),
         };
         // Most blobs that a client asks about are new, and those need no lease.
         self.record(hash).await?;
@@ -37,7 +37,7 @@ impl Bucket {
             }
             match by {
                 Keeper::Upload(terms) | Keeper::Add(terms) => self.add_hold(hash, &terms).await?,
-                Keeper::Name(name) => self.put_name(&name, hash).await?,
+                Keeper::Name(change) => self.put_name(&change, hash).await?,
             }
             Ok(record.listing(hash))
         };

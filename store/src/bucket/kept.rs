@@ -1,13 +1,13 @@
 //! Tells the blobs that something keeps from those that only wait for `gc`.
 //!
-//! Finding what keeps a member takes reading every name and directory. So what was found is
-//! remembered as a witness, and a later read only asks whether that one object is still there.
+//! Finding what keeps a member takes several requests. So what was found is remembered as a witness,
+//! and a later read of that folder only asks whether that one object is still there.
 //! Nothing is believed from memory but a directory's members, which never change.
 
 use super::Bucket;
+use super::index::Lookup;
 use super::objects::{AT_ONCE, DIRECTORIES, EARLIER, RECORDS};
 use crate::store::feeds::seconds_now;
-use crate::store::lifetime;
 use crate::{Error, Listing};
 use baostream_encoding::Hash;
 use baostream_protocol::FeedName;
@@ -17,8 +17,9 @@ use futures_util::future::try_join;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use quick_cache::{Weighter, sync::Cache};
-use std::collections::{HashMap, HashSet};
-use std::{convert::Infallible, future::ready, sync::Arc};
+use std::collections::{HashSet, VecDeque};
+use std::future::ready;
+use std::sync::{Arc, Mutex, PoisonError};
 
 const WITNESSES: usize = 16_384;
 /// How many hashes of members are remembered.
@@ -41,13 +42,13 @@ struct EarlierState {
 }
 
 /// A directory's members, sorted.
-type Members = Arc<[[u8; 32]]>;
+pub(super) type Members = Arc<[[u8; 32]]>;
 
 pub(super) struct Known {
     witnesses: Cache<Hash, Witness>,
     directories: Cache<Hash, Members, ByCount>,
-    /// One search at a time, so that the reads of a folder's files share the first one's.
-    searching: tokio::sync::Mutex<()>,
+    /// Without an index, the reads of a folder's files share the first one's scan.
+    scanning: tokio::sync::Mutex<()>,
 }
 
 #[derive(Clone)]
@@ -68,7 +69,7 @@ impl Known {
         Self {
             witnesses: Cache::new(WITNESSES),
             directories: Cache::with_options(options, ByCount, <_>::default(), <_>::default()),
-            searching: tokio::sync::Mutex::new(()),
+            scanning: tokio::sync::Mutex::new(()),
         }
     }
 
@@ -90,7 +91,7 @@ impl Bucket {
         let stands = match &witness {
             Witness::Hold(key) => is_there(key).await?,
             Witness::Name(key, named) => {
-                self.name_at(key.clone()).await?.is_some_and(|(_, hash)| hash == *named)
+                self.naming_at(key.clone()).await?.is_some_and(|it| it.hash == *named)
             }
             Witness::Earlier(EarlierState { key, hash, until }) => {
                 let record = self.objects.key(RECORDS, hash);
@@ -104,101 +105,113 @@ impl Bucket {
         Ok(stands)
     }
 
-    /// Whether something keeps a blob, or it is part of a feed's earlier state.
+    /// Whether something keeps a blob, or it is part of an earlier state.
     pub(super) async fn is_readable(&self, hash: Hash) -> Result<bool, Error> {
-        if let Some(key) = self.any_hold(hash).await? {
+        if let Some(key) = self.served_hold(hash).await? {
             self.known.witnesses.insert(hash, Witness::Hold(key));
             return Ok(true);
         }
-        let _turn = self.known.searching.lock().await;
-        if self.is_still_kept(hash).await? {
+        let mut _turn = None;
+        if !self.objects.is_indexed().await? {
+            _turn = Some(self.known.scanning.lock().await);
+            if self.is_still_kept(hash).await? {
+                return Ok(true);
+            }
+        }
+        let mut seen = HashSet::new();
+        if self.search(&self.lookup().await?, hash, &mut seen).await?.is_some() {
             return Ok(true);
         }
-        // A feed notes its earlier state before it moves its name, so they are read the other way.
-        let mut roots = self.named().await?;
+        // An earlier state is noted before its name moves, so they are read the other way.
         for state in self.earlier_states().await? {
-            roots.entry(state.hash).or_insert(Witness::Earlier(state));
+            if seen.contains(&state.hash) && self.objects.record(state.hash).await?.is_some() {
+                self.remember(hash, state.hash, Witness::Earlier(state)).await?;
+                return Ok(true);
+            }
         }
-        Ok(!self.search(vec![hash], roots).await?.is_empty())
+        Ok(false)
     }
 
-    pub(super) async fn kept_in(&self, mut page: Vec<Listing>) -> Result<Vec<Listing>, Error> {
-        let others = Vec::from_iter(page.iter().filter(|it| !it.is_added).map(|it| it.hash));
-        if !others.is_empty() {
-            let kept = self.search(others, self.named().await?).await?;
-            page.retain(|listing| listing.is_added || kept.contains(&listing.hash));
+    pub(super) async fn kept_in(&self, page: Vec<Listing>) -> Result<Vec<Listing>, Error> {
+        if page.iter().all(|listing| listing.is_added) {
+            return Ok(page);
         }
-        Ok(page)
+        let lookup = &self.lookup().await?;
+        let folders = &Mutex::new(Vec::new());
+        let kept_folders = move || folders.lock().unwrap_or_else(PoisonError::into_inner);
+        let if_kept = |listing: Listing| async move {
+            let hash = listing.hash;
+            if listing.is_added || kept_folders().iter().any(|members| lists(members, hash)) {
+                return Ok::<_, Error>(Some(listing));
+            }
+            let Some(root) = self.search(lookup, hash, &mut HashSet::new()).await? else {
+                return Ok(None);
+            };
+            kept_folders().extend(self.known.directories.get(&root));
+            Ok(Some(listing))
+        };
+        let kept = stream::iter(page).map(if_kept).buffered(AT_ONCE);
+        kept.try_filter_map(|listing| ready(Ok(listing))).try_collect().await
     }
 
-    /// Those of `hashes` that are among `roots`, or under one or under a directory with a hold.
+    /// A blob that has a name, or a directory above it that has a name or a hold. The caller has
+    /// looked for the blob's own holds. `seen` gets the blobs that were looked at.
     async fn search(
         &self,
-        hashes: Vec<Hash>,
-        mut roots: HashMap<Hash, Witness>,
-    ) -> Result<HashSet<Hash>, Error> {
-        let mut directories = Vec::new();
-        if !hashes.iter().all(|hash| roots.contains_key(hash)) {
-            directories = self.directories().await?;
-        }
-        let mut kept = HashSet::new();
-        let mut asked = HashSet::new();
-        for hash in hashes {
-            let line = with_directories_above(hash, &directories);
-            if !line.iter().any(|hash| roots.contains_key(hash)) {
-                let unasked =
-                    Vec::from_iter(line[1..].iter().copied().filter(|it| !asked.contains(it)));
-                let ask = |hash| async move { Ok::<_, Error>((hash, self.any_hold(hash).await?)) };
-                let mut answers = stream::iter(unasked).map(ask).buffer_unordered(AT_ONCE);
-                while let Some((directory, hold)) = answers.try_next().await? {
-                    asked.insert(directory);
-                    if let Some(key) = hold {
-                        roots.insert(directory, Witness::Hold(key));
-                        break;
-                    }
-                }
+        lookup: &Lookup,
+        hash: Hash,
+        seen: &mut HashSet<Hash>,
+    ) -> Result<Option<Hash>, Error> {
+        seen.insert(hash);
+        let mut pending = VecDeque::from([hash]);
+        while let Some(root) = pending.pop_front() {
+            if root != hash
+                && let Some(key) = self.served_hold(root).await?
+            {
+                return self.remember(hash, root, Witness::Hold(key)).await.map(|()| Some(root));
             }
-            if let Some((root, witness)) = line.iter().find_map(|it| roots.get_key_value(it)) {
-                self.known.witnesses.insert(*root, witness.clone());
-                self.known.witnesses.insert(hash, witness.clone());
-                kept.insert(hash);
+            let above = self.above(lookup, root).await?;
+            if let Some(key) = above.name {
+                let witness = Witness::Name(key, root);
+                return self.remember(hash, root, witness).await.map(|()| Some(root));
             }
+            pending.extend(above.directories.into_iter().filter(|it| seen.insert(*it)));
         }
-        Ok(kept)
+        Ok(None)
     }
 
-    async fn named(&self) -> Result<HashMap<Hash, Witness>, Error> {
-        let witness =
-            |(name, hash): (String, Hash)| (hash, Witness::Name(self.name_key(&name), hash));
-        Ok(self.all_names().await?.into_iter().map(witness).collect())
+    /// Notes that `witness` keeps `root`, and so `hash` and all else that `root` lists.
+    async fn remember(&self, hash: Hash, root: Hash, witness: Witness) -> Result<(), Error> {
+        if root != hash {
+            self.members_of(root).await?;
+            self.known.witnesses.insert(root, witness.clone());
+        }
+        self.known.witnesses.insert(hash, witness);
+        Ok(())
     }
 
-    async fn directories(&self) -> Result<Vec<(Hash, Members)>, Error> {
-        let read = |(hash, _)| async move {
-            if let Some(members) = self.known.directories.get(&hash) {
-                return Ok((hash, members));
-            }
-            let members = self.objects.get_hashes(&self.objects.key(DIRECTORIES, hash)).await?;
-            let mut members = Vec::from_iter(members.into_iter().map(<[u8; 32]>::from));
+    pub(super) async fn members_of(&self, directory: Hash) -> Result<Members, Error> {
+        let read = async {
+            let members = self.objects.get_hashes(&self.objects.key(DIRECTORIES, directory)).await;
+            let mut members = Vec::from_iter(members?.into_iter().map(<[u8; 32]>::from));
             members.sort_unstable();
-            let members = Members::from(members);
-            // One that has just been deleted reads as empty, and may come back.
-            if !members.is_empty() {
-                self.known.directories.insert(hash, members.clone());
-            }
-            Ok((hash, members))
+            Ok::<_, Error>(Members::from(members))
         };
-        self.objects
-            .hashes(DIRECTORIES, None)
-            .map_ok(read)
-            .try_buffered(AT_ONCE)
-            .try_collect()
-            .await
+        let guard = match self.known.directories.get_value_or_guard_async(&directory).await {
+            Ok(members) => return Ok(members),
+            Err(guard) => guard,
+        };
+        let members = read.await?;
+        // One that has just been deleted reads as empty, and may come back.
+        if !members.is_empty() {
+            let _ = guard.insert(members.clone());
+        }
+        Ok(members)
     }
 
     pub(super) async fn put_earlier_state(
         &self,
-        feed: &FeedName,
+        feed: &str,
         hash: Hash,
         until: u64,
     ) -> Result<(), Error> {
@@ -208,13 +221,18 @@ impl Bucket {
 
     /// Deletes the notes that have expired, and all those of `feed`.
     pub(super) async fn delete_earlier_states(&self, feed: Option<&FeedName>) -> Result<(), Error> {
-        let ending = feed.map(|feed| format!(".{}", in_hex(feed)));
+        let ending = feed.map(|feed| format!(".{}", in_hex(feed.as_str())));
         let is_done = |state: &EarlierState| {
             state.until <= seconds_now()
                 || ending.as_ref().is_some_and(|ending| state.key.as_ref().ends_with(ending))
         };
         let states = self.earlier_states_from(0).await?.into_iter();
         self.objects.delete(states.filter(is_done).map(|state| state.key).collect()).await
+    }
+
+    /// What is still readable as an earlier state.
+    pub(super) async fn earlier_hashes(&self) -> Result<Vec<Hash>, Error> {
+        Ok(self.earlier_states().await?.into_iter().map(|state| state.hash).collect())
     }
 
     async fn earlier_states(&self) -> Result<Vec<EarlierState>, Error> {
@@ -234,24 +252,10 @@ impl Bucket {
     }
 }
 
-fn in_hex(feed: &FeedName) -> String {
-    HEXLOWER.encode(feed.as_str().as_bytes())
+fn in_hex(feed: &str) -> String {
+    HEXLOWER.encode(feed.as_bytes())
 }
 
-fn lists(members: &Members, hash: Hash) -> bool {
+pub(super) fn lists(members: &Members, hash: Hash) -> bool {
     members.binary_search(hash.as_bytes()).is_ok()
-}
-
-/// A blob, and then the directories that list it, at any depth.
-fn with_directories_above(hash: Hash, directories: &[(Hash, Members)]) -> Vec<Hash> {
-    let listing = |member| {
-        let above = directories.iter().filter(|(_, members)| lists(members, member));
-        Ok::<_, Infallible>(above.map(|(directory, _)| *directory).collect())
-    };
-    let mut line = Vec::new();
-    let Ok(_) = lifetime::is_within(hash, listing, |hash| {
-        line.push(hash);
-        Ok(false)
-    });
-    line
 }

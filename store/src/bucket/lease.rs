@@ -93,7 +93,11 @@ impl Objects {
             let if_clear = async {
                 match self.leased(Purpose::Alone, Some(&key)).await?.contains(&hash) {
                     true => Ok(None),
-                    false => work.as_mut().await.map(Some),
+                    false => {
+                        let result = work.as_mut().await;
+                        self.pace.settle().await;
+                        result.map(Some)
+                    }
                 }
             };
             if let Some(done) = self.holding(Purpose::Alone, &key, &[hash].into(), if_clear).await?

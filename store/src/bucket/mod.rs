@@ -12,11 +12,15 @@ mod connect;
 mod feeds;
 mod gc;
 mod holds;
+mod index;
 mod keep;
+mod keepers;
 mod kept;
 mod keys;
 mod lease;
+mod names;
 mod objects;
+mod pace;
 mod packs;
 mod read;
 mod site;
@@ -27,21 +31,22 @@ mod write;
 pub use keys::BucketKeys;
 pub use site::BucketSite;
 
-use crate::store::backend::{Backend, Found, Keeper, Take};
+use crate::store::backend::{Backend, Collection, Found, Keeper, Take};
 use crate::store::batch::{Batch, Item};
-use crate::store::holds::{Holders, Release, name_digest, uploaders_of};
+use crate::store::feeds::RunFile;
+use crate::store::holds::{Holders, Release};
 use crate::store::packs::NewPack;
-use crate::{Builder, Entry, Error, Garbage, Held, Hold, Kept, Listing, Pack};
+use crate::{Builder, Entry, Error, Garbage, Held, HoldKind, Kept, Listing, Pack};
 use async_trait::async_trait;
-use baostream_blob::Terms;
+use baostream_blob::{HoldChange, NameChange, Naming, Room, Terms};
 use baostream_encoding::{GroupSize, Hash, Layout, Piece, Ranges, VerifiedLen};
 use baostream_protocol::FeedName;
 use baostream_publish::feed::FeedStorage;
+use bytes::Bytes;
 use connect::Patience;
 use futures_util::future::try_join;
 use futures_util::stream::{StreamExt, TryStreamExt};
-use object_store::{ObjectMeta, path::Path};
-use objects::{AT_ONCE, NAMES, Name, Objects, RECORDS, Record};
+use objects::{AT_ONCE, COPIED, Objects, RECORDS, Record};
 use read::{BucketBlob, Pages};
 use std::time::SystemTime;
 use std::{future::ready, sync::Arc};
@@ -108,22 +113,8 @@ impl Bucket {
         })
     }
 
-    /// The name is hashed, so that any text makes a key that every server takes.
-    fn name_key(&self, name: &str) -> Path {
-        self.objects.key(NAMES, name_digest(name))
-    }
-
-    async fn put_name(&self, name: &str, hash: Hash) -> Result<(), Error> {
-        let content = Name { name: name.to_owned(), hash: hash.to_string() };
-        self.patient.put_json(&self.name_key(name), &content).await
-    }
-
-    /// Up to `limit` blobs after `after`, each with its holds.
-    async fn page(
-        &self,
-        after: Option<Hash>,
-        limit: usize,
-    ) -> Result<Vec<(Listing, Vec<Hold>)>, Error> {
+    /// Up to `limit` blobs after `after`, each with its holds and its pack.
+    async fn page(&self, after: Option<Hash>, limit: usize) -> Result<Vec<Listing>, Error> {
         let objects = &self.objects;
         let read = |(hash, _)| async move {
             Ok(objects.record(hash).await?.map(|record| record.listing(hash)))
@@ -132,12 +123,28 @@ impl Bucket {
         let listings = listings.try_filter_map(|listing| ready(Ok(listing)));
         let page: Vec<Listing> = listings.take(limit).try_collect().await?;
         let (Some(first), Some(last)) = (page.first(), page.last()) else { return Ok(Vec::new()) };
-        let mut holds = self.holds_between(first.hash, last.hash).await?;
-        let with_holds = |listing: Listing| {
+        let holds = self.holds_between(first.hash, last.hash);
+        let (mut holds, packs) = try_join(holds, self.pack_sizes(after, last.hash)).await?;
+        let complete = |listing: Listing| {
             let holds = holds.remove(&listing.hash).unwrap_or_default();
-            (listing, holds)
+            Listing { pack_size: packs.get(&listing.hash).copied(), ..listing.with_holds(holds) }
         };
-        Ok(page.into_iter().map(with_holds).collect())
+        Ok(page.into_iter().map(complete).collect())
+    }
+
+    /// Adds to blobs that have their holds why each is kept.
+    async fn as_entries(&self, listings: Vec<Listing>) -> Result<Vec<Entry>, Error> {
+        let unheld = listings.iter().filter(|listing| !listing.is_added);
+        let keepers = self.keepers_of(&unheld.map(|listing| listing.hash).collect()).await?;
+        let entry = |listing: Listing| {
+            let Listing { hash, len, name, is_directory, pack_size, uploaders, holds, .. } =
+                listing;
+            let kept = keepers.claims_of(hash, !holds.is_empty()).kept_with(&holds);
+            let held = Held::whole(len);
+            let path = None;
+            Entry { hash, held, label: name, is_directory, kept, path, pack_size, uploaders, holds }
+        };
+        Ok(listings.into_iter().map(entry).collect())
     }
 
     /// Runs `work` as a task, which goes on to its end even if the caller leaves. So it drops its
@@ -148,45 +155,17 @@ impl Bucket {
     ) -> Result<T, Error> {
         tokio::spawn(work).await.map_err(|error| self.objects.failed(error))?
     }
-
-    async fn name_at(&self, key: Path) -> Result<Option<(String, Hash)>, Error> {
-        let Some(Name { name, hash }) = self.objects.get_json(&key).await? else { return Ok(None) };
-        let damaged = |error| self.objects.failed(format_args!("{key} is damaged: {error}"));
-        Ok(Some((name, Hash::from_hex(hash).map_err(damaged)?)))
-    }
-
-    async fn all_names(&self) -> Result<Vec<(String, Hash)>, Error> {
-        let names = self
-            .objects
-            .list(NAMES, None)
-            .map_ok(|object: ObjectMeta| self.name_at(object.location));
-        names.try_buffered(AT_ONCE).try_filter_map(|name| ready(Ok(name))).try_collect().await
-    }
 }
 
 impl Record {
     fn listing(self, hash: Hash) -> Listing {
         let listing = Listing::new(hash, VerifiedLen::from_record(self.len));
-        Listing { name: self.label, is_directory: self.directory, ..listing }
-    }
-}
-
-fn entry(
-    Listing { hash, len, name, is_directory, .. }: Listing,
-    holds: Vec<Hold>,
-    kept: Option<Kept>,
-    pack_size: Option<u64>,
-) -> Entry {
-    Entry {
-        hash,
-        held: Held::whole(len),
-        label: name,
-        is_directory,
-        kept,
-        path: None,
-        pack_size,
-        uploaders: uploaders_of(&holds),
-        holds,
+        Listing {
+            name: self.label,
+            is_directory: self.directory,
+            first_holder: self.first_holder,
+            ..listing
+        }
     }
 }
 
@@ -247,7 +226,7 @@ impl Backend for Bucket {
 
     async fn add_earlier_state(
         self: Arc<Self>,
-        feed: FeedName,
+        feed: String,
         hash: Hash,
         until: u64,
     ) -> Result<(), Error> {
@@ -258,19 +237,18 @@ impl Backend for Bucket {
         self.delete_earlier_states(Some(&feed)).await
     }
 
+    async fn run_files(self: Arc<Self>) -> Result<Vec<RunFile>, Error> {
+        self.run_pages().await
+    }
+
     async fn holders(self: Arc<Self>, hash: Hash) -> Result<Holders, Error> {
         self.holders_of(hash, &self.record(hash).await?).await
     }
 
     async fn stat(self: Arc<Self>, hash: Hash) -> Result<Entry, Error> {
-        let listing = self.record(hash).await?.listing(hash);
-        let holds = self.holds_of(hash).await?;
-        let kept = if holds.is_empty() {
-            self.keepers().await?.claims_of(hash, false).kept()
-        } else {
-            Some(Kept::Added)
-        };
-        Ok(entry(listing, holds, kept, self.objects.size(&self.objects.pack_key(hash)).await?))
+        let listing = self.record(hash).await?.listing(hash).with_holds(self.holds_of(hash).await?);
+        let pack_size = self.objects.size(&self.objects.pack_key(hash)).await?;
+        Ok(self.as_entries(vec![Listing { pack_size, ..listing }]).await?.remove(0))
     }
 
     async fn listing(self: Arc<Self>, hash: Hash) -> Result<Listing, Error> {
@@ -282,18 +260,7 @@ impl Backend for Bucket {
         after: Option<Hash>,
         limit: usize,
     ) -> Result<Vec<Entry>, Error> {
-        let page = self.page(after, limit).await?;
-        let Some(last) = page.last().map(|(listing, _)| listing.hash) else {
-            return Ok(Vec::new());
-        };
-        let keepers = self.keepers().await?;
-        let packs = self.pack_sizes(after, last).await?;
-        let describe = |(listing, holds): (Listing, Vec<Hold>)| {
-            let kept = keepers.claims_of(listing.hash, !holds.is_empty()).kept();
-            let pack = packs.get(&listing.hash).copied();
-            entry(listing, holds, kept, pack)
-        };
-        Ok(page.into_iter().map(describe).collect())
+        self.as_entries(self.page(after, limit).await?).await
     }
 
     async fn list(
@@ -301,16 +268,12 @@ impl Backend for Bucket {
         after: Option<Hash>,
         limit: usize,
     ) -> Result<Vec<Listing>, Error> {
-        let describe = |(listing, holds): (Listing, Vec<Hold>)| Listing {
-            is_added: !holds.is_empty(),
-            uploaders: uploaders_of(&holds),
-            ..listing
-        };
-        Ok(self.page(after, limit).await?.into_iter().map(describe).collect())
+        self.page(after, limit).await
     }
 
     async fn keep(self: Arc<Self>, hash: Hash, by: Keeper) -> Result<Listing, Error> {
-        self.keep_one(hash, by).await
+        let bucket = self.clone();
+        self.to_the_end(async move { bucket.keep_one(hash, by).await }).await
     }
 
     async fn keep_many(
@@ -334,31 +297,56 @@ impl Backend for Bucket {
         self.to_the_end(async move { bucket.release(hash, whose).await }).await
     }
 
-    async fn expire(self: Arc<Self>, before: SystemTime, dry_run: bool) -> Result<Garbage, Error> {
+    async fn expire(
+        self: Arc<Self>,
+        before: SystemTime,
+        kind: Option<HoldKind>,
+        dry_run: bool,
+    ) -> Result<Garbage, Error> {
         let bucket = self.clone();
-        self.to_the_end(async move { bucket.expire_holds(before, dry_run).await }).await
+        let release = Release::Before(before, kind);
+        self.to_the_end(async move { bucket.expire_holds(release, dry_run).await }).await
     }
 
-    async fn resolve(self: Arc<Self>, name: String) -> Result<Option<Hash>, Error> {
-        match self.name_at(self.name_key(&name)).await? {
-            Some((_, hash)) => Ok(Some(hash)),
+    async fn change_holds(self: Arc<Self>, changes: Vec<HoldChange>) -> Result<Vec<Hash>, Error> {
+        self.change_all_holds(changes).await
+    }
+
+    async fn room_of(self: Arc<Self>, uploader: String, members: Vec<Hash>) -> Result<Room, Error> {
+        self.count_room(&uploader, members).await
+    }
+
+    async fn get_marks(self: Arc<Self>, source: Hash) -> Result<Bytes, Error> {
+        Ok(self.sending.get(&self.objects.key(COPIED, source)).await?.unwrap_or_default())
+    }
+
+    async fn put_marks(self: Arc<Self>, source: Hash, marks: Bytes) -> Result<(), Error> {
+        self.sending.put(&self.objects.key(COPIED, source), marks).await
+    }
+
+    async fn naming(self: Arc<Self>, name: String) -> Result<Option<Naming>, Error> {
+        match self.naming_at(self.name_key(&name)).await? {
+            Some(naming) => Ok(Some(naming)),
             None => self.objects.check().await.map(|()| None),
         }
     }
 
-    async fn remove_name(self: Arc<Self>, name: String) -> Result<(), Error> {
-        self.objects.delete(vec![self.name_key(&name)]).await
-    }
-
-    async fn names(self: Arc<Self>) -> Result<Vec<(String, Hash)>, Error> {
-        let mut names = self.all_names().await?;
-        names.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        Ok(names)
-    }
-
-    async fn collect(self: Arc<Self>, dry_run: bool, _: u64) -> Result<Garbage, Error> {
+    async fn remove_name(self: Arc<Self>, change: NameChange) -> Result<Hash, Error> {
         let bucket = self.clone();
-        self.to_the_end(async move { bucket.collect_garbage(dry_run).await }).await
+        self.to_the_end(async move { bucket.delete_name(&change).await }).await
+    }
+
+    async fn namings(
+        self: Arc<Self>,
+        after: Option<String>,
+        limit: usize,
+    ) -> Result<Vec<Naming>, Error> {
+        self.names_after(after.as_deref(), limit).await
+    }
+
+    async fn collect(self: Arc<Self>, collection: Collection) -> Result<Garbage, Error> {
+        let bucket = self.clone();
+        self.to_the_end(async move { bucket.collect_garbage(collection).await }).await
     }
 
     async fn check(self: Arc<Self>) -> Result<(), Error> {

@@ -1,8 +1,8 @@
 //! Says what is under which key, and makes the small requests.
 
 use super::connect::{Clients, Patience};
-use crate::store::holds::name_digest;
-use crate::{Builder, Error};
+use super::pace::Pace;
+use crate::{Builder, Error, Hold};
 use baostream_encoding::Hash;
 use bytes::Bytes;
 use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
@@ -10,7 +10,7 @@ use object_store::path::{Path, PathPart};
 use object_store::{Attribute, Attributes, ObjectMeta, ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::SystemTime};
 
 /// `HASH`, `HASH.obao` and `HASH.pack`.
 pub(super) const BLOBS: &str = "blobs";
@@ -18,14 +18,20 @@ pub(super) const BLOBS: &str = "blobs";
 pub(super) const RECORDS: &str = "records";
 /// `HASH`: empty; the admins' hold.
 pub(super) const ADDED: &str = "added";
-/// `HASH/UPLOADER` and `HASH/UPLOADER_NAME`: empty; an uploader's hold, and one made with a name.
+/// `HASH/HOLDER[_NAME][.TIME]`: empty; any other hold.
 pub(super) const HOLDS: &str = "holds";
 /// `ID/state.json` and `ID/NUMBER`: a resumable upload and its parts.
 pub(super) const UPLOADS: &str = "uploads";
 /// `HASH`: the hashes of its members.
 pub(super) const DIRECTORIES: &str = "directories";
-/// The hash of a name: a [`Name`].
+/// The hash of a name: JSON with the name and what it points at.
 pub(super) const NAMES: &str = "names";
+/// `HASH/name-NAME` and `HASH/in-DIRECTORY`: empty; what may keep a blob.
+pub(super) const KEEPERS: &str = "keepers";
+/// A name in hex: empty; it may exist.
+pub(super) const ORDER: &str = "order";
+/// The hash of a server's URL: the marks of what a replica has copied from it.
+pub(super) const COPIED: &str = "copied";
 /// `SECONDS.HASH.FEED`: empty; what a feed has named, which stays readable until then.
 pub(super) const EARLIER: &str = "earlier";
 /// `write-ID`, `delete-ID` and `alone-ID`: the hashes that a process is at work on.
@@ -34,10 +40,8 @@ const MARKER: &str = "baostream.json";
 /// The format of a store that may have [`HOLDS`]. A release that reads only the one before
 /// would take the blobs that they keep for garbage.
 pub(super) const FORMAT_WITH_HOLDS: u32 = 2;
-/// The same for holds that were made with a name.
-pub(super) const FORMAT_WITH_NAMED_HOLDS: u32 = 3;
-/// The format of a new store, which has no holds yet.
-const FORMAT: u32 = 1;
+/// The newest format, which may have holds with names or times, and an index to keep up.
+pub(super) const FORMAT: u32 = 3;
 
 /// How many small requests one operation has under way.
 pub(super) const AT_ONCE: usize = 16;
@@ -45,6 +49,9 @@ pub(super) const AT_ONCE: usize = 16;
 #[derive(Serialize, Deserialize)]
 struct Marker {
     format: u32,
+    /// Whether [`KEEPERS`] and [`ORDER`] lack nothing.
+    #[serde(default)]
+    indexed: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -57,12 +64,6 @@ pub(super) struct Record {
     /// The uploader that held it when nobody else did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_holder: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Name {
-    pub name: String,
-    pub hash: String,
 }
 
 /// How a public bucket is to serve an object, with its media type.
@@ -97,6 +98,8 @@ pub(super) struct Objects {
     is_versioned: Arc<AtomicBool>,
     /// The format that the store is known to have at least.
     known_format: Arc<AtomicU32>,
+    is_known_indexed: Arc<AtomicBool>,
+    pub pace: Arc<Pace>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -126,6 +129,8 @@ impl Objects {
         }
         let (clients, s3) = Clients::new(bucket, options).map_err(|error| failed(&error))?;
         Ok(Self {
+            pace: Pace::new(options.spaces_writes || clients.need_pacing()).into(),
+            is_known_indexed: Arc::default(),
             clients,
             brief: s3.clone(),
             s3,
@@ -160,13 +165,35 @@ impl Objects {
                 return Err(Error::Occupied(self.url.clone()));
             }
         }
-        match marker {
-            Some(Marker { format }) if format > FORMAT_WITH_NAMED_HOLDS => {
-                Err(Error::NewerFormat { location: self.url.clone(), format })
-            }
-            Some(_) => Ok(()),
-            None => self.put_json(&key, &Marker { format: FORMAT }).await,
+        let Marker { format, indexed } = match marker {
+            Some(marker) => marker,
+            None => self.put_indexed_marker().await?,
+        };
+        if format > FORMAT {
+            return Err(Error::NewerFormat { location: self.url.clone(), format });
         }
+        self.known_format.store(format, Ordering::Relaxed);
+        self.is_known_indexed.store(indexed, Ordering::Relaxed);
+        Ok(())
+    }
+
+    async fn put_indexed_marker(&self) -> Result<Marker, Error> {
+        let marker = Marker { format: FORMAT, indexed: true };
+        self.put_json(&self.prefix.clone().join(MARKER), &marker).await.map(|()| marker)
+    }
+
+    /// Whether the index lacks nothing. In a store of an earlier release, `gc` completes it.
+    pub async fn is_indexed(&self) -> Result<bool, Error> {
+        if !self.is_known_indexed.load(Ordering::Relaxed) {
+            let marker = self.get_json::<Marker>(&self.prefix.clone().join(MARKER)).await?;
+            self.is_known_indexed.fetch_or(marker.is_some_and(|it| it.indexed), Ordering::Relaxed);
+        }
+        Ok(self.is_known_indexed.load(Ordering::Relaxed))
+    }
+
+    /// Call this once the index is complete, and the format is the newest.
+    pub async fn note_indexed(&self) -> Result<(), Error> {
+        if self.is_indexed().await? { Ok(()) } else { self.put_indexed_marker().await.map(drop) }
     }
 
     /// Raises the store's format before the first hold that needs it. Nothing else changes, so this
@@ -183,12 +210,12 @@ impl Objects {
             // Of two that raise it at once, the lower must not come last.
             let raise = async {
                 if is_older().await? {
-                    self.put_json(&key, &Marker { format }).await
+                    self.put_json(&key, &Marker { format, indexed: false }).await
                 } else {
                     Ok(())
                 }
             };
-            self.exclusively(name_digest(MARKER), raise).await?;
+            self.exclusively(Hold::digest_of_name(MARKER), raise).await?;
         }
         self.known_format.fetch_max(format, Ordering::Relaxed);
         Ok(())
@@ -256,6 +283,16 @@ impl Objects {
         self.optional(async { self.s3.get(key).await?.bytes().await }.await)
     }
 
+    /// An object, and when it was put.
+    pub async fn get_dated(&self, key: &Path) -> Result<Option<(Bytes, SystemTime)>, Error> {
+        let get = async {
+            let object = self.s3.get(key).await?;
+            let time = object.meta.last_modified.into();
+            Ok((object.bytes().await?, time))
+        };
+        self.optional(get.await)
+    }
+
     pub async fn get_json<T: DeserializeOwned>(&self, key: &Path) -> Result<Option<T>, Error> {
         let value = self.get(key).await?.map(|bytes| serde_json::from_slice(&bytes));
         value.transpose().map_err(|error| self.failed(format_args!("{key} is damaged: {error}")))
@@ -278,7 +315,8 @@ impl Objects {
     }
 
     pub async fn put_as(&self, key: &Path, bytes: Bytes, serving: Serving) -> Result<(), Error> {
-        let put = self.s3.put_opts(key, bytes.into(), Attributes::from(serving).into()).await;
+        let put = self.s3.put_opts(key, bytes.into(), Attributes::from(serving).into());
+        let put = self.pace.spaced(std::slice::from_ref(key), put).await;
         let put = put.map_err(|error| self.failed(error))?;
         let is_versioned = put.version.is_some_and(|version| version != "null");
         self.is_versioned.store(is_versioned, Ordering::Relaxed);
@@ -296,6 +334,10 @@ impl Objects {
 
     /// Not every server deletes in bulk, so that is only tried, and only for many keys.
     pub async fn delete(&self, keys: Vec<Path>) -> Result<(), Error> {
+        self.pace.spaced(&keys, self.delete_now(keys.clone())).await
+    }
+
+    async fn delete_now(&self, keys: Vec<Path>) -> Result<(), Error> {
         if keys.len() > 4 * AT_ONCE {
             match self.delete_through(&self.with_patience(Patience::None)?.s3, keys.clone()).await {
                 Ok(()) => return Ok(()),
@@ -325,6 +367,11 @@ impl Objects {
     ) -> BoxStream<'_, Result<ObjectMeta, Error>> {
         let after = after.map(|after| self.key(folder, after));
         self.list_under(&self.folder(folder), after.as_ref())
+    }
+
+    /// All the store's objects after the key `start`.
+    pub fn list_from(&self, start: &Path) -> BoxStream<'_, Result<ObjectMeta, Error>> {
+        self.list_under(&self.prefix, Some(start))
     }
 
     /// As [`Objects::list`], for a folder at any depth.

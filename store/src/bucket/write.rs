@@ -1,6 +1,7 @@
 //! Uploads blobs. They are hashed first, so each goes straight to its final key.
 
 use super::Bucket;
+use super::gc::Sweep;
 use super::objects::{AT_ONCE, DIRECTORIES, RECORDS, Record, Serving, join_hashes};
 use super::read::{self, BucketBlob};
 use crate::store::backend::Progress;
@@ -61,7 +62,7 @@ impl Bucket {
         };
         let result = self.patient.writing(&hashes, work).await;
         if result.is_err()
-            && let Err(error) = self.sweep(unique.into_keys().collect()).await
+            && let Err(error) = self.sweep(unique.into_keys().collect(), Sweep::Few).await
         {
             tracing::debug!(%error, "what a failed upload left is for gc");
         }
@@ -89,6 +90,7 @@ impl Bucket {
             self.send_blob(item, &reached).await?;
         }
         if let Some(members) = members.get(&hash) {
+            self.link_members(hash, members).await?;
             self.patient.put(&self.objects.key(DIRECTORIES, hash), join_hashes(members)).await?;
         }
         let mut first_holder = old.as_ref().and_then(|old| old.first_holder.clone());

@@ -6,6 +6,7 @@
 use super::Disk;
 use super::change::{Change, now};
 use super::connection::Fault;
+use super::packs::pack_bytes;
 use super::record::{Queries, Record, hash_at};
 use crate::{CacheStats, Error};
 use baostream_encoding::{Hash, Piece, Ranges};
@@ -66,9 +67,7 @@ impl Disk {
         if self.read_note(key)?.is_some_and(|old| old == value) {
             return Ok(());
         }
-        let values = params![key.as_bytes(), about.map(<[u8; 32]>::from), value];
-        let sql = "INSERT OR REPLACE INTO cache_notes VALUES (?, ?, ?)";
-        self.change(|change| Ok(change.db.run(sql, values)?)).map(drop)
+        self.change(|change| change.put_note(key, about, value))
     }
 
     pub(super) fn read_note(&self, key: Hash) -> Result<Option<Bytes>, Error> {
@@ -91,6 +90,12 @@ impl Disk {
 }
 
 impl Change<'_> {
+    pub fn put_note(&self, key: Hash, about: Option<Hash>, value: &[u8]) -> Result<(), Fault> {
+        let values = params![key.as_bytes(), about.map(<[u8; 32]>::from), value];
+        self.db.run("INSERT OR REPLACE INTO cache_notes VALUES (?, ?, ?)", values)?;
+        Ok(())
+    }
+
     /// Takes a blob out of the cache's accounts, and says whether it was in them.
     pub fn uncache(&self, hash: Hash) -> Result<bool, Fault> {
         let was_cached = self.db.run("DELETE FROM cache WHERE hash = ?", [hash.as_bytes()])? > 0;
@@ -102,7 +107,7 @@ impl Change<'_> {
 
     /// Counts `size` bytes of a blob, and its pack, against the quota, as just used.
     pub fn cache(&self, hash: Hash, size: u64) -> Result<(), Fault> {
-        self.count(hash, size + self.disk.pack_bytes(hash).unwrap_or(0), now())
+        self.count(hash, size + pack_bytes(self.db, hash)?.unwrap_or(0), now())
     }
 
     /// When a blob was last used, if it is in the cache.
@@ -192,7 +197,7 @@ impl Change<'_> {
         record.held = Some(held);
         record.edition += 1;
         record.save(self.db, hash)?;
-        let pack = self.disk.pack_bytes(hash).unwrap_or(0);
+        let pack = pack_bytes(self.db, hash)?.unwrap_or(0);
         match self.last_use(hash)? {
             Some(used) => self.count(hash, record.size() + pack, used),
             None => Ok(()),

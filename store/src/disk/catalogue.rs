@@ -29,7 +29,7 @@ pub(super) struct Catalogue {
     pub reserve: Reserve,
     pub logbook: Logbook,
     /// Connections are made on first use, and on a full disk may not be had.
-    writer: Mutex<(Option<Connection>, File)>,
+    writer: Mutex<Writer>,
     readers: [Mutex<Option<Connection>>; READERS],
     next_reader: AtomicUsize,
     /// Never writes, so that its `data_version` shows every commit.
@@ -37,10 +37,17 @@ pub(super) struct Catalogue {
     presence: Presence,
 }
 
+struct Writer {
+    connection: Option<Connection>,
+    /// Whether that connection's commits wait for the disk.
+    syncs: bool,
+    lock: File,
+}
+
 /// The right to write, in every process.
 pub(super) struct Locked<'a> {
     catalogue: &'a Catalogue,
-    writer: MutexGuard<'a, (Option<Connection>, File)>,
+    writer: MutexGuard<'a, Writer>,
 }
 
 impl Catalogue {
@@ -61,7 +68,7 @@ impl Catalogue {
             path: path.clone(),
             reserve: Reserve::new(path.clone()),
             logbook: Logbook(lock.try_clone().map_err(Error::at(folder))?),
-            writer: Mutex::new((None, lock)),
+            writer: Mutex::new(Writer { connection: None, syncs: true, lock }),
             readers: Default::default(),
             next_reader: AtomicUsize::new(0),
             watcher: Mutex::default(),
@@ -74,7 +81,7 @@ impl Catalogue {
                 let mut locked = catalogue.lock()?;
                 // A full store must open, or it could never be emptied.
                 let _room = catalogue.reserve.lend();
-                locked.run(upgrade)?
+                locked.run(|db| upgrade(db, &root))?
             }
             format => format,
         };
@@ -119,7 +126,7 @@ impl Catalogue {
     /// Waits for the right to write.
     pub fn lock(&self) -> Result<Locked<'_>, Error> {
         let writer = lock(&self.writer);
-        writer.1.lock().map_err(lock_is_needed).map_err(Error::at(&self.path))?;
+        writer.lock.lock().map_err(lock_is_needed).map_err(Error::at(&self.path))?;
         Ok(Locked { catalogue: self, writer })
     }
 
@@ -160,17 +167,17 @@ impl Drop for Catalogue {
     fn drop(&mut self) {
         let mut writer = lock(&self.writer);
         // The last connection deletes the log, which must not be one that a writer has just begun.
-        let is_locked = writer.1.try_lock().is_ok();
+        let is_locked = writer.lock.try_lock().is_ok();
         if is_locked {
             self.presence.withdraw();
         }
         for connection in self.readers.iter().chain([&self.watcher]) {
             *lock(connection) = None;
         }
-        writer.0 = None;
+        writer.connection = None;
         if is_locked {
             // A child that is being started may have a copy of the descriptor.
-            let _ = writer.1.unlock();
+            let _ = writer.lock.unlock();
         }
     }
 }
@@ -181,14 +188,39 @@ impl Locked<'_> {
         &mut self,
         work: impl FnOnce(&Connection) -> Result<T, Fault>,
     ) -> Result<T, Error> {
-        if self.writer.0.is_none() {
+        self.run_with(true, work)
+    }
+
+    /// The same, but its commits do not wait for the disk.
+    pub fn run_unsynced<T>(
+        &mut self,
+        work: impl FnOnce(&Connection) -> Result<T, Fault>,
+    ) -> Result<T, Error> {
+        self.run_with(false, work)
+    }
+
+    fn run_with<T>(
+        &mut self,
+        syncs: bool,
+        work: impl FnOnce(&Connection) -> Result<T, Fault>,
+    ) -> Result<T, Error> {
+        if self.writer.connection.is_none() {
             let connection = self.catalogue.connect()?;
             // The log may be new. SQLite syncs its name too, but ignores a failure of that.
             let root = folder_of(&self.catalogue.path);
             sync_folder(root).map_err(Error::at(root))?;
-            self.writer.0 = connection;
+            self.writer.connection = connection;
         }
-        let result = match &self.writer.0 {
+        if let Some(connection) = &self.writer.connection
+            && self.writer.syncs != syncs
+        {
+            // With less than NORMAL, a power cut could damage the whole catalogue.
+            let level = if syncs { "FULL" } else { "NORMAL" };
+            self.catalogue
+                .explained(|| Ok(connection.pragma_update(None, "synchronous", level)?))?;
+            self.writer.syncs = syncs;
+        }
+        let result = match &self.writer.connection {
             Some(connection) => work(connection),
             None => work(&connect_alone(&self.catalogue.path)?),
         };
@@ -199,7 +231,7 @@ impl Locked<'_> {
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
         // This cannot fail on an open file.
-        let _ = self.writer.1.unlock();
+        let _ = self.writer.lock.unlock();
     }
 }
 
@@ -237,7 +269,7 @@ fn holds_files(folder: &Path) -> io::Result<bool> {
 /// Makes the tables, unless another process just has. Returns their format.
 fn create(connection: &Connection, root: &Path) -> Result<u32, Fault> {
     if format_of(connection)? > 0 {
-        return upgrade(connection);
+        return upgrade(connection, root);
     }
     // SQLite gives its other files the mode and the owner of this one.
     let path = root.join(DATABASE);
@@ -245,7 +277,7 @@ fn create(connection: &Connection, root: &Path) -> Result<u32, Fault> {
     connection.pragma_update(None, "auto_vacuum", "FULL")?;
     // This commits after it has given its row, so only reading on past that shows a failure.
     connection.pragma(None, "journal_mode", "WAL", |_| Ok(()))?;
-    let format = upgrade(connection)?;
+    let format = upgrade(connection, root)?;
     sync_folder(root).and_then(|()| sync_folder(folder_of(root))).map_err(Error::at(root))?;
     Ok(format)
 }

@@ -3,6 +3,7 @@
 use super::Disk;
 use super::connection::Fault;
 use super::logbook::Notes;
+use super::packs::pack_bytes;
 use super::record::{Queries, Record, origins};
 use crate::store::backend::Keeper;
 use crate::store::batch::read_directory;
@@ -10,10 +11,10 @@ use crate::store::holds::Release;
 use crate::{Error, Garbage, Kept, Listing};
 use baostream_encoding::Hash;
 use baostream_files::filesystem::is_full;
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, Row, params};
 use std::io;
 use std::ops::Range;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 /// Changes that are made together or not at all, while no other process writes.
 pub(super) struct Change<'a> {
@@ -30,6 +31,8 @@ pub(super) struct Change<'a> {
     /// How many blobs and segments the cache has dropped for room.
     pub evictions: u64,
     pub dry_run: bool,
+    /// What a collection of garbage [spares](crate::store::backend::Collection::spares).
+    pub spares: Option<SystemTime>,
     /// What the logbook had when this began.
     pub notes: Notes,
     /// How many hashes this has added to those.
@@ -104,9 +107,17 @@ impl Change<'_> {
         };
         let mut record = old.clone();
         let label = match by {
-            Keeper::Name(name) => {
-                self.set_name(name, hash, &mut record)?;
+            Keeper::Name(change) => {
+                self.set_name(change, hash, &mut record)?;
                 None
+            }
+            Keeper::Upload(terms) | Keeper::Add(terms) if terms.is_evictable => {
+                self.leave_to_cache(
+                    hash,
+                    &record,
+                    terms.name.as_deref().filter(|_| !terms.is_member),
+                )?;
+                return Ok(Some(record.listing(hash)));
             }
             Keeper::Upload(terms) if terms.is_member => return Ok(Some(record.listing(hash))),
             Keeper::Upload(terms) | Keeper::Add(terms) => {
@@ -146,19 +157,20 @@ impl Change<'_> {
     pub fn delete(&mut self, hash: Hash) -> Result<(), Fault> {
         self.uncache(hash)?;
         let Some(record) = Record::find(self.db, hash)? else { return Ok(()) };
+        let pack = pack_bytes(self.db, hash)?;
         self.db.run("DELETE FROM contents WHERE id = ?", [record.content])?;
         for sql in [
             "DELETE FROM blobs WHERE hash = ?",
             "DELETE FROM cache_notes WHERE about = ?",
             "DELETE FROM holds WHERE hash = ?",
             "DELETE FROM first_holders WHERE hash = ?",
+            "DELETE FROM packs WHERE hash = ?",
             "DELETE FROM origins WHERE hash = ?",
             "DELETE FROM members WHERE directory = ?",
         ] {
             self.db.run(sql, [hash.as_bytes()])?;
         }
         self.garbage.blobs.push(hash);
-        let pack = self.disk.pack_bytes(hash);
         self.garbage.bytes += record.size() + pack.unwrap_or(0);
         if record.content.is_none() || pack.is_some() {
             self.tidy.push(hash);
@@ -183,5 +195,14 @@ impl Change<'_> {
 
 /// Microseconds since 1970.
 pub(super) fn now() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as i64
+    micros(SystemTime::now())
+}
+
+/// A time as the catalogue has it.
+pub(super) fn micros(time: SystemTime) -> i64 {
+    baostream_blob::to_micros(time).cast_signed()
+}
+
+pub(super) fn time_at(row: &Row, index: usize) -> rusqlite::Result<SystemTime> {
+    Ok(baostream_blob::from_micros(row.get::<_, i64>(index)?.unsigned_abs()))
 }

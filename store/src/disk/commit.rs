@@ -20,6 +20,9 @@ use std::io::{self, Write};
 
 impl Disk {
     pub(super) fn commit_batch(&self, mut batch: Batch) -> Result<(), Error> {
+        if batch.terms.is_evictable && self.try_unsynced(&batch)? {
+            return Ok(());
+        }
         let mut items = std::mem::take(&mut batch.items);
         let mut group = StagedGroup::default();
         let mut large = Vec::new();
@@ -38,9 +41,12 @@ impl Disk {
                 if let Some(origin) = &item.origin {
                     displaced.extend(change.set_origin(item.listing.hash, origin)?);
                 }
-                if item.listing.is_directory {
+                if item.listing.is_directory && !batch.terms.is_evictable {
                     change.hold(item.listing.hash)?;
                 }
+            }
+            if batch.terms.is_evictable {
+                change.evict_with_slack(items.iter().map(|item| item.listing.len.get()).sum())?;
             }
             displaced.into_iter().try_for_each(|hash| change.supersede(hash))
         })
@@ -76,7 +82,7 @@ fn spill(batch: &Batch, place: &Place, len: u64) -> io::Result<Temporary> {
 }
 
 impl Change<'_> {
-    fn record(&mut self, item: &Item, terms: &Terms) -> Result<(), Fault> {
+    pub fn record(&mut self, item: &Item, terms: &Terms) -> Result<(), Fault> {
         let hash = item.listing.hash;
         let len = item.listing.len.get();
         let old = Record::find(self.db, hash)?;
@@ -106,7 +112,7 @@ impl Change<'_> {
                 }
             }
         }
-        let is_held = item.added && !terms.is_member;
+        let is_held = item.added && !terms.is_member && !terms.is_evictable;
         let had_label = record.label.is_some();
         if is_held {
             self.add_hold(hash, &mut record, terms)?;
@@ -118,6 +124,10 @@ impl Change<'_> {
         }
         if old.as_ref() != Some(&record) {
             record.save(self.db, hash)?;
+        }
+        if terms.is_evictable {
+            let name = if item.added { terms.name.as_deref() } else { None };
+            self.leave_to_cache(hash, &record, name)?;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use super::change::now;
 use super::connection::Fault;
 use super::record::has_table;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
+use std::path::Path;
 
 /// The version of the format in which a store on disk is made.
 pub(super) const FORMAT: u32 = 2;
@@ -15,7 +16,7 @@ pub(super) fn format_of(connection: &Connection) -> rusqlite::Result<u32> {
 
 /// Adds what the catalogue lacks of [`FORMAT`], in one commit. Returns the format that it then has,
 /// which another process may have made newer.
-pub(super) fn upgrade(connection: &Connection) -> Result<u32, Fault> {
+pub(super) fn upgrade(connection: &Connection, root: &Path) -> Result<u32, Fault> {
     let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
     let format = format_of(connection)?;
     if format >= FORMAT {
@@ -26,6 +27,8 @@ pub(super) fn upgrade(connection: &Connection) -> Result<u32, Fault> {
     }
     connection.execute_batch(include_str!("cache.sql"))?;
     upgrade_holds(connection)?;
+    upgrade_names(connection)?;
+    super::packs::record_all(connection, root)?;
     connection.pragma_update(None, "user_version", FORMAT)?;
     transaction.commit()?;
     Ok(FORMAT)
@@ -39,8 +42,7 @@ fn upgrade_holds(db: &Connection) -> rusqlite::Result<()> {
          DROP TRIGGER IF EXISTS holds_end_with_add;
          DROP TRIGGER IF EXISTS first_holders_end_with_blob;",
     )?;
-    let has_times = "SELECT 1 FROM pragma_table_info('holds') WHERE name = 'since'";
-    let has_old_rows = has_table(db, "holds")? && !db.prepare(has_times)?.exists([])?;
+    let has_old_rows = has_table(db, "holds")? && !has_times(db, "holds")?;
     if has_old_rows {
         db.execute_batch("ALTER TABLE holds RENAME TO old_holds")?;
     }
@@ -57,4 +59,19 @@ fn upgrade_holds(db: &Connection) -> rusqlite::Result<()> {
         [since],
     )?;
     Ok(())
+}
+
+fn upgrade_names(db: &Connection) -> rusqlite::Result<()> {
+    if has_times(db, "names")? {
+        return Ok(());
+    }
+    db.execute_batch(&format!(
+        "ALTER TABLE names ADD COLUMN since INTEGER NOT NULL DEFAULT {};
+         ALTER TABLE names ADD COLUMN owner TEXT;",
+        now()
+    ))
+}
+
+fn has_times(db: &Connection, table: &str) -> rusqlite::Result<bool> {
+    db.prepare("SELECT 1 FROM pragma_table_info(?) WHERE name = 'since'")?.exists([table])
 }

@@ -2,34 +2,34 @@
 
 use super::Disk;
 use super::catalogue::BLOBS;
-use super::change::Change;
+use super::change::{Change, micros};
 use super::connection::Fault;
 use super::record::{Queries, Record, hash_at};
+use crate::store::backend::Collection;
 use crate::store::batch::{LOCK, WAITING, WORKSPACE, lock_file};
+use crate::store::feeds::seconds_now;
 use crate::store::lifetime::{self, Claims, Records};
 use crate::{Error, Garbage};
 use baostream_encoding::Hash;
 use baostream_files::filesystem::lock_is_needed;
-use rusqlite::Connection;
+use rusqlite::{Connection, params};
 use std::fs::{self, DirEntry};
 use std::io;
 
-/// Finds in one pass the few blobs that are worth judging.
-pub(super) const UNKEPT: &str = "SELECT hash FROM blobs WHERE NOT added
+/// Finds in one pass the few blobs that are worth judging. An edition is the time of a write.
+const UNKEPT: &str = "SELECT hash FROM blobs WHERE NOT added
     AND hash NOT IN (SELECT hash FROM names)
     AND hash NOT IN (SELECT hash FROM members)
-    AND hash NOT IN (SELECT hash FROM cache) LIMIT ?";
+    AND hash NOT IN (SELECT hash FROM cache)
+    AND (?1 IS NULL OR edition < ?1 AND hash NOT IN (SELECT hash FROM earlier_states WHERE until > ?2))
+    LIMIT ?3";
 
 /// How many blobs to delete in a commit, once a commit of more has found no room.
 const FIRST_STEP: usize = 1024;
 
 impl Disk {
-    /// The cache is left with no more than its quota, nor than `most_cached`.
-    pub(super) fn collect_garbage(
-        &self,
-        dry_run: bool,
-        most_cached: u64,
-    ) -> Result<Garbage, Error> {
+    pub(super) fn collect_garbage(&self, collection: Collection) -> Result<Garbage, Error> {
+        let Collection { dry_run, most_cached, spares } = collection;
         // This comes first, since on a full disk it makes room for the commit.
         let abandoned =
             self.sweep_workspaces(dry_run).map_err(Error::at(&self.root.join(WAITING)))?;
@@ -41,6 +41,7 @@ impl Disk {
         loop {
             let step = self.free(|change| {
                 change.dry_run = dry_run;
+                change.spares = spares;
                 change.collect(&strays, limit, most_cached)?;
                 Ok(std::mem::take(&mut change.garbage))
             });
@@ -145,7 +146,8 @@ impl Records for Change<'_> {
 
     fn suspects(&self, most: usize) -> Result<Vec<Hash>, Fault> {
         let most = i64::try_from(most).unwrap_or(i64::MAX);
-        Ok(self.db.all(UNKEPT, [most], |row| hash_at(row, 0))?)
+        let values = params![self.spares.map(micros), seconds_now().cast_signed(), most];
+        Ok(self.db.all(UNKEPT, values, |row| hash_at(row, 0))?)
     }
 
     fn claims(&self, hash: Hash) -> Result<Claims, Fault> {

@@ -2,7 +2,7 @@
 
 use super::change::Change;
 use super::connection::Fault;
-use super::holds::is_unconfirmed;
+use super::holds::has_served_hold;
 use super::record::{Queries, Record, hash_at};
 use crate::store::feeds::seconds_now;
 use crate::store::lifetime;
@@ -16,7 +16,7 @@ pub(super) fn is_kept(db: &Connection, hash: Hash) -> Result<bool> {
     is_within(db, hash, |hash| {
         let Some(record) = Record::find(db, hash)? else { return Ok(false) };
         let mut claims = record.claims(db, hash)?;
-        claims.is_added = claims.is_added && !is_unconfirmed(db, hash)?;
+        claims.is_added = claims.is_added && has_served_hold(db, hash)?;
         Ok(claims.is_root())
     })
 }
@@ -48,10 +48,10 @@ fn is_within(db: &Connection, hash: Hash, test: impl Fn(Hash) -> Result<bool>) -
 }
 
 impl Change<'_> {
-    pub fn add_earlier_state(&self, feed: &FeedName, hash: Hash, until: u64) -> Result<(), Fault> {
+    pub fn add_earlier_state(&self, feed: &str, hash: Hash, until: u64) -> Result<(), Fault> {
         self.db
             .run("DELETE FROM earlier_states WHERE until <= ?", [seconds_now().cast_signed()])?;
-        let values = params![hash.as_bytes(), feed.as_str(), until.cast_signed()];
+        let values = params![hash.as_bytes(), feed, until.cast_signed()];
         self.db.run("INSERT OR REPLACE INTO earlier_states VALUES (?, ?, ?)", values)?;
         Ok(())
     }

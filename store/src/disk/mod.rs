@@ -14,11 +14,13 @@ mod change;
 mod claims;
 mod commit;
 mod connection;
+mod evictable;
 mod format;
 mod gc;
 mod holds;
 mod kept;
 mod logbook;
+mod names;
 mod open;
 mod packs;
 mod partial;
@@ -27,17 +29,19 @@ mod range_lock;
 mod record;
 mod recover;
 mod reserve;
+mod runs;
 mod take;
 mod transaction;
 mod uploads;
 
-use crate::store::backend::{Backend, Found, Keeper, Progress, Take};
+use crate::store::backend::{Backend, Collection, Found, Keeper, Progress, Take};
 use crate::store::batch::{Batch, Item};
-use crate::store::holds::{Holders, Release, uploaders_of};
+use crate::store::feeds::RunFile;
+use crate::store::holds::{Holders, Release};
 use crate::store::packs::NewPack;
-use crate::{Builder, CacheStats, Entry, Error, Garbage, Kept, Listing, Pack, Recovered};
+use crate::{Builder, CacheStats, Entry, Error, Garbage, HoldKind, Kept, Listing, Pack, Recovered};
 use async_trait::async_trait;
-use baostream_blob::{Claim, PackBlock, Terms, unblock};
+use baostream_blob::{Claim, HoldChange, NameChange, Naming, PackBlock, Room, Terms, unblock};
 use baostream_encoding::{ClaimedLen, GroupSize, Hash, Layout, Piece, Ranges};
 use baostream_protocol::FeedName;
 use baostream_publish::feed::{FeedFolder, FeedStorage};
@@ -46,14 +50,12 @@ use catalogue::{BLOBS, Catalogue};
 use change::Change;
 use connection::Fault;
 use open::OpenBlobs;
-use record::{Queries, Record, hash_at};
-use rusqlite::Connection;
+use record::{Queries, Record};
+use rusqlite::{Connection, params};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::SystemTime;
-
-const DROP_NAME: &str = "DELETE FROM names WHERE name = ?";
 
 pub(crate) struct Disk {
     root: PathBuf,
@@ -189,7 +191,7 @@ impl Backend for Disk {
 
     async fn add_earlier_state(
         self: Arc<Self>,
-        feed: FeedName,
+        feed: String,
         hash: Hash,
         until: u64,
     ) -> Result<(), Error> {
@@ -198,6 +200,10 @@ impl Backend for Disk {
 
     async fn drop_earlier_states(self: Arc<Self>, feed: FeedName) -> Result<(), Error> {
         self.freeing(move |change| change.drop_earlier_states(&feed)).await
+    }
+
+    async fn run_files(self: Arc<Self>) -> Result<Vec<RunFile>, Error> {
+        unblock(move || runs::files_under(&self.root)).await
     }
 
     async fn unconfirmed_paths(self: Arc<Self>) -> Result<Vec<PathBuf>, Error> {
@@ -236,13 +242,11 @@ impl Backend for Disk {
     }
 
     async fn stat(self: Arc<Self>, hash: Hash) -> Result<Entry, Error> {
-        self.clone()
-            .reading(move |db| {
-                let record = Record::find(db, hash)?.filter(|record| !record.is_blank());
-                let record = record.ok_or(Error::NotFound(hash))?;
-                Ok(record.entry(db, hash, self.pack_bytes(hash))?)
-            })
-            .await
+        self.reading(move |db| {
+            let record = Record::find(db, hash)?.filter(|record| !record.is_blank());
+            Ok(record.ok_or(Error::NotFound(hash))?.entry(db, hash)?)
+        })
+        .await
     }
 
     async fn listing(self: Arc<Self>, hash: Hash) -> Result<Listing, Error> {
@@ -255,15 +259,12 @@ impl Backend for Disk {
         after: Option<Hash>,
         limit: usize,
     ) -> Result<Vec<Entry>, Error> {
-        self.clone()
-            .reading(move |db| {
-                let _snapshot = db.unchecked_transaction()?;
-                let page = Record::page(db, after, limit, true)?;
-                page.into_iter()
-                    .map(|(hash, record)| Ok(record.entry(db, hash, self.pack_bytes(hash))?))
-                    .collect()
-            })
-            .await
+        self.reading(move |db| {
+            let _snapshot = db.unchecked_transaction()?;
+            let page = Record::page(db, after, limit, true)?;
+            page.into_iter().map(|(hash, record)| Ok(record.entry(db, hash)?)).collect()
+        })
+        .await
     }
 
     async fn list(
@@ -271,11 +272,15 @@ impl Backend for Disk {
         after: Option<Hash>,
         limit: usize,
     ) -> Result<Vec<Listing>, Error> {
+        let disk = self.clone();
         self.reading(move |db| {
+            let _snapshot = db.unchecked_transaction()?;
             let describe = |(hash, record): (Hash, Record)| {
-                let is_added = record.added;
-                let uploaders = uploaders_of(&holds::holds(db, hash)?);
-                Ok(Listing { is_added, uploaders, ..record.listing(hash) })
+                Ok(Listing {
+                    first_holder: holds::first_holder(db, hash)?,
+                    pack_size: disk.served_pack_size(db, hash)?,
+                    ..record.listing(hash).with_holds(holds::holds(db, hash)?)
+                })
             };
             Record::page(db, after, limit, false)?.into_iter().map(describe).collect()
         })
@@ -369,45 +374,82 @@ impl Backend for Disk {
         .await
     }
 
-    async fn remove_named(
-        self: Arc<Self>,
-        name: String,
-        hash: Hash,
-    ) -> Result<Option<Kept>, Error> {
+    async fn remove_named(self: Arc<Self>, dropped: NameChange) -> Result<Option<Kept>, Error> {
         self.freeing(move |change| {
-            change.db.run(DROP_NAME, [&name])?;
+            let hash = change.drop_name(&dropped)?;
             let record = Record::find(change.db, hash)?.ok_or(Error::NotFound(hash))?;
-            change.release(hash, record, &Release::Name(name.clone()))
+            change.release(hash, record, &Release::Name(dropped.name.clone()))
         })
         .await
     }
 
-    async fn expire(self: Arc<Self>, before: SystemTime, dry_run: bool) -> Result<Garbage, Error> {
+    async fn expire(
+        self: Arc<Self>,
+        before: SystemTime,
+        kind: Option<HoldKind>,
+        dry_run: bool,
+    ) -> Result<Garbage, Error> {
         // A catalogue that is behind may lack the holds that were renewed.
         self.clone().check_catalogue().await?;
         self.freeing(move |change| {
             change.dry_run = dry_run;
-            change.expire(before)
+            change.expire(before, kind)
         })
         .await
     }
 
-    async fn resolve(self: Arc<Self>, name: String) -> Result<Option<Hash>, Error> {
-        let sql = "SELECT hash FROM names WHERE name = ?";
-        self.reading(move |db| Ok(db.one(sql, [name], |row| hash_at(row, 0))?)).await
+    async fn change_holds(self: Arc<Self>, changes: Vec<HoldChange>) -> Result<Vec<Hash>, Error> {
+        self.changing(move |change| {
+            let mut absent = Vec::new();
+            for holds in changes {
+                if !change.change_holds(&holds)? {
+                    absent.push(holds.hash);
+                }
+            }
+            Ok(absent)
+        })
+        .await
     }
 
-    async fn remove_name(self: Arc<Self>, name: String) -> Result<(), Error> {
-        self.freeing(move |change| Ok(change.db.run(DROP_NAME, [&name]).map(drop)?)).await
+    async fn room_of(self: Arc<Self>, uploader: String, members: Vec<Hash>) -> Result<Room, Error> {
+        self.reading(move |db| Ok(holds::room_of(db, &uploader, members)?)).await
     }
 
-    async fn names(self: Arc<Self>) -> Result<Vec<(String, Hash)>, Error> {
-        let sql = "SELECT name, hash FROM names ORDER BY name";
-        self.reading(|db| Ok(db.all(sql, [], |row| Ok((row.get(0)?, hash_at(row, 1)?)))?)).await
+    async fn get_marks(self: Arc<Self>, source: Hash) -> Result<Bytes, Error> {
+        self.reading(move |db| {
+            let sql = "SELECT marks FROM copied WHERE source = ?";
+            let marks = db.one(sql, [source.as_bytes()], |row| row.get::<_, Vec<u8>>(0))?;
+            Ok(marks.unwrap_or_default().into())
+        })
+        .await
     }
 
-    async fn collect(self: Arc<Self>, dry_run: bool, most_cached: u64) -> Result<Garbage, Error> {
-        unblock(move || self.collect_garbage(dry_run, most_cached)).await
+    async fn put_marks(self: Arc<Self>, source: Hash, marks: Bytes) -> Result<(), Error> {
+        self.changing(move |change| {
+            let sql = "INSERT OR REPLACE INTO copied VALUES (?, ?)";
+            Ok(change.db.run(sql, params![source.as_bytes(), &marks[..]]).map(drop)?)
+        })
+        .await
+    }
+
+    async fn naming(self: Arc<Self>, name: String) -> Result<Option<Naming>, Error> {
+        self.reading(move |db| Ok(names::find(db, &name)?)).await
+    }
+
+    async fn remove_name(self: Arc<Self>, dropped: NameChange) -> Result<Hash, Error> {
+        self.freeing(move |change| change.drop_name(&dropped)).await
+    }
+
+    async fn namings(
+        self: Arc<Self>,
+        after: Option<String>,
+        limit: usize,
+    ) -> Result<Vec<Naming>, Error> {
+        self.reading(move |db| Ok(names::page(db, &after.unwrap_or_default(), limit)?)).await
+    }
+
+    async fn collect(self: Arc<Self>, collection: Collection) -> Result<Garbage, Error> {
+        unblock(move || self.collect_garbage(collection)).await
     }
 
     async fn check_catalogue(self: Arc<Self>) -> Result<(), Error> {

@@ -4,6 +4,7 @@ use super::Disk;
 use super::cache::{Use, segments};
 use super::catalogue::lock;
 use super::change::now;
+use super::holds::has_served_hold;
 use super::kept;
 use super::record::{Loaded, Queries, Record, origins};
 use crate::Error;
@@ -163,9 +164,8 @@ impl Disk {
         let (loaded, origins, is_kept) = self.catalogue.read(|db| {
             let loaded = Record::load(db, hash)?.ok_or(Error::NotFound(hash))?;
             let origins = if loaded.record.in_place { origins(db, hash)? } else { Vec::new() };
-            let record = &loaded.record;
-            let is_plainly_added = record.added && !record.in_place && !record.is_directory;
-            let is_kept = is_plainly_added || loaded.is_cached || kept::is_kept(db, hash)?;
+            let is_kept =
+                loaded.is_cached || has_served_hold(db, hash)? || kept::is_kept(db, hash)?;
             Ok((loaded, origins, is_kept))
         })?;
         let Loaded { is_cached, ref record, .. } = loaded;

@@ -1,4 +1,4 @@
-//! Packs, which are files beside their blobs' and have no rows. They go with the blob's record.
+//! Packs, which are files beside their blobs', with their sizes in `packs`. They go with the blob.
 //!
 //! `HASH.pack` is the store's own. `HASH.relayed` has blocks of an upstream's, each in a slot of
 //! its own behind its length and a digest. So a block that is missing, torn, rotten or of another
@@ -8,16 +8,19 @@ use super::Disk;
 use super::catalogue::BLOBS;
 use super::change::Change;
 use super::connection::Fault;
-use super::record::{Record, origins};
+use super::record::{Queries, Record, origins};
 use crate::store::packs::NewPack;
 use crate::store::private::open_or_create;
 use crate::{Error, Kept, Pack};
 use baostream_blob::PackBlock;
 use baostream_encoding::{Hash, Mode, ReadAt, WriteAt};
 use baostream_files::filesystem::staged::StagedGroup;
+use baostream_files::local::packs::{pack_at, pack_beside};
 use bytes::Bytes;
-use std::fs::{File, Metadata};
-use std::path::PathBuf;
+use rusqlite::{Connection, params};
+use std::fs::{self, File, Metadata};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 
 pub(super) const EXTENSIONS: [&str; 2] = ["pack", "relayed"];
 /// A little-endian u32 and a digest.
@@ -29,24 +32,27 @@ impl Disk {
         EXTENSIONS.map(|extension| self.root.join(BLOBS).join(format!("{hash}.{extension}")))
     }
 
-    /// The bytes that those hold, if there is either.
-    pub(super) fn pack_bytes(&self, hash: Hash) -> Option<u64> {
-        let [own, relayed] = self.pack_paths(hash).map(|path| path.metadata().ok());
-        let sizes = [own.map(|file| file.len()), relayed.map(|file| without_holes(&file))];
-        sizes.into_iter().flatten().reduce(|own, relayed| own + relayed)
+    /// The size of the pack that is served with a blob.
+    pub(super) fn served_pack_size(
+        &self,
+        db: &Connection,
+        hash: Hash,
+    ) -> Result<Option<u64>, Fault> {
+        let sql = "SELECT size FROM packs WHERE hash = ? AND NOT is_relayed";
+        if let Some(size) = db.one(sql, [hash.as_bytes()], |row| row.get::<_, i64>(0))? {
+            return Ok(Some(size.cast_unsigned()));
+        }
+        let origins = origins(db, hash)?;
+        Ok(pack_beside(origins.iter().map(|origin| &*origin.path), hash).map(|pack| pack.size()))
     }
 
     /// Its own pack, or else one beside a file in place.
     pub(super) fn find_pack(&self, hash: Hash) -> Result<Option<Pack>, Error> {
-        if let Some(pack) = baostream_files::local::packs::pack_at(&self.pack_paths(hash)[0], hash)
-        {
+        if let Some(pack) = pack_at(&self.pack_paths(hash)[0], hash) {
             return Ok(Some(pack));
         }
         let origins = self.catalogue.read(|db| Ok(origins(db, hash)?))?;
-        Ok(baostream_files::local::packs::pack_beside(
-            origins.iter().map(|origin| &*origin.path),
-            hash,
-        ))
+        Ok(pack_beside(origins.iter().map(|origin| &*origin.path), hash))
     }
 
     pub(super) fn store_pack(&self, hash: Hash, pack: NewPack) -> Result<(), Error> {
@@ -103,10 +109,49 @@ impl Disk {
 }
 
 impl Change<'_> {
-    /// Counts a blob against the quota anew, if it is in the cache.
+    /// Records a blob's packs anew, and counts them against the quota if it is in the cache.
     fn charge(&self, hash: Hash, record: &Record) -> Result<(), Fault> {
+        for path in self.disk.pack_paths(hash) {
+            record_file(self.db, &path)?;
+        }
         if self.last_use(hash)?.is_some() { self.cache(hash, record.size()) } else { Ok(()) }
     }
+}
+
+/// The bytes that a blob's packs hold, if it has any.
+pub(super) fn pack_bytes(db: &Connection, hash: Hash) -> rusqlite::Result<Option<u64>> {
+    let sql = "SELECT sum(size) FROM packs WHERE hash = ?";
+    let bytes = db.one(sql, [hash.as_bytes()], |row| row.get::<_, Option<i64>>(0))?;
+    Ok(bytes.flatten().map(i64::cast_unsigned))
+}
+
+/// Gives a row to each pack in a store's folder whose blob has a record.
+pub(super) fn record_all(db: &Connection, root: &Path) -> Result<(), Fault> {
+    let folder = root.join(BLOBS);
+    let files = match fs::read_dir(&folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        files => files.map_err(Error::at(&folder))?,
+    };
+    for file in files {
+        record_file(db, &file.map_err(Error::at(&folder))?.path())?;
+    }
+    Ok(())
+}
+
+/// Gives the file at `path` its row, if it is the pack of a blob that has a record.
+fn record_file(db: &Connection, path: &Path) -> Result<(), Fault> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let Some((stem, extension)) = name.split_once('.') else { return Ok(()) };
+    if EXTENSIONS.contains(&extension)
+        && let Ok(hash) = Hash::from_hex(stem)
+        && let Ok(file) = path.metadata()
+    {
+        let is_relayed = extension == EXTENSIONS[1];
+        let size = if is_relayed { without_holes(&file) } else { file.len() };
+        let sql = "INSERT OR REPLACE INTO packs SELECT hash, ?, ? FROM blobs WHERE hash = ?";
+        db.run(sql, params![is_relayed, size.cast_signed(), hash.as_bytes()])?;
+    }
+    Ok(())
 }
 
 /// Where a block's slot starts.

@@ -11,6 +11,7 @@ use super::cache::{cached_bytes, quota, segments};
 use super::catalogue::BLOBS;
 use super::change::{Change, now};
 use super::connection::Fault;
+use super::packs::pack_bytes;
 use super::record::{Queries, Record};
 use crate::store::batch::SMALL;
 use crate::store::private::open_or_create;
@@ -267,7 +268,7 @@ impl Change<'_> {
             return self.hold(hash).map(|()| true);
         }
         let used = now();
-        let pack = old.and_then(|_| self.disk.pack_bytes(hash)).unwrap_or(0);
+        let pack = pack_bytes(self.db, hash)?.unwrap_or(0);
         self.count(hash, record.size() + pack, used)?;
         for number in write.pieces.iter().flat_map(segments) {
             self.record_use((hash, Some(number)), used)?;

@@ -1,8 +1,7 @@
 //! The catalogue's rows, and the queries that read them.
 
-use crate::store::holds::uploaders_of;
 use crate::store::lifetime::Claims;
-use crate::{Entry, Held, Kept, Listing};
+use crate::{Entry, Held, Hold, Kept, Listing};
 use baostream_encoding::{Hash, Mode, Ranges, VerifiedLen};
 use baostream_files::local::in_place::{InPlace, Stamp};
 use bytes::Bytes;
@@ -188,11 +187,11 @@ impl Record {
         Ok(origins.into_iter().next().map(|origin| origin.path))
     }
 
-    pub fn entry(self, db: &Connection, hash: Hash, pack_size: Option<u64>) -> Result<Entry> {
+    pub fn entry(self, db: &Connection, hash: Hash) -> Result<Entry> {
         let path = self.path(db, hash)?;
         let held = self.held();
-        let kept = self.kept(db, hash)?;
         let holds = super::holds::holds(db, hash)?;
+        let kept = self.claims(db, hash)?.kept_with(&holds);
         Ok(Entry {
             hash,
             held,
@@ -200,8 +199,8 @@ impl Record {
             is_directory: self.is_directory,
             kept,
             path,
-            pack_size,
-            uploaders: uploaders_of(&holds),
+            pack_size: super::packs::pack_bytes(db, hash)?,
+            uploaders: Hold::uploaders(&holds),
             holds,
         })
     }

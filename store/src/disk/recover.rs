@@ -5,10 +5,11 @@ use super::catalogue::BLOBS;
 use super::change::Change;
 use super::connection::Fault;
 use super::logbook::commits;
-use super::record::{Queries, Record, hash_at};
+use super::record::Record;
 use crate::store::backend::Progress;
 use crate::store::batch::Batch;
 use crate::store::holds::Release;
+use crate::store::lifetime::Records;
 use crate::{Error, Recovered};
 use baostream_blob::Terms;
 use baostream_encoding::Hash;
@@ -77,9 +78,10 @@ impl Disk {
             self.commit_batch(batch)?;
         }
         self.change(|change| {
+            super::packs::record_all(change.db, &self.root)?;
             // A commit that is lost may have kept these too.
             if loss.commits > 0 {
-                for hash in change.db.all(super::gc::UNKEPT, [-1], |row| hash_at(row, 0))? {
+                for hash in change.suspects(usize::MAX)? {
                     let Some(mut record) = Record::find(change.db, hash)? else { continue };
                     change.add_hold(hash, &mut record, &Terms::default())?;
                     record.save(change.db, hash)?;

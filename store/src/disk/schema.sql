@@ -32,6 +32,7 @@ CREATE TABLE origins (
 ) WITHOUT ROWID;
 CREATE INDEX origins_by_hash ON origins (hash);
 
+-- Format 2 adds `since`, in microseconds since 1970, and `owner`, an uploader or NULL.
 CREATE TABLE names (name TEXT PRIMARY KEY, hash BLOB NOT NULL) WITHOUT ROWID;
 CREATE INDEX names_by_hash ON names (hash);
 

@@ -5,7 +5,7 @@ use super::catalogue::{Locked, lock};
 use super::change::Change;
 use super::connection::Fault;
 use super::format::FORMAT;
-use super::logbook::count_commit;
+use super::logbook::{Notes, count_commit};
 use super::record::{Queries, Record};
 use crate::{Error, Garbage};
 use baostream_encoding::Hash;
@@ -20,11 +20,47 @@ impl Disk {
     ) -> Result<T, Error> {
         self.transact(&mut self.catalogue.lock()?, &mut Vec::new(), |change| {
             let value = work(change)?;
-            let sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
-            let len = change.db.one(sql, [], |row| row.get(0))?.map_or(0, i64::cast_unsigned);
-            self.catalogue.reserve.admit(len).map_err(Error::at(&self.root))?;
-            Ok(value)
+            self.admit(change.db).map(|()| value)
         })
+    }
+
+    /// As [`Disk::change`] for `work` that touches no file, and that a power cut may undo. It is
+    /// undone at once if it returns `false`.
+    pub(super) fn change_unsynced(
+        &self,
+        work: impl FnOnce(&mut Change) -> Result<bool, Fault>,
+    ) -> Result<bool, Error> {
+        self.catalogue.lock()?.run_unsynced(|db| {
+            let transaction = Transaction::new_unchecked(db, TransactionBehavior::Immediate)?;
+            if !work(&mut self.start_change(db, Notes::default()))? {
+                return Ok(false);
+            }
+            self.admit(db)?;
+            Ok(transaction.commit().map(|()| true)?)
+        })
+    }
+
+    /// Fails if the commit that is under way would take the last of the disk.
+    fn admit(&self, db: &Connection) -> Result<(), Fault> {
+        let ask = |sql| Ok::<_, Fault>(db.one(sql, [], |row| row.get::<_, i64>(0))?.unwrap_or(0));
+        let len = ask("PRAGMA page_count")? * ask("PRAGMA page_size")?;
+        Ok(self.catalogue.reserve.admit(len.cast_unsigned()).map_err(Error::at(&self.root))?)
+    }
+
+    fn start_change<'a>(&'a self, db: &'a Connection, notes: Notes) -> Change<'a> {
+        Change {
+            disk: self,
+            db,
+            garbage: Garbage::default(),
+            tidy: Vec::new(),
+            deleted: Vec::new(),
+            holes: Vec::new(),
+            evictions: 0,
+            dry_run: false,
+            spares: None,
+            notes,
+            noted: 0,
+        }
     }
 
     /// Runs `work`, which only deletes, in a transaction. On a full disk it is tried again with the
@@ -61,18 +97,8 @@ impl Disk {
         work: impl FnOnce(&mut Change) -> Result<T, Fault>,
     ) -> Result<T, Error> {
         locked.run(|db| {
-            let mut change = Change {
-                disk: self,
-                db,
-                garbage: Garbage::default(),
-                tidy: Vec::new(),
-                deleted: Vec::new(),
-                holes: Vec::new(),
-                evictions: 0,
-                dry_run: false,
-                notes: self.catalogue.logbook.read().map_err(Error::at(&self.root))?,
-                noted: 0,
-            };
+            let notes = self.catalogue.logbook.read().map_err(Error::at(&self.root))?;
+            let mut change = self.start_change(db, notes);
             let result = self.catalogue.explained(|| self.commit_change(&mut change, work));
             if !change.dry_run {
                 self.settle(&change, result.is_ok());

@@ -1,13 +1,14 @@
 //! What a folder and a bucket each do in their own way.
 
 use super::batch::{Batch, Item};
+use super::feeds::RunFile;
 use super::holds::{Holders, Release};
 use super::packs::NewPack;
 use super::{Entry, Garbage, Kept, Recovered};
-use crate::{CacheStats, Error, Held, Listing, Pack, Pieces};
+use crate::{CacheStats, Error, Held, HoldKind, Listing, Pack, Pieces};
 use async_trait::async_trait;
 use baostream_blob::resumable::Resumable;
-use baostream_blob::{Claim, PackBlock, Terms};
+use baostream_blob::{Claim, HoldChange, NameChange, Naming, PackBlock, Room, Terms};
 use baostream_encoding::{Hash, Piece, Ranges};
 use baostream_protocol::FeedName;
 use baostream_publish::feed::FeedStorage;
@@ -31,10 +32,20 @@ pub(crate) enum Take {
 
 /// What is to keep a blob that is in the store already.
 pub(crate) enum Keeper {
-    Name(String),
+    Name(NameChange),
     Upload(Terms),
     /// As an upload, but its label takes the place of any other.
     Add(Terms),
+}
+
+/// How garbage is collected.
+#[derive(Clone, Copy)]
+pub(crate) struct Collection {
+    pub dry_run: bool,
+    /// The cache is left with no more than this, nor than its quota.
+    pub most_cached: u64,
+    /// Spares the earlier states that are still readable, and the blobs stored since this time.
+    pub spares: Option<SystemTime>,
 }
 
 /// An open blob, whole or partial.
@@ -83,15 +94,18 @@ pub(crate) trait Backend: Resumable {
     /// Those blobs of a [list](Backend::list) that something keeps.
     async fn only_kept(self: Arc<Self>, page: Vec<Listing>) -> Result<Vec<Listing>, Error>;
 
-    /// Leaves what a feed has named readable `until` so many seconds since 1970.
+    /// Leaves what a feed has named readable `until` so many seconds since 1970. For what a name
+    /// has pointed at, `feed` is empty.
     async fn add_earlier_state(
         self: Arc<Self>,
-        feed: FeedName,
+        feed: String,
         hash: Hash,
         until: u64,
     ) -> Result<(), Error>;
 
     async fn drop_earlier_states(self: Arc<Self>, feed: FeedName) -> Result<(), Error>;
+
+    async fn run_files(self: Arc<Self>) -> Result<Vec<RunFile>, Error>;
 
     async fn unconfirmed_paths(self: Arc<Self>) -> Result<Vec<PathBuf>, Error> {
         Ok(Vec::new())
@@ -180,26 +194,44 @@ pub(crate) trait Backend: Resumable {
     async fn remove(self: Arc<Self>, hash: Hash, whose: Release) -> Result<Option<Kept>, Error>;
 
     /// Drops a name, and the hold that was made with it.
-    async fn remove_named(
-        self: Arc<Self>,
-        name: String,
-        hash: Hash,
-    ) -> Result<Option<Kept>, Error> {
-        self.clone().remove_name(name.clone()).await?;
-        self.remove(hash, Release::Name(name)).await
+    async fn remove_named(self: Arc<Self>, change: NameChange) -> Result<Option<Kept>, Error> {
+        let release = Release::Name(change.name.clone());
+        let hash = self.clone().remove_name(change).await?;
+        self.remove(hash, release).await
     }
 
-    /// Ends the holds from `before` a time, and deletes those of their blobs that nothing keeps.
-    async fn expire(self: Arc<Self>, before: SystemTime, dry_run: bool) -> Result<Garbage, Error>;
+    /// Ends the holds from `before` a time, or those of one `kind`, and deletes those of their
+    /// blobs, and of those blobs' members, that nothing keeps.
+    async fn expire(
+        self: Arc<Self>,
+        before: SystemTime,
+        kind: Option<HoldKind>,
+        dry_run: bool,
+    ) -> Result<Garbage, Error>;
 
-    async fn resolve(self: Arc<Self>, name: String) -> Result<Option<Hash>, Error>;
+    /// Returns the blobs that it does not have.
+    async fn change_holds(self: Arc<Self>, changes: Vec<HoldChange>) -> Result<Vec<Hash>, Error>;
 
-    async fn remove_name(self: Arc<Self>, name: String) -> Result<(), Error>;
+    async fn room_of(self: Arc<Self>, uploader: String, members: Vec<Hash>) -> Result<Room, Error>;
 
-    async fn names(self: Arc<Self>) -> Result<Vec<(String, Hash)>, Error>;
+    /// What a replica has noted of `source`. It is empty at first.
+    async fn get_marks(self: Arc<Self>, source: Hash) -> Result<Bytes, Error>;
 
-    /// Also leaves the cache with no more than its quota, nor than `most_cached`.
-    async fn collect(self: Arc<Self>, dry_run: bool, most_cached: u64) -> Result<Garbage, Error>;
+    async fn put_marks(self: Arc<Self>, source: Hash, marks: Bytes) -> Result<(), Error>;
+
+    async fn naming(self: Arc<Self>, name: String) -> Result<Option<Naming>, Error>;
+
+    /// Returns what the name pointed at.
+    async fn remove_name(self: Arc<Self>, change: NameChange) -> Result<Hash, Error>;
+
+    /// Up to `limit` names after `after`, in the order of their bytes.
+    async fn namings(
+        self: Arc<Self>,
+        after: Option<String>,
+        limit: usize,
+    ) -> Result<Vec<Naming>, Error>;
+
+    async fn collect(self: Arc<Self>, collection: Collection) -> Result<Garbage, Error>;
 
     /// Fails if it has lost records. A bucket has no catalogue that could fall behind.
     async fn check_catalogue(self: Arc<Self>) -> Result<(), Error> {

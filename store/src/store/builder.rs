@@ -10,6 +10,7 @@ pub struct Builder {
     pub(crate) quota: Option<u64>,
     pub(crate) must_exist: bool,
     pub(crate) replaces_lost_catalogue: bool,
+    pub(crate) spaces_writes: bool,
     pub(crate) bucket_options: Vec<(String, String)>,
     #[cfg(feature = "bucket")]
     pub(crate) object_store: Option<Arc<dyn object_store::ObjectStore>>,
@@ -46,6 +47,13 @@ impl Builder {
     #[cfg(feature = "bucket")]
     pub fn object_store(self, objects: Arc<dyn object_store::ObjectStore>) -> Self {
         Self { object_store: Some(objects), ..self }
+    }
+
+    /// Leaves a second between two writes to one key of a bucket. That is always done at the
+    /// endpoints of Backblaze B2, Cloudflare R2 and Google Cloud Storage, which need it. Ask for it
+    /// if one of those is behind another name, or behind your own `ObjectStore`.
+    pub fn space_writes(self) -> Self {
+        Self { spaces_writes: true, ..self }
     }
 
     /// Opens the store in a folder, or at `s3://BUCKET/PREFIX`.

@@ -6,8 +6,8 @@ use super::batch::Item;
 use async_trait::async_trait;
 use baostream_blob::resumable::{Continuation, Upload};
 use baostream_blob::{
-    Append, Blob, Destination, Error, Event, FeedTerms, Listener, Pack, Role, Terms, Uploads,
-    Wanted, unblock,
+    Append, Blob, Destination, Error, Event, FeedTerms, Listener, Pack, Replaces, Role, Terms,
+    Uploads, Wanted, unblock,
 };
 use baostream_encoding::{GroupSize, Hash, Mode};
 use baostream_protocol::batch::MAX_HASHES;
@@ -206,11 +206,12 @@ impl Destination for Store {
         self.spool_pack(hash, pack.bytes(0..u64::MAX)).await.map(drop)
     }
 
-    async fn take_name(&self, name: &str, hash: Hash, moves: bool) -> Result<bool, Error> {
-        match self.backend.clone().resolve(name.to_owned()).await? {
-            Some(old) if old == hash || !moves => Ok(old == hash),
-            _ => self.set_name(name, hash).await.map(|()| true),
+    async fn take_name(&self, name: &str, hash: Hash, replaces: Replaces) -> Result<(), Error> {
+        let old = self.backend.clone().naming(name.to_owned()).await?;
+        if let Some(old) = old.filter(|old| old.hash != hash) {
+            self.add_earlier_state(None, old.hash).await?;
         }
+        self.set_name_if(name, hash, replaces).await
     }
 
     async fn present_feed(&self, name: &FeedName) -> Result<Option<Feed>, Error> {

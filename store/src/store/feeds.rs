@@ -3,15 +3,34 @@
 use super::Store;
 use super::backend::Keeper;
 use crate::{Error, Uploads};
-use baostream_blob::FeedTerms;
+use baostream_blob::{FeedTerms, NameChange, Terms};
 use baostream_encoding::Hash;
-use baostream_protocol::feed::{FeedFile, Part};
+use baostream_protocol::feed::{FeedFile, Part, Run};
 use baostream_protocol::{Feed, FeedName};
 use futures_util::FutureExt;
+use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
-/// How long a state stays readable after its feed has moved on, for readers who are late.
+/// How long a state stays readable after its feed or name has moved on, for readers who are late.
 const GRACE: Duration = Duration::from_hours(1);
+/// How long a run that no feed names is left to its publisher.
+const UNNAMED_RUN_LIFE: Duration = Duration::from_hours(24);
+
+/// A file or an object of a growing file's run.
+pub(crate) struct RunFile {
+    pub name: FeedName,
+    pub run: Run,
+    pub bytes: u64,
+    pub modified: SystemTime,
+}
+
+/// The bytes of runs.
+#[derive(Default)]
+pub(super) struct RunBytes {
+    /// Of those that a feed names, or soon may.
+    pub growing: u64,
+    pub abandoned: u64,
+}
 
 impl Store {
     pub(super) async fn put_feed(&self, feed: &Feed, terms: FeedTerms) -> Result<(), Error> {
@@ -28,11 +47,7 @@ impl Store {
             // After a crash the old feed may still be in place, and must have its blob.
             if let Some(old) = storage.feed(feed.name()).await?.filter(|old| !old.is_growing()) {
                 match self.set_keeper(&outgoing, old.hash()).await {
-                    Ok(()) => {
-                        let until = seconds_now() + GRACE.as_secs();
-                        let backend = self.backend.clone();
-                        backend.add_earlier_state(old.name().clone(), old.hash(), until).await?;
-                    }
+                    Ok(()) => self.add_earlier_state(Some(old.name()), old.hash()).await?,
                     Err(Error::NotFound(_)) => {}
                     Err(error) => return Err(error),
                 }
@@ -45,6 +60,49 @@ impl Store {
         };
         storage.replace(feed, terms, keep.boxed()).await?;
         self.drop_keeper(&outgoing).await
+    }
+
+    /// Leaves what a feed, or else a name, has pointed at readable for a while.
+    pub(super) async fn add_earlier_state(
+        &self,
+        feed: Option<&FeedName>,
+        hash: Hash,
+    ) -> Result<(), Error> {
+        let feed = feed.map(FeedName::to_string).unwrap_or_default();
+        self.backend.clone().add_earlier_state(feed, hash, seconds_now() + GRACE.as_secs()).await
+    }
+
+    /// Counts the runs, and removes those whose publishers ended before they had signed a feed.
+    pub(super) async fn sweep_runs(&self, dry_run: bool) -> Result<RunBytes, Error> {
+        let mut by_feed: HashMap<FeedName, Vec<RunFile>> = HashMap::new();
+        for file in self.backend.clone().run_files().await? {
+            by_feed.entry(file.name.clone()).or_default().push(file);
+        }
+        let storage = self.backend.clone().feed_storage();
+        let named_run = async |name: &FeedName| {
+            Ok::<_, Error>(storage.feed(name).await?.and_then(|feed| feed.content().run()))
+        };
+        let mut bytes = RunBytes::default();
+        for (name, files) in by_feed {
+            let named = named_run(&name).await?;
+            let is_abandoned = |file: &RunFile| Some(file.run) != named;
+            let is_old = |file: &RunFile| file.modified < super::holds::ago(UNNAMED_RUN_LIFE);
+            let all_are_old = files.iter().filter(|file| is_abandoned(file)).all(is_old);
+            let mut has_abandoned = false;
+            for file in files {
+                if all_are_old && is_abandoned(&file) {
+                    bytes.abandoned += file.bytes;
+                    has_abandoned = true;
+                } else {
+                    bytes.growing += file.bytes;
+                }
+            }
+            if has_abandoned && !dry_run {
+                let clear = async { storage.clear(&name, named_run(&name).await?).await };
+                storage.exclusively(&name, clear.boxed()).await?;
+            }
+        }
+        Ok(bytes)
     }
 
     pub(super) async fn remove_feed(&self, name: &FeedName) -> Result<(), Error> {
@@ -89,14 +147,20 @@ impl Store {
         Ok(())
     }
 
+    /// The feed's signature is the right to do this. Its first uploader is charged for the blob.
     async fn set_keeper(&self, name: &str, hash: Hash) -> Result<(), Error> {
-        self.backend.clone().keep(hash, Keeper::Name(name.to_owned())).await.map(drop)
+        let by = Terms { is_admin: true, ..(*self.terms).clone() };
+        let change = NameChange { by, ..NameChange::of(name) };
+        self.backend.clone().keep(hash, Keeper::Name(change)).await.map(drop)
     }
 
     async fn drop_keeper(&self, name: &str) -> Result<(), Error> {
-        match self.backend.clone().resolve(name.to_owned()).await? {
-            Some(_) => self.backend.clone().remove_name(name.to_owned()).await,
-            None => Ok(()),
+        if self.backend.clone().naming(name.to_owned()).await?.is_none() {
+            return Ok(());
+        }
+        match self.backend.clone().remove_name(NameChange::of(name)).await {
+            Err(Error::UnknownName(_)) => Ok(()),
+            result => result.map(drop),
         }
     }
 }

@@ -7,6 +7,7 @@
 //! To readers from outside a blob is gone sooner: as soon as nothing keeps it but directories
 //! that nothing keeps.
 
+use crate::Hold;
 use baostream_encoding::Hash;
 use std::collections::HashSet;
 
@@ -22,6 +23,9 @@ pub enum Kept {
     Member,
     /// It is in the cache, until the quota pushes it out.
     Cached,
+    /// The store is a replica, whose source has deleted it. It stays until it is removed here, and
+    /// is not served.
+    Withdrawn,
 }
 
 /// What has a claim on one blob.
@@ -47,6 +51,14 @@ impl Claims {
         } else {
             None
         }
+    }
+
+    /// As [`Claims::kept`], for a blob that has these holds.
+    pub fn kept_with(self, holds: &[Hold]) -> Option<Kept> {
+        if !holds.is_empty() && holds.iter().all(Hold::is_withdrawn) {
+            return Self { is_added: false, ..self }.kept().or(Some(Kept::Withdrawn));
+        }
+        self.kept()
     }
 
     /// What keeps a blob that the user has just removed. The cache does not.
@@ -114,4 +126,19 @@ pub(crate) fn is_within<E>(
         pending.extend(listing(hash)?.into_iter().filter(|directory| seen.insert(*directory)));
     }
     Ok(false)
+}
+
+/// These blobs, and all that they list at any depth.
+pub(crate) fn reach<M: IntoIterator<Item = Hash>>(
+    roots: impl IntoIterator<Item = Hash>,
+    members_of: impl Fn(Hash) -> M,
+) -> HashSet<Hash> {
+    let mut reached = HashSet::new();
+    let mut pending = Vec::from_iter(roots);
+    while let Some(hash) = pending.pop() {
+        if reached.insert(hash) {
+            pending.extend(members_of(hash));
+        }
+    }
+    reached
 }

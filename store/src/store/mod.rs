@@ -10,10 +10,12 @@ mod export;
 pub(crate) mod feeds;
 pub(crate) mod holds;
 pub(crate) mod lifetime;
+pub(crate) mod names;
 pub(crate) mod packs;
 pub(crate) mod private;
 mod put;
 mod recover;
+mod replica;
 mod served;
 mod slices;
 mod usage;
@@ -21,16 +23,15 @@ mod verify;
 mod writer;
 
 pub use builder::Builder;
-pub use holds::Hold;
 pub use lifetime::Kept;
 pub use recover::Recovered;
 pub use served::ServedPaths;
 pub use usage::{Holder, Usage};
 pub use writer::Writer;
 
-use crate::{Blob, Error, Filter, Held, Listing, Pack, Source};
+use crate::{Blob, Error, Filter, Held, Hold, Listing, Pack, Source};
 use async_trait::async_trait;
-use backend::{Backend, Found, Keeper, Progress};
+use backend::{Backend, Collection, Found, Progress};
 use baostream_blob::Terms;
 use baostream_blob::{gather, verified};
 use baostream_encoding::{Hash, Mode};
@@ -39,7 +40,7 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use holds::Release;
 use std::path::{Path, PathBuf};
-use std::{fmt, future::ready, ops::Range, sync::Arc};
+use std::{fmt, ops::Range, sync::Arc};
 
 /// Blobs by their BLAKE3 hash, in a folder or an S3 bucket. Clones share it, and
 /// any number of processes may use it at once.
@@ -124,6 +125,20 @@ impl Store {
         Self { most_cached: bytes, ..self.clone() }
     }
 
+    /// A handle on the same store, whose puts, adds and writers leave their blobs to the cache. The
+    /// [quota](Builder::quota) pushes out what was least recently read. Small blobs do not wait for
+    /// the disk, so a power cut may lose them, but nothing ever reads back wrong.
+    ///
+    /// Its [names](Store::with_name) keep nothing and go with their blobs. Only such a handle
+    /// [resolves](Store::resolve) them. A bucket has no cache.
+    pub fn evictable(&self) -> Result<Self, Error> {
+        if self.backend.folder().is_none() {
+            return Err(Error::Unsupported("a store in a bucket has no cache; use a folder"));
+        }
+        let terms = Terms { is_evictable: true, ..(*self.terms).clone() };
+        Ok(Self { terms: Arc::new(terms), ..self.clone() })
+    }
+
     /// All of a blob, in memory.
     pub async fn get(&self, hash: Hash) -> Result<Bytes, Error> {
         self.read(hash, 0..u64::MAX).await
@@ -195,67 +210,27 @@ impl Store {
         self.backend.clone().remove(hash, Release::All).await
     }
 
-    /// Drops a name, undoes the put or add that was made [with it](Store::with_name), and deletes
-    /// its blob unless something else keeps that. In a folder this is one commit, for which a full
-    /// disk can use the room of the blob itself.
-    pub async fn remove_named(&self, name: &str) -> Result<Option<Kept>, Error> {
-        let hash = self.resolve(name).await?;
-        self.refuse_feeds_name(name).await?;
-        self.backend.clone().remove_named(name.to_owned(), hash).await
-    }
-
-    /// Points a name at a whole blob, which keeps it. A name that exists is moved.
-    pub async fn set_name(&self, name: &str, hash: Hash) -> Result<(), Error> {
-        Self::check_name(name)?;
-        self.refuse_feeds_name(name).await?;
-        self.backend.clone().keep(hash, Keeper::Name(name.to_owned())).await.map(drop)
-    }
-
-    /// Refuses text that [`Store::set_name`] would refuse.
-    pub fn check_name(name: &str) -> Result<(), Error> {
-        let fits = (1..=255).contains(&name.len())
-            && !name.contains(char::is_control)
-            && baostream_protocol::parse_hash(name).is_err();
-        if fits { Ok(()) } else { Err(Error::InvalidName(name.to_owned())) }
-    }
-
-    /// The blob that a name points at.
-    pub async fn resolve(&self, name: &str) -> Result<Hash, Error> {
-        let hash = self.backend.clone().resolve(name.to_owned()).await?;
-        hash.ok_or_else(|| Error::UnknownName(name.to_owned()))
-    }
-
-    /// Drops a name, and returns what it pointed at. If nothing else keeps that
-    /// blob, it goes at the next [`Store::gc`].
-    pub async fn remove_name(&self, name: &str) -> Result<Hash, Error> {
-        let hash = self.resolve(name).await?;
-        self.refuse_feeds_name(name).await?;
-        self.backend.clone().remove_name(name.to_owned()).await.map(|()| hash)
-    }
-
-    /// All names, sorted.
-    pub async fn names(&self) -> Result<Vec<(String, Hash)>, Error> {
-        self.backend.clone().names().await
-    }
-
     /// Deletes the blobs that nothing keeps, expired uploads, and what killed processes left.
     /// It also brings the cache within its [quota](Builder::quota).
     ///
     /// If the catalogue has lost commits, it deletes no blob and is [`Error::CatalogueBehind`].
     pub async fn gc(&self) -> Result<Garbage, Error> {
-        self.collect(false).await
+        self.collect(Collection { dry_run: false, most_cached: self.most_cached, spares: None })
+            .await
     }
 
     /// What [`Store::gc`] would delete.
     pub async fn gc_dry_run(&self) -> Result<Garbage, Error> {
-        self.collect(true).await
+        self.collect(Collection { dry_run: true, most_cached: self.most_cached, spares: None })
+            .await
     }
 
-    async fn collect(&self, dry_run: bool) -> Result<Garbage, Error> {
-        // On a full disk the uploads make room for the rest.
-        let uploads = self.backend.clone().sweep_uploads(dry_run).await?;
-        let garbage = self.backend.clone().collect(dry_run, self.most_cached).await?;
-        Ok(Garbage { bytes: garbage.bytes + uploads.expired, ..garbage })
+    async fn collect(&self, collection: Collection) -> Result<Garbage, Error> {
+        // On a full disk the uploads and the runs make room for the rest.
+        let uploads = self.backend.clone().sweep_uploads(collection.dry_run).await?;
+        let runs = self.sweep_runs(collection.dry_run).await?;
+        let garbage = self.backend.clone().collect(collection).await?;
+        Ok(Garbage { bytes: garbage.bytes + uploads.expired + runs.abandoned, ..garbage })
     }
 }
 
@@ -288,18 +263,14 @@ impl Source for Store {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Vec<(String, Listing)>, Error> {
-        let mut names = self.names().await?;
-        names.retain(|(name, _)| Some(name.as_str()) > after);
-        let describe = |(name, hash)| async move {
-            match self.backend.clone().listing(hash).await {
-                Ok(listing) => Ok(Some((name, listing))),
-                // Both have just been removed.
-                Err(Error::NotFound(_)) => Ok(None),
-                Err(error) => Err(error),
-            }
-        };
-        let named = stream::iter(names).map(describe).buffered(16);
-        named.try_filter_map(|named| ready(Ok(named))).take(limit).try_collect().await
+        self.listed_names(after, limit).await
+    }
+
+    async fn named(&self, name: &str) -> Result<Option<Listing>, Error> {
+        match self.backend.clone().naming(name.to_owned()).await? {
+            Some(naming) => self.listing_of(&naming).await,
+            None => Ok(None),
+        }
     }
 
     async fn pack(&self, hash: Hash) -> Result<Option<Pack>, Error> {

@@ -1,18 +1,18 @@
 //! The ways into a store for whole blobs: bytes and streams.
 
 use super::Store;
-use super::backend::Keeper;
+use super::backend::{Collection, Keeper};
 use super::batch::{Batch, Item};
-use super::holds::Release;
-use crate::{Error, Listing, Uploads};
+use super::holds::{Release, ago};
+use crate::{Error, HoldKind, Listing, Replaces, Uploads};
 use async_trait::async_trait;
 use baostream_blob::resumable::Resumable;
-use baostream_blob::{Listener, Terms, unblock};
+use baostream_blob::{Listener, Room, Terms, unblock};
 use baostream_encoding::Hash;
 use baostream_protocol::FeedName;
 use bytes::Bytes;
 use futures_util::stream::{BoxStream, Stream, TryStreamExt};
-use std::{pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc, time::Duration};
 use tokio::io::AsyncRead;
 use tokio_util::io::ReaderStream;
 
@@ -105,8 +105,19 @@ impl Uploads for Store {
         self.backend.clone().remove(hash, Release::Uploader(uploader.to_owned())).await.map(drop)
     }
 
-    async fn release_name(&self, name: &str) -> Result<(), Error> {
-        self.remove_named(name).await.map(drop)
+    async fn release_name(&self, name: &str, replaces: Replaces) -> Result<(), Error> {
+        self.remove_named_if(name, replaces).await.map(drop)
+    }
+
+    async fn expire_uploads(&self, age: Duration, grace: Duration) -> Result<u64, Error> {
+        let expired = self.expire(age, Some(HoldKind::Upload), false).await?;
+        let spares = Some(ago(grace));
+        let rest = self.collect(Collection { dry_run: false, most_cached: u64::MAX, spares });
+        Ok(expired.bytes + rest.await?.bytes)
+    }
+
+    async fn room_of(&self, uploader: &str, members: Vec<Hash>) -> Result<Room, Error> {
+        self.backend.clone().room_of(uploader.to_owned(), members).await
     }
 
     async fn receive_pack(

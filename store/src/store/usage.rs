@@ -1,6 +1,6 @@
 //! Says what takes a store's space.
 
-use super::{Entry, Kept, Store};
+use super::{Entry, Kept, Store, lifetime};
 use crate::Error;
 use baostream_encoding::Hash;
 use std::collections::{HashMap, HashSet};
@@ -19,6 +19,8 @@ pub struct Usage {
     pub unkept_bytes: u64,
     /// What has arrived of resumable uploads that can still be finished.
     pub unfinished_bytes: u64,
+    /// The growing files of feeds.
+    pub growing_bytes: u64,
 }
 
 /// A name, or an added blob with none.
@@ -49,7 +51,7 @@ impl Store {
         let graph = self.graph().await?;
         let names = self.names().await?;
         let named: HashSet<Hash> = names.iter().map(|(_, hash)| *hash).collect();
-        let is_unnamed = |it: &&Entry| it.kept == Some(Kept::Added) && !named.contains(&it.hash);
+        let is_unnamed = |it: &&Entry| !it.holds.is_empty() && !named.contains(&it.hash);
         let unnamed = graph.entries.values().filter(is_unnamed).map(|entry| (None, entry));
         let with_entry = |(name, hash)| Some((Some(name), graph.entries.get(&hash)?));
         let roots = Vec::from_iter(names.into_iter().filter_map(with_entry).chain(unnamed));
@@ -87,8 +89,10 @@ impl Store {
             }
         }
         let uploads = self.backend.clone().sweep_uploads(true).await?;
+        let runs = self.sweep_runs(true).await?;
         Ok(Usage {
-            unkept_bytes: usage.unkept_bytes + uploads.expired,
+            unkept_bytes: usage.unkept_bytes + uploads.expired + runs.abandoned,
+            growing_bytes: runs.growing,
             unfinished_bytes: uploads.waiting,
             ..usage
         })
@@ -124,14 +128,7 @@ impl Graph {
 
     /// These blobs, and all that they keep.
     fn reach(&self, roots: impl IntoIterator<Item = Hash>) -> HashSet<Hash> {
-        let mut reached = HashSet::new();
-        let mut pending = Vec::from_iter(roots);
-        while let Some(hash) = pending.pop() {
-            if reached.insert(hash) {
-                pending.extend(self.members_of(hash));
-            }
-        }
-        reached
+        lifetime::reach(roots, |hash| self.members_of(hash))
     }
 
     /// The blobs that go when `root` loses one of its keepers.
