@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Runs the programs in encoding/examples, which `cargo test` builds and does not run.
+# Runs the crates' example programs, which `cargo test` builds and does not run.
 set -euo pipefail
 
 built=${CARGO_TARGET_DIR:-target}/debug
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 
-for source in encoding/examples/*.rs; do
+for source in {encoding,store,server}/examples/*.rs; do
   name=$(basename "$source" .rs)
   if [ "$name" = read_range ]; then
     seq 100000 >"$scratch/file"

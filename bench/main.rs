@@ -19,6 +19,7 @@ mod serving;
 mod soak;
 mod store;
 mod tcp;
+mod team;
 mod tree;
 mod uploads;
 
@@ -43,6 +44,7 @@ fn main() {
         serving::SUITES,
         load::SUITES,
         uploads::SUITES,
+        team::SUITES,
         soak::SUITES,
     ]
     .concat()

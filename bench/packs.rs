@@ -2,7 +2,7 @@
 
 mod images;
 mod peers;
-mod releases;
+pub mod releases;
 
 use crate::far::{ROUND_TRIP, far};
 use crate::measure::{Samples, Target, b3sum, compare, peak_memory, race, state, timed};

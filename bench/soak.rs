@@ -1,4 +1,4 @@
-//! A bounded soak: uploads, pushes with packs, feeds, downloads, seeks and GC at once, with kills and
+//! A bounded soak: uploads, pushes with packs, patches, feeds, downloads, seeks and GC at once, with kills and
 //! misbehaving mirrors.
 
 use crate::measure::{Target, state};
@@ -24,6 +24,7 @@ struct Soak {
     /// Those of them that were pushed with a pack.
     packed: Mutex<Vec<usize>>,
     feeds: AtomicUsize,
+    updates: AtomicUsize,
 }
 
 fn soak() {
@@ -52,6 +53,7 @@ fn soak() {
         kept: Mutex::default(),
         packed: Mutex::default(),
         feeds: 0.into(),
+        updates: 0.into(),
     };
     let args = [
         "serve",
@@ -62,6 +64,11 @@ fn soak() {
         "--write-token-file",
         "token",
         "--no-access-log",
+        // Nothing is old enough to go, but the server looks every ten seconds, and at each start.
+        "--keep-for",
+        "1h",
+        "--upload-expiry",
+        "10s",
     ];
     let start = || Running::start(&mut soak.program.command(&args));
 
@@ -105,6 +112,7 @@ fn soak() {
     let work = format!("Packs lost of {}, whose blobs went by tus", packed.len());
     state(&work, "", lost.count() as f64, Target::AtMost(0.0));
     state("Feeds published and read back", "", soak.feeds.load(Relaxed) as f64, Target::None);
+    state("Patches named and read back", "", soak.updates.load(Relaxed) as f64, Target::None);
     for (index, name) in ["server", "edge"].into_iter().enumerate() {
         let ((memory, descriptors), (base_memory, base_descriptors)) =
             (after[index], before[index]);
@@ -141,6 +149,7 @@ impl Soak {
         let workers = [
             Self::upload,
             Self::push,
+            Self::update,
             Self::publish,
             Self::download,
             Self::seek,
@@ -186,6 +195,25 @@ impl Soak {
         self.kept.lock().unwrap().push(blob.len());
         self.packed.lock().unwrap().push(blob.len());
         std::thread::sleep(Duration::from_millis(500));
+    }
+
+    /// Moves a name to a changed file by a patch, and reads it back. A first run is killed.
+    fn update(&self, rng: &mut fastrand::Rng) {
+        let mut blob = std::fs::read(self.program.path("update")).unwrap_or_else(|_| data(9 << 20));
+        self.program.write("previous", &blob);
+        let start = rng.usize(..blob.len() - 100_000);
+        rng.fill(&mut blob[start..start + 100_000]);
+        self.program.write("update", &blob);
+        let origin = &self.origin;
+        let from = if rng.bool() { " --from previous --level 1" } else { "" };
+        let push = format!("push update {origin} --name soak --token-file token --retries 8{from}");
+        let get = format!("get {origin}/names/soak --trust -o - --retries 8");
+        let [push, get] = [&push, &get].map(|line| Vec::from_iter(line.split(' ')));
+        self.kill_soon(&push, rng.u64(0..300));
+        self.program.ok(&push);
+        assert!(self.program.ok(&get) == blob, "an acknowledged name is gone");
+        self.updates.fetch_add(1, Relaxed);
+        std::thread::sleep(Duration::from_millis(300));
     }
 
     /// Moves a feed to a new blob, and reads it back. A first run is killed at some point.
@@ -266,5 +294,6 @@ impl Soak {
 
     fn collect(&self, rng: &mut fastrand::Rng) {
         self.kill_soon(&["store", "gc", "--store", "store"], rng.u64(0..100));
+        self.kill_soon(&["store", "rm", "--older-than", "1h", "--store", "store"], rng.u64(0..30));
     }
 }

@@ -10,6 +10,7 @@ use std::ops::Range;
 
 pub const SUITES: &[crate::Suite] = &[
     ("store-small-puts", small_puts),
+    ("store-evictable", evictable_puts),
     ("store-small-gets", small_gets),
     ("store-million", a_million_blobs),
     ("store-open", opening),
@@ -80,6 +81,53 @@ fn small_puts() {
         "cacache, never synced",
         &rate(&their_puts),
         AtLeast(3.0),
+    );
+}
+
+fn evictable_puts() {
+    let blobs = blobs(0..COUNT / 5);
+    let scratch = tempfile::tempdir().unwrap();
+    let folder = || {
+        settle();
+        tempfile::tempdir_in(&scratch).unwrap().keep()
+    };
+    let put_all = |quota: u64| {
+        let store = Store::builder().quota(quota).open_blocking(folder()).unwrap();
+        let cache = store.evictable().unwrap();
+        let put = || Vec::from_iter(blobs.iter().map(|blob| cache.put(blob.clone()).unwrap()));
+        timed(put, |hashes| {
+            assert_eq!(cache.get(hashes[blobs.len() - 1]).unwrap(), blobs[blobs.len() - 1])
+        })
+    };
+    let [roomy, full, by_hash, by_key] = race(
+        5,
+        [
+            &mut || put_all(1 << 30),
+            &mut || put_all(4 << 20),
+            &mut || {
+                let folder = folder();
+                timed(|| put_in_cacache(&folder, &blobs), drop)
+            },
+            &mut || {
+                let folder = folder();
+                let put = |(key, blob): (usize, &Bytes)| {
+                    cacache::write_sync(&folder, key.to_string(), blob).unwrap();
+                };
+                timed(|| blobs.iter().enumerate().for_each(put), drop)
+            },
+        ],
+    )
+    .map(|samples| samples.rate(blobs.len() as f64));
+    let work = "Put 20,000 evictable blobs of 1 KiB, one by one";
+    compare(work, "blobs/s", &roomy, "cacache, by hash", &by_hash, AtLeast(1.0));
+    compare(work, "blobs/s", &roomy, "cacache, by key", &by_key, AtLeast(1.0));
+    compare(
+        "The same, into a cache of 4 MiB",
+        "blobs/s",
+        &full,
+        "cacache, by hash",
+        &by_hash,
+        NoTarget,
     );
 }
 

@@ -153,6 +153,21 @@ pub fn handed_secrets() -> Vec<PathBuf> {
     secrets.map(|(path, _)| path.clone()).collect()
 }
 
+/// The name of a blob in a store.
+pub fn name(text: &str) -> Result<String, baostream_blob::Error> {
+    baostream_blob::Naming::check_text(text).map(|()| text.to_owned())
+}
+
+/// What a name must point at: a hash, or `none`.
+pub fn replaces(text: &str) -> Result<baostream_blob::Replaces, String> {
+    if text == "none" {
+        return Ok(baostream_blob::Replaces::Nothing);
+    }
+    let hash = baostream_protocol::parse_hash(text);
+    hash.map(baostream_blob::Replaces::Only)
+        .map_err(|error| format!("{error}; give a hash, or `none`"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -175,19 +190,4 @@ mod tests {
                 && duration("soon").is_err()
         );
     }
-}
-
-/// The name of a blob in a store.
-pub fn name(text: &str) -> Result<String, baostream_blob::Error> {
-    baostream_blob::Naming::check_text(text).map(|()| text.to_owned())
-}
-
-/// What a name must point at: a hash, or `none`.
-pub fn replaces(text: &str) -> Result<baostream_blob::Replaces, String> {
-    if text == "none" {
-        return Ok(baostream_blob::Replaces::Nothing);
-    }
-    let hash = baostream_protocol::parse_hash(text);
-    hash.map(baostream_blob::Replaces::Only)
-        .map_err(|error| format!("{error}; give a hash, or `none`"))
 }

@@ -40,11 +40,21 @@ services:
   replica-2: *replica
 
   s3:
-    image: chrislusf/seaweedfs
+    image: chrislusf/seaweedfs:4.18
     command: server -dir=/data -s3
     environment: *keys
     volumes: ["objects:/data"]
+    depends_on:
+      durable:
+        condition: service_completed_successfully
     restart: unless-stopped
+
+  # SeaweedFS answers a write without syncing it. This has the file system sync every write to its
+  # volume, and fails on one that cannot, such as ZFS. There, set sync=always and remove this.
+  durable:
+    image: busybox:1.37
+    command: [sh, -ec, "chattr -R +S /data; lsattr -d /data | grep -q S"]
+    volumes: ["objects:/data"]
 
   # Makes the bucket once the S3 server is up.
   bucket:

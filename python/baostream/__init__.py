@@ -12,6 +12,7 @@ from ._mount import mount
 from ._native import VERSION, UnavailableError, VerificationError
 from ._remote import download, download_list, gateway, open
 from ._store import Store
+from ._writer import Writer
 
 __version__ = VERSION
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Store",
     "UnavailableError",
     "VerificationError",
+    "Writer",
     "download",
     "download_list",
     "gateway",

@@ -6,7 +6,7 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -14,6 +14,7 @@ from . import _native
 from ._arguments import StrPath, Texts, local_path, select
 from ._file import File
 from ._process import PerProcess
+from ._writer import Writer
 
 
 class Store:
@@ -22,16 +23,35 @@ class Store:
     A place that is new or empty becomes a store. Every read is verified, and every write is
     durable when it returns. Threads, processes and the `baostream` command may share a store.
     `hash in store` and iteration see the blobs that are whole.
+
+    Args:
+        quota: The most bytes that the cache may take. The store remembers it.
+        evictable: Leaves what is put to the cache, which drops what was least recently read.
+            A power cut may lose such blobs. Their names go with them, and only an evictable
+            `Store` resolves those.
+        bucket_options: Stand for variables such as `AWS_ENDPOINT_URL` and `AWS_ACCESS_KEY_ID`.
     """
 
-    def __init__(self, location: StrPath) -> None:
+    def __init__(
+        self,
+        location: StrPath,
+        *,
+        quota: int | None = None,
+        evictable: bool = False,
+        bucket_options: Mapping[str, str] | None = None,
+    ) -> None:
         text = os.fsdecode(location)
         # It is opened again after a fork, perhaps in another working folder.
         is_url = re.match(r"[A-Za-z0-9]{2,}:/", text)
         self._location = text if is_url else os.path.abspath(local_path(text))
+        self._scratch = None if is_url else os.path.join(self._location, "tmp")
         self._store: PerProcess[_native.Store] = PerProcess()
+        self._quota = quota
+        self._is_evictable = evictable
+        self._bucket_options = dict(bucket_options or {})
         with self._opened():
-            pass
+            # Another process may change it from now on.
+            self._quota = None
         if not is_url:
             _in_folders[self] = None
 
@@ -41,6 +61,18 @@ class Store:
             data = memoryview(data).tobytes()
         with self._opened() as store:
             return store.put(data, name)
+
+    def writer(self, *, name: str | None = None) -> Writer:
+        """A binary file that becomes a blob at its commit. `name` is as for `put`."""
+        if name is not None:
+            with self._opened() as store:
+                store.check_name(name)
+
+        def put(read: Callable[[], bytes]) -> str:
+            with self._opened() as store:
+                return store.put_parts(read, name)
+
+        return Writer(self._scratch, put)
 
     def add(
         self,
@@ -142,7 +174,10 @@ class Store:
     def _opened(self) -> Iterator[_native.Store]:
         with _forks.held_off():
             _forks.close_first(self._store)
-            yield self._store.get(lambda: _native.Store(self._location))
+            yield self._store.get(self._open)
+
+    def _open(self) -> _native.Store:
+        return _native.Store(self._location, self._quota, self._bucket_options, self._is_evictable)
 
 
 def open_folders() -> list[str]:

@@ -11,6 +11,7 @@ use baostream_store::{self as store, Hash};
 use bytes::Bytes;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -37,8 +38,24 @@ impl Store {
 #[pymethods]
 impl Store {
     #[new]
-    fn new(py: Python<'_>, location: PathBuf) -> PyResult<Self> {
-        let store = run(py, None, |_| async { Ok(store::Store::open(location).await?) })?;
+    fn new(
+        py: Python<'_>,
+        location: PathBuf,
+        quota: Option<u64>,
+        bucket_options: HashMap<String, String>,
+        is_evictable: bool,
+    ) -> PyResult<Self> {
+        let mut builder = store::Store::builder();
+        if let Some(bytes) = quota {
+            builder = builder.quota(bytes);
+        }
+        for (variable, value) in &bucket_options {
+            builder = builder.bucket_option(variable, value);
+        }
+        let store = run(py, None, |_| async move {
+            let store = builder.open(location).await?;
+            Ok(if is_evictable { store.evictable()? } else { store })
+        })?;
         Ok(Self(Owned::new(store)))
     }
 
@@ -46,6 +63,28 @@ impl Store {
         self.call(py, |store| async move {
             naming(store, name).await?.put(Bytes::from_owner(bytes)).await.map(hex)
         })
+    }
+
+    /// Stores what `read` returns, until that is empty.
+    fn put_parts(
+        &self,
+        py: Python<'_>,
+        read: &Bound<'_, PyAny>,
+        name: Option<String>,
+    ) -> PyResult<String> {
+        let mut writer =
+            self.call(py, |store| async move { Ok(naming(store, name).await?.writer()) })?;
+        loop {
+            let part: PyBackedBytes = read.call0()?.extract()?;
+            if part.is_empty() {
+                return self.call(py, |_| async move { writer.commit().await.map(hex) });
+            }
+            writer = self.call(py, |_| async move { writer.add(&part).await.map(|()| writer) })?;
+        }
+    }
+
+    fn check_name(&self, py: Python<'_>, name: String) -> PyResult<()> {
+        self.call(py, |store| async move { store.with_name(&name).await.map(drop) })
     }
 
     fn add(

@@ -86,6 +86,11 @@ impl Store {
         Ok(Self { store, driver: self.driver.clone() })
     }
 
+    /// See [`Store::with_cache_shrunk_to`](crate::Store::with_cache_shrunk_to).
+    pub fn with_cache_shrunk_to(&self, bytes: u64) -> Self {
+        Self { store: self.store.with_cache_shrunk_to(bytes), driver: self.driver.clone() }
+    }
+
     /// See [`Store::evictable`](crate::Store::evictable).
     pub fn evictable(&self) -> Result<Self, Error> {
         Ok(Self { store: self.store.evictable()?, driver: self.driver.clone() })

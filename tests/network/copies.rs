@@ -60,10 +60,7 @@ fn pulls_a_whole_server(copy: &Team) {
     program.write("notes.txt", "two");
     source.store(&["add", "notes.txt", "--name", "notes"]);
     let named = || copy.command(&["store", "cat", "notes"]).output().unwrap().stdout;
-    let stale = copy.command(&["store", "pull", &origin, "--all", "--json"]).output().unwrap();
-    assert!(json(&stale.stdout)["left"][0].as_str().unwrap().contains("notes"));
-    assert!(stale.status.code() == Some(1) && named() == b"one");
-    assert!(pull(&["--force"])["left"][0].is_null() && named() == b"two");
+    assert!(pull(&[])["left"][0].is_null() && named() == b"two");
 
     // A member that was also pushed by itself must outlast its directory in the copy too.
     source.push("bob", "tree/twin", &origin);

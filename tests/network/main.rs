@@ -47,12 +47,16 @@ mod outcomes;
 mod packed_folders;
 mod packs;
 mod pages;
+mod patches;
 mod pins;
 mod prefixes;
 mod private_buckets;
 mod rationing;
 mod repair;
+mod replicas;
 mod resumable;
+mod retention;
+mod served_names;
 mod served_packs;
 #[cfg(target_os = "linux")]
 mod shared_cache;

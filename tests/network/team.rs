@@ -78,7 +78,7 @@ fn every_route_asks_for_its_role() {
                 (_, "/healthz" | "/index.js") => 0,
                 ("head", "/uploads/{id}") => 2,
                 ("get" | "head", _) | (_, "/batch/get") => 1,
-                ("delete", "/names/{name}" | "/feeds/{name}") => 3,
+                ("delete", "/feeds/{name}") => 3,
                 _ => 2,
             };
             for (rank, user) in ["nobody", "site", "ann", "root"].into_iter().enumerate() {

@@ -79,8 +79,8 @@ impl Writer {
         self.store.backend.clone().commit(batch).await.map(|()| listing)
     }
 
-    /// Takes all of `bytes`.
-    pub(super) async fn add(&mut self, mut bytes: &[u8]) -> Result<(), Error> {
+    /// Takes all of `bytes`, as `write_all` does, but fails with the store's own error.
+    pub async fn add(&mut self, mut bytes: &[u8]) -> Result<(), Error> {
         while !bytes.is_empty() {
             let count = poll_fn(|context| self.poll_add(context, bytes)).await?;
             bytes = &bytes[count..];

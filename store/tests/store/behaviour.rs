@@ -1,7 +1,11 @@
 //! What a store does, the same in a folder and in a bucket.
 
 use crate::cases::{GROUP, Site, directory, pack, slice, sorted, tree, upload};
-use crate::holds::{a_name_undoes_only_the_add_that_set_it, old_holds_end_and_names_stay};
+use crate::holds::{
+    a_name_moves_only_from_where_it_is_said_to_be, a_name_undoes_only_the_add_that_set_it,
+    an_uploaders_room_counts_each_blob_once, old_holds_end_and_names_stay,
+    uploads_expire_and_adds_do_not,
+};
 use crate::writers::a_writer_stores_only_at_its_commit;
 use baostream_blob::{Destination, Listener, Role, Wanted};
 use baostream_encoding::Params;
@@ -35,6 +39,9 @@ mod holds {
     behaviours! {
         every_way_in_gives_the_same_blob,
         batches_keep_their_order,
+        a_name_moves_only_from_where_it_is_said_to_be,
+        uploads_expire_and_adds_do_not,
+        an_uploaders_room_counts_each_blob_once,
         slices_and_outboards_are_the_encoders,
         the_blocking_api_reads_and_seeks,
         lists_are_paged_and_labelled,

@@ -1,9 +1,9 @@
 //! Each add has a hold of its own, which ends with its name or with age.
 
-use crate::cases::{Site, sorted};
+use crate::cases::{Site, directory, sorted, upload};
 use baostream_blob::Terms;
 use baostream_harness::{data, hash};
-use baostream_store::{Error, Kept, Store, Uploads};
+use baostream_store::{Error, Kept, Replaces, Source, Store, Uploads};
 use futures_util::stream::{self, StreamExt};
 use std::time::{Duration, SystemTime};
 use tokio::time::sleep;
@@ -75,11 +75,13 @@ pub async fn old_holds_end_and_names_stay(site: Site) {
     upload_as(&store, "bob", b"shared").await;
 
     let planned = store.remove_older_than_dry_run(between.elapsed().unwrap()).await.unwrap();
-    let gone = sorted([folder, superseded, hash(b"old"), hash(b"own"), hash(b"uploaded")]);
+    let [old, own, member, uploaded] =
+        ["old", "own", "member", "uploaded"].map(|it| hash(it.as_bytes()));
+    let gone = sorted([folder, superseded, old, own, member, uploaded]);
     assert_eq!(planned.blobs, gone);
     assert_eq!(store.get(superseded).await.unwrap(), "superseded");
     assert_eq!(store.remove_older_than(between.elapsed().unwrap()).await.unwrap(), planned);
-    assert_eq!(store.gc().await.unwrap().blobs, [hash(b"member")]);
+    assert!(store.gc().await.unwrap().blobs.is_empty());
 
     let left = store.entries(None, 9).await.unwrap();
     let left = Vec::from_iter(left.iter().map(|entry| entry.hash));
@@ -87,4 +89,89 @@ pub async fn old_holds_end_and_names_stay(site: Site) {
     assert_eq!(store.stat(present).await.unwrap().kept, Some(Kept::Named));
     let [hold] = &store.stat(hash(b"shared")).await.unwrap().holds[..] else { panic!() };
     assert!(hold.uploader.as_deref() == Some("bob") && hold.since > between);
+}
+
+pub async fn a_name_moves_only_from_where_it_is_said_to_be(site: Site) {
+    let store = site.open().await;
+    let blobs = store.put_many(["0", "1", "2", "3", "4"]).await.unwrap();
+    let refused = store.set_name_if("n", blobs[0], Replaces::Only(blobs[1])).await;
+    assert!(matches!(refused, Err(Error::NameMoved { now: None, .. })));
+    store.set_name_if("n", blobs[0], Replaces::Nothing).await.unwrap();
+    store.set_name_if("n", blobs[0], Replaces::Nothing).await.unwrap();
+
+    let moves = blobs[1..].iter().map(async |blob| {
+        site.open().await.set_name_if("n", *blob, Replaces::Only(blobs[0])).await.map(|()| *blob)
+    });
+    let results = futures_util::future::join_all(moves).await;
+    let winner = store.resolve("n").await.unwrap();
+    assert_eq!(results.iter().filter(|result| result.is_ok()).count(), 1);
+    for result in results {
+        match result {
+            Ok(blob) | Err(Error::NameMoved { now: Some(blob), .. }) => assert_eq!(blob, winner),
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    // A key of a bucket has parts of 100 bytes.
+    let mut names = Vec::from_iter([99, 100, 101, 200, 255].map(|len| "x".repeat(len)));
+    names.extend(["n", "n/a", "n.a", "n0", "ü", &("x".repeat(100) + " ")].map(String::from));
+    names.sort();
+    for name in &names {
+        store.set_name(name, winner).await.unwrap();
+    }
+    let mut listed: Vec<String> = Vec::new();
+    while let page @ [_, ..] =
+        &store.list_names(listed.last().map(|it| &**it), 2).await.unwrap()[..]
+    {
+        listed.extend(page.iter().map(|(name, _)| name.clone()));
+    }
+    assert_eq!(listed, names);
+}
+
+pub async fn uploads_expire_and_adds_do_not(site: Site) {
+    const HOUR: Duration = Duration::from_hours(1);
+    let store = site.open().await;
+    let added = store.put("added").await.unwrap();
+    for content in ["old", "named", "added"] {
+        upload_as(&store, "ann", content.as_bytes()).await;
+    }
+    let by_admin = store.with_terms(Terms { is_upload: true, ..Terms::default() });
+    by_admin.receive(upload(b"the admin's"), None).await.unwrap();
+    let unheld = store.with_terms(Terms { is_member: true, ..Terms::default() });
+    let loose = unheld.receive(upload(b"loose"), None).await.unwrap().hash;
+    store.set_name("n", hash(b"named")).await.unwrap();
+    let left = async || {
+        Vec::from_iter(store.entries(None, 9).await.unwrap().iter().map(|entry| entry.hash))
+    };
+
+    assert_eq!(store.expire_uploads(HOUR, HOUR).await.unwrap(), 0);
+    assert_eq!(store.expire_uploads(Duration::ZERO, HOUR).await.unwrap(), 14);
+    assert_eq!(left().await, sorted([added, hash(b"named"), loose]));
+
+    // Whoever is reading what a name has just left can finish.
+    baostream_store::Destination::take_name(&store, "n", added, Replaces::Any).await.unwrap();
+    store.expire_uploads(Duration::ZERO, Duration::ZERO).await.unwrap();
+    assert_eq!(left().await, sorted([added, hash(b"named")]));
+    assert!(Source::open(&store, hash(b"named")).await.is_ok());
+    assert_eq!(store.list(None, 9).await.unwrap().len(), 1);
+}
+
+pub async fn an_uploaders_room_counts_each_blob_once(site: Site) {
+    let store = site.open().await;
+    let ann = Terms { uploader: Some("ann".into()), ..Terms::default() };
+    let members = store.with_terms(Terms { is_member: true, ..ann.clone() });
+    let [shared, member, loose] = [100, 2000, 30_000].map(data);
+    for blob in [&shared, &member, &loose] {
+        members.receive(upload(blob), None).await.unwrap();
+    }
+    let folder = directory(&[("a", &shared), ("b", &member)]);
+    for blob in [&shared, &folder] {
+        store.with_terms(ann.clone()).receive(upload(blob), None).await.unwrap();
+    }
+    upload_as(&store, "bob", b"bob's").await;
+    let room =
+        store.room_of("ann", vec![hash(&member), hash(&loose), hash(b"gone")]).await.unwrap();
+    assert_eq!(room.bytes, 32_100 + folder.len() as u64);
+    assert_eq!(room.loose, [hash(&loose)]);
+    assert_eq!(store.room_of("bob", Vec::new()).await.unwrap().bytes, 5);
 }

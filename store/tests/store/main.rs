@@ -8,8 +8,10 @@ mod cases;
 #[cfg(target_os = "linux")]
 mod crashes;
 mod disk;
+mod evictable;
 mod files;
 mod holds;
+mod index;
 mod model;
 mod packer;
 mod partial;

@@ -42,6 +42,7 @@ pub const EXAMPLES: &[Example] = &[
     ("store.md", "mkdir -m 700 backup", "files blob; baostream store add blob --store STORE --name b; mkdir -p STORE/feeds", "baostream store cat b --store backup | cmp - blob"),
     ("store.md", "export AWS", "files video.mp4; baostream publish video.mp4", "baostream store cat $HASH --store s3://manual/PREFIX | cmp - video.mp4"),
     ("team.md", "umask 077", "files build/a; export SSL_CERT_FILE=chain.pem CURL_CA_BUNDLE=chain.pem", r#"test -z "$(baostream store ls --all --store srv/blobs)""#),
+    ("team.md", "baostream push build/", "files build/a; echo secret >ci.token; baostream serve --store s --write-token-file ci.token", "diff -r build latest"),
     ("team.md", "baostream sign", "files hls/index.m3u8; echo secret >read.token; baostream serve hls --read-token-file read.token; exec >links", "curl -fsS $(tail -1 links) | cmp - hls/index.m3u8"),
     ("tree.md", "HASH=", "seq 200000 >movie.mp4", "cmp movie.mp4 copy.mp4; cmp tail.bin <(tail -c 1000 movie.mp4); test -s part.bin"),
     ("tree.md", "baostream publish", "files movie.mp4 photos/a", "test -s movie.mp4.obao -a -d site/blobs"),

@@ -52,6 +52,7 @@ use Job::{Judges, Prints, Serves, Writes};
 pub const CASES: &[Case] = &[
     case(Writes, 0, "push in/large $INBOX --token-file token --retries 0", STORE),
     case(Writes, 0, "push in/new $INBOX --token-file token --retries 0 --from in/old", STORE),
+    case(Writes, 0, "push in/new $INBOX --token-file token --retries 0 --name old", STORE),
     case(Writes, 0, "push in/v2 $INBOX --token-file token --retries 0 --archive --feed stable --identity key", STORE),
 
     case(Writes, 0, "store add in/new in/v1/readme in/v2/bin/tool", ""),
@@ -119,6 +120,7 @@ pub const CASES: &[Case] = &[
     case(Prints, 3, "get $ROTTEN/ --hash $NEW -o -", ""),
     case(Prints, 0, "get $SITE/feeds/log --signer key.pub --follow -o -", ""),
     case(Prints, 0, "ls $SITE/ --hash $V2", ""),
+    case(Prints, 0, "ls $SERVER", ""),
     case(Judges, 0, "audit $SITE/ --hash $NEW", ""),
     case(Judges, 3, "audit $ROTTEN/ --hash $NEW", ""),
     case(Judges, 3, "audit -r $ROTTEN/ --hash $V2", ""),

@@ -224,3 +224,58 @@ fn what_an_earlier_release_added_is_as_old_as_the_upgrade_and_outlasts_its_name(
         assert_eq!(json(&stored.ok("store rm www --json"))["kept"], "added");
     }
 }
+
+/// Kills `line` at one system call after another, each time in a new copy of a release's store that
+/// `prepare` has seen, and has `check` look at what is left.
+fn kill_at_each_step(line: &str, prepare: impl Fn(&Stored), check: impl Fn(&Stored)) {
+    let mut kills = 0;
+    for (call, step) in [("pwrite64", 9), ("fsync", 1), ("fdatasync", 1), ("unlink", 1)] {
+        for number in (1..).step_by(step) {
+            let stored = Stored::on_disk(RELEASES[0]);
+            prepare(&stored);
+            let inject = format!("inject={call}:signal=KILL:when={number}");
+            let strace = ["-f", "-o", "trace", "-e", &inject, env!("CARGO_BIN_EXE_baostream")];
+            let mut command = stored.program.other("strace", &strace);
+            let output = command.args(words(line)).envs(stored.environment.clone()).output();
+            if output.unwrap().status.success() {
+                break;
+            }
+            check(&stored);
+            kills += 1;
+        }
+    }
+    assert!(kills > 10, "{kills}");
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn an_upgrade_survives_a_kill_at_any_step() {
+    let check = |stored: &Stored| {
+        stored.lists(&[&ADDED[..], &PUSHED].concat());
+        assert_eq!(stored.entries().iter().filter(|entry| entry["pack"].is_u64()).count(), 1);
+        stored.collects_only_garbage();
+    };
+    kill_at_each_step("store ls", |_| {}, check);
+}
+
+#[test]
+#[ignore = "needs strace and sqlite3"]
+fn removing_by_age_survives_a_kill_at_any_step() {
+    let prepare = |stored: &Stored| {
+        stored.program.write("old/large", data(100_000));
+        stored.ok("store add old");
+        let age = ["disk/baostream.db", "UPDATE holds SET since = 0"];
+        assert!(stored.program.other("sqlite3", &age).status().unwrap().success());
+        stored.program.write("young", data(100_001));
+        stored.ok("store add young");
+    };
+    let check = |stored: &Stored| {
+        stored.ok("store verify");
+        stored.ok("store rm --older-than 1h");
+        stored.ok("store gc");
+        stored.ok("store verify www feeds/nightly");
+        assert!(stored.ok(&format!("store cat {}", hash(&data(100_001)))) == data(100_001));
+        assert!(!stored.program.path(format!("disk/blobs/{}", hash(&data(100_000)))).exists());
+    };
+    kill_at_each_step("store rm --older-than 1h", prepare, check);
+}
