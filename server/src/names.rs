@@ -51,8 +51,10 @@ pub(crate) async fn list(
 
 /// `GET /names/{name}`: leads to the blob, or with `?json` only says which that is.
 pub(crate) async fn get(app: State, name: Segments<String>, request: Parts) -> Answer {
-    // A name can be guessed, so it gives away as much as the list does.
-    app.options.check_overview(&request)?;
+    // A name can be guessed, so a stranger is held to the same as for the list.
+    if app.options.sender(&request.headers).is_none() {
+        app.options.check_overview(&request)?;
+    }
     let Path(name) = name?;
     let blob = app.options.source.named(&name).await?;
     let blob = blob.ok_or_else(|| Error::UnknownName(name.clone()))?;

@@ -52,7 +52,7 @@ fn sends_only_what_differs_from_the_name(team: &Team) {
         assert!(link.push("file", "--name n") < 200_000);
     }
 
-    let mut large = data(9 * MIB);
+    let mut large = data(9 * MIB + 1);
     program.write("tree/small", "one");
     program.write("tree/deep/large", &large);
     assert!(link.push("tree", "--name n") > 9 * MIB, "a folder may take a file's name");

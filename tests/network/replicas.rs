@@ -56,6 +56,7 @@ fn follows_its_source(copy: &Team) {
     assert_eq!(lists(&mirror), lists(&server));
 
     push(&source, &server, "second", "ann --name n");
+    push(&source, &server, "shared", "bob");
     push(&source, &server, "1.2", "ann --feed stable --identity key");
     let names = format!("{}names/gone", server.url);
     let feed = format!("{}feeds/old", server.url);
@@ -122,11 +123,20 @@ fn what_was_made_in_a_replica_is_left_alone() {
     copy.program.ok(&[&pull[..], &["--force"]].concat());
     assert_eq!(copy.store(&["name", "n"])[0]["hash"], hash(b"newer").to_string());
 
+    // An add of its own is no copy, though the source adds the same later.
+    copy.program.write("older", "older");
+    copy.store(&["add", "older"]);
+    source.program.write("older", "older");
+    source.store(&["add", "older"]);
+    copy.program.ok(&pull);
+    source.store(&["rm", &hash(b"older").to_string()]);
+    copy.program.ok(&pull);
+
     // Nor does the pull of another server take the first one's for its own.
     let other = Team::on_disk();
     copy.store(&["pull", &other.serve(&[]).origin(), "--all"]);
     assert!(copy.store(&["ls"]).iter().all(|entry| entry["kept"] == "added"));
-    assert_eq!(copy.store(&["ls"]).len(), 4);
+    assert_eq!(copy.store(&["ls"]).len(), 5);
 }
 
 #[test]

@@ -62,6 +62,10 @@ fn a_quota_holds_each_writer_in_every_way_of_uploading() {
     assert_eq!(status(as_user("ann", "DELETE", &large)), 204);
     team.push("ann", "tree", &server.origin());
     refused(&server, "other");
+    (0..5).for_each(|number| program.write(format!("wide/{number}"), data(2 * MIB + number)));
+    let before = team.store(&["ls", "--all"]);
+    refused(&server, "wide");
+    assert_eq!(team.store(&["ls", "--all"]), before, "no part of it is left to fill the quota");
     team.push("bob", "other", &server.origin());
     for path in ["large", "middle"] {
         team.push("root", path, &server.origin());

@@ -111,11 +111,14 @@ fn a_bucket_has_the_same_holds_and_changes_its_format_for_the_first() {
     let team = Team::in_bucket(&s3);
     let format = || json(&s3.request("GET", "team/baostream.json", b""))["format"].clone();
     team.store(&["add", "root"]);
-    assert_eq!(format(), 1);
+    assert_eq!(format(), 3);
+    s3.request("PUT", "team/baostream.json", br#"{"format":1}"#);
     team.store(&["rm", &hash(b"root-secret").to_hex()]);
+    assert_eq!(format(), 1);
     holds(&team);
-    folders(&team);
     assert_eq!(format(), 2);
+    folders(&team);
+    assert_eq!(format(), 3, "gc has given it an index");
     // A finished upload is remembered until it expires.
     let left = s3.keys("team");
     assert!(left.len() == 2 && left[1].ends_with("/state.json"), "{left:?}");

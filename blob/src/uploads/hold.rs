@@ -79,6 +79,11 @@ impl Hold {
         self.kind == HoldKind::Withdrawn
     }
 
+    /// Whether it differs from `other` at most in its time, so that one would renew the other.
+    pub fn has_place_of(&self, other: &Self) -> bool {
+        self.holder() == other.holder() && self.made_with == other.made_with
+    }
+
     /// Whether removing `name` ends it, while that points at its blob.
     pub fn goes_with(&self, name: &str) -> bool {
         self.uploader.is_none() && self.made_with == Some(Self::digest_of_name(name))

@@ -35,7 +35,7 @@ pub trait Replica: Source + Uploads {
 pub struct HoldChange {
     /// The blob.
     pub hash: Hash,
-    /// The holds that it gets. One of the same holder that is newer stays.
+    /// The holds that it gets. Where the same holder has one that does not end, that stays instead.
     pub add: Vec<Hold>,
     /// Those that end, unless they have been renewed.
     pub end: Vec<Hold>,
@@ -73,12 +73,7 @@ impl HoldChange {
         }
         let mut added = Vec::new();
         for hold in &self.add {
-            let covers = |other: &&Hold| {
-                other.holder() == hold.holder()
-                    && other.made_with == hold.made_with
-                    && other.since >= hold.since
-            };
-            if !staying.iter().any(covers) {
+            if !staying.iter().any(|other| other.has_place_of(hold)) {
                 added.push(hold.clone());
             }
         }

@@ -6,7 +6,7 @@
 use super::Left;
 use crate::{Error, Feed, Hash, ListedBlob};
 use baostream_blob::{Hold, HoldChange, Listing, Naming, Replaces, Terms, to_micros};
-use baostream_encoding::Mode;
+use baostream_encoding::{Mode, VerifiedLen};
 use baostream_protocol::FeedName;
 use std::collections::{HashMap, HashSet};
 
@@ -22,7 +22,7 @@ pub(super) struct Contents<B> {
 
 #[derive(Default)]
 pub(super) struct Plan {
-    /// For blobs of the source. These end no hold.
+    /// For blobs of the source. These end only the holds that they renew.
     pub additions: HashMap<Hash, HoldChange>,
     /// For blobs that lose holds, names or feeds, or that were withdrawn.
     pub endings: Vec<HoldChange>,
@@ -51,11 +51,19 @@ pub(super) struct Sides<'a> {
     pub forces: bool,
 }
 
+impl Sides<'_> {
+    fn copied_holds(&self, blob: &Listing) -> Vec<Hold> {
+        let is_copied = |hold: &&Hold| self.marks.contains(&mark_of_hold(blob.hash, hold));
+        blob.holds.iter().filter(is_copied).cloned().collect()
+    }
+}
+
 impl Plan {
     /// `members` are the blobs that the source's directories list.
     pub fn new(sides: &Sides, members: &HashSet<Hash>) -> Self {
         let mut plan = Self::default();
         plan.plan_holds(sides, members);
+        plan.plan_withdrawals(sides);
         plan.plan_names(sides);
         plan.plan_feeds(sides);
         plan
@@ -70,47 +78,65 @@ impl Plan {
         Ok(())
     }
 
-    fn plan_holds(&mut self, Sides { theirs, ours, marks, .. }: &Sides, members: &HashSet<Hash>) {
+    fn plan_holds(&mut self, sides: &Sides, members: &HashSet<Hash>) {
+        let Sides { theirs, ours, .. } = sides;
         let here: HashMap<Hash, &Listing> = ours.blobs.iter().map(|it| (it.hash, it)).collect();
         let named: HashSet<Hash> = theirs.names.iter().map(|naming| naming.hash).collect();
-        let copied_holds = |blob: &Listing| {
-            let is_copied = |hold: &&Hold| marks.contains(&mark_of_hold(blob.hash, hold));
-            Vec::from_iter(blob.holds.iter().filter(is_copied).cloned())
-        };
         for blob in &theirs.blobs {
-            let hash = blob.hash;
-            let here = here.get(&hash);
-            let copied = here.map(|it| copied_holds(it)).unwrap_or_default();
+            let unknown = Listing::new(blob.hash, VerifiedLen::from_record(0));
+            let here = here.get(&blob.hash).copied().unwrap_or(&unknown);
+            let copied = sides.copied_holds(here);
             let mut holds = blob.holds.clone();
-            if holds.is_empty() && !named.contains(&hash) && !members.contains(&hash) {
+            if holds.is_empty() && !named.contains(&blob.hash) && !members.contains(&blob.hash) {
                 // The source serves it from a path or a cache, and a store needs a hold to do so.
                 holds.push(copied.first().cloned().unwrap_or(Hold::on(&Terms::default())));
             }
-            self.marks.extend(holds.iter().map(|hold| mark_of_hold(hash, hold)));
-            let ended = Vec::from_iter(copied.into_iter().filter(|hold| !holds.contains(hold)));
-            if !ended.is_empty() || here.is_some_and(|it| it.holds.iter().any(Hold::is_withdrawn)) {
-                self.endings.push(HoldChange { end: ended, ..HoldChange::of(hash) });
-            }
-            let is_as_there = here.is_some_and(|here| {
-                holds.iter().all(|hold| here.holds.contains(hold))
-                    && (blob.name.is_none() || blob.name == here.name)
-                    && (blob.first_holder.is_none() || blob.first_holder == here.first_holder)
-            });
-            if !is_as_there {
-                let label = blob.name.clone();
-                let first_holder = blob.first_holder.clone();
-                let change = HoldChange { add: holds, label, first_holder, ..HoldChange::of(hash) };
-                self.additions.insert(hash, change);
-            }
+            self.plan_blob(blob, holds, here, copied);
         }
+    }
 
+    /// Gives the source's `blob` its `holds`. The replica has it as `here`, with `copied` holds.
+    fn plan_blob(
+        &mut self,
+        blob: &ListedBlob,
+        holds: Vec<Hold>,
+        here: &Listing,
+        copied: Vec<Hold>,
+    ) {
+        let hash = blob.hash;
+        self.marks.extend(holds.iter().map(|hold| mark_of_hold(hash, hold)));
+        let mut addition = HoldChange::of(hash);
+        let mut ending = HoldChange::of(hash);
+        for old in copied.into_iter().filter(|hold| !holds.contains(hold)) {
+            let is_renewed = holds.iter().any(|hold| hold.has_place_of(&old));
+            let change = if is_renewed { &mut addition } else { &mut ending };
+            change.end.push(old);
+        }
+        if !ending.end.is_empty() || here.holds.iter().any(Hold::is_withdrawn) {
+            self.endings.push(ending);
+        }
+        addition.add = holds.into_iter().filter(|hold| !here.holds.contains(hold)).collect();
+        if blob.name != here.name {
+            addition.label.clone_from(&blob.name);
+        }
+        if blob.first_holder != here.first_holder {
+            addition.first_holder.clone_from(&blob.first_holder);
+        }
+        if !addition.add.is_empty() || addition.label.is_some() || addition.first_holder.is_some() {
+            self.additions.insert(hash, addition);
+        }
+    }
+
+    /// Withdraws the blobs that were copied, and that the source no longer lists.
+    fn plan_withdrawals(&mut self, sides: &Sides) {
+        let Sides { theirs, ours, marks, .. } = sides;
         let listed: HashSet<Hash> = theirs.blobs.iter().map(|blob| blob.hash).collect();
         let copied_names = ours.names.iter().filter(|it| marks.contains(&mark_of_name(it)));
         let copied_feeds = ours.feeds.iter().filter(|it| marks.contains(&mark_of_feed(it)));
         let pointed_at: HashSet<Hash> =
             copied_names.map(|naming| naming.hash).chain(copied_feeds.map(Feed::hash)).collect();
         for blob in &ours.blobs {
-            let end = copied_holds(blob);
+            let end = sides.copied_holds(blob);
             let is_gone = !listed.contains(&blob.hash);
             if !end.is_empty() {
                 self.count(is_gone);

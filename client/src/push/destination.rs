@@ -7,7 +7,7 @@ use crate::server::{Outgoing, SLOWEST_COMMIT, Server};
 use crate::{Blob, Error, Event, Hash, Remote};
 use async_trait::async_trait;
 use baostream_blob::{
-    Append, Destination, FeedTerms, Listener, Pack, Refusal, Replaces, Role, Update, Wanted,
+    Append, Bulk, Destination, FeedTerms, Listener, Pack, Refusal, Replaces, Role, Update, Wanted,
     run_all,
 };
 use baostream_protocol::feed::{APPEND_OFFSET, FeedFile, MAX_APPEND, NEW_SIGNER, REPLACES, RunKey};
@@ -107,6 +107,9 @@ impl Destination for ServerDestination {
             wanted.into_iter().partition(|wanted| wanted.role == Role::Member);
         let lacking = server.sift(batch::KEEP_PATH, &missing).await?;
         missing.retain(|member| lacking.contains(&member.hash));
+        if Wanted::total(&missing) > Bulk::BATCH_BYTES {
+            server.check_room(Wanted::total(&missing)).await?;
+        }
         for wanted in others {
             if !server.keeps(&wanted).await? {
                 // What was there before may be held for another reason.

@@ -5,6 +5,7 @@ use crate::server::{SLOWEST_BLOB, SLOWEST_COMMIT, Server};
 use crate::{Error, Event};
 use baostream_blob::Wanted;
 use baostream_encoding::Hash;
+use baostream_protocol::UPLOAD_LENGTH;
 use baostream_protocol::batch::{self, MAX_HASHES};
 use baostream_protocol::json::BatchStored;
 use baostream_protocol::upload::{METADATA, Metadata};
@@ -40,6 +41,13 @@ impl Server<'_> {
         }
         let hashes = stream::iter(asks).buffer_unordered(LISTS_AT_ONCE).try_concat().await?;
         Ok(hashes.into_iter().collect())
+    }
+
+    /// Fails if the sender's quota has no room for `bytes`, so that no part of a folder is left to
+    /// fill it.
+    pub async fn check_room(&self, bytes: u64) -> Result<(), Error> {
+        let request = || self.for_members(batch::ABSENT_PATH).header(UPLOAD_LENGTH, bytes).body("");
+        self.ask(request, Duration::ZERO).await.map(drop)
     }
 
     async fn ask_about(

@@ -44,7 +44,8 @@ async fn list(
     body: Body,
     more: u64,
 ) -> Result<(Arc<dyn Uploads>, Vec<Wanted>, Share), Refusal> {
-    let uploads = Writer::of(app, request)?.uploads;
+    let Writer { uploads, terms } = Writer::of(app, request)?;
+    app.check_room(&terms, request).await?;
     let size = list_size(request, &body)?;
     let share = app.memory.for_batch(4 * size + more, Wait::with_body(request)).await?;
     Ok((uploads, read_list(app, body).await?.into_iter().map(wanted).collect(), share))

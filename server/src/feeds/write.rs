@@ -77,7 +77,7 @@ pub(crate) async fn append(
     let bytes = read_body(&app, &request, body, MAX_APPEND).await?;
     let size = offset.saturating_add(bytes.len() as u64);
     check_size(size, app.options.limits.upload_bytes)?;
-    app.reserve(&terms, Asking::Whether(None, size)).await?;
+    app.reserve(&terms, Asking::Whether(size)).await?;
     uploads.append(Append { name, key, part, offset, bytes }).await.map_err(refusal)?;
     done(Appended { size })
 }

@@ -95,9 +95,7 @@ pub(crate) async fn keep(app: State, hash: Segments<String>, request: Parts) -> 
         Ok(listing) => Ok(stored(&app, StatusCode::OK, &request, &writer.terms, &listing)),
         Err(error) => {
             check_announced(&request, UPLOAD_LENGTH, app.options.limits.upload_bytes)?;
-            if let Some(Ok(size)) = header_list(&request, UPLOAD_LENGTH).map(|text| text.parse()) {
-                app.reserve(&writer.terms, Asking::Whether(Some(hash), size)).await?;
-            }
+            app.check_room(&writer.terms, &request).await?;
             Err(error.into())
         }
     }

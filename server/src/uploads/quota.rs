@@ -4,11 +4,14 @@
 //! since the last count, and counts again only before it would refuse, or after a while.
 
 use crate::App;
+use crate::content::header_list;
 use crate::problem::Refusal;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, request::Parts};
 use baostream_blob::resumable::{Upload, UploadId};
 use baostream_blob::{Error, Terms, Uploads};
 use baostream_encoding::Hash;
+use baostream_protocol::UPLOAD_LENGTH;
+use bytesize::ByteSize;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -31,8 +34,8 @@ struct Tally {
     /// What the store had at the last count, and what has been let in since.
     stored: u64,
     under_way: u64,
-    /// The resumable uploads that may be open, with their lengths and hashes.
-    unfinished: HashMap<UploadId, (u64, Option<Hash>)>,
+    /// The resumable uploads that may be open, with their lengths.
+    unfinished: HashMap<UploadId, u64>,
     /// Files of folders. The store knows whose they are only once their directory has come.
     members: HashSet<Hash>,
 }
@@ -43,8 +46,8 @@ pub(crate) enum Asking<'a> {
     /// One request's body, with its size if that is known.
     Body(Option<u64>),
     Resumable(UploadId, &'a Upload),
-    /// Only whether a blob of this size would fit.
-    Whether(Option<Hash>, u64),
+    /// Only whether so many bytes would fit, of which the unfinished uploads may be a part.
+    Whether(u64),
 }
 
 /// The room of a body that is under way.
@@ -72,12 +75,16 @@ impl App {
         }
         if !fits()? {
             let tally = account.tally();
-            let detail = format!(
-                "{writer} would have {} bytes here, and the quota is {quota}, of which unfinished \
-                 uploads take {}; delete uploads and names that are no longer needed, or ask an admin",
-                tally.with(asking)?,
-                tally.unfinished_bytes()
+            let mut detail = format!(
+                "{writer} would have {} here, and the quota is {}; delete uploads and names that \
+                 are no longer needed, or ask an admin",
+                ByteSize(tally.with(asking)?),
+                ByteSize(quota)
             );
+            if !tally.unfinished.is_empty() || !tally.members.is_empty() {
+                detail +=
+                    ". Pushes that did not finish count too, until they expire and `store gc` runs";
+            }
             return Err(Refusal::new(StatusCode::INSUFFICIENT_STORAGE, detail));
         }
         match asking {
@@ -87,11 +94,19 @@ impl App {
                 return Ok(Reserved(Some((account.clone(), size))));
             }
             Asking::Resumable(id, upload) => {
-                account.tally().unfinished.insert(id, (upload.len, upload.expected));
+                account.tally().unfinished.insert(id, upload.len);
             }
-            Asking::Whether(..) => {}
+            Asking::Whether(_) => {}
         }
         Ok(Reserved::default())
+    }
+
+    /// Refuses a request whose `Upload-Length` says that more is to come than there is room for.
+    pub(crate) async fn check_room(&self, terms: &Terms, request: &Parts) -> Result<(), Refusal> {
+        match header_list(request, UPLOAD_LENGTH).map(|text| text.parse()) {
+            Some(Ok(size)) => self.reserve(terms, Asking::Whether(size)).await.map(drop),
+            _ => Ok(()),
+        }
     }
 
     /// Notes that these blobs have been stored on `terms`.
@@ -143,7 +158,6 @@ impl Account {
 impl Tally {
     /// What the uploader would take, if it got what it is `asking`.
     fn with(&self, asking: Asking) -> Result<u64, Refusal> {
-        let is_begun = |hash: Hash| self.unfinished.values().any(|(_, it)| *it == Some(hash));
         let more = match asking {
             Asking::Body(Some(size)) => size,
             Asking::Body(None) => {
@@ -152,14 +166,13 @@ impl Tally {
             }
             Asking::Resumable(id, _) if self.unfinished.contains_key(&id) => 0,
             Asking::Resumable(_, upload) => upload.len,
-            Asking::Whether(Some(hash), _) if is_begun(hash) => 0,
-            Asking::Whether(_, size) => size,
+            Asking::Whether(size) => size.saturating_sub(self.unfinished_bytes()),
         };
         Ok((self.stored + self.under_way + self.unfinished_bytes()).saturating_add(more))
     }
 
     fn unfinished_bytes(&self) -> u64 {
-        self.unfinished.values().map(|(len, _)| len).sum()
+        self.unfinished.values().sum()
     }
 }
 

@@ -8,7 +8,7 @@ use super::lease::Purpose;
 use super::objects::{AT_ONCE, BLOBS, DIRECTORIES, RECORDS};
 use crate::store::backend::Collection;
 use crate::store::holds::Release;
-use crate::{Error, Garbage, Kept};
+use crate::{Error, Garbage, HoldKind, Kept};
 use baostream_blob::Room;
 use baostream_encoding::Hash;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
@@ -118,6 +118,12 @@ impl Bucket {
         while let Some(Listed { hash, hold, .. }) = holds.try_next().await? {
             let set = if release.ends(&hold) { &mut old } else { &mut young };
             set.insert(hash);
+        }
+        if let Release::Before(_, Some(HoldKind::Upload)) = release {
+            for hash in self.earlier_hashes().await? {
+                old.remove(&hash);
+                young.insert(hash);
+            }
         }
         if old.is_empty() {
             return Ok(Garbage::default());

@@ -8,6 +8,7 @@ use super::change::{Change, now};
 use super::connection::Fault;
 use super::packs::pack_bytes;
 use super::record::{Queries, Record, hash_at};
+use super::reserve::Space;
 use crate::{CacheStats, Error};
 use baostream_encoding::{Hash, Piece, Ranges};
 use bytes::Bytes;
@@ -49,13 +50,16 @@ impl Disk {
             // It has been lowered, perhaps so far that no write will fit.
             self.free(|change| change.evict(quota))?;
         }
-        let Some(space) = self.catalogue.reserve.space() else { return Ok(quota) };
-        let left_free = (space.total / 20).min(MOST_LEFT_FREE);
-        if space.free >= left_free + bytes {
-            return Ok(quota);
-        }
+        let Some((space, left_free)) = self.lack_of_room(bytes) else { return Ok(quota) };
         let quota = (cached.min(quota) + space.free).saturating_sub(left_free).min(quota);
         self.free(|change| change.evict(quota.saturating_sub(bytes))).map(|()| quota)
+    }
+
+    /// If the disk has no room for `bytes` more of cache: its room, and what is to be left of that.
+    pub(super) fn lack_of_room(&self, bytes: u64) -> Option<(Space, u64)> {
+        let space = self.catalogue.reserve.space()?;
+        let left_free = (space.total / 20).min(MOST_LEFT_FREE);
+        if space.free < left_free + bytes { Some((space, left_free)) } else { None }
     }
 
     pub(super) fn write_note(

@@ -21,7 +21,8 @@ impl Disk {
     /// Stores `batch` with no wait for the disk, if that can be done. Otherwise makes room for it.
     pub(super) fn try_unsynced(&self, batch: &Batch) -> Result<bool, Error> {
         let is_plain = |item: &Item| item.listing.len.get() <= SMALL && item.origin.is_none();
-        if batch.items.iter().all(is_plain) {
+        let bytes = batch.items.iter().map(|item| item.listing.len.get()).sum();
+        if batch.items.iter().all(is_plain) && self.lack_of_room(bytes).is_none() {
             let stored = self.change_unsynced(|change| {
                 for item in &batch.items {
                     change.record(item, &batch.terms)?;
@@ -34,7 +35,6 @@ impl Disk {
                 _ => {}
             }
         }
-        let bytes = batch.items.iter().map(|item| item.listing.len.get()).sum();
         Error::check_size(bytes, Some(self.make_room(bytes)?))?;
         Ok(false)
     }

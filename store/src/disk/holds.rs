@@ -2,6 +2,7 @@
 
 use super::change::{Change, micros, time_at};
 use super::connection::Fault;
+use super::kept::is_earlier_state;
 use super::record::{Queries, Record, hash_at};
 use crate::store::holds::{Holders, Release};
 use crate::{Garbage, Hold, HoldKind};
@@ -128,7 +129,8 @@ impl Change<'_> {
         let sql = "SELECT DISTINCT hash FROM holds WHERE since < ?";
         let mut suspects = Vec::new();
         for hash in self.db.all(sql, [micros(before)], |row| hash_at(row, 0))? {
-            if holds(self.db, hash)?.iter().any(|hold| release.ends(hold)) {
+            let is_spared = kind == Some(HoldKind::Upload) && is_earlier_state(self.db, hash)?;
+            if !is_spared && holds(self.db, hash)?.iter().any(|hold| release.ends(hold)) {
                 suspects.push(hash);
             }
         }

@@ -201,7 +201,8 @@ pub(crate) trait Backend: Resumable {
     }
 
     /// Ends the holds from `before` a time, or those of one `kind`, and deletes those of their
-    /// blobs, and of those blobs' members, that nothing keeps.
+    /// blobs, and of those blobs' members, that nothing keeps. If only uploads end, those stay that
+    /// are earlier states.
     async fn expire(
         self: Arc<Self>,
         before: SystemTime,

@@ -148,12 +148,12 @@ pub async fn uploads_expire_and_adds_do_not(site: Site) {
     assert_eq!(store.expire_uploads(Duration::ZERO, HOUR).await.unwrap(), 14);
     assert_eq!(left().await, sorted([added, hash(b"named"), loose]));
 
+    upload_as(&store, "ann", b"named").await;
     // Whoever is reading what a name has just left can finish.
     baostream_store::Destination::take_name(&store, "n", added, Replaces::Any).await.unwrap();
     store.expire_uploads(Duration::ZERO, Duration::ZERO).await.unwrap();
     assert_eq!(left().await, sorted([added, hash(b"named")]));
     assert!(Source::open(&store, hash(b"named")).await.is_ok());
-    assert_eq!(store.list(None, 9).await.unwrap().len(), 1);
 }
 
 pub async fn an_uploaders_room_counts_each_blob_once(site: Site) {

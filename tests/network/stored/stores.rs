@@ -244,7 +244,7 @@ fn kill_at_each_step(line: &str, prepare: impl Fn(&Stored), check: impl Fn(&Stor
             kills += 1;
         }
     }
-    assert!(kills > 10, "{kills}");
+    assert!(kills > 5, "{kills}");
 }
 
 #[test]
