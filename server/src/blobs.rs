@@ -18,7 +18,7 @@ pub(crate) async fn blob(app: State, segment: Segments<String>, Head(request): H
         return packs::get(&app, &request, app.allow(&request, hash).await?).await;
     }
     let Some(hash) = segment.strip_suffix(".obao") else {
-        return bytes(&app, &request, app.open(&request, &segment).await?, None).await;
+        return bytes_or_page(&app, &request, &segment, None).await;
     };
     let blob = app.open(&request, hash).await?;
     let content = Content {
@@ -40,7 +40,16 @@ pub(crate) async fn named(
     Head(request): Head,
 ) -> Answer {
     let Path((hash, name)) = segments?;
-    bytes(&app, &request, app.open(&request, &hash).await?, Some(&name)).await
+    bytes_or_page(&app, &request, &hash, Some(&name)).await
+}
+
+/// A blob's bytes. A browser that opens a directory's is sent to its page.
+async fn bytes_or_page(app: &App, request: &Parts, hash: &str, name: Option<&str>) -> Answer {
+    let blob = app.open(request, hash).await?;
+    match index::folder::instead_of_blob(app, request, &blob, name).await {
+        Some(redirect) => Ok(redirect),
+        None => bytes(app, request, blob, name).await,
+    }
 }
 
 /// `/slices/{hash}`
@@ -81,7 +90,7 @@ pub(crate) async fn member(
     let hash = parse_hash(&hash)?;
     scope.check_directory(hash)?;
     if index::is_browser(&request.headers) && app.member(hash, &path).await? == Ok(None) {
-        return index::folder(&app, &request, hash, &path).await;
+        return index::folder::page(&app, &request, hash, &path).await;
     }
     member_for(Life::Immutable, &app, &request, hash, &path).await
 }
@@ -181,7 +190,7 @@ impl App {
     }
 
     /// The file at `path` in the directory `hash`. The inner error is a link's.
-    async fn member(
+    pub(crate) async fn member(
         &self,
         hash: Hash,
         path: &str,

@@ -7,7 +7,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::response::Response;
 use baostream_blob::Error;
-use baostream_protocol::{ContentRange, Selection};
+use baostream_protocol::{ContentRange, Directory, Selection};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use std::ops::Range;
@@ -67,7 +67,7 @@ impl<R: Fn(Range<u64>) -> Stream + Send + 'static> Content<R> {
         }
         let longest = ranges.iter().map(|range| range.end - range.start).max();
         let share = app.memory.for_response(longest.unwrap_or(self.size)).await?;
-        let (size, stream) = match &ranges[..] {
+        let (size, mut stream) = match &ranges[..] {
             [] => (self.size, (self.read)(0..self.size)),
             [range] => {
                 headers.insert(header::CONTENT_RANGE, text(self.content_range(Some(range))));
@@ -76,7 +76,13 @@ impl<R: Fn(Range<u64>) -> Stream + Send + 'static> Content<R> {
             _ => self.multipart(ranges, &mut headers).await?,
         };
         headers.insert(header::CONTENT_LENGTH, size.into());
-        Ok(response(status, headers, share.cover(body(Some(size), stream).await?)))
+        let first = stream.try_next().await?.unwrap_or_default();
+        // A browser gets a directory's page in place of its listing. Other content does not vary,
+        // and saying that it did would split it in caches.
+        if first.get(..Directory::HEADER.len()).is_some_and(Directory::is_header) {
+            headers.insert(header::VARY, HeaderValue::from_static("accept"));
+        }
+        Ok(response(status, headers, share.cover(body_from(first, Some(size), stream))))
     }
 
     fn headers(&self, options: &Server) -> HeaderMap {
@@ -155,16 +161,20 @@ pub(crate) fn header_list(request: &Parts, name: &str) -> Option<String> {
 /// error status. A later one breaks the body off.
 pub(crate) async fn body(size: Option<u64>, mut stream: Stream) -> Result<Body, Error> {
     let first = stream.try_next().await?.unwrap_or_default();
+    Ok(body_from(first, size, stream))
+}
+
+fn body_from(first: Bytes, size: Option<u64>, rest: Stream) -> Body {
     if first.is_empty() || Some(first.len() as u64) == size {
-        return Ok(first.into());
+        return first.into();
     }
-    let rest = stream.or_else(|error| async {
+    let rest = rest.or_else(|error| async {
         log_fault(&error);
         // hyper discards what it has buffered on an error, so let it write first.
         tokio::task::yield_now().await;
         Err(error)
     });
-    Ok(Body::from_stream(stream::iter([Ok(first)]).chain(rest)))
+    Body::from_stream(stream::iter([Ok(first)]).chain(rest))
 }
 
 fn response(status: StatusCode, headers: HeaderMap, body: Body) -> Response {

@@ -42,8 +42,8 @@ fn content() -> Routes {
             get(blobs::blob).put(uploads::put).post(uploads::keep).delete(uploads::delete),
         ),
         ("/blobs/{hash}/{name}", get(blobs::named).delete(uploads::delete)),
-        ("/dirs/{hash}", get(index::top_folder)),
-        ("/dirs/{hash}/", get(index::top_folder)),
+        ("/dirs/{hash}", get(index::folder::top)),
+        ("/dirs/{hash}/", get(index::folder::top)),
         ("/dirs/{hash}/{*path}", get(blobs::member)),
         ("/.well-known/rasl/{cid}", get(blobs::rasl)),
         (
@@ -53,6 +53,7 @@ fn content() -> Routes {
                 .patch(feeds::write::append)
                 .delete(feeds::write::delete),
         ),
+        ("/feeds/{name}/", get(index::feed::page)),
         ("/feeds/{name}/{*path}", get(feeds::member)),
         ("/batch/get", post(batch::get)),
     ]

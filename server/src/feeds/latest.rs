@@ -4,7 +4,7 @@ use super::{no_feed, parse_name};
 use crate::content::{Life, body, safety_headers};
 use crate::problem::{Answer, Refusal};
 use crate::routes::Segments;
-use crate::{App, State, blobs};
+use crate::{App, State, blobs, index};
 use axum::extract::Path;
 use axum::http::{Method, StatusCode, header, request::Parts};
 use axum::response::IntoResponse;
@@ -29,6 +29,10 @@ pub(crate) async fn member(
     }
     if feed.is_directory() {
         app.directory(feed.hash()).await.map_err(Refusal::of_known_file)?;
+        if index::is_browser(&request.headers) && app.member(feed.hash(), &path).await? == Ok(None)
+        {
+            return index::feed::inner_folder(&app, &request, &feed, &path).await;
+        }
         return blobs::member_for(Life::Replaceable, &app, &request, feed.hash(), &path).await;
     }
     blobs::known_for(Life::Replaceable, &app, &request, feed.hash(), &path).await

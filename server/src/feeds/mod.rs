@@ -11,9 +11,9 @@ pub(crate) use watch::Feeds;
 use crate::content::{Content, Life};
 use crate::problem::{Answer, Refusal};
 use crate::routes::Segments;
-use crate::{App, State};
+use crate::{App, State, index};
 use axum::extract::Path;
-use axum::http::{StatusCode, header, request::Parts};
+use axum::http::{HeaderValue, StatusCode, header, request::Parts};
 use axum::response::IntoResponse;
 use baostream_encoding::Mode;
 use baostream_protocol::feed::{FeedFile, PAGE, Part, Run};
@@ -50,6 +50,9 @@ pub(crate) async fn get(app: State, file: Segments<String>, request: Parts) -> A
         }
         _ => parse_name(&file)?,
     };
+    if index::is_browser(&request.headers) {
+        return Ok(index::feed::instead_of_feed(&app, &request, &name));
+    }
     let query = request.uri.query().unwrap_or_default();
     let after = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "after");
     let after = after.map(|(_, text)| text.parse()).transpose();
@@ -60,7 +63,10 @@ pub(crate) async fn get(app: State, file: Segments<String>, request: Parts) -> A
         None => app.feed(&name).await?,
     };
     let feed = feed.ok_or_else(|| no_feed(&name))?;
-    text(&app, &request, feed.etag(), Bytes::copy_from_slice(feed.as_bytes())).await
+    let bytes = Bytes::copy_from_slice(feed.as_bytes());
+    let mut response = text(&app, &request, feed.etag(), bytes).await?;
+    response.headers_mut().insert(header::VARY, HeaderValue::from_static("accept"));
+    Ok(response)
 }
 
 async fn history(app: Arc<App>, request: &Parts, name: &FeedName) -> Answer {
@@ -114,10 +120,10 @@ async fn run_file(
     content.respond(&app, request).await
 }
 
-fn parse_name(text: &str) -> Result<FeedName, Refusal> {
+pub(crate) fn parse_name(text: &str) -> Result<FeedName, Refusal> {
     text.parse().map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))
 }
 
-fn no_feed(name: &FeedName) -> Refusal {
+pub(crate) fn no_feed(name: &FeedName) -> Refusal {
     Refusal::new(StatusCode::NOT_FOUND, format!("there is no feed {name}"))
 }

@@ -45,7 +45,7 @@ impl Default for Feeds {
 
 impl App {
     /// The feed as it is now. Those who wait for a change learn of one.
-    pub(super) async fn feed(&self, name: &FeedName) -> Result<Option<Feed>, Refusal> {
+    pub(crate) async fn feed(&self, name: &FeedName) -> Result<Option<Feed>, Refusal> {
         self.read(&self.watch(name), name, Duration::ZERO).await
     }
 

@@ -1,6 +1,7 @@
 //! Errors as pages that a person can read.
 
-use super::view::{self, Site};
+use super::site::Site;
+use super::view;
 use crate::App;
 use axum::extract::Request;
 use axum::http::{StatusCode, header};

@@ -1,5 +1,21 @@
-// The copy buttons of the server's pages. Each copies its own title.
+// What the server's pages leave to the browser: local times, a link's signer, and copying.
 
+for (const time of document.querySelectorAll("time")) {
+  const date = new Date(time.dateTime);
+  const local = new Date(date.getTime() - date.getTimezoneOffset() * 60_000);
+  time.title = time.textContent;
+  time.textContent = local.toISOString().slice(0, 19).replace("T", " ");
+}
+
+// The server never sees a link's fragment. A fingerprint may have a plus, which is no space here.
+const fragment = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B"));
+const signer = fragment.get("signer");
+for (const warning of document.querySelectorAll("[data-signer]")) {
+  const isOther = signer !== null && signer !== warning.getAttribute("data-signer");
+  warning.toggleAttribute("hidden", !isOther);
+}
+
+// Each copy button copies its own title.
 for (const group of document.querySelectorAll(".copy")) group.removeAttribute("hidden");
 
 document.addEventListener("click", async ({ target }) => {

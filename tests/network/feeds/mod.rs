@@ -4,6 +4,7 @@ mod buckets;
 mod growing;
 mod keys;
 mod memory;
+mod pages;
 mod place;
 mod pruning;
 mod reissuing;

@@ -1,27 +1,45 @@
 //! The server's pages: the file browser, and errors as a browser gets them.
 
+mod printed_urls;
+mod rows;
+mod search;
+
 use crate::prefixes::private_playlist;
 use crate::*;
 use baostream_harness::hash;
 
-fn visit(url: &str) -> Response {
+pub fn visit(url: &str) -> Response {
     request("GET", url).header("accept", "text/html,*/*;q=0.8").send().unwrap()
 }
 
 /// What lies between each `start` and the next `end`.
-fn between<'a>(page: &'a str, start: &str, end: &str) -> Vec<&'a str> {
+pub fn between<'a>(page: &'a str, start: &str, end: &str) -> Vec<&'a str> {
     page.split(start).skip(1).map(|rest| rest.split(end).next().unwrap()).collect()
 }
 
-/// The names of a page's rows, as HTML.
-fn names(url: &str) -> Vec<String> {
+/// A page's rows, as HTML.
+pub fn rows(url: &str) -> Vec<String> {
     let page = visit(url).text().unwrap();
     let rows = between(&page, "<li", "</li>").into_iter().filter(|row| row.contains("\"kind\""));
-    rows.map(|row| between(row, "<bdi>", "</bdi>")[0].to_owned()).collect()
+    rows.map(str::to_owned).collect()
+}
+
+/// The names of a page's rows, as HTML.
+pub fn names(url: &str) -> Vec<String> {
+    rows(url).iter().map(|row| between(row, "<bdi>", "</bdi>")[0].to_owned()).collect()
+}
+
+/// Runs the first command that `html` offers to copy, in a shell.
+#[track_caller]
+pub fn run_command(program: &Program, html: &str) {
+    let command = format!("\"$0\" get {}", between(html, "title=\"baostream get ", "\"")[0]);
+    let shell = program.other("sh", &["-c", &command, env!("CARGO_BIN_EXE_baostream")]).output();
+    let shell = shell.unwrap();
+    assert!(shell.status.success(), "{command}: {}", String::from_utf8_lossy(&shell.stderr));
 }
 
 /// The link that comes just before `mark`.
-fn link_before(url: &str, mark: &str) -> String {
+pub fn link_before(url: &str, mark: &str) -> String {
     let page = visit(url).text().unwrap();
     let links = between(page.split_once(mark).unwrap().0, "href=\"", "\"");
     let link = links.last().unwrap().replace("&amp;", "&");
@@ -85,10 +103,19 @@ fn names_and_searches_stay_text_and_the_command_works_in_a_shell() {
     let page = visit(&format!("{}/?q=%3Cimg+%22", server.origin())).text().unwrap();
     assert!(page.contains("&lt;i&gt;/&lt;img src=x&gt;&quot;&amp;"), "{page}");
     assert!(!page.contains("<img") && !page.contains("<i>"), "{page}");
-    let command = format!("\"$0\" get {}", between(&page, "title=\"baostream get ", "\"")[0]);
-    let shell = program.other("sh", &["-c", &command, env!("CARGO_BIN_EXE_baostream")]).status();
-    assert!(shell.unwrap().success());
+    run_command(&program, &page);
     assert_eq!(program.read(name), b"film");
+
+    // Whoever writes a link chooses the folder's name in it.
+    let url = server.url.replace("%3Ci%3E", "%3Cb%3E%22'$(touch%20y)");
+    let page = visit(&url).text().unwrap();
+    assert!(
+        page.contains("<h1><bdi>&lt;b&gt;&quot;'$(touch y)") && !page.contains("<b>"),
+        "{page}"
+    );
+    run_command(&program, &page);
+    assert_eq!(program.read(format!("<b>\"'$(touch y)/{name}")), b"film");
+    assert!(!program.path("y").exists());
 }
 
 #[test]
