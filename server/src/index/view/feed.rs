@@ -16,7 +16,7 @@ pub(in crate::index) fn feed(site: &Site, shown: &FeedPage, asked: &PageRequest)
     let content = html! {
         header {
             (trail(Step::home(site).as_slice()))
-            h1 { (feed.name()) (badge(feed)) }
+            h1 { (feed.name()) " " span.badge { "Feed" } (badge(feed)) }
             div.actions { (row::play_button(site, row)) (row::copy_buttons(site, row)) }
         }
         main {

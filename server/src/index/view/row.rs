@@ -44,8 +44,7 @@ pub(super) fn item(site: &Site, row: &Row, remarks: &Remarks) -> Markup {
             }
             @if let Some(added) = row.added.time { (time(seconds(added))) }
             @if !remarks.is_gone {
-                (play_button(site, row))
-                (copy_buttons(site, row))
+                div.actions { (play_button(site, row)) (copy_buttons(site, row)) }
             }
         }
     }
