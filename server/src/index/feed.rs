@@ -21,6 +21,8 @@ use std::time::Instant;
 
 /// How many releases a page of the history has.
 const RELEASES: usize = 20;
+/// The pages go back no further, since each release that is passed over has its signature checked.
+pub(super) const MAX_RELEASES: usize = 1000;
 
 pub(super) struct FeedPage {
     pub feed: Feed,
@@ -99,7 +101,7 @@ async fn releases(app: &App, name: &FeedName, number: usize) -> Result<Releases,
     let history = app.options.source.feed_history(name).await?.unwrap_or_default();
     let (total, paging, entries) = unblock(move || {
         let total = history.statements().count();
-        let paging = Paging::nearest(number, total, RELEASES);
+        let paging = Paging::nearest(number, total.min(MAX_RELEASES), RELEASES);
         let entries = history.feeds().rev().skip(paging.rows_before(RELEASES)).take(RELEASES);
         (total, paging, Vec::from_iter(entries))
     })

@@ -2,7 +2,7 @@
 
 use super::row::{self, Remarks, time};
 use super::{Step, footer, list, page, trail};
-use crate::index::feed::{FeedPage, Files, Release, Releases};
+use crate::index::feed::{FeedPage, Files, MAX_RELEASES, Release, Releases};
 use crate::index::request::PageRequest;
 use crate::index::row::{Row, check_now};
 use crate::index::site::Site;
@@ -147,6 +147,12 @@ fn releases(site: &Site, feed: &Feed, history: &Releases, asked: &PageRequest) -
             p.count {
                 @if history.total == 1 { "1 release" } @else { (history.total) " releases, the newest first" }
                 ". A link here always leads to the same bytes."
+            }
+        }
+        @if history.total > MAX_RELEASES {
+            p.note {
+                "These pages have the newest " (MAX_RELEASES) ". "
+                code { "baostream feed show" } " lists them all."
             }
         }
         @if history.unsound > 0 {
