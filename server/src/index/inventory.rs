@@ -10,7 +10,7 @@ use crate::App;
 use crate::problem::Refusal;
 use baostream_blob::{Listing, Source};
 use baostream_encoding::Hash;
-use baostream_protocol::{Feed, FeedName};
+use baostream_protocol::FeedName;
 use futures_util::stream::{self, StreamExt};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -25,7 +25,7 @@ const MAX_FEEDS: usize = 10_000;
 #[derive(Default)]
 pub(super) struct Inventory {
     blobs: HashMap<Hash, Named>,
-    feeds: BTreeMap<FeedName, Feed>,
+    feeds: BTreeMap<FeedName, Row>,
     summaries: HashMap<Hash, Summary>,
     /// Whether the source has more.
     pub is_partial: bool,
@@ -78,7 +78,7 @@ impl Inventory {
                 break;
             }
             match feed {
-                Ok(Some(feed)) => _ = self.feeds.insert(name, feed),
+                Ok(Some(feed)) => _ = self.feeds.insert(name, Row::of_feed(&feed)),
                 // It has just been removed.
                 Ok(None) => {}
                 Err(_) => self.is_partial = true,
@@ -109,21 +109,17 @@ impl Inventory {
     }
 
     fn add_name(&mut self, name: String, blob: Listing) {
-        let is_of_feed = self.is_feeds_name(&name);
         let added = added(&blob);
         let named = self.blobs.entry(blob.hash).or_insert_with(|| Named::new(blob));
-        if is_of_feed {
-            named.is_named_by_feed = true;
-        } else {
-            named.given.push((name, added));
+        match feed_kept_by(&name).and_then(|feed| self.feeds.get_mut(&feed)) {
+            Some(feed) => {
+                named.is_named_by_feed = true;
+                if feed.hash() == Some(named.blob.hash) {
+                    feed.added.uploaders = added.uploaders;
+                }
+            }
+            None => named.given.push((name, added)),
         }
-    }
-
-    /// A store keeps what a feed names as `feeds/NAME`, and while that changes as `feeds/NAME~old`.
-    fn is_feeds_name(&self, name: &str) -> bool {
-        let Some(rest) = name.strip_prefix("feeds/") else { return false };
-        let feed = rest.strip_suffix("~old").unwrap_or(rest).parse::<FeedName>();
-        feed.is_ok_and(|feed| self.feeds.contains_key(&feed))
     }
 
     async fn read_directories(&mut self, app: &App) {
@@ -148,7 +144,7 @@ impl Inventory {
     }
 
     pub fn into_rows(self) -> Vec<Row> {
-        let mut rows = Vec::from_iter(self.feeds.values().map(Row::of_feed));
+        let mut rows = Vec::from_iter(self.feeds.into_values());
         rows.extend(self.blobs.into_values().flat_map(Named::into_rows));
         for row in &mut rows {
             if let Some(summary) = row.hash().and_then(|hash| self.summaries.get(&hash)) {
@@ -215,4 +211,10 @@ impl Named {
 
 fn added(listing: &Listing) -> Added {
     Added { time: None, uploaders: listing.uploaders.as_slice().into() }
+}
+
+/// A store keeps what a feed names as `feeds/NAME`, and while that changes as `feeds/NAME~old`.
+fn feed_kept_by(name: &str) -> Option<FeedName> {
+    let rest = name.strip_prefix("feeds/")?;
+    rest.strip_suffix("~old").unwrap_or(rest).parse().ok()
 }
