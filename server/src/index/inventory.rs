@@ -210,7 +210,7 @@ impl Named {
 }
 
 fn added(listing: &Listing) -> Added {
-    Added { time: None, uploaders: listing.uploaders.as_slice().into() }
+    Added { time: listing.time, uploaders: listing.uploaders.as_slice().into() }
 }
 
 /// A store keeps what a feed names as `feeds/NAME`, and while that changes as `feeds/NAME~old`.
