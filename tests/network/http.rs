@@ -300,7 +300,7 @@ fn a_directory_with_links_is_listed_and_served_through_them() {
             ["content"; 2]
         );
         assert_eq!(member("empty").status(), 404);
-        let command = format!("baostream get -r '{}/dirs/{hash}/'", server.origin());
+        let command = format!("baostream get -r '{}'", server.url);
         assert!(fetch(&server.origin()).text().unwrap().contains(&command));
     }
 }
