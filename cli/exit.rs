@@ -104,6 +104,7 @@ fn code_of_library(error: &baostream_blob::Error) -> Option<Code> {
         | PlaylistLeadsOut(_)
         | BadPlaylist(_) => Some(Code::Verification),
         NotFound(_)
+        | UnknownName(_)
         | Unreachable(_)
         | Unavailable(_)
         | NoProof(_)

@@ -30,13 +30,15 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     let duration = humantime::parse_duration(&format!("{text}{unit}")).ok();
     let is_sane =
         |duration: &Duration| !duration.is_zero() && duration.as_secs() <= 100 * 366 * 86_400;
-    duration.filter(is_sane).ok_or("a duration is above zero, such as 30s, 15m, 12h or 7d".into())
+    duration
+        .filter(is_sane)
+        .ok_or("a duration is a number above zero and a unit, such as 30s, 15m, 12h or 7d".into())
 }
 
 /// A [`duration`] beyond which things are deleted. There a forgotten unit must not mean seconds.
 pub fn age(text: &str) -> Result<Duration, String> {
     if text.trim().parse::<f64>().is_ok() {
-        return Err(format!("say the unit, such as {text}d for days or {text}h for hours"));
+        return Err("say the unit, such as 30d for days or 12h for hours".into());
     }
     duration(text)
 }
@@ -153,9 +155,9 @@ pub fn handed_secrets() -> Vec<PathBuf> {
     secrets.map(|(path, _)| path.clone()).collect()
 }
 
-/// The name of a blob in a store.
+/// The name of a blob at a server.
 pub fn name(text: &str) -> Result<String, baostream_blob::Error> {
-    baostream_blob::Naming::check_text(text).map(|()| text.to_owned())
+    baostream_blob::Naming::check_for_url(text).map(|()| text.to_owned())
 }
 
 /// What a name must point at: a hash, or `none`.

@@ -246,6 +246,9 @@ pub enum Error {
         /// How many files the folder has.
         files: u64,
     },
+    /// A server was to be copied into the replica of another.
+    #[error("the store is a replica of another server, so nothing was changed")]
+    OtherSource,
     /// A replica's source no longer has most of what was copied from it.
     #[error(
         "the server no longer has {gone} of the {copied} uploads, names and feeds that were copied from it, so nothing was changed"

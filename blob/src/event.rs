@@ -30,6 +30,8 @@ pub enum Event<'a> {
     Retrying(&'a Mirror, &'a Fault, Duration),
     /// A mirror's pack is of no use, or a part of it, for this reason. Its bytes are fetched raw.
     BadPack(&'a Mirror, &'a str),
+    /// The server does not have this old version, so an upload cannot build on it.
+    NoOldVersion(baostream_encoding::Hash),
     /// The cache has not taken some bytes, for this reason. The work goes on without it.
     NotCached(&'a str),
     /// The work is held up for this reason, and keeps trying.

@@ -50,6 +50,6 @@ pub use refusal::{Obstacle, Refusal};
 pub use report::Report;
 pub use source::{Cache, CacheStats, Claim, Held, Layers, Listing, Source};
 pub use uploads::{
-    FeedCopy, Hold, HoldChange, HoldKind, NameChange, Naming, Replica, Room, Terms, Uploads,
-    from_micros, resumable, to_micros,
+    FeedCopy, Hold, HoldChange, HoldKind, NameChange, Naming, Replica, Room, Terms, Uploader,
+    Uploads, from_micros, resumable, to_micros,
 };

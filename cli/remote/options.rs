@@ -256,6 +256,9 @@ impl Connection {
             "run it again when nothing is writing to that file"
         } else if faults.iter().any(is_bucket_refusal) {
             "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, and the object's name, since a bucket may refuse what it lacks"
+        } else if matches!(cause, Error::Refused { status: 403, .. }) && has_credentials {
+            // The token is known, and the server has said what it may not do.
+            return error;
         } else if is_refused && has_credentials {
             "the token or password was not accepted; check that it is the one for this server, and that it has the right to do this"
         } else if is_refused {

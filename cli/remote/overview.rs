@@ -71,7 +71,7 @@ fn json_of(kind: &str, blob: &ListedBlob) -> String {
 fn advise(error: Error) -> anyhow::Error {
     match error {
         Error::Refused { status: 200..=399 | 404, .. } => crate::exit::usage(
-            "this is no baostream server, so it has no names to list; give a folder's hash with --hash",
+            "there is no list at this URL; give the top of a baostream server, or a folder's hash with --hash",
         ),
         error => error.into(),
     }

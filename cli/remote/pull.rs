@@ -35,6 +35,9 @@ pub struct Pull {
     /// Follow the server even if it has lost most of what was copied from it
     #[arg(long, requires = "all")]
     allow_mass_delete: bool,
+    /// Copy the server even if the store is the replica of another
+    #[arg(long, requires = "all")]
+    add_source: bool,
     /// Show no progress or summary
     #[arg(short, long)]
     quiet: bool,
@@ -76,10 +79,23 @@ impl Pull {
                 Err(error @ baostream_client::Error::SourceEmptied { .. }) => anyhow::bail!(
                     "{error}; check that the server is the right one and is whole, or add --allow-mass-delete"
                 ),
+                Err(error @ baostream_client::Error::OtherSource) => anyhow::bail!(
+                    "{error}; check the URL and --store, or add --add-source to keep both in it"
+                ),
                 done => done?,
             };
             bar.finish_and_clear();
             return self.print(&remote, None, done);
+        }
+        let url = &self.location.url;
+        if hash.is_none()
+            && *url == url.base()
+            && !self.location.is_pin()
+            && self.location.signer.is_empty()
+        {
+            return Err(usage(
+                "say what to copy: one blob with --hash, or the whole server with --all",
+            ));
         }
         let mut versions = self.location.versions(&remote, &mirrors, hash)?;
         let mut next = versions.next().await?;
@@ -104,6 +120,9 @@ impl Pull {
 
     fn start(&self, remote: &Remote, store: Arc<Store>) -> baostream_client::Pull {
         let mut pull = remote.pull(store);
+        if self.add_source {
+            pull = pull.add_source();
+        }
         if self.allow_mass_delete {
             pull = pull.allow_mass_delete();
         }
@@ -124,8 +143,8 @@ impl Pull {
                 String::new()
             };
             say(format_args!("blobs fetched: {fetched}; already there: {present}{more}"));
-            for name in &dropped {
-                say(format_args!("dropped {name:?}, as the server has"));
+            for (name, hash) in &dropped {
+                say(format_args!("dropped {name:?}, as the server has; it pointed at {hash}"));
             }
             if withdrawn > 0 {
                 say(format_args!(
@@ -139,6 +158,8 @@ impl Pull {
         if self.json {
             let hash = hash.map(|hash| hash.to_string());
             let mirrors = report::mirrors_as_json(remote);
+            let dropped: serde_json::Map<_, _> =
+                dropped.into_iter().map(|(name, hash)| (name, hash.to_string().into())).collect();
             let left = Vec::from_iter(left.iter().map(Left::to_string));
             let result = serde_json::json!({ "hash": hash, "fetched": fetched, "present": present, "packs": packs, "names": names, "withdrawn": withdrawn, "dropped": dropped, "left": left, "failed": failed, "mirrors": mirrors });
             writeln!(output::report(), "{result}")?;

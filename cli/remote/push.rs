@@ -34,10 +34,10 @@ pub struct Push {
     #[arg(value_parser = super::habits::ServerUrl)]
     server: Mirror,
     /// Point this name at it, once all is there
-    #[arg(long, value_parser = input::name, conflicts_with = "feed")]
+    #[arg(long, value_parser = input::name, conflicts_with_all = ["feed", "of_feed", "allow_empty", "follow"])]
     name: Option<String>,
     /// Move the name only if it now points at this hash, or with `none` only if it is new
-    #[arg(long, value_name = "HASH|none", requires = "name", value_parser = input::replaces)]
+    #[arg(long, value_name = "HASH|none", requires = "name", conflicts_with = "feed", value_parser = input::replaces)]
     replaces: Option<Replaces>,
     #[command(flatten)]
     exclude: Exclude,
@@ -62,7 +62,9 @@ impl Push {
     pub async fn run(self) -> anyhow::Result<()> {
         input::not_a_url(&self.path, "push takes the file first, and then the server")?;
         if self.server != self.server.base() {
-            return Err(usage("the server's URL has no path, or one that ends in /"));
+            return Err(usage(
+                "give only the server's URL, such as https://HOST/ or https://HOST/PREFIX/; a name goes in --name",
+            ));
         }
         let packer = self.pack.packer_for_upload()?;
         let (remote, bar) = report::watch(
@@ -93,7 +95,10 @@ impl Push {
             let sent = pushed.sent;
             let present = pushed.present;
             let pack = pack.unwrap_or_default();
-            say(format_args!("blobs sent: {sent}; already there: {present}{pack}"));
+            let bytes = bytesize::ByteSize(pushed.bytes_sent);
+            say(format_args!(
+                "blobs sent: {sent}; already there: {present}{pack}; uploaded: {bytes}"
+            ));
             if let Some(name) = &self.name {
                 say(format_args!("its name: {}", self.name_url(name)));
             }
@@ -104,7 +109,7 @@ impl Push {
             blob_path(pushed.hash, self.path.file_name().and_then(|name| name.to_str()))
         );
         let line = match self.json {
-            true => serde_json::json!({ "hash": pushed.hash.to_string(), "url": url, "name": self.name, "sent": pushed.sent, "present": pushed.present, "pack": pushed.pack_size }).to_string(),
+            true => serde_json::json!({ "hash": pushed.hash.to_string(), "url": url, "name": self.name, "sent": pushed.sent, "bytes_sent": pushed.bytes_sent, "present": pushed.present, "pack": pushed.pack_size }).to_string(),
             false => format!("{url}  {}", self.path.display()),
         };
         Ok(writeln!(output::report(), "{line}")?)

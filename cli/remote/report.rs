@@ -74,6 +74,9 @@ impl Watcher {
                 self.say(format_args!("{mirror} {fault}; trying again in {seconds}s"));
             }
             Event::Waiting(error) => self.say(format_args!("waiting, since {error}")),
+            Event::NoOldVersion(hash) => self.say(format_args!(
+                "the server does not have the old version {hash}, so the pack has no update from that"
+            )),
             Event::NotCached(why) => bar.suspend(|| super::caching::say_not_cached(why)),
             Event::BadPack(mirror, why) => self.say(format_args!(
                 "the pack of {mirror} is bad: {why}; those bytes are fetched raw"

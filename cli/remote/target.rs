@@ -45,7 +45,11 @@ impl Location {
             None if self.follow => {
                 Err(usage("--follow needs a feed: PREFIX/feeds/NAME, with --signer KEY.pub"))
             }
-            None if self.trust && !self.is_pin() && self.url.store_name().is_none() => {
+            None if self.trust
+                && hash.is_none()
+                && !self.is_pin()
+                && self.url.store_name().is_none() =>
+            {
                 Err(usage("--trust is for a pin, whose URL ends in .pin, or for SERVER/names/NAME"))
             }
             None if self.trust && hash.is_none() => Ok(Some(remote.trusted())),

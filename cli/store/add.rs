@@ -185,7 +185,7 @@ pub struct Name {
     #[arg(value_name = "HASH|NAME")]
     blob: Option<String>,
     /// Move the name only if it now points at this hash, or with `none` only if it is new
-    #[arg(long, value_name = "HASH|none", requires = "blob", value_parser = crate::input::replaces)]
+    #[arg(long, value_name = "HASH|none", requires = "blob", conflicts_with = "delete", value_parser = crate::input::replaces)]
     replaces: Option<baostream_store::Replaces>,
     /// Drop the name, and leave its blob
     #[arg(long, short, requires = "name", conflicts_with = "blob")]

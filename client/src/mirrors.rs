@@ -9,7 +9,7 @@ use baostream_protocol::fetch::{Failure, Fetch, Head, Policy, Request, Session};
 use baostream_protocol::{Mirror, Pin};
 use reqwest::Response;
 use std::fs::File;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use url::Origin;
 
@@ -21,6 +21,8 @@ pub(crate) struct Mirrors {
     pub listener: Listener,
     /// How many are reading their blobs now.
     pub readers: Arc<AtomicUsize>,
+    /// The bytes of all uploads' bodies so far.
+    pub uploaded: Arc<AtomicU64>,
     /// The origin for the credentials, if that is not the first URL's.
     pub trusted: Option<Origin>,
     /// A local pin stays open, since pinning again may replace it while it is in use.
@@ -38,6 +40,7 @@ impl Mirrors {
             cache: None,
             listener: Listener::default(),
             readers: Arc::default(),
+            uploaded: Arc::default(),
             trusted: None,
             pin_file: None,
             standings,

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use futures_util::stream::{BoxStream, TryStreamExt};
 use reqwest::{Body, Method, RequestBuilder, Response, header};
 use serde::de::DeserializeOwned;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{sync::Arc, time::Duration};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -170,6 +171,7 @@ impl<'a> Server<'a> {
             let before = progress.borrow().0;
             let count = bytes.len() as u64;
             mirrors.tell(Event::Transferred(count.min(counted.saturating_sub(before))));
+            mirrors.uploaded.fetch_add(count, Relaxed);
             let until = mirrors.client.pay(bytes.len());
             progress.send_replace((before + count, until.unwrap_or_else(Instant::now)));
             async move {

@@ -1,10 +1,11 @@
 //! What a URL names: the blob of a hash or a name, the data of a pin, or what a feed names now or from now on.
 
 use crate::pin::Trust;
-use crate::{Error, Feed, Hash, Mirror, Remote, Signers, Subscription};
+use crate::{Error, Fault, Feed, Hash, Mirror, Remote, Signers, Subscription};
 use baostream_protocol::Pin;
 use baostream_protocol::feed::Mark;
 use baostream_protocol::json::NameRow;
+use baostream_protocol::pin::PinLocation;
 
 const MAX_NAME_ROW: usize = 64 << 10;
 
@@ -113,6 +114,13 @@ impl Version {
     }
 
     async fn fixed(remote: &Remote, trust: Trust) -> Result<Self, Error> {
+        if matches!(trust, Trust::Host) && remote.first_url()?.store_name().is_some() {
+            match Self::named(remote).await {
+                // A static host may have its pins in a folder that is called `names`.
+                Err(_) if PinLocation::of(remote.first_url()?).is_some() => {}
+                result => return result,
+            }
+        }
         match (remote.open_pin(trust).await?, trust) {
             (Some(pinned), _) => Ok(Self::pinned(pinned, None)),
             (None, Trust::Hash(hash)) => Ok(Self { remote: remote.clone(), hash, feed: None }),
@@ -128,7 +136,11 @@ impl Version {
         let mut url = server.name_url(&name);
         url.query_pairs_mut().append_key_only("json");
         let url = url.as_str().parse().map_err(|error| Error::Options(format!("{error}")))?;
-        let answer = remote.read_believed(&url, |bytes, _| bytes.len() > MAX_NAME_ROW).await?;
+        let answer = remote.read_believed(&url, |bytes, _| bytes.len() > MAX_NAME_ROW).await;
+        let answer = answer.map_err(|error| match error.report().map(|it| &it.faults[..]) {
+            Some([(_, Fault::Status(404))]) => Error::UnknownName(name),
+            _ => error.of_listing(),
+        })?;
         let NameRow { hash, .. } = serde_json::from_slice(&answer).map_err(|_| {
             Error::Options(format!("{url} does not answer as the name of a baostream server does"))
         })?;

@@ -126,6 +126,7 @@ pub struct NameRow {
 
 /// The body of `PUT /names/{name}`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct NameTarget {
     /// The blob that the name is to point at.
     #[serde(with = "as_text")]

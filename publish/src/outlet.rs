@@ -188,6 +188,11 @@ impl Outlet {
         let folder = scratch.clone();
         unblock(move || create_folder(&folder).map_err(Error::at(&folder))).await?;
         let mut packer = packer.filter(self.filter.clone());
+        if self.site.is_none() && packer.needs_contents() {
+            // A server's retention may have removed it, which must not stop the next build.
+            let tell = |hash| self.listener.tell(Event::NoOldVersion(hash));
+            packer = packer.without_lost_olds(&*self.contents()?, tell).await?;
+        }
         if packer.needs_contents() {
             packer = packer.fetch_olds(self.contents()?, &scratch).await?;
         }

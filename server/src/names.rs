@@ -72,17 +72,22 @@ pub(crate) async fn get(app: State, name: Segments<String>, request: Parts) -> A
 pub(crate) async fn put(app: State, name: Segments<String>, request: Parts, body: Body) -> Answer {
     let Writer { uploads, terms } = Writer::of(&app, &request)?;
     let Path(name) = name?;
-    check_text(&name)?;
+    Naming::check_for_url(&name).map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))?;
+    refuse_query_but(&request, &["check"])?;
     let replaces = condition(&request)?;
     let body = read_body(&app, &request, body, MAX_BODY).await?;
     let NameTarget { hash } = serde_json::from_slice(&body).map_err(|_| {
-        Refusal::new(StatusCode::BAD_REQUEST, r#"the body is JSON: {"hash": "64 hex digits"}"#)
+        Refusal::new(
+            StatusCode::BAD_REQUEST,
+            r#"the body is JSON: {"hash": "64 hex digits"}, and no more"#,
+        )
     })?;
     let change = NameChange { replaces, by: terms.clone(), ..NameChange::of(&name) };
     change.check(present(&app, &name).await?.as_ref(), Some(hash))?;
     if has_flag(&request, "check") {
         return Ok(([NO_STORE], axum::Json(NameTarget { hash })).into_response());
     }
+    app.check_holding(&terms, &[hash]).await?;
     let set = async {
         // What has been deleted, and only waits for `gc`, must not come back by its hash alone.
         app.options.source.open(hash).await?;
@@ -103,6 +108,7 @@ pub(crate) async fn put(app: State, name: Segments<String>, request: Parts, body
 pub(crate) async fn delete(app: State, name: Segments<String>, request: Parts) -> Answer {
     let writer = Writer::of(&app, &request)?;
     let Path(name) = name?;
+    refuse_query_but(&request, &[])?;
     let released = writer.uploads.release_name(&name, condition(&request)?).await;
     app.index_pages.forget();
     released?;
@@ -127,14 +133,6 @@ async fn present(app: &App, name: &str) -> Result<Option<Naming>, Error> {
     Ok(blob.map(|blob| Naming::listed(name.to_owned(), &blob)))
 }
 
-fn check_text(name: &str) -> Result<(), Refusal> {
-    if name.starts_with("feeds/") {
-        let detail = "the names that start with feeds/ are set by feeds; choose another";
-        return Err(Refusal::new(StatusCode::BAD_REQUEST, detail));
-    }
-    Naming::check_text(name).map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))
-}
-
 /// A name's ETag is the hash of its blob.
 fn condition(request: &Parts) -> Result<Replaces, Refusal> {
     let malformed = || {
@@ -149,6 +147,17 @@ fn condition(request: &Parts) -> Result<Replaces, Refusal> {
         }
         _ => Err(malformed()),
     }
+}
+
+/// A write must not go ahead when its sender has asked for a guard that does not exist.
+fn refuse_query_but(request: &Parts, known: &[&str]) -> Result<(), Refusal> {
+    let query = request.uri.query().unwrap_or_default();
+    if form_urlencoded::parse(query.as_bytes()).all(|(key, _)| known.contains(&&*key)) {
+        return Ok(());
+    }
+    let detail =
+        "a name's PUT takes only ?check, and its DELETE no query; a condition goes in If-Match";
+    Err(Refusal::new(StatusCode::BAD_REQUEST, detail))
 }
 
 fn has_flag(request: &Parts, flag: &str) -> bool {

@@ -106,8 +106,8 @@ fn every_route_refuses_all_but_its_own_credentials() {
                 );
             }
             assert_eq!(status(None, link), if takes_links { 200 } else { refused(401) }, "{at}");
-            // The tests of feeds have one to read and write.
-            if route.starts_with("/feeds/") {
+            // The tests of feeds and of names have one to read and write.
+            if route.starts_with("/feeds/") || route.starts_with("/names/") {
                 continue;
             }
             assert_eq!(status(Some("read-secret"), ""), if is_read { 200 } else { 401 }, "{at}");

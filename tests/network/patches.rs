@@ -117,6 +117,8 @@ fn all_is_sent_if_the_server_has_lost_the_old_version() {
     let team = Team::on_disk();
     let link = Link::to(&team);
     let program = &team.program;
+    program.write("file", "file");
+    link.push("file", &format!("--from {}", hash(b"gone")));
     for len in [500_000, 2 * MIB, 9 * MIB] {
         let old = data(len);
         program.write("old/file", &old);

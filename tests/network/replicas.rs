@@ -70,8 +70,12 @@ fn follows_its_source(copy: &Team) {
     ] {
         assert_eq!(status(as_user(user, "DELETE", url)), 204);
     }
-    let done = pull();
-    assert_eq!(done["dropped"], serde_json::json!(["feeds/old", "gone"]));
+    // It knows its source at another URL too.
+    let done = copy
+        .store(&["pull", &server.origin().replace("127.0.0.1", "localhost"), "--all"])
+        .remove(0);
+    let [ended, gone] = ["ended", "dropped"].map(|it| hash(it.as_bytes()).to_string());
+    assert_eq!(done["dropped"], serde_json::json!({"feeds/old": ended, "gone": gone}));
     copy.store(&["gc"]);
     assert_eq!(lists(&mirror), lists(&server));
     for content in ["first", "dropped", "member"] {
@@ -134,7 +138,10 @@ fn what_was_made_in_a_replica_is_left_alone() {
 
     // Nor does the pull of another server take the first one's for its own.
     let other = Team::on_disk();
-    copy.store(&["pull", &other.serve(&[]).origin(), "--all"]);
+    let other_server = other.serve(&[]);
+    let pull = ["store", "pull", &other_server.origin(), "--all", "--store", "s"];
+    assert!(copy.program.fails(1, &pull).contains("--add-source"));
+    copy.program.ok(&[&pull[..], &["--add-source"]].concat());
     assert!(copy.store(&["ls"]).iter().all(|entry| entry["kept"] == "added"));
     assert_eq!(copy.store(&["ls"]).len(), 5);
 }
@@ -152,6 +159,12 @@ fn a_source_that_was_set_up_anew_empties_no_replica() {
     assert_eq!(copy.store(&["name"]).len(), 1);
     copy.program.ok(&[&pull[..], &["--allow-mass-delete"]].concat());
     assert_eq!(copy.store(&["ls"])[0]["kept"], "withdrawn");
+
+    ["a", "b"].iter().for_each(|it| _ = push(&source, &server, it, &format!("ann --name {it}")));
+    copy.program.ok(&pull);
+    ["a", "b"].iter().for_each(|name| _ = source.store(&["rm", name]));
+    push(&source, &server, "new", "bob --name new");
+    assert!(copy.program.fails(1, &pull).contains("--allow-mass-delete"));
 }
 
 #[test]

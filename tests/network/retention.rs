@@ -71,6 +71,11 @@ fn a_quota_holds_each_writer_in_every_way_of_uploading() {
         team.push("root", path, &server.origin());
     }
 
+    refused(&server, "large");
+    team.push("ann", "tree", &server.origin());
+    let name = format!(r#"{{"hash": "{}"}}"#, hash(&data(9 * MIB)));
+    assert_eq!(status(as_user("ann", "PUT", &format!("{}names/n", server.url)).body(name)), 507);
+
     // Files that wait for a directory which never comes count too.
     let member = |len| {
         let request = as_user("ann", "POST", &format!("{}blobs", server.url));

@@ -36,6 +36,8 @@ fn names_belong_to_their_writers(team: &Team) {
     assert_eq!(status(put("ann", &url, b"absent")), 409);
     assert_eq!(status(put("root", &format!("{origin}/names/feeds/x"), b"one")), 400);
     assert_eq!(status(put("root", &format!("{origin}/names/a%0Ab"), b"one")), 400);
+    assert_eq!(status(put("root", &format!("{url}?dry-run"), b"one")), 400);
+    assert_eq!(status(as_user("root", "DELETE", &format!("{url}?check"))), 400);
     let described = json(&fetch(&format!("{url}?json")).bytes().unwrap());
     assert!(described["owner"] == "ann" && described["hash"] == hash(b"two").to_string());
 
@@ -86,7 +88,13 @@ fn get_and_ls_take_the_servers_word_only_when_told_to() {
     program.ok(&["get", "-r", &url("nightly"), "--trust"]);
     assert_eq!(program.read("nightly/inner"), b"inner");
     assert!(program.text(&["ls", &url("nightly"), "--trust"]).contains("inner"));
-    program.fails(4, &["get", &url("missing"), "--trust"]);
+    assert!(
+        program.fails(4, &["get", &url("missing"), "--trust"]).contains("no blob has the name")
+    );
+    for flags in ["--feed f --identity key --replaces none", "--name n --identity key", "--name .."]
+    {
+        program.fails(2, &words(&format!("push loose {origin} --token-file ann {flags}")));
+    }
 
     let listed = program.text(&["ls", &server.url, "--json"]);
     let listed = Vec::from_iter(listed.lines().map(|line| json(line.as_bytes())));
@@ -94,4 +102,8 @@ fn get_and_ls_take_the_servers_word_only_when_told_to() {
     assert_eq!(names, [odd, "ci/app.tar", "nightly", "loose"]);
     assert!(listed[3]["type"] == "blob" && listed[3]["uploaders"][0] == "bob");
     assert!(program.text(&["ls", &origin]).contains("names/nightly (by ann)"));
+
+    program.ok(&["push", "tree", &origin, "--name", "model.pin", "--token-file", "ann"]);
+    program.ok(&["get", "-r", &url("model.pin"), "--trust"]);
+    assert_eq!(program.read("model.pin/inner"), b"inner");
 }

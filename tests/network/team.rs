@@ -115,8 +115,11 @@ fn a_bucket_has_the_same_holds_and_changes_its_format_for_the_first() {
     s3.request("PUT", "team/baostream.json", br#"{"format":1}"#);
     team.store(&["rm", &hash(b"root-secret").to_hex()]);
     assert_eq!(format(), 1);
-    holds(&team);
+    let server = team.serve(&[]);
+    let url = team.push("ann", "root", &server.origin());
     assert_eq!(format(), 2);
+    assert_eq!(status(as_user("ann", "DELETE", &url)), 204);
+    holds(&team);
     folders(&team);
     assert_eq!(format(), 3, "gc has given it an index");
     // A finished upload is remembered until it expires.

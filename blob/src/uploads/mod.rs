@@ -74,11 +74,21 @@ pub trait Uploads: Destination {
         Err(Error::Unsupported("this place does not know when its blobs came"))
     }
 
-    /// The room that an uploader's holds and names take, with the files of their folders and with
-    /// `members`, which that uploader has sent for a folder. Each blob counts once.
-    async fn room_of(&self, _uploader: &str, _members: Vec<Hash>) -> Result<Room, Error> {
+    /// The room that an uploader takes, with each blob counted once.
+    async fn room_of(&self, _uploader: Uploader) -> Result<Room, Error> {
         Err(Error::Unsupported("this place does not know whose its blobs are"))
     }
+}
+
+/// Whose room is to be counted.
+#[derive(Debug, Clone, Default)]
+pub struct Uploader {
+    /// Its holds and names count, with the files of their folders.
+    pub name: String,
+    /// So do these blobs, as if it held them.
+    pub wanted: Vec<Hash>,
+    /// So do these, which it has sent for a folder, unless something keeps them by now.
+    pub members: Vec<Hash>,
 }
 
 /// The room that an uploader takes.

@@ -2,6 +2,7 @@
 
 use crate::{Error, Listing, Replaces, Terms};
 use baostream_encoding::Hash;
+use baostream_protocol::parse_hash;
 use std::time::SystemTime;
 
 /// A name, and what it points at.
@@ -37,8 +38,27 @@ impl Naming {
     pub fn check_text(name: &str) -> Result<(), Error> {
         let fits = (1..=255).contains(&name.len())
             && !name.contains(char::is_control)
-            && baostream_protocol::parse_hash(name).is_err();
+            && parse_hash(name).is_err();
         if fits { Ok(()) } else { Err(Error::InvalidName(name.to_owned())) }
+    }
+
+    /// The same for a name that is set over HTTP, and so must not pass for something else in a URL.
+    pub fn check_for_url(name: &str) -> Result<(), Error> {
+        Self::check_text(name)?;
+        let segments = Vec::from_iter(name.split('/'));
+        let is_route = |pair: &[&str]| {
+            matches!(pair[0], "blobs" | "dirs" | "slices") && parse_hash(pair[1]).is_ok()
+        };
+        let why = if name.starts_with("feeds/") {
+            "the names that start with feeds/ are set by feeds"
+        } else if matches!(name, "." | "..") || segments.windows(2).any(is_route) {
+            "its URL would be that of something else"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Options(format!(
+            "{name:?} cannot be a server's name, since {why}; choose another"
+        )))
     }
 }
 

@@ -10,12 +10,13 @@ use std::collections::HashSet;
 /// A store that can take over another's holds, names and feeds, with their owners and times.
 #[async_trait]
 pub trait Replica: Source + Uploads {
-    /// The marks that were last [noted](Replica::note_copied) for `source`.
-    async fn copied_from(&self, source: &str) -> Result<HashSet<Hash>, Error>;
+    /// The marks that were last [noted](Replica::note_copied) for `source`, which is any key that
+    /// stands for it.
+    async fn copied_from(&self, source: Hash) -> Result<HashSet<Hash>, Error>;
 
     /// Notes, durably, a mark for each hold, name and feed that has come from `source`. All others
     /// are the store's own.
-    async fn note_copied(&self, source: &str, marks: HashSet<Hash>) -> Result<(), Error>;
+    async fn note_copied(&self, source: Hash, marks: HashSet<Hash>) -> Result<(), Error>;
 
     /// Changes holds, and deletes no blob. Returns the blobs that it does not have.
     async fn change_holds(&self, changes: Vec<HoldChange>) -> Result<Vec<Hash>, Error>;

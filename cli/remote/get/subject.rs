@@ -66,8 +66,9 @@ impl Get {
                 let place = ListPlace::Url(url.clone());
                 let is_verified =
                     has_other_digest || url.hash().is_some() || url.checksum().is_some();
-                let is_name = url.store_name().is_some() && !place.is_metalink();
-                if trust && PinLocation::of(&url).is_none() && !is_name {
+                let is_blob =
+                    (url.store_name().is_some() || url.hash().is_some()) && !place.is_metalink();
+                if trust && PinLocation::of(&url).is_none() && !is_blob {
                     self.metalink = Some(place);
                 } else if place.is_metalink() && !is_verified {
                     return Err(usage(

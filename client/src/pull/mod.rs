@@ -3,6 +3,7 @@
 pub(crate) mod catalogue;
 mod plan;
 mod replica;
+mod sources;
 
 use crate::directory::listing;
 use crate::many::MirrorSource;
@@ -21,6 +22,7 @@ pub struct Pull {
     store: Arc<dyn Replica>,
     forces: bool,
     allows_mass_delete: bool,
+    adds_source: bool,
     done: Mutex<Pulled>,
 }
 
@@ -38,8 +40,8 @@ pub struct Pulled {
     pub names: usize,
     /// How many blobs are no longer served, since the server has deleted them.
     pub withdrawn: usize,
-    /// The names and feeds that were dropped, since the server has dropped them.
-    pub dropped: Vec<String>,
+    /// The names and feeds that were dropped, since the server has dropped them, with their blobs.
+    pub dropped: Vec<(String, Hash)>,
     /// The names and feeds that were left as they were.
     pub left: Vec<Left>,
     /// What could not be copied, each as an [`Error::Member`] with its hash or name as the path.
@@ -62,7 +64,14 @@ impl Remote {
     /// Prepares to copy into `store`, which then keeps the blobs as if they had been added.
     pub fn pull(&self, store: Arc<impl Replica>) -> Pull {
         let remote = self.clone();
-        Pull { remote, store, forces: false, allows_mass_delete: false, done: Mutex::default() }
+        Pull {
+            remote,
+            store,
+            forces: false,
+            allows_mass_delete: false,
+            adds_source: false,
+            done: Mutex::default(),
+        }
     }
 }
 
@@ -76,6 +85,12 @@ impl Pull {
     /// this, that is [`Error::SourceEmptied`], and nothing changes.
     pub fn allow_mass_delete(self) -> Self {
         Self { allows_mass_delete: true, ..self }
+    }
+
+    /// Lets [`Pull::all`] copy a server into a store that is the replica of another. Without this,
+    /// that is [`Error::OtherSource`].
+    pub fn add_source(self) -> Self {
+        Self { adds_source: true, ..self }
     }
 
     /// Copies the blob `hash`, and if it is a directory its members, and fails if any does.

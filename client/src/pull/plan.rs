@@ -10,8 +10,10 @@ use baostream_encoding::{Mode, VerifiedLen};
 use baostream_protocol::FeedName;
 use std::collections::{HashMap, HashSet};
 
-/// A source may lose so many things, whatever their share, before the guard stops a pull.
-const FEW: usize = 10;
+/// A source may lose so many blobs, whatever their share, before the guard stops a pull. They can
+/// be recovered, which names and feeds cannot.
+const FEW_BLOBS: usize = 10;
+const FEW_NAMES: usize = 1;
 
 /// What a server or a store has, with `B` for a blob.
 pub(super) struct Contents<B> {
@@ -30,16 +32,32 @@ pub(super) struct Plan {
     pub dropped_names: Vec<Naming>,
     /// Each with whether it takes the place of a feed that is no copy, or is newer.
     pub feeds: Vec<(Feed, bool)>,
-    pub dropped_feeds: Vec<FeedName>,
+    pub dropped_feeds: Vec<Feed>,
     pub left: Vec<Left>,
     /// How many names and feeds need no change.
     pub unchanged: usize,
     /// The marks of all that the source has.
     pub marks: HashSet<Hash>,
-    /// How many blobs, names and feeds the replica has from the source, and how many of those the
-    /// source no longer has.
+    blob_losses: Losses,
+    name_losses: Losses,
+}
+
+/// How many things the replica has from the source, and how many of those the source no longer has.
+#[derive(Default)]
+struct Losses {
     copied: usize,
     gone: usize,
+}
+
+impl Losses {
+    fn count(&mut self, is_gone: bool) {
+        self.copied += 1;
+        self.gone += usize::from(is_gone);
+    }
+
+    fn are_most(&self, few: usize) -> bool {
+        self.gone > few && self.gone > self.copied / 2
+    }
 }
 
 /// What a plan is made from.
@@ -71,9 +89,13 @@ impl Plan {
 
     /// Refuses if most of what was copied is gone, as when the source has been set up anew.
     pub fn check_losses(&self) -> Result<(), Error> {
-        let is_most = self.gone > FEW && self.gone > self.copied / 2;
-        if is_most || self.gone > 0 && self.marks.is_empty() {
-            return Err(Error::SourceEmptied { gone: self.gone, copied: self.copied });
+        let Self { blob_losses: blobs, name_losses: names, .. } = self;
+        let gone = blobs.gone + names.gone;
+        if blobs.are_most(FEW_BLOBS)
+            || names.are_most(FEW_NAMES)
+            || gone > 0 && self.marks.is_empty()
+        {
+            return Err(Error::SourceEmptied { gone, copied: blobs.copied + names.copied });
         }
         Ok(())
     }
@@ -139,7 +161,7 @@ impl Plan {
             let end = sides.copied_holds(blob);
             let is_gone = !listed.contains(&blob.hash);
             if !end.is_empty() {
-                self.count(is_gone);
+                self.blob_losses.count(is_gone);
             }
             if is_gone && (!end.is_empty() || pointed_at.contains(&blob.hash)) {
                 self.endings.push(HoldChange {
@@ -163,7 +185,7 @@ impl Plan {
             self.marks.insert(mark_of_name(naming));
             let here = here.remove(naming.name.as_str());
             if here.is_some_and(is_copied) {
-                self.count(false);
+                self.name_losses.count(false);
             }
             match here {
                 None => self.names.push((naming.clone(), Replaces::Nothing)),
@@ -175,7 +197,7 @@ impl Plan {
             }
         }
         for naming in here.into_values().filter(|it| is_copied(it) && !is_of_feed(&it.name)) {
-            self.count(true);
+            self.name_losses.count(true);
             self.dropped_names.push(naming.clone());
         }
     }
@@ -188,7 +210,7 @@ impl Plan {
             self.marks.insert(mark_of_feed(feed));
             let here = here.remove(feed.name());
             if here.is_some_and(is_copied) {
-                self.count(false);
+                self.name_losses.count(false);
             }
             let follows = here.is_none_or(|here| {
                 if here.signer() == feed.signer() {
@@ -205,15 +227,9 @@ impl Plan {
             }
         }
         for feed in here.into_values().filter(|feed| is_copied(feed)) {
-            self.count(true);
-            self.dropped_feeds.push(feed.name().clone());
+            self.name_losses.count(true);
+            self.dropped_feeds.push(feed.clone());
         }
-    }
-
-    /// Counts one thing that the replica has from the source.
-    fn count(&mut self, is_gone: bool) {
-        self.copied += 1;
-        self.gone += usize::from(is_gone);
     }
 }
 

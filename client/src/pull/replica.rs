@@ -26,31 +26,32 @@ impl Pull {
     /// [withdrawn](baostream_blob::HoldKind::Withdrawn), and never deleted. The replica is whole only
     /// if [`Pulled::failures`] and [`Pulled::left`] are empty; the rest is finished in any case.
     pub async fn all(self) -> Result<Pulled, Error> {
-        let source = self.remote.first_url()?.base().to_string();
-        let marks = self.store.copied_from(&source).await?;
         let ours = self.our_contents().await?;
         let theirs = self.their_contents().await?;
         let sizes = theirs.blobs.iter().map(|blob| blob.size.unverified());
         self.tell(Event::Total(sizes.fold(0, u64::saturating_add)));
 
         let members = self.members_of(&theirs.blobs).await;
-        let sides = Sides { theirs: &theirs, ours: &ours, marks: &marks, forces: self.forces };
-        let mut plan = Plan::new(&sides, &members);
+        let plan_with = |marks: &HashSet<Hash>| {
+            Plan::new(&Sides { theirs: &theirs, ours: &ours, marks, forces: self.forces }, &members)
+        };
+        let (source, marks) = self.source_marks(|| plan_with(&HashSet::new()).marks).await?;
+        let mut plan = plan_with(&marks);
         if !self.allows_mass_delete {
             plan.check_losses()?;
         }
         let has_new_marks = !plan.marks.is_subset(&marks);
         if has_new_marks {
-            self.store.note_copied(&source, &marks | &plan.marks).await?;
+            self.store.note_copied(source, &marks | &plan.marks).await?;
         }
         let copied = self.copy_blobs(&theirs.blobs, &mut plan).await?;
         self.copy_packs(&theirs.blobs, &ours.blobs, &copied).await;
         self.follow(&theirs, &mut plan).await?;
         if self.done().failures.is_empty() && !marks.is_subset(&plan.marks) {
             // Another pull may have noted marks meanwhile.
-            let mut now = self.store.copied_from(&source).await?;
+            let mut now = self.store.copied_from(source).await?;
             now.retain(|mark| plan.marks.contains(mark) || !marks.contains(mark));
-            self.store.note_copied(&source, now).await?;
+            self.store.note_copied(source, now).await?;
         }
         let mut done = std::mem::take(&mut *self.done());
         done.names += plan.unchanged;
@@ -218,9 +219,9 @@ impl Pull {
                 self.done().names += 1;
             }
         }
-        for name in &plan.dropped_feeds {
-            let dropped = self.store.release_feed(name).await;
-            self.note_dropped(format!("feeds/{name}"), dropped);
+        for feed in &plan.dropped_feeds {
+            let dropped = self.store.release_feed(feed.name()).await;
+            self.note_dropped(format!("feeds/{}", feed.name()), feed.hash(), dropped);
         }
         for (naming, replaces) in &plan.names {
             if self
@@ -231,7 +232,11 @@ impl Pull {
             }
         }
         for naming in &plan.dropped_names {
-            self.note_dropped(naming.name.clone(), self.store.drop_copied_name(naming).await);
+            self.note_dropped(
+                naming.name.clone(),
+                naming.hash,
+                self.store.drop_copied_name(naming).await,
+            );
         }
         if !self.done().failures.is_empty() {
             others.iter_mut().for_each(|change| change.is_withdrawn = true);
@@ -271,10 +276,10 @@ impl Pull {
         }
     }
 
-    fn note_dropped(&self, name: String, result: Result<(), Error>) {
+    fn note_dropped(&self, name: String, hash: Hash, result: Result<(), Error>) {
         // Another pull may have been quicker.
         if matches!(result, Err(Error::UnknownName(_))) || self.note(&name, result).is_some() {
-            self.done().dropped.push(name);
+            self.done().dropped.push((name, hash));
         }
     }
 }

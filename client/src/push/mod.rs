@@ -18,6 +18,7 @@ use baostream_files::{Filter, Skipped};
 use baostream_publish::{Outlet, Packer, Sent};
 use contents::ServerContents;
 use destination::ServerDestination;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{path::Path, sync::Arc};
 
 /// A push that has succeeded.
@@ -32,6 +33,8 @@ pub struct Pushed {
     pub sent: usize,
     /// How many were not, since the server had them.
     pub present: usize,
+    /// The bytes that were uploaded for them. Pushes that run at once through one remote share this.
+    pub bytes_sent: u64,
     /// What the folder had that a directory cannot hold.
     pub skipped: Vec<Skipped>,
     /// The size of the pack, if one was sent.
@@ -73,6 +76,8 @@ impl Remote {
     ) -> Result<Pushed, Error> {
         let name = options.name.clone();
         let replaces = options.replaces;
+        let uploaded = || self.mirrors.uploaded.load(Relaxed);
+        let uploaded_before = uploaded();
         let outlet = self.outlet(options);
         let check = async |hash| match &name {
             Some(name) => {
@@ -81,7 +86,7 @@ impl Remote {
             None => Ok(()),
         };
         if let Some(name) = &name {
-            Naming::check_text(name)?;
+            Naming::check_for_url(name)?;
         }
         let Sent { added, copied, pack_size, .. } = outlet.send_if(path.as_ref(), check).await?;
         if let Some(name) = &name {
@@ -92,6 +97,7 @@ impl Remote {
             len: added.len,
             sent: copied.sent,
             present: copied.present,
+            bytes_sent: uploaded() - uploaded_before,
             skipped: added.skipped,
             pack_size,
         })
@@ -100,7 +106,7 @@ impl Remote {
     /// Points a name of the first mirror at a blob that it has, if the name now points at what it
     /// `replaces`.
     pub async fn set_name(&self, name: &str, hash: Hash, replaces: Replaces) -> Result<(), Error> {
-        Naming::check_text(name)?;
+        Naming::check_for_url(name)?;
         Server::first_of(&self.mirrors)?.put_name(name, hash, replaces, false).await
     }
 

@@ -110,6 +110,22 @@ impl Packer {
         !self.old_hashes.is_empty()
     }
 
+    /// Forgets the old versions, named by hash, that `source` does not have, and calls `tell` for each.
+    pub(crate) async fn without_lost_olds(
+        mut self,
+        source: &dyn Source,
+        tell: impl Fn(Hash),
+    ) -> Result<Self, Error> {
+        for hash in std::mem::take(&mut self.old_hashes) {
+            match source.open(hash).await {
+                Ok(_) => self.old_hashes.push(hash),
+                Err(Error::NotFound(_)) => tell(hash),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(self)
+    }
+
     /// Fetches the old versions that are named by hash, into `scratch`.
     pub async fn fetch_olds(
         mut self,

@@ -10,13 +10,12 @@ use crate::{App, State};
 use axum::body::Body;
 use axum::http::{StatusCode, header, request::Parts};
 use axum::response::{IntoResponse, Response};
-use baostream_blob::{Listener, Role, Uploads, Wanted};
+use baostream_blob::{Listener, Role, Wanted};
 use baostream_encoding::Hash;
 use baostream_protocol::batch::{self, BatchError, MAX_HASHES, MAX_PUT, Reader};
 use baostream_protocol::json::BatchStored;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use std::sync::Arc;
 
 /// Blobs are committed once this much waits.
 const COMMIT: usize = 3 << 20;
@@ -27,14 +26,16 @@ const MOST_HELD: u64 = 6 << 20;
 
 /// Verifies and keeps the blobs of a list that are here, and lists the others.
 pub(crate) async fn keep(app: State, request: Parts, body: Body) -> Answer {
-    let (uploads, wanted, share) = list(&app, &request, body, READ_BACK).await?;
-    Ok(answer(uploads.missing(wanted, &Listener::default()).await?, share))
+    let (writer, hashes, share) = list(&app, &request, body, READ_BACK).await?;
+    app.check_holding(&writer.terms, &hashes).await?;
+    let wanted = hashes.into_iter().map(wanted).collect();
+    Ok(answer(writer.uploads.missing(wanted, &Listener::default()).await?, share))
 }
 
 /// Lists the blobs of a list that are not here, and neither reads nor keeps the others.
 pub(crate) async fn absent(app: State, request: Parts, body: Body) -> Answer {
-    let (uploads, wanted, share) = list(&app, &request, body, 0).await?;
-    Ok(answer(uploads.lost(wanted).await?, share))
+    let (writer, hashes, share) = list(&app, &request, body, 0).await?;
+    Ok(answer(writer.uploads.lost(hashes.into_iter().map(wanted).collect()).await?, share))
 }
 
 /// The blobs that a writer asks about, with room for them and for `more` bytes.
@@ -43,12 +44,12 @@ async fn list(
     request: &Parts,
     body: Body,
     more: u64,
-) -> Result<(Arc<dyn Uploads>, Vec<Wanted>, Share), Refusal> {
-    let Writer { uploads, terms } = Writer::of(app, request)?;
-    app.check_room(&terms, request).await?;
+) -> Result<(Writer, Vec<Hash>, Share), Refusal> {
+    let writer = Writer::of(app, request)?;
+    app.check_room(&writer.terms, request).await?;
     let size = list_size(request, &body)?;
     let share = app.memory.for_batch(4 * size + more, Wait::with_body(request)).await?;
-    Ok((uploads, read_list(app, body).await?.into_iter().map(wanted).collect(), share))
+    Ok((writer, read_list(app, body).await?, share))
 }
 
 /// The upload's terms say whether it is a member.

@@ -91,6 +91,7 @@ pub(crate) async fn keep(app: State, hash: Segments<String>, request: Parts) -> 
     let writer = Writer::of(&app, &request)?;
     let hash = parse_hash(&hash?)?;
     check_conditions(&app, &request, hash).await?;
+    app.check_holding(&writer.terms, &[hash]).await?;
     match writer.uploads.keep(hash).await {
         Ok(listing) => Ok(stored(&app, StatusCode::OK, &request, &writer.terms, &listing)),
         Err(error) => {

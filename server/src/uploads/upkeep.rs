@@ -10,7 +10,14 @@ const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 
 pub(crate) async fn run(app: Arc<App>) {
     let Some(uploads) = &app.options.uploads else { return };
-    let Limits { upload_expiry, keep_for, .. } = app.options.limits;
+    let Limits { upload_expiry, keep_for, uploader_bytes, .. } = app.options.limits;
+    if let Some(age) = keep_for {
+        let age = humantime::format_duration(age);
+        tracing::info!("uploads that no name or feed keeps are deleted after {age}");
+    }
+    if let Some(bytes) = uploader_bytes {
+        tracing::info!("each writer may keep {}", bytesize::ByteSize(bytes));
+    }
     let shortest = keep_for.map_or(upload_expiry, |age| age.min(upload_expiry));
     loop {
         let swept = match keep_for {

@@ -9,7 +9,7 @@ use super::objects::{AT_ONCE, BLOBS, DIRECTORIES, RECORDS};
 use crate::store::backend::Collection;
 use crate::store::holds::Release;
 use crate::{Error, Garbage, HoldKind, Kept};
-use baostream_blob::Room;
+use baostream_blob::{Room, Uploader};
 use baostream_encoding::Hash;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use std::collections::{HashMap, HashSet};
@@ -141,15 +141,12 @@ impl Bucket {
     }
 
     /// See [`Uploads::room_of`](crate::Uploads::room_of). This reads as much as `gc` does.
-    pub(super) async fn count_room(
-        &self,
-        uploader: &str,
-        members: Vec<Hash>,
-    ) -> Result<Room, Error> {
+    pub(super) async fn count_room(&self, uploader: Uploader) -> Result<Room, Error> {
+        let Uploader { name, wanted: mut roots, members } = uploader;
         let scan = self.scan().await?;
-        let is_theirs = |holder: &Option<String>| holder.as_deref() == Some(uploader);
+        let is_theirs = |holder: &Option<String>| holder.as_ref() == Some(&name);
         let names = scan.names.values().flatten().filter(|naming| is_theirs(&naming.owner));
-        let mut roots = Vec::from_iter(names.map(|naming| naming.hash));
+        roots.extend(names.map(|naming| naming.hash));
         let mut held = HashSet::new();
         let mut holds = self.all_holds();
         while let Some(Listed { hash, hold, .. }) = holds.try_next().await? {

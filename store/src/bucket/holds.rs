@@ -91,7 +91,7 @@ impl Bucket {
         let record = Record {
             label: change.label.clone().or(old.label.clone()),
             first_holder: change.first_holder.clone().or(old.first_holder.clone()),
-            ..old
+            ..old.clone()
         };
         if record != old {
             objects.put_json(&objects.key(RECORDS, hash), &record).await?;

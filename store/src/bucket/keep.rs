@@ -3,6 +3,7 @@
 use super::Bucket;
 use super::objects::{AT_ONCE, RECORDS, Record};
 use crate::store::backend::Keeper;
+use crate::store::labels::other_labels;
 use crate::{Error, Listing};
 use baostream_blob::Terms;
 use baostream_encoding::{GroupSize, Hash, Layout, VerifiedLen};
@@ -30,6 +31,8 @@ impl Bucket {
             }
             if let Keeper::Upload(terms) | Keeper::Add(terms) = &by {
                 record.label = record.label.or(terms.name.clone());
+                let labels = [&old.label, &terms.label, &record.label];
+                record.other_labels = other_labels(record.other_labels, labels);
                 record.first_holder = self.first_holder(hash, Some(&old), terms).await?;
             }
             if record != old {

@@ -38,7 +38,7 @@ use crate::store::holds::{Holders, Release};
 use crate::store::packs::NewPack;
 use crate::{Builder, Entry, Error, Garbage, Held, HoldKind, Kept, Listing, Pack};
 use async_trait::async_trait;
-use baostream_blob::{HoldChange, NameChange, Naming, Room, Terms};
+use baostream_blob::{HoldChange, NameChange, Naming, Room, Terms, Uploader};
 use baostream_encoding::{GroupSize, Hash, Layout, Piece, Ranges, VerifiedLen};
 use baostream_protocol::FeedName;
 use baostream_publish::feed::FeedStorage;
@@ -164,6 +164,7 @@ impl Record {
             name: self.label,
             is_directory: self.directory,
             first_holder: self.first_holder,
+            other_names: self.other_labels,
             ..listing
         }
     }
@@ -312,8 +313,8 @@ impl Backend for Bucket {
         self.change_all_holds(changes).await
     }
 
-    async fn room_of(self: Arc<Self>, uploader: String, members: Vec<Hash>) -> Result<Room, Error> {
-        self.count_room(&uploader, members).await
+    async fn room_of(self: Arc<Self>, uploader: Uploader) -> Result<Room, Error> {
+        self.count_room(uploader).await
     }
 
     async fn get_marks(self: Arc<Self>, source: Hash) -> Result<Bytes, Error> {

@@ -64,6 +64,8 @@ pub(super) struct Record {
     /// The uploader that held it when nobody else did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_holder: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_labels: Vec<String>,
 }
 
 /// How a public bucket is to serve an object, with its media type.

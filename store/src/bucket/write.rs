@@ -6,6 +6,7 @@ use super::objects::{AT_ONCE, DIRECTORIES, RECORDS, Record, Serving, join_hashes
 use super::read::{self, BucketBlob};
 use crate::store::backend::Progress;
 use crate::store::batch::{Batch, Data, Item};
+use crate::store::labels::other_labels;
 use crate::{Blob, Error, Listing};
 use baostream_blob::{Terms, run_all, unblock};
 use baostream_encoding::{GroupSize, Hash, Layout, VerifiedLen};
@@ -95,12 +96,14 @@ impl Bucket {
         }
         let mut first_holder = old.as_ref().and_then(|old| old.first_holder.clone());
         let mut label = old.as_ref().and_then(|old| old.label.clone()).or(name.clone());
+        let mut others = old.as_ref().map(|old| old.other_labels.clone()).unwrap_or_default();
         if item.added && !terms.is_member {
             first_holder = self.first_holder(hash, old.as_ref(), terms).await?;
             if terms.writer().is_none_or(|writer| first_holder.as_deref() == Some(writer)) {
                 label = name.clone().or(label);
             }
             label = label.or(terms.name.clone());
+            others = other_labels(others, [&old.and_then(|old| old.label), name, &label]);
         }
         // Pages of the edition that was read back may be the damaged ones.
         let record = Record {
@@ -109,6 +112,7 @@ impl Bucket {
             label,
             edition: edition.wrapping_add(1),
             first_holder,
+            other_labels: others,
         };
         self.patient.put_json(&self.objects.key(RECORDS, hash), &record).await
     }

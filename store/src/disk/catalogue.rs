@@ -23,6 +23,10 @@ pub(super) const BLOBS: &str = "blobs";
 /// What systems put in a folder that people call empty.
 const CLUTTER: [&str; 4] = ["lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"];
 const READERS: usize = 8;
+const SYNCED: &str = "PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 1000;";
+/// With less than NORMAL, a power cut could damage the whole catalogue. Only emptying the log then
+/// waits for the disk, so that is put off until the log is nearly at its limit.
+const UNSYNCED: &str = "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 4000;";
 
 pub(super) struct Catalogue {
     path: PathBuf,
@@ -214,10 +218,8 @@ impl Locked<'_> {
         if let Some(connection) = &self.writer.connection
             && self.writer.syncs != syncs
         {
-            // With less than NORMAL, a power cut could damage the whole catalogue.
-            let level = if syncs { "FULL" } else { "NORMAL" };
-            self.catalogue
-                .explained(|| Ok(connection.pragma_update(None, "synchronous", level)?))?;
+            let settings = if syncs { SYNCED } else { UNSYNCED };
+            self.catalogue.explained(|| Ok(connection.execute_batch(settings)?))?;
             self.writer.syncs = syncs;
         }
         let result = match &self.writer.connection {

@@ -128,6 +128,7 @@ impl Change<'_> {
         if label.is_some() && (old.label.is_none() || matches!(by, Keeper::Add(_))) {
             record.label = label.cloned();
         }
+        self.note_labels(hash, [&old.label, &label.cloned(), &record.label])?;
         if record != old {
             record.save(self.db, hash)?;
         }
@@ -164,6 +165,7 @@ impl Change<'_> {
             "DELETE FROM cache_notes WHERE about = ?",
             "DELETE FROM holds WHERE hash = ?",
             "DELETE FROM first_holders WHERE hash = ?",
+            "DELETE FROM other_labels WHERE hash = ?",
             "DELETE FROM packs WHERE hash = ?",
             "DELETE FROM origins WHERE hash = ?",
             "DELETE FROM members WHERE directory = ?",

@@ -122,6 +122,9 @@ impl Change<'_> {
         {
             record.label = item.listing.name.clone();
         }
+        if let Some(old) = old.as_ref().filter(|_| is_held) {
+            self.note_labels(hash, [&old.label, &item.listing.name, &record.label])?;
+        }
         if old.as_ref() != Some(&record) {
             record.save(self.db, hash)?;
         }

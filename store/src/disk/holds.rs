@@ -6,7 +6,7 @@ use super::kept::is_earlier_state;
 use super::record::{Queries, Record, hash_at};
 use crate::store::holds::{Holders, Release};
 use crate::{Garbage, Hold, HoldKind};
-use baostream_blob::{HoldChange, NameChange, Room, Terms};
+use baostream_blob::{HoldChange, NameChange, Room, Terms, Uploader};
 use baostream_encoding::Hash;
 use rusqlite::{Connection, Result, params};
 use std::collections::HashSet;
@@ -36,16 +36,19 @@ pub(super) fn has_served_hold(db: &Connection, hash: Hash) -> Result<bool> {
 }
 
 /// See [`Uploads::room_of`](crate::Uploads::room_of).
-pub(super) fn room_of(db: &Connection, uploader: &str, members: Vec<Hash>) -> Result<Room> {
+pub(super) fn room_of(db: &Connection, uploader: Uploader) -> Result<Room> {
+    let Uploader { name, wanted, members } = uploader;
     let _snapshot = db.unchecked_transaction()?;
+    let wanted = serde_json::json!(Vec::from_iter(wanted.iter().map(Hash::to_string))).to_string();
     let sql = "WITH RECURSIVE theirs(hash) AS (
             SELECT hash FROM holds WHERE holder = ?1
             UNION SELECT hash FROM names WHERE owner = ?1
+            UNION SELECT unhex(value) FROM json_each(?2)
             UNION SELECT members.hash FROM members JOIN theirs ON directory = theirs.hash
         )
         SELECT coalesce((SELECT sum(len) FROM theirs JOIN blobs USING (hash) WHERE NOT in_place), 0)
              + coalesce((SELECT sum(size) FROM theirs JOIN packs USING (hash)), 0)";
-    let bytes = db.one(sql, [uploader], |row| row.get(0))?.map_or(0, i64::cast_unsigned);
+    let bytes = db.one(sql, [name, wanted], |row| row.get(0))?.map_or(0, i64::cast_unsigned);
     let mut room = Room { bytes, loose: Vec::new() };
     for hash in members {
         if let Some(record) = Record::find(db, hash)?

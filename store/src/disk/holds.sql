@@ -39,3 +39,6 @@ CREATE TABLE IF NOT EXISTS packs (
     size       INTEGER NOT NULL,
     PRIMARY KEY (hash, is_relayed)
 ) WITHOUT ROWID;
+
+-- The other file names that a blob was added or uploaded under.
+CREATE TABLE IF NOT EXISTS other_labels (hash BLOB, label TEXT, PRIMARY KEY (hash, label)) WITHOUT ROWID;

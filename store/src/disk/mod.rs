@@ -19,6 +19,7 @@ mod format;
 mod gc;
 mod holds;
 mod kept;
+mod labels;
 mod logbook;
 mod names;
 mod open;
@@ -41,7 +42,9 @@ use crate::store::holds::{Holders, Release};
 use crate::store::packs::NewPack;
 use crate::{Builder, CacheStats, Entry, Error, Garbage, HoldKind, Kept, Listing, Pack, Recovered};
 use async_trait::async_trait;
-use baostream_blob::{Claim, HoldChange, NameChange, Naming, PackBlock, Room, Terms, unblock};
+use baostream_blob::{
+    Claim, HoldChange, NameChange, Naming, PackBlock, Room, Terms, Uploader, unblock,
+};
 use baostream_encoding::{ClaimedLen, GroupSize, Hash, Layout, Piece, Ranges};
 use baostream_protocol::FeedName;
 use baostream_publish::feed::{FeedFolder, FeedStorage};
@@ -277,6 +280,7 @@ impl Backend for Disk {
             let _snapshot = db.unchecked_transaction()?;
             let describe = |(hash, record): (Hash, Record)| {
                 Ok(Listing {
+                    other_names: labels::others(db, hash)?,
                     first_holder: holds::first_holder(db, hash)?,
                     pack_size: disk.served_pack_size(db, hash)?,
                     ..record.listing(hash).with_holds(holds::holds(db, hash)?)
@@ -411,8 +415,8 @@ impl Backend for Disk {
         .await
     }
 
-    async fn room_of(self: Arc<Self>, uploader: String, members: Vec<Hash>) -> Result<Room, Error> {
-        self.reading(move |db| Ok(holds::room_of(db, &uploader, members)?)).await
+    async fn room_of(self: Arc<Self>, uploader: Uploader) -> Result<Room, Error> {
+        self.reading(move |db| Ok(holds::room_of(db, uploader)?)).await
     }
 
     async fn get_marks(self: Arc<Self>, source: Hash) -> Result<Bytes, Error> {

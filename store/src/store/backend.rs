@@ -8,7 +8,7 @@ use super::{Entry, Garbage, Kept, Recovered};
 use crate::{CacheStats, Error, Held, HoldKind, Listing, Pack, Pieces};
 use async_trait::async_trait;
 use baostream_blob::resumable::Resumable;
-use baostream_blob::{Claim, HoldChange, NameChange, Naming, PackBlock, Room, Terms};
+use baostream_blob::{Claim, HoldChange, NameChange, Naming, PackBlock, Room, Terms, Uploader};
 use baostream_encoding::{Hash, Piece, Ranges};
 use baostream_protocol::FeedName;
 use baostream_publish::feed::FeedStorage;
@@ -213,7 +213,7 @@ pub(crate) trait Backend: Resumable {
     /// Returns the blobs that it does not have.
     async fn change_holds(self: Arc<Self>, changes: Vec<HoldChange>) -> Result<Vec<Hash>, Error>;
 
-    async fn room_of(self: Arc<Self>, uploader: String, members: Vec<Hash>) -> Result<Room, Error>;
+    async fn room_of(self: Arc<Self>, uploader: Uploader) -> Result<Room, Error>;
 
     /// What a replica has noted of `source`. It is empty at first.
     async fn get_marks(self: Arc<Self>, source: Hash) -> Result<Bytes, Error>;

@@ -15,7 +15,7 @@ pub(crate) enum Release {
     Name(String),
     /// It is [`Error::NotHeld`] if this uploader has none.
     Uploader(String),
-    /// Those from before a time, and of this kind if one is given.
+    /// Those from before a time: of this kind, or else all that are not withdrawn.
     Before(SystemTime, Option<HoldKind>),
 }
 
@@ -27,7 +27,9 @@ impl Release {
             Self::Admins => hold.uploader.is_none(),
             Self::Name(name) => hold.goes_with(name),
             Self::Uploader(name) => hold.uploader.as_ref() == Some(name),
-            Self::Before(time, kind) => hold.since < *time && kind.is_none_or(|it| it == hold.kind),
+            Self::Before(time, kind) => {
+                hold.since < *time && kind.map_or(!hold.is_withdrawn(), |it| it == hold.kind)
+            }
         }
     }
 }
@@ -62,7 +64,7 @@ impl Holders {
 
 impl Store {
     /// Ends every [`Hold`] that is older than `age`, and deletes the blobs and the folders' files
-    /// that then have nothing to keep them. It drops no name and no feed.
+    /// that then have nothing to keep them. It drops no name and no feed, and leaves what is withdrawn.
     pub async fn remove_older_than(&self, age: Duration) -> Result<Garbage, Error> {
         self.expire(age, None, false).await
     }

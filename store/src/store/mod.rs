@@ -9,6 +9,7 @@ mod destination;
 mod export;
 pub(crate) mod feeds;
 pub(crate) mod holds;
+pub(crate) mod labels;
 pub(crate) mod lifetime;
 pub(crate) mod names;
 pub(crate) mod packs;

@@ -7,7 +7,7 @@ use super::holds::{Release, ago};
 use crate::{Error, HoldKind, Listing, Replaces, Uploads};
 use async_trait::async_trait;
 use baostream_blob::resumable::Resumable;
-use baostream_blob::{Listener, Room, Terms, unblock};
+use baostream_blob::{Listener, Room, Terms, Uploader, unblock};
 use baostream_encoding::Hash;
 use baostream_protocol::FeedName;
 use bytes::Bytes;
@@ -111,13 +111,16 @@ impl Uploads for Store {
 
     async fn expire_uploads(&self, age: Duration, grace: Duration) -> Result<u64, Error> {
         let expired = self.expire(age, Some(HoldKind::Upload), false).await?;
+        for hash in &expired.blobs {
+            tracing::info!(%hash, "deleted, since its upload has expired");
+        }
         let spares = Some(ago(grace));
         let rest = self.collect(Collection { dry_run: false, most_cached: u64::MAX, spares });
         Ok(expired.bytes + rest.await?.bytes)
     }
 
-    async fn room_of(&self, uploader: &str, members: Vec<Hash>) -> Result<Room, Error> {
-        self.backend.clone().room_of(uploader.to_owned(), members).await
+    async fn room_of(&self, uploader: Uploader) -> Result<Room, Error> {
+        self.backend.clone().room_of(uploader).await
     }
 
     async fn receive_pack(

@@ -2,7 +2,7 @@
 
 use super::Store;
 use super::backend::Keeper;
-use crate::{Blob, Error, Hold, Replaces};
+use crate::{Blob, Error, Replaces};
 use async_trait::async_trait;
 use baostream_blob::{FeedCopy, FeedTerms, HoldChange, NameChange, Naming, Replica};
 use baostream_encoding::{GrowingTree, Hash};
@@ -16,14 +16,14 @@ use std::sync::Arc;
 
 #[async_trait]
 impl Replica for Store {
-    async fn copied_from(&self, source: &str) -> Result<HashSet<Hash>, Error> {
-        let marks = self.backend.clone().get_marks(Hold::digest_of_name(source)).await?;
+    async fn copied_from(&self, source: Hash) -> Result<HashSet<Hash>, Error> {
+        let marks = self.backend.clone().get_marks(source).await?;
         Ok(marks.as_chunks().0.iter().copied().map(Hash::from_bytes).collect())
     }
 
-    async fn note_copied(&self, source: &str, marks: HashSet<Hash>) -> Result<(), Error> {
+    async fn note_copied(&self, source: Hash, marks: HashSet<Hash>) -> Result<(), Error> {
         let marks = marks.iter().flat_map(|mark| *mark.as_bytes()).collect();
-        self.backend.clone().put_marks(Hold::digest_of_name(source), marks).await
+        self.backend.clone().put_marks(source, marks).await
     }
 
     async fn change_holds(&self, changes: Vec<HoldChange>) -> Result<Vec<Hash>, Error> {

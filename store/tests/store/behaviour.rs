@@ -1,11 +1,7 @@
 //! What a store does, the same in a folder and in a bucket.
 
 use crate::cases::{GROUP, Site, directory, pack, slice, sorted, tree, upload};
-use crate::holds::{
-    a_name_moves_only_from_where_it_is_said_to_be, a_name_undoes_only_the_add_that_set_it,
-    an_uploaders_room_counts_each_blob_once, old_holds_end_and_names_stay,
-    uploads_expire_and_adds_do_not,
-};
+use crate::holds::*;
 use crate::writers::a_writer_stores_only_at_its_commit;
 use baostream_blob::{Destination, Listener, Role, Wanted};
 use baostream_encoding::Params;
@@ -39,6 +35,8 @@ mod holds {
     behaviours! {
         every_way_in_gives_the_same_blob,
         batches_keep_their_order,
+        only_a_call_of_its_own_removes_what_is_withdrawn,
+        a_blob_is_listed_under_each_file_name_that_it_came_with,
         a_name_moves_only_from_where_it_is_said_to_be,
         uploads_expire_and_adds_do_not,
         an_uploaders_room_counts_each_blob_once,

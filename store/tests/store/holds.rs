@@ -1,7 +1,7 @@
 //! Each add has a hold of its own, which ends with its name or with age.
 
 use crate::cases::{Site, directory, sorted, upload};
-use baostream_blob::Terms;
+use baostream_blob::{HoldChange, Replica, Terms, Uploader};
 use baostream_harness::{data, hash};
 use baostream_store::{Error, Kept, Replaces, Source, Store, Uploads};
 use futures_util::stream::{self, StreamExt};
@@ -156,6 +156,32 @@ pub async fn uploads_expire_and_adds_do_not(site: Site) {
     assert!(Source::open(&store, hash(b"named")).await.is_ok());
 }
 
+pub async fn only_a_call_of_its_own_removes_what_is_withdrawn(site: Site) {
+    let store = site.open().await;
+    let blob = store.put("withdrawn").await.unwrap();
+    let end = store.stat(blob).await.unwrap().holds;
+    let change = HoldChange { end, is_withdrawn: true, ..HoldChange::of(blob) };
+    assert!(store.change_holds(vec![change]).await.unwrap().is_empty());
+    assert!(store.remove_older_than(Duration::ZERO).await.unwrap().blobs.is_empty());
+    assert_eq!(store.expire_uploads(Duration::ZERO, Duration::ZERO).await.unwrap(), 0);
+    assert_eq!(store.stat(blob).await.unwrap().kept, Some(Kept::Withdrawn));
+    assert!(Source::open(&store, blob).await.is_err() && store.get(blob).await.is_ok());
+    assert_eq!(store.remove_withdrawn(Duration::ZERO).await.unwrap().blobs, [blob]);
+}
+
+pub async fn a_blob_is_listed_under_each_file_name_that_it_came_with(site: Site) {
+    let store = site.open().await;
+    for name in ["a.txt", "b.txt", "a.txt"] {
+        store.add(site.write(name, "equal")).await.unwrap();
+    }
+    let terms =
+        Terms { uploader: Some("ann".into()), label: Some("c.txt".into()), ..Terms::default() };
+    store.with_terms(terms).receive(upload(b"equal"), None).await.unwrap();
+    let listed = store.list(None, 9).await.unwrap().remove(0);
+    assert_eq!(listed.name.as_deref(), Some("a.txt"));
+    assert_eq!(listed.other_names, ["b.txt", "c.txt"]);
+}
+
 pub async fn an_uploaders_room_counts_each_blob_once(site: Site) {
     let store = site.open().await;
     let ann = Terms { uploader: Some("ann".into()), ..Terms::default() };
@@ -169,9 +195,11 @@ pub async fn an_uploaders_room_counts_each_blob_once(site: Site) {
         store.with_terms(ann.clone()).receive(upload(blob), None).await.unwrap();
     }
     upload_as(&store, "bob", b"bob's").await;
+    let members = vec![hash(&member), hash(&loose), hash(b"gone")];
     let room =
-        store.room_of("ann", vec![hash(&member), hash(&loose), hash(b"gone")]).await.unwrap();
+        store.room_of(Uploader { name: "ann".into(), wanted: vec![], members }).await.unwrap();
     assert_eq!(room.bytes, 32_100 + folder.len() as u64);
     assert_eq!(room.loose, [hash(&loose)]);
-    assert_eq!(store.room_of("bob", Vec::new()).await.unwrap().bytes, 5);
+    let bob = Uploader { name: "bob".into(), wanted: vec![hash(&folder)], members: vec![] };
+    assert_eq!(store.room_of(bob).await.unwrap().bytes, 2105 + folder.len() as u64);
 }
