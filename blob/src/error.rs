@@ -224,6 +224,14 @@ pub enum Error {
         /// The limit.
         limit: u64,
     },
+    /// What was put as evictable would be evicted at once.
+    #[error("{size} bytes do not fit in the cache, which has room for {room}; raise its quota, or free its disk")]
+    OverQuota {
+        /// What was put.
+        size: u64,
+        /// The cache's quota, or less if its disk is nearly full.
+        room: u64,
+    },
     /// The runtime that opened the blob has ended, or a listener has panicked.
     #[error("the blob's task has ended, with its runtime or in a panic; open the blob again")]
     Stopped,

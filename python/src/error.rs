@@ -110,6 +110,7 @@ fn of_library(error: &Error, text: String) -> PyErr {
         Error::Guarded(refusal) => of_refusal(refusal, text),
         Error::NeedsMirror(_) => PyValueError::new_err(format!("{text}; give it as `out`")),
         Error::InvalidName(_)
+        | Error::OverQuota { .. }
         | Error::Unsupported(_)
         | Error::Identity(_)
         | Error::FeedRefused(_)

@@ -105,3 +105,45 @@ def test_age_removes_what_no_name_keeps(store, tree):
     pytest.raises(ValueError, store.remove_older_than, timedelta(hours=-1))
     assert store.remove_older_than(timedelta(0)) == [old]
     assert store.gc() == 0 and tree.hash in store
+
+
+def test_a_writer_stores_only_when_its_block_ends_well(store):
+    data = noise(9 * MIB, 3)
+    with store.writer(name="model") as file:
+        file.write(data[:5])
+        child = multiprocessing.get_context("fork").Process(target=int)
+        child.start()
+        child.join()
+        file.write(memoryview(data)[5:])
+        assert file.tell() == len(data) and list(store) == []
+    assert file.hash == store.resolve("model") == baostream.hash(data)
+
+    with pytest.raises(ZeroDivisionError), store.writer(name="model") as file:
+        file.write(b"half of it")
+        raise ZeroDivisionError
+    with pytest.raises(ValueError, match="nothing is stored"), store.writer() as file:
+        file.close()
+    with pytest.raises(ValueError, match="cannot be a name"):
+        store.writer(name="")
+    assert list(store) == [store.resolve("model")] == [baostream.hash(data)]
+
+
+def test_an_evictable_store_keeps_within_its_quota():
+    cache = baostream.Store("store", quota=MIB, evictable=True)
+    kept = baostream.Store("store").put(noise(2 * MIB, 99))
+    for seed in range(10):
+        cache.put(noise(MIB // 4, seed), name=f"step {seed}")
+    assert cache.get(cache.resolve("step 9")) == noise(MIB // 4, 9)
+    assert kept in cache and len(list(cache)) <= 5
+    with pytest.raises(FileNotFoundError):
+        cache.resolve("step 0")
+    with pytest.raises(ValueError, match="quota"):
+        cache.put(noise(2 * MIB, 1))
+
+
+def test_a_buckets_options_stand_for_the_environment(bucket, monkeypatch):
+    endpoint = os.environ["AWS_ENDPOINT_URL"]
+    monkeypatch.delenv("AWS_ENDPOINT_URL_S3")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+    store = baostream.Store(bucket + "/own", bucket_options={"AWS_ENDPOINT_URL": endpoint})
+    assert store.get(store.put(b"hello")) == b"hello"

@@ -91,8 +91,7 @@ impl Inventory {
         let mut after: Option<String> = None;
         let mut count = 0;
         while count < MAX_ROWS && Instant::now() < deadline {
-            // A store goes through all its names for each batch, so the batches grow.
-            let limit = count.max(BATCH).min(MAX_ROWS - count);
+            let limit = BATCH.min(MAX_ROWS - count);
             let batch = source.list_names(after.as_deref(), limit).await?;
             let is_last = batch.len() < limit;
             count += batch.len();

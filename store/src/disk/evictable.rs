@@ -35,8 +35,8 @@ impl Disk {
                 _ => {}
             }
         }
-        Error::check_size(bytes, Some(self.make_room(bytes)?))?;
-        Ok(false)
+        let room = self.make_room(bytes)?;
+        if bytes > room { Err(Error::OverQuota { size: bytes, room }) } else { Ok(false) }
     }
 }
 

@@ -24,7 +24,7 @@ fn the_quota_pushes_out_what_was_least_recently_read_with_its_name() {
         assert_eq!(store.stat(kept).unwrap().kept, Some(Kept::Added));
         assert!(store.names().unwrap().is_empty() && store.resolve("29").is_err());
         assert!(store.gc().unwrap().blobs.is_empty());
-        assert!(matches!(cache.put(data(11 * len)), Err(Error::TooLarge { .. })));
+        assert!(matches!(cache.put(data(11 * len)), Err(Error::OverQuota { .. })));
 
         store.put(data(len)).unwrap();
         store.with_cache_shrunk_to(0).gc().unwrap();

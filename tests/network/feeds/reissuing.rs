@@ -53,8 +53,10 @@ pub fn is_run_without_the_files(place: &Place) {
     assert!(place.run(1, &feed(&format!("set stable {unknown}"))).contains("missing"));
     assert!(place.run(1, &feed("renew stabel")).contains("there is no feed stabel"));
     program.write("file", "content");
-    let message = place.run(2, &place.publishing("file", &format!("--feed f --from {unknown}")));
-    assert!(message.contains("check the hash"), "{message}");
+    // A server's retention may have removed an old version, so a push goes on without it.
+    let code = if place.publish.starts_with("push") { 0 } else { 2 };
+    let message = place.run(code, &place.publishing("file", &format!("--feed f --from {unknown}")));
+    assert!(message.contains(&format!("the old version {unknown}")), "{message}");
 
     let mut follower = Job::start(program, &(place.get("stable") + " --follow"));
     place.run(0, &feed("end stable"));
