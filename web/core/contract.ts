@@ -54,16 +54,21 @@ export type Deed =
 /** What keeps bytes from the page. docs/browser.md explains each. */
 export type Cause =
   | "tampered"
+  | "cut-short"
   | "wrong-hash"
   | "no-outboard"
   | "cors"
   | "refused"
+  | "web-page"
+  | "server-error"
   | "not-found"
+  | "stalled"
   | "unreachable"
   | "not-a-folder"
   | "bad-feed"
   | "stale-feed"
   | "rewritten"
+  | "not-streamable"
   | "stopped"
   | "other";
 
@@ -73,6 +78,8 @@ export interface Blame {
   readonly cause: Cause;
   /** It is worded to follow the mirror's name. */
   readonly fault: string;
+  /** The file of a folder that this is about. */
+  readonly path?: string;
 }
 
 export interface Failure {
@@ -82,6 +89,8 @@ export interface Failure {
   readonly tampered: boolean;
   /** The most telling of the causes. */
   readonly cause: Cause;
+  /** The file that could not be read, if it is one of a folder. */
+  readonly path?: string;
   /** The first byte that could not be read. */
   readonly offset: number;
   /** What stopped each mirror, if they are to blame. */

@@ -67,7 +67,11 @@ export class Mirrors {
       // "reload" also replaces what the cache holds, where "no-store" would leave it.
       cache: fresh ? "reload" : "default",
       signal: abort.signal,
-    }).catch(() => (abort.signal.aborted ? "broke" : diagnose(url)));
+    }).catch(async () => {
+      if (abort.signal.aborted) return "broke";
+      const [refusal, outage] = await Promise.all([refusalOf(url, range), diagnose(url)]);
+      return refusal ?? outage;
+    });
     if (abort.signal.aborted) return;
     if (typeof response === "string") {
       this.#tell({ failed: [upstream, response] });
@@ -136,12 +140,30 @@ async function* partsOf(body: ReadableStream<Uint8Array>): AsyncGenerator<Uint8A
 /** A mirror gets no cookie, and is not told which page reads from it. */
 export const ANONYMOUS = { credentials: "omit", referrerPolicy: "no-referrer" } as const;
 
+/** How long a request may take that only asks why another has failed. */
+const DIAGNOSIS = 3000;
+
+/**
+ * The 416 that the host has sent, if `range` starts past the end of its file. nginx repeats its
+ * CORS headers on that answer, and a browser then hides it.
+ */
+async function refusalOf(url: string, range: string | null): Promise<Response | undefined> {
+  const start = Number(/\d+/.exec(range ?? "")?.[0] ?? 0);
+  if (start === 0) return undefined;
+  const signal = AbortSignal.timeout(DIAGNOSIS);
+  const init = { ...ANONYMOUS, method: "HEAD", cache: "no-store", signal } as const;
+  const response = await fetch(url, init).catch(() => undefined);
+  const size = response?.ok ? response.headers.get("content-length") : null;
+  if (size === null || Number(size) > start) return undefined;
+  return new Response(null, { status: 416, headers: { "content-range": `bytes */${size}` } });
+}
+
 /**
  * A browser does not say why a request failed. But if the host answers one whose response the
  * script does not ask to see, then it is up, and its CORS headers are the trouble.
  */
 export function diagnose(url: string): Promise<Outage> {
-  const signal = AbortSignal.timeout(3000);
+  const signal = AbortSignal.timeout(DIAGNOSIS);
   return fetch(url, {
     ...ANONYMOUS,
     method: "HEAD",

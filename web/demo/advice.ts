@@ -1,8 +1,11 @@
 // What the player says when it cannot go on, and what to do about it.
 
-import type { Cause, Failure } from "../page/index.js";
+import { failureOf } from "../page/failure.js";
+import type { Blame, Cause, Failure } from "../page/index.js";
+import type { Gap } from "./attempt.js";
+import type { Content } from "./sniff.js";
 
-/** A reason to stop. */
+/** A reason to stop, or to wait. */
 export interface Trouble {
   title: string;
   /** What to do. */
@@ -11,6 +14,16 @@ export interface Trouble {
   detail: string;
   /** Whether trying again is of no use. */
   isFinal: boolean;
+  gap?: Gap | undefined;
+}
+
+export class TroubleError extends Error {
+  readonly trouble: Trouble;
+
+  constructor(trouble: Trouble) {
+    super(trouble.title);
+    this.trouble = trouble;
+  }
 }
 
 const ADVICE: Record<Cause, [title: string, advice: string]> = {
@@ -18,21 +31,37 @@ const ADVICE: Record<Cause, [title: string, advice: string]> = {
     "A mirror has tampered with the file",
     "Its copy is forged or damaged, and none of the wrong bytes was played. Add another mirror.",
   ],
+  "cut-short": [
+    "The mirror's copy is cut short",
+    "Its upload may have broken off, or still be going on. Upload the file again, or add another mirror.",
+  ],
   "wrong-hash": [
     "The hash does not match this file",
     "Nothing from the mirror fits it. Check the hash with whoever gave it to you. If it is right, the mirror has another file or a stale outboard.",
   ],
   "no-outboard": [
     "The file has no outboard",
-    "The host has the file, but not its proof. Run “baostream publish FILE”, and upload FILE.obao beside it.",
+    "The host has the file, but not its proof. Run “baostream publish FILE”, and upload FILE.obao beside it, as readable as the file.",
   ],
   cors: [
     "The host lacks CORS headers",
-    "It is up, but does not let this page read it. It must send “Access-Control-Allow-Origin: *” and “Access-Control-Expose-Headers: Content-Range”, on errors too: without them a missing file or outboard looks the same.",
+    "It is up, but does not let this page read it. It must send “Access-Control-Allow-Origin: *” and “Access-Control-Expose-Headers: Content-Range”, on errors too: without them a missing file or an error page looks the same.",
   ],
   refused: [
     "The host refuses access",
     "The file is private, or its link has expired. Ask for a new signed link.",
+  ],
+  "web-page": [
+    "The host sends a web page in place of the file",
+    "It may be down for maintenance, or want you to log in, or the URL may be that of a page about the file. Open the URL to see.",
+  ],
+  "server-error": [
+    "The host reports an error of its own",
+    "It is broken or overloaded. Wait for it to recover, or add another mirror.",
+  ],
+  stalled: [
+    "The host is not answering",
+    "It has stopped sending, or your connection has. Wait for it, or add another mirror.",
   ],
   "not-found": [
     "No mirror has the file",
@@ -53,35 +82,79 @@ const ADVICE: Record<Cause, [title: string, advice: string]> = {
   ],
   rewritten: [
     "The signer has rewritten the file",
-    "It no longer starts with what you have seen. Press Watch to play the new one from its start.",
+    "It no longer starts with what you have seen. The player goes on with the new one.",
+  ],
+  "not-streamable": [
+    "This file cannot be played while it grows",
+    "The encoder must write a WebM, or an MP4 with “-movflags frag_keyframe+empty_moov+default_base_moof”. As it is, it plays when it is finished.",
   ],
   stopped: ["The browser has stopped the verifier", "It is being started again."],
   other: ["No mirror can supply the file", "Wait for it to recover, or add another mirror."],
 };
 
-/** The failure that the package gave as the cause of `error`, if it did. */
-export function failureOf(error: unknown): Failure | undefined {
-  return error instanceof Error ? (error.cause as Failure | undefined) : undefined;
+const NOT_VIDEO: Record<Exclude<Content, "media">, string> = {
+  text: "It is a text file.",
+  playlist: "It is a playlist, which needs its segments. Give the URL and the hash of its folder.",
+  empty: "It is empty.",
+  other: "It does not start as any known kind of video or audio does.",
+};
+
+export function ofFailure(failure: Failure): Trouble {
+  const { cause, message, mirrors } = failure;
+  const gap = mirrors.length > 0 ? failure : undefined;
+  return { ...ofCause(cause), detail: message, isFinal: cause === "not-a-folder", gap };
 }
 
-/** The failure of a read for which no cause is known. */
-export function unexplained(message: string): Failure {
-  return { cause: "other", message, tampered: false, offset: 0, mirrors: [] };
+/** The trouble of mirrors that are still being tried, if they have any. */
+export function ofFaults(faults: Blame[]): Trouble | undefined {
+  const detail = faults.map(({ url, fault }) => `the mirror ${url} ${fault}`).join("; ");
+  return faults[0] && { ...ofCause(faults[0].cause), detail, isFinal: false };
 }
 
-export function ofFailure({ cause, message }: Failure): Trouble {
-  const isOffline = cause === "unreachable" && !navigator.onLine;
-  const [title, advice] = isOffline
-    ? ["You are offline", "It goes on when the network is back."]
-    : ADVICE[cause];
-  return { title, advice, detail: message, isFinal: ["not-a-folder", "rewritten"].includes(cause) };
+function ofCause(cause: Cause): Pick<Trouble, "title" | "advice"> {
+  if ((cause === "unreachable" || cause === "stalled") && !navigator.onLine) {
+    return { title: "You are offline", advice: "It goes on when the network is back." };
+  }
+  const [title, advice] = ADVICE[cause];
+  return { title, advice };
 }
 
 export function ofError(error: unknown): Trouble {
+  if (error instanceof TroubleError) return error.trouble;
   const failure = failureOf(error);
   if (failure) return ofFailure(failure);
   const advice = error instanceof Error ? error.message : String(error);
-  return { title: "Cannot start", advice, detail: "", isFinal: true };
+  // That is how `fetch` and `import` fail, as for a part of the player that has yet to be loaded.
+  const isPassing = error instanceof TypeError;
+  return { title: "Cannot start", advice, detail: "", isFinal: !isPassing };
+}
+
+export function noAnswer(): Trouble {
+  const advice = "It is slow or stuck, or your connection is. Wait for it, or add another mirror.";
+  return { title: "Waiting for the host", advice, detail: "", isFinal: false };
+}
+
+export function pausedBroadcast(): Trouble {
+  const advice =
+    "Nothing new has come. It may be paused, or its encoder or its host may be stuck. It goes on by itself.";
+  return { title: "Waiting for the broadcast", advice, detail: "", isFinal: false };
+}
+
+export function hashForSigner(): Trouble {
+  const advice =
+    "A feed's hash changes, so it is checked against its signer's key. Give the text of the .pub file, or its SHA256:… fingerprint.";
+  return { title: "A feed needs its signer, and not a hash", advice, detail: "", isFinal: true };
+}
+
+export function signerForHash(): Trouble {
+  const advice =
+    "Only a feed has a signer, and its URL ends in /feeds/NAME. For a file or a folder, give its BLAKE3 hash.";
+  return { title: "This URL needs a hash, and not a signer", advice, detail: "", isFinal: true };
+}
+
+export function notVideo(content: keyof typeof NOT_VIDEO): Trouble {
+  const advice = `${NOT_VIDEO[content]} “baostream get URL” downloads any file.`;
+  return { title: "This file is not a video", advice, detail: "", isFinal: true };
 }
 
 export function unplayable(detail = ""): Trouble {
@@ -96,6 +169,12 @@ export function withoutWorker(detail: string): Trouble {
   return { title: "This page cannot verify video here", advice, detail, isFinal: true };
 }
 
-export function badFolder(advice: string): Trouble {
-  return { title: "Cannot play this folder", advice, detail: "", isFinal: true };
+export function nothingToPlay(path: string, isLive: boolean): Trouble {
+  const title = isLive ? "The broadcast has nothing to play yet" : "Cannot play this folder";
+  const advice = `It has no video, audio or playlist${path && ` at ${path}`}.`;
+  return { title, advice, detail: "", isFinal: true };
+}
+
+export function badPlaylist(advice: string): Trouble {
+  return { title: "Cannot play this playlist", advice, detail: "", isFinal: true };
 }

@@ -1,60 +1,71 @@
 // The player: `?url=…&hash=…&mirror=…&file=…` fills in the form and starts it.
 
-import { element } from "./view.js";
+import { choiceOfForm, choiceOfLink, queryOf, subjectOf } from "./choice.js";
+import type { Choice } from "./choice.js";
+import { element } from "./view/dom.js";
+import { drawFiles } from "./view/files.js";
+import { draw } from "./view/index.js";
 import { Viewing } from "./viewing.js";
 
-const url = element("#url", HTMLInputElement);
-const hash = element("#hash", HTMLInputElement);
-const more = element("#more", HTMLTextAreaElement);
+/** How many seconds an arrow key moves. */
+const STEP = 5;
+
+const urlField = element("#url", HTMLInputElement);
+const hashField = element("#hash", HTMLInputElement);
+const moreField = element("#more", HTMLTextAreaElement);
+const frame = element("#screen", HTMLElement);
+const video = element("#video", HTMLVideoElement);
+const slider = element("#elsewhere", HTMLInputElement);
 
 let viewing: Viewing | undefined;
 
-function watch(file: string): void {
-  const lines = more.value.split("\n").map((line) => line.trim());
-  const others = lines.filter(Boolean);
-  const query = [
-    ["url", url.value],
-    ["hash", hash.value],
-    ...others.map((mirror) => ["mirror", mirror]),
-    ["file", file],
-  ];
-  const search = new URLSearchParams(query.filter(([, value]) => value));
-  history.replaceState(null, "", `?${search.toString()}`);
-  viewing?.end();
-  viewing = new Viewing({ mirrors: [url.value.trim(), ...others], hash: hash.value, file });
+function fillForm({ mirrors: [url, ...others], hash }: Choice): void {
+  urlField.value = url;
+  hashField.value = hash;
+  moreField.value = others.join("\n");
 }
 
 /** Also brings the picture into view, and gives it the keyboard. */
-function choose(file: string): void {
-  watch(file);
-  element("#screen", HTMLElement).focus();
+function watch(choice: Choice): void {
+  fillForm(choice);
+  history.replaceState(null, "", queryOf(choice));
+  viewing?.end();
+  viewing = new Viewing(choice, video, draw);
+  frame.focus();
 }
 
 element("#form", HTMLFormElement).addEventListener("submit", (event) => {
   event.preventDefault();
-  choose("");
+  const choice = choiceOfForm(urlField.value, hashField.value, moreField.value);
+  if (viewing && subjectOf(viewing.choice) === subjectOf(choice)) {
+    watch({ ...choice, file: choice.file || viewing.choice.file });
+  } else {
+    drawFiles({ files: [], chosen: "" });
+    watch(choice);
+  }
 });
 
 element("#files", HTMLElement).addEventListener("click", ({ target }) => {
-  if (target instanceof HTMLButtonElement) choose(target.value);
+  if (viewing && target instanceof HTMLButtonElement) {
+    watch({ ...viewing.choice, file: target.value });
+  }
 });
 
+element("#retry", HTMLElement).addEventListener("click", () => viewing?.retry());
+element("#go-live", HTMLElement).addEventListener("click", () => viewing?.goLive());
+slider.addEventListener("change", () => viewing?.screen.seek(slider.valueAsNumber));
+
 // The keys that the video itself has, for when the frame around it has the focus.
-element("#screen", HTMLElement).addEventListener("keydown", (event) => {
-  const video = element("#video", HTMLVideoElement);
-  if (event.target !== event.currentTarget || video.hidden || event.altKey || event.metaKey) return;
-  if (event.key === " " && video.paused) video.play().catch(() => undefined);
-  else if (event.key === " ") video.pause();
-  else if (event.key === "ArrowLeft") video.currentTime -= 5;
-  else if (event.key === "ArrowRight") video.currentTime += 5;
+frame.addEventListener("keydown", (event) => {
+  if (!viewing || event.target !== frame || event.altKey || event.metaKey) return;
+  const { screen } = viewing;
+  if (event.key === " ") screen.setPaused(!screen.place.isPaused);
+  else if (event.key === "ArrowLeft") screen.seek(screen.time - STEP);
+  else if (event.key === "ArrowRight") screen.seek(screen.time + STEP);
   else return;
   event.preventDefault();
 });
 
-const given = new URLSearchParams(location.search);
-const link = given.get("url") ?? "";
-// A server's pages link to its files relative to this one, since a proxy may hide its address.
-url.value = link.startsWith("../") ? new URL(link, location.href).href : link;
-hash.value = given.get("hash") ?? "";
-more.value = given.getAll("mirror").join("\n");
-if (url.value) watch(given.get("file") ?? "");
+const linked = choiceOfLink(new URL(location.href));
+if (linked.mirrors[0]) watch(linked);
+else fillForm(linked);

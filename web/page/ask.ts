@@ -4,6 +4,8 @@ import wasm from "baostream.wasm";
 import { MARK } from "../core/contract.js";
 import type { Failure } from "../core/contract.js";
 import { Driver } from "../core/driver.js";
+import { guard } from "./body.js";
+import { reportedFailure } from "./broken.js";
 import { controller, listenToWorker, spread } from "./news.js";
 
 export const NO_WORKER = "baostream's worker does not control this page; await register() first";
@@ -27,6 +29,7 @@ export async function ask(path: string, init?: RequestInit, inWorker = false): P
       inWorker ? NO_WORKER : `this page may not run wasm with SIMD, and ${NO_WORKER}`,
     );
   }
+  const askedAt = performance.now();
   // A request needs an absolute URL, but nothing is sent to this one.
   const response = await (driver?.handle(new Request(`https://baostream.invalid${path}`, init)) ??
     fetch(location.origin + path, init));
@@ -35,24 +38,10 @@ export async function ask(path: string, init?: RequestInit, inWorker = false): P
     const { detail, failure } = (await response.json()) as { detail: string; failure?: Failure };
     throw new Error(detail, { cause: failure });
   }
-  return driver || init?.method?.toUpperCase() === "HEAD" ? response : counted(response);
-}
-
-/** The same response, whose body rejects if it ends short, as it may when the worker is stopped. */
-function counted(response: Response): Response {
-  const length = response.headers.get("content-length");
-  const reader = length === null ? undefined : response.body?.getReader();
-  if (!reader) return response;
-  let missing = Number(length);
-  const source: UnderlyingDefaultSource<Uint8Array> = {
-    async pull(stream) {
-      const { value } = await reader.read();
-      missing -= value?.length ?? 0;
-      if (value) stream.enqueue(value);
-      else if (missing === 0) stream.close();
-      else throw new Error(`the body ended ${String(missing)} bytes short`);
-    },
-    cancel: (reason) => reader.cancel(reason),
-  };
-  return new Response(new ReadableStream(source, { highWaterMark: 0 }), response);
+  if (init?.method !== undefined && init.method.toUpperCase() !== "GET") return response;
+  return guard(response, async (error) => {
+    if (driver || init?.signal?.aborted) return error;
+    const cause = await reportedFailure(path, askedAt);
+    return cause ? new Error(cause.message, { cause }) : error;
+  });
 }

@@ -5,6 +5,8 @@ import { NO_WORKER, ask } from "./ask.js";
 import { Handle, locate, newTarget } from "./handle.js";
 import type { Mirrors, Target, Watched } from "./handle.js";
 import { controller } from "./news.js";
+import { checkRange, rangeHeader, union } from "./ranges.js";
+import type { ByteRange } from "./ranges.js";
 
 export interface OpenOptions {
   /** The BLAKE3 hash, as hex or as a CID. It may be left out if a URL has it. */
@@ -13,12 +15,6 @@ export interface OpenOptions {
   type?: string | undefined;
   /** Whether `fetch` and `stream` verify in the service worker, and not in the page. */
   worker?: boolean | undefined;
-}
-
-/** The bytes from `start` up to, but not including, `end`. */
-export interface ByteRange {
-  readonly start: number;
-  readonly end: number;
 }
 
 export interface VerifiedBlob extends Watched {
@@ -78,10 +74,8 @@ class BlobHandle extends Handle {
   }
 
   stream({ start = 0, end }: Partial<ByteRange> = {}): ReadableStream<Uint8Array> {
-    if (![start, end ?? start].every((offset) => Number.isSafeInteger(offset) && offset >= 0)) {
-      throw new RangeError("start and end must be whole numbers, and not negative");
-    }
-    const headers = { range: `bytes=${String(start)}-${end ? String(end - 1) : ""}` };
+    checkRange(start, end);
+    const headers = rangeHeader(start, end);
     const abort = new AbortController();
     let reader: ReadableStreamDefaultReader<Uint8Array> | undefined;
     const source: UnderlyingDefaultSource<Uint8Array> = {
@@ -105,14 +99,4 @@ class BlobHandle extends Handle {
     this.verified = union([...this.verified, ...report.verified]);
     super.take(report);
   }
-}
-
-function union(ranges: ByteRange[]): ByteRange[] {
-  const merged: { start: number; end: number }[] = [];
-  for (const range of ranges.sort((a, b) => a.start - b.start)) {
-    const last = merged.at(-1);
-    if (last && range.start <= last.end) last.end = Math.max(last.end, range.end);
-    else merged.push({ ...range });
-  }
-  return merged;
 }

@@ -3,16 +3,20 @@
 // The gateway's follower makes every choice. This makes its requests and keeps its timers.
 
 import { FEED } from "../core/contract.js";
-import type { Cause, Failure, FeedState, Opened, Report } from "../core/contract.js";
+import type { Cause, FeedState, Opened, Report } from "../core/contract.js";
 import { ask } from "./ask.js";
 import { openBlob } from "./blob.js";
 import type { OpenOptions, VerifiedBlob } from "./blob.js";
+import { failureOf } from "./failure.js";
 import { fetchUnder, readFolder } from "./folder.js";
 import type { Files, VerifiedFolder } from "./folder.js";
 import { Handle, locate, newTarget } from "./handle.js";
 import type { Mirrors, Target, VerifiedBlobEvents, Watched } from "./handle.js";
-import { hear, pause, recall, remember } from "./hear.js";
+import { hear, recall, remember } from "./hear.js";
 import type { Reply } from "./hear.js";
+import { checkRange, rangeHeader } from "./ranges.js";
+import type { ByteRange } from "./ranges.js";
+import { nextEvent, sleep } from "./wait.js";
 
 export interface FeedOptions extends Pick<OpenOptions, "worker"> {
   /**
@@ -22,6 +26,11 @@ export interface FeedOptions extends Pick<OpenOptions, "worker"> {
   signer?: string | undefined;
   /** Whether to take each newer state, until the final one or `close`. */
   follow?: boolean | undefined;
+}
+
+export interface FeedRange extends Partial<ByteRange> {
+  /** An earlier state, whose file must be the start of the one that is read. */
+  readonly since?: FeedState;
 }
 
 export interface VerifiedFeedEvents extends VerifiedBlobEvents {
@@ -37,7 +46,7 @@ export interface VerifiedFeed extends Watched<VerifiedFeedEvents>, Files {
   /** Opens the folder as it is now. */
   openFolder(): Promise<VerifiedFolder>;
   /** The file's bytes, and while it is followed, all that is proved to be appended to them. */
-  stream(): ReadableStream<Uint8Array<ArrayBuffer>>;
+  stream(range?: FeedRange): ReadableStream<Uint8Array<ArrayBuffer>>;
 }
 
 /** What passes between the page and the follower. src/feed.rs explains each. */
@@ -64,6 +73,8 @@ interface Answer {
 
 /** How long to wait for a worker that was stopped in the middle of a question. */
 const RESTART = 1000;
+/** So many reads in a row may miss a live feed's files before that is reported. */
+const PASSING_MISSES = 2;
 
 /** Reads a feed from one or more mirrors, and takes the newest that is rightly signed. */
 export async function openFeed(
@@ -98,6 +109,10 @@ class FeedHandle extends Handle {
   readonly #follower = new EventTarget();
   /** Why there is no first feed. */
   #refusal: Error | undefined;
+  /** Whether it has followed a state that was not final. */
+  #hasBeenLive = false;
+  /** How many reads in a row have not found what a state names. */
+  #misses = 0;
 
   constructor({ ids, mirrors }: Answer, target: Target, follows: boolean) {
     super(mirrors, (news) => news.nonce === target.nonce);
@@ -129,13 +144,21 @@ class FeedHandle extends Handle {
   }
 
   async fetch(path: string, init?: RequestInit): Promise<Response> {
+    const { state } = this;
     this.#folder ??= locate({ ...this.#target, under: "" });
-    return fetchUnder(await this.#folder, this.#target, path, init);
+    try {
+      return await fetchUnder(await this.#folder, this.#target, path, init);
+    } catch (error) {
+      if (state !== this.state && isMissing(failureOf(error)?.cause)) return this.fetch(path, init);
+      this.#folder = undefined;
+      throw error;
+    }
   }
 
-  stream(): ReadableStream<Uint8Array> {
+  stream(range: FeedRange = {}): ReadableStream<Uint8Array> {
+    checkRange(range.start ?? 0, range.end);
     const abort = new AbortController();
-    const parts = this.#parts(abort.signal);
+    const parts = this.#parts(range, abort.signal);
     const source: UnderlyingDefaultSource<Uint8Array> = {
       async pull(stream) {
         const part = await parts.next();
@@ -149,28 +172,46 @@ class FeedHandle extends Handle {
     return new ReadableStream(source, { highWaterMark: 0 });
   }
 
-  async *#parts(signal: AbortSignal): AsyncGenerator<Uint8Array, void> {
-    let offset = 0;
+  /**
+   * A live publisher removes the files of a state when it has signed a later one, and the news of
+   * that may still be on its way. So a read that misses them is at first no fault of the mirror.
+   */
+  protected override take(report: Report): void {
+    if (report.deeds.some((deed) => deed.kind === "supplied")) this.#misses = 0;
+    if (!this.#hasBeenLive || this.#misses >= PASSING_MISSES) {
+      super.take(report);
+      return;
+    }
+    const deeds = report.deeds.filter((it) => it.kind !== "fault" || !isMissing(it.blame.cause));
+    const hasMissed = report.failure !== null && isMissing(report.failure.cause);
+    if (hasMissed) this.#misses++;
+    super.take({ ...report, deeds, failure: hasMissed ? null : report.failure });
+  }
+
+  async *#parts(range: FeedRange, signal: AbortSignal): AsyncGenerator<Uint8Array, void> {
+    const end = range.end ?? Infinity;
+    let offset = range.start ?? 0;
     let failures = 0;
-    let last: FeedState | undefined;
-    for (;;) {
+    let last = range.since;
+    while (offset < end) {
       const { state } = this;
       if (state.kind === "directory") throw new Error("the feed names a folder, not a file");
       try {
         const { path } = await locate({ ...this.#target, extends: last && [last.hash, last.size] });
-        const init = { headers: { range: `bytes=${String(offset)}-` }, signal };
+        const init = { headers: rangeHeader(offset, range.end), signal };
         const reader = (await ask(path, init, this.#target.worker)).body?.getReader();
         last = state;
         for (let part; (part = (await reader?.read())?.value); offset += part.length) yield part;
       } catch (error) {
-        const { cause, mirrors } = ((error as Error).cause ?? {}) as Partial<Failure>;
-        if (cause === "rewritten" || signal.aborted) throw error;
-        // A body from the worker fails with no cause.
-        const causes = (mirrors ?? this.mirrors).map((mirror) => mirror.cause ?? "other");
+        const failure = failureOf(error);
+        if (failure?.cause === "rewritten" || signal.aborted) throw error;
+        const blames = failure?.mirrors.length ? failure.mirrors : this.mirrors;
+        const causes = blames.map(({ cause }) => cause ?? "other");
         if (await this.#retry(state, causes, ++failures)) continue;
         throw error;
       }
       failures = 0;
+      if (offset >= end) return;
       while (state === this.state && !this.#following.signal.aborted) await this.#taken();
       if (state === this.state) return;
     }
@@ -193,7 +234,7 @@ class FeedHandle extends Handle {
           if (this.#target.feed === undefined) this.#refuse(error as Error);
         });
         if (answer) return this.#carryOut(answer);
-        await this.#pause(RESTART);
+        await sleep(RESTART, this.#following.signal);
       }
       return undefined;
     });
@@ -206,7 +247,7 @@ class FeedHandle extends Handle {
     const { asks, report, taken, wake } = answer;
     clearTimeout(this.#alarm);
     if (wake !== null) this.#alarm = setTimeout(() => void this.#tell("wake"), wake);
-    if (report.deeds.length > 0 || report.failure) this.take(report);
+    if (report.deeds.length > 0 || report.failure) super.take(report);
     if (taken) {
       this.#adopt(taken);
     } else if (report.failure && this.#target.feed === undefined) {
@@ -220,6 +261,7 @@ class FeedHandle extends Handle {
     if (text !== this.#target.feed) {
       remember(id, mark);
       this.state = state;
+      if (this.#follows && !state.isFinal) this.#hasBeenLive = true;
       this.#folder = undefined;
       this.#target = { ...this.#target, feed: text };
       this.dispatchEvent(new Event("update"));
@@ -235,23 +277,16 @@ class FeedHandle extends Handle {
 
   async #send({ mirror, url, wait, timeout }: Ask): Promise<void> {
     const { signal } = this.#following;
-    if (wait > 0) await this.#pause(wait);
+    if (wait > 0) await sleep(wait, signal);
     if (!signal.aborted) await this.#tell({ heard: [mirror, await hear(url, timeout, signal)] });
   }
 
   /** Waits until the follower gives a feed, or the following ends. */
   #taken(): Promise<void> {
-    return pause(this.#following.signal, (wake, signal) => {
-      this.#follower.addEventListener("taken", wake, { signal });
-    });
+    return nextEvent(this.#follower, ["taken"], this.#following.signal);
   }
+}
 
-  #pause(ms: number): Promise<void> {
-    return pause(this.#following.signal, (wake, signal) => {
-      const timer = setTimeout(wake, ms);
-      signal.addEventListener("abort", () => {
-        clearTimeout(timer);
-      });
-    });
-  }
+function isMissing(cause: Cause | undefined): boolean {
+  return cause === "not-found" || cause === "no-outboard";
 }

@@ -18,6 +18,8 @@ export interface MirrorStatus {
   readonly fault: string | undefined;
   /** The kind of that fault. */
   readonly cause?: Cause | undefined;
+  /** The file of a folder that the fault was in. */
+  readonly path?: string | undefined;
 }
 
 export interface VerifiedBlobEvents {
@@ -109,17 +111,18 @@ export class Handle extends EventTarget {
   #note(deed: Deed): Event[] {
     const old = this.mirrors[deed.mirror];
     if (!old) return [];
+    const { url, bytes } = old;
     const latest: MirrorStatus =
       deed.kind === "supplied"
-        ? { url: old.url, state: "good", fault: undefined, bytes: old.bytes + deed.bytes }
-        : { ...old, ...deed.blame, url: old.url, state: deed.proved ? "lied" : "failing" };
+        ? { url, state: "good", fault: undefined, bytes: bytes + deed.bytes }
+        : { ...deed.blame, url, state: deed.proved ? "lied" : "failing", bytes };
     const status = old.state === "lied" ? { ...old, bytes: latest.bytes } : latest;
     this.mirrors = this.mirrors.map((mirror) => (mirror === old ? status : mirror));
 
     if (deed.kind !== "fault" || !deed.tampered) return [];
-    const key = JSON.stringify([deed.mirror, deed.blame.fault]);
+    const key = JSON.stringify([deed.mirror, deed.blame.path, deed.blame.fault]);
     if (this.#announced.has(key)) return [];
     this.#announced.add(key);
-    return [new CustomEvent("tamper", { detail: status })];
+    return [new CustomEvent("tamper", { detail: { ...latest, state: status.state } })];
   }
 }

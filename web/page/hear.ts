@@ -1,4 +1,4 @@
-// What following a feed needs from the browser: a request, a memory, and a way to wait.
+// What following a feed needs from the browser: a request, and a memory.
 
 import type { Outage } from "../core/messages.js";
 import { ANONYMOUS, diagnose } from "../core/mirrors.js";
@@ -56,20 +56,4 @@ export function remember(id: string, mark: string): void {
   } catch {
     // Then it is remembered for as long as the page lives.
   }
-}
-
-/** Waits until `arm` wakes it or `until` aborts. The signal that `arm` gets then aborts too. */
-export async function pause(
-  until: AbortSignal,
-  arm: (wake: () => void, over: AbortSignal) => void,
-): Promise<void> {
-  if (until.aborted) return;
-  const over = new AbortController();
-  await new Promise<unknown>((resolve) => {
-    until.addEventListener("abort", resolve, { signal: over.signal });
-    arm(() => {
-      resolve(undefined);
-    }, over.signal);
-  });
-  over.abort();
 }

@@ -8,6 +8,7 @@ import type {
   LoaderConfiguration,
   LoaderContext,
 } from "hls.js";
+import { failureOf } from "./failure.js";
 import type { Files } from "./folder.js";
 
 /** hls.js resolves a playlist's paths against this. Nothing is sent to it. */
@@ -39,10 +40,11 @@ function loaderOf(files: Files): HlsConfig["loader"] {
     readonly #abort = new AbortController();
     #callbacks: LoaderCallbacks<LoaderContext> | undefined;
 
-    /** The gateway has its own retries and timeouts, so those of hls.js do not apply. */
+    /** The gateway has its own timeouts, so those of hls.js do not apply. */
     load(context: LoaderContext, _: LoaderConfiguration, on: LoaderCallbacks<LoaderContext>): void {
       const { stats } = this;
-      [this.context, this.#callbacks] = [context, on];
+      this.context = context;
+      this.#callbacks = on;
       stats.loading.start = performance.now();
       this.#read(context).then(
         (bytes) => {
@@ -53,7 +55,9 @@ function loaderOf(files: Files): HlsConfig["loader"] {
         },
         (error: unknown) => {
           const text = error instanceof Error ? error.message : String(error);
-          this.#finish()?.onError({ code: 404, text }, context, null, stats);
+          // hls.js hands this on in its error events, as `networkDetails`.
+          const details = error as Response;
+          this.#finish()?.onError({ code: statusOf(error), text }, context, details, stats);
         },
       );
     }
@@ -94,6 +98,12 @@ function loaderOf(files: Files): HlsConfig["loader"] {
       return response.arrayBuffer();
     }
   };
+}
+
+/** hls.js tries again after a 503, and gives up after a 404. */
+function statusOf(error: unknown): number {
+  const failure = failureOf(error);
+  return failure && !failure.tampered ? 503 : 404;
 }
 
 function decode(bytes: ArrayBuffer, type: string): ArrayBuffer | string {

@@ -1,7 +1,8 @@
 // Brings the gateways' reports to the page's handles, and watches over the service worker.
 
 import { CHANNEL, PING } from "../core/contract.js";
-import type { Failure, News, Pulse } from "../core/contract.js";
+import type { News, Pulse } from "../core/contract.js";
+import { failure } from "./failure.js";
 
 /**
  * Firefox stops a worker 30 s after its last event, and closes its bodies as if they were whole.
@@ -9,13 +10,10 @@ import type { Failure, News, Pulse } from "../core/contract.js";
  */
 const PING_EVERY = 2000;
 
-const STOPPED: Failure = {
-  message: "the browser stopped baostream's service worker, so an open response may be cut short",
-  tampered: false,
-  cause: "stopped",
-  offset: 0,
-  mirrors: [],
-};
+const STOPPED = failure(
+  "stopped",
+  "the browser stopped baostream's service worker, so an open response may be cut short",
+);
 
 export const listeners = new Set<(news: News) => void>();
 

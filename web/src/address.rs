@@ -23,6 +23,8 @@ pub struct Address {
     /// What is opened from a folder or a feed has the same nonce, and the same mirrors.
     pub nonce: String,
     pub hash: Hash,
+    /// Whether a feed has given the hash.
+    pub is_signed: bool,
     pub mirrors: Vec<Mirror>,
     /// If the hash is a directory's, the member that was opened. A folder's path is empty or
     /// ends in `/`.
@@ -98,7 +100,8 @@ impl Address {
         }
         let key = BASE64URL_NOPAD.encode(json);
         let nonce = options.nonce;
-        Ok(Self { key, nonce, hash, mirrors, member, media_type, name, pin, extends })
+        let is_signed = options.feed.is_some();
+        Ok(Self { key, nonce, hash, is_signed, mirrors, member, media_type, name, pin, extends })
     }
 
     /// Reads a URL's path, and gives the member that it names too.

@@ -84,9 +84,15 @@ impl Exchange {
         let pace = if is_script { Pace::InOrder } else { Pace::Browsing };
         if let Stage::New(media_type) = self.stage {
             // The first bytes can come along with the length, if it is known which they are.
-            let guess = media_type.map(|it| Answer::new(&self.request, hash, u64::MAX, it).body);
-            let guess = self.extends.map(|(_, len)| len - 1..u64::MAX).or(guess);
-            session.open(reader, guess.unwrap_or(0..u64::MAX).into(), pace);
+            let mut guess = match media_type {
+                Some(media_type) => Answer::new(&self.request, hash, u64::MAX, media_type).body,
+                None => 0..u64::MAX,
+            };
+            // The last of the old bytes comes first, since its proof shows that they are extended.
+            if let Some((_, len)) = self.extends {
+                guess = if guess.start == len { len - 1..guess.end } else { len - 1..len };
+            }
+            session.open(reader, guess.into(), pace);
             self.stage = media_type.map_or(Stage::Directory(Vec::new()), Stage::Length);
         }
         let next = |session: &mut Session| match session.take(reader) {

@@ -5,10 +5,11 @@
 //! follower anew: the mirrors, the signer, and the last feed that the page has taken.
 
 use crate::address::{AddressError, read_mirrors};
-use crate::cause::{Cause, Outage, Sight};
+use crate::cause::{Cause, Outage};
 use crate::message::Headers;
-use crate::report::{Report, Stop};
-use baostream_protocol::feed::{Content, Follower, Mark, Next, Now, Response, Retry, Status};
+use crate::polls::Polls;
+use crate::report::Report;
+use baostream_protocol::feed::{Content, Follower, Mark, Next, Now, Response, Retry};
 use baostream_protocol::fetch::{Fault, Head, Policy};
 use baostream_protocol::{Feed, FeedName, Mirror, Signer, Signers};
 use serde::{Deserialize, Serialize};
@@ -27,10 +28,7 @@ struct Following {
     signers: Signers,
     name: FeedName,
     mirrors: Vec<Mirror>,
-    /// How each mirror stands, as far as the page has been told.
-    shown: Vec<Status>,
-    /// Whether the page has been told that no mirror has a good feed.
-    has_failed: bool,
+    polls: Polls,
     used_at: Duration,
 }
 
@@ -149,15 +147,13 @@ impl Following {
         if let Some(text) = &question.feed {
             follower.accept(&Feed::parse(text.as_bytes()).map_err(|_| AddressError::Malformed)?);
         }
-        let shown = vec![Status::Unheard; mirrors.len()];
         Ok(Self {
             nonce: question.nonce.clone(),
             follower,
             signers,
             name,
+            polls: Polls::new(&mirrors),
             mirrors,
-            shown,
-            has_failed: false,
             used_at: Duration::ZERO,
         })
     }
@@ -176,7 +172,9 @@ impl Following {
             Event::Heard(mirror, reply) => {
                 self.follower.hear(now, mirror, reply.into_outcome());
                 answer.asks.push(self.ask(now, mirror));
-                self.report_on(now, mirror, &mut answer.report);
+                let status = self.follower.statuses(now).swap_remove(mirror);
+                let is_following = self.follower.last().is_some();
+                self.polls.note(mirror, status, is_following, &mut answer.report);
             }
             Event::Unread(causes, failures) => {
                 let faults: Vec<Fault> = causes.into_iter().map(fault_like).collect();
@@ -185,6 +183,7 @@ impl Following {
             Event::Wake => {}
         }
         self.choose(now, &mut answer);
+        answer.report.failure = self.polls.take_failure(self.follower.last().is_some());
         Ok(answer)
     }
 
@@ -192,24 +191,6 @@ impl Following {
         let ask = self.follower.ask(now, mirror);
         let url = ask.request.url.into();
         Ask { mirror, url, wait: millis(ask.wait), timeout: millis(ask.timeout) }
-    }
-
-    /// Reports how `mirror` stands, if that has changed.
-    fn report_on(&mut self, now: Now, mirror: usize, report: &mut Report) {
-        let status = self.follower.statuses(now).swap_remove(mirror);
-        match (&self.shown[mirror], &status) {
-            (Status::Has(_), Status::Has(_)) | (_, Status::Unheard) => {}
-            (shown, _) if *shown == status => {}
-            (_, Status::Has(_)) => {
-                report.supplied(mirror, 0);
-                self.has_failed = false;
-            }
-            (_, Status::Failing(fault) | Status::Failed(fault)) => {
-                let blame = Sight::default().blame(&self.mirrors[mirror], fault, false);
-                report.feed_fault(mirror, fault, blame);
-            }
-        }
-        self.shown[mirror] = status;
     }
 
     /// Takes each feed as soon as it is offered. A stream proves for itself that it is extended.
@@ -222,7 +203,7 @@ impl Following {
             match next {
                 Next::Feed(feed) => {
                     self.follower.accept(&feed);
-                    self.has_failed = false;
+                    self.polls.recover();
                     answer.taken = Some(Taken::of(&feed));
                 }
                 Next::Fault(..) => {}
@@ -230,24 +211,10 @@ impl Following {
                     answer.wake = wait.map(millis);
                     return;
                 }
-                Next::Waiting(faults) | Next::Failed(faults) => {
-                    if !self.has_failed {
-                        answer.report.failure = Some(self.stop(&faults));
-                    }
-                    self.has_failed = true;
-                    return;
-                }
+                Next::Waiting(faults) | Next::Failed(faults) => return self.polls.fail(faults),
                 Next::Ended => return,
             }
         }
-    }
-
-    fn stop(&self, faults: &[(usize, Fault)]) -> Stop {
-        let mut blames = Vec::new();
-        for (mirror, fault) in faults {
-            blames.push(Sight::default().blame(&self.mirrors[*mirror], fault, false));
-        }
-        Stop::of_feed(faults.iter().any(|(_, fault)| fault.is_lie()), blames)
     }
 }
 
@@ -269,7 +236,7 @@ impl Reply {
 /// A fault that calls for the same patience as `cause`, which is all that a page keeps of one.
 fn fault_like(cause: Cause) -> Fault {
     match cause {
-        Cause::Unreachable => Fault::Stalled,
+        Cause::Unreachable | Cause::Stalled | Cause::ServerError | Cause::WebPage => Fault::Stalled,
         Cause::Tampered | Cause::WrongHash => Fault::WrongFile,
         // A missing file may also look like a refusal, or like a lack of CORS headers.
         _ => Fault::Behind,

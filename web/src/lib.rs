@@ -19,6 +19,7 @@ compile_error!("build with `npm run build` in web/, and without RUSTFLAGS, to ge
 
 mod address;
 mod answer;
+mod blob;
 mod cause;
 mod exchange;
 mod exports;
@@ -27,7 +28,9 @@ mod gateway;
 mod listing;
 mod message;
 mod pin;
+mod polls;
 mod report;
+mod sight;
 mod source;
 
 pub use gateway::Gateway;

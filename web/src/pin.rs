@@ -1,10 +1,13 @@
 //! Reads the start of a pin, which says where the data and its proofs are.
 
-use crate::cause::{Cause, Sight};
+use crate::cause::Cause;
 use crate::message::{Effect, Request};
 use crate::report::Stop;
+use crate::sight::{Asked, Sight, Subject};
 use baostream_encoding::{Hash, Mode};
-use baostream_protocol::fetch::{Action, Fetch, Policy, Reply, RequestId, Session, Standing};
+use baostream_protocol::fetch::{
+    Action, Fault, Fetch, Policy, Reply, RequestId, Session, Standing,
+};
 use baostream_protocol::pin::{PinHead, PinLocation};
 use baostream_protocol::{Pin, PinError};
 use bytes::Bytes;
@@ -62,7 +65,7 @@ impl Opening {
 
     pub fn reply(&mut self, now: Duration, id: u64, reply: Reply) {
         if let Reply::Head(head) = &reply {
-            self.sight.note("GET", head);
+            self.sight.note(Asked::File(0), head);
         }
         self.session.fetch.reply(now, RequestId(id), reply);
     }
@@ -77,8 +80,7 @@ impl Opening {
             match self.session.poll(now) {
                 Some(Action::Unverified(_, bytes)) => self.bytes.extend_from_slice(&bytes),
                 Some(Action::Failed(failure)) => {
-                    let blame = self.sight.blame(self.location.file(), &failure.faults[0], false);
-                    return Some(Err(Stop::at(0, false, vec![blame])));
+                    return Some(Err(self.stop(&failure.faults[0])));
                 }
                 Some(action) => effects.extend(Effect::of_action(self.id, &action)),
                 None if self.deadline().is_some() => return None,
@@ -128,7 +130,15 @@ impl Opening {
         self.session.fetch.want_unproven(0, self.location.file().url().clone(), range.into());
     }
 
+    fn stop(&self, fault: &Fault) -> Stop {
+        let blame = self.sight.blame(self.location.file(), fault, Subject::default());
+        Stop::at(None, 0, false, vec![blame])
+    }
+
     fn explain(&self, why: &PinError) -> Stop {
+        if self.bytes.trim_ascii_start().starts_with(b"<") {
+            return self.stop(&Fault::Page);
+        }
         let cause = match why {
             PinError::OtherContent(_) => Cause::WrongHash,
             PinError::Damaged(_) => Cause::Tampered,

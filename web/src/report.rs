@@ -3,7 +3,6 @@
 
 use crate::cause::{Blame, Cause};
 use baostream_encoding::Ranges;
-use baostream_protocol::fetch::Fault;
 use serde::{Serialize, Serializer};
 
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -31,17 +30,24 @@ pub struct Stop {
     pub message: String,
     pub tampered: bool,
     pub cause: Cause,
+    /// The file of a directory that could not be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
     pub offset: u64,
     pub mirrors: Vec<Blame>,
 }
 
 impl Stop {
     /// No mirror can supply the bytes at `offset`.
-    pub fn at(offset: u64, tampered: bool, mirrors: Vec<Blame>) -> Self {
-        let message =
-            format!("no mirror can supply the bytes at offset {offset}: {}", describe(&mirrors));
+    pub fn at(path: Option<String>, offset: u64, tampered: bool, mirrors: Vec<Blame>) -> Self {
+        let bytes = match &path {
+            Some(path) => format!("the bytes of {path:?}"),
+            None => "the bytes".to_owned(),
+        };
+        let faults = describe(&mirrors);
+        let message = format!("no mirror can supply {bytes} at offset {offset}: {faults}");
         let cause = mirrors.iter().map(|it| it.cause).min().unwrap_or(Cause::Other);
-        Self { message, tampered, cause, offset, mirrors }
+        Self { message, tampered, cause, path, offset, mirrors }
     }
 
     /// No mirror has a good feed. A bad one says more than a missing one.
@@ -49,12 +55,12 @@ impl Stop {
         let message = format!("no mirror has a good feed: {}", describe(&mirrors));
         let bad = mirrors.iter().find(|it| matches!(it.cause, Cause::BadFeed | Cause::StaleFeed));
         let cause = bad.or(mirrors.first()).map_or(Cause::Other, |it| it.cause);
-        Self { message, tampered, cause, offset: 0, mirrors }
+        Self { message, tampered, cause, path: None, offset: 0, mirrors }
     }
 
     /// The mirrors are not to blame.
     pub fn because(cause: Cause, message: String) -> Self {
-        Self { message, tampered: false, cause, offset: 0, mirrors: Vec::new() }
+        Self { message, tampered: false, cause, path: None, offset: 0, mirrors: Vec::new() }
     }
 }
 
@@ -64,18 +70,6 @@ impl Report {
             Some(Deed::Supplied { mirror, bytes }) if *mirror == by => *bytes += count,
             _ => self.deeds.push(Deed::Supplied { mirror: by, bytes: count }),
         }
-    }
-
-    pub fn fault(&mut self, mirror: usize, fault: &Fault, is_proved: bool, blame: Blame) {
-        let tampered = fault.failed_verification();
-        let proved = is_proved && fault.is_lie();
-        self.deeds.push(Deed::Fault { mirror, blame, tampered, proved });
-    }
-
-    /// A feed that is only stale is no tampering.
-    pub fn feed_fault(&mut self, mirror: usize, fault: &Fault, blame: Blame) {
-        let is_lie = fault.is_lie();
-        self.deeds.push(Deed::Fault { mirror, blame, tampered: is_lie, proved: is_lie });
     }
 }
 

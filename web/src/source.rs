@@ -2,18 +2,17 @@
 //! requests, and the fetches that serve them.
 
 use crate::address::Address;
-use crate::cause::{Blame, Cause, Sight};
+use crate::blob::{Blob, Identity};
+use crate::cause::Cause;
 use crate::exchange::{Exchange, Halt};
 use crate::listing;
 use crate::message::{Effect, Request, Upstream};
 use crate::pin::{Expected, Opening};
 use crate::report::{Report, Stop};
 use baostream_encoding::Hash;
-use baostream_protocol::fetch::{
-    Action, Failure, Fault, Fetch, Policy, ReaderId, Reply, RequestId, Session, Standing,
-};
+use baostream_protocol::fetch::{Action, ReaderId, Reply, Standing};
 use baostream_protocol::{Directory, FeedError, MediaType, Mirror, Pin, Problem};
-use std::{collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
 /// A session outlives its readers by this much, so that a seek finds the length and
 /// the outboard known, and the liars shut out.
@@ -34,25 +33,11 @@ pub struct Source {
     /// When it last had a request.
     asked_at: Duration,
     standings: Vec<Standing>,
-    sights: Vec<Sight>,
     directory: Option<Rc<Directory>>,
     exchanges: Vec<Exchange>,
     blobs: Vec<Blob>,
     report: Report,
     report_at: Duration,
-}
-
-/// A blob that is being read, or was a moment ago.
-struct Blob {
-    id: u64,
-    hash: Hash,
-    session: Session,
-    /// When it last had a reader.
-    used_at: Duration,
-    /// The fetch has failed, and nothing has arrived since.
-    has_failed: bool,
-    /// The mirror and the method of each open request.
-    requests: BTreeMap<u64, (usize, &'static str)>,
 }
 
 impl Source {
@@ -66,7 +51,6 @@ impl Source {
             opening: None,
             asked_at: Duration::ZERO,
             standings: vec![Standing::default(); count],
-            sights: vec![Sight::default(); count],
             directory: twin.and_then(|twin| twin.directory.clone()),
             address,
             exchanges: Vec::new(),
@@ -158,11 +142,9 @@ impl Source {
         if let Some(opening) = self.opening.as_mut().filter(|opening| opening.id == session) {
             return opening.reply(now, id, reply);
         }
-        let Some(blob) = self.blobs.iter_mut().find(|it| it.id == session) else { return };
-        if let (Reply::Head(head), Some((mirror, method))) = (&reply, blob.requests.get(&id)) {
-            self.sights[*mirror].note(method, head);
+        if let Some(blob) = self.blobs.iter_mut().find(|it| it.id == session) {
+            blob.reply(now, id, reply);
         }
-        blob.session.fetch.reply(now, RequestId(id), reply);
     }
 
     /// Does all that can be done now. It says when to run again, unless it is spent.
@@ -235,7 +217,6 @@ impl Source {
         self.mirrors = pin.mirrors(location, given);
         self.hash = pin.hash();
         self.standings = self.mirrors.iter().map(Standing::of).collect();
-        self.sights = vec![Sight::default(); self.mirrors.len()];
         if self.directory.is_none() {
             self.directory = pin.directory().cloned().map(Rc::new);
         }
@@ -269,7 +250,7 @@ impl Source {
     fn advance(&mut self, now: Duration, ids: &mut u64, effects: &mut Vec<Effect>) {
         let mut waiting = Vec::new();
         while let Some(mut exchange) = self.exchanges.pop() {
-            let blob = self.blob(exchange.hash, now, ids);
+            let blob = self.blob(&exchange, now, ids);
             let halt = exchange.advance(&mut blob.session, blob.has_failed, effects);
             if !matches!(halt, Ok(Halt::Waiting)) {
                 blob.session.close(exchange.reader());
@@ -292,8 +273,8 @@ impl Source {
                     self.stop(&exchange, Stop::because(Cause::Rewritten, message), effects);
                 }
                 Err(failure) => {
-                    let is_sized = blob.session.fetch.verified_len().is_some();
-                    self.stop(&exchange, self.explain(exchange.hash, &failure, is_sized), effects);
+                    let stop = blob.explain(&failure);
+                    self.stop(&exchange, stop, effects);
                 }
             }
         }
@@ -301,26 +282,32 @@ impl Source {
         self.exchanges = waiting;
     }
 
-    fn blob(&mut self, hash: Hash, now: Duration, ids: &mut u64) -> &mut Blob {
-        let index = self.blobs.iter().position(|blob| blob.hash == hash).unwrap_or_else(|| {
-            let mut policy = Policy::default();
-            policy.is_browser = true;
-            let mirrors = self.mirrors.iter().cloned().zip(self.standings.clone());
-            let session = Session::new(Fetch::new(hash, None, mirrors, policy));
-            let requests = [].into();
-            *ids += 1;
-            self.blobs.push(Blob {
-                id: *ids,
-                hash,
-                session,
-                used_at: now,
-                has_failed: false,
-                requests,
+    /// The blob that `exchange` reads.
+    fn blob(&mut self, exchange: &Exchange, now: Duration, ids: &mut u64) -> &mut Blob {
+        let hash = exchange.hash;
+        let index =
+            self.blobs.iter().position(|it| it.identity.hash == hash).unwrap_or_else(|| {
+                *ids += 1;
+                self.blobs.push(Blob::new(
+                    *ids,
+                    self.identify(exchange),
+                    &self.mirrors,
+                    &self.standings,
+                ));
+                self.blobs.len() - 1
             });
-            self.blobs.len() - 1
-        });
         self.blobs[index].used_at = now;
         &mut self.blobs[index]
+    }
+
+    fn identify(&self, exchange: &Exchange) -> Identity {
+        let is_member = exchange.hash != self.hash;
+        Identity {
+            hash: exchange.hash,
+            path: if is_member { Some(exchange.member.clone()) } else { None },
+            // A pin has shown by its head that the hash is a real one.
+            is_vouched_for: is_member || self.address.is_signed || self.pin().is_some(),
+        }
     }
 
     /// Runs the sessions. Says whether they brought anything that readers wait for.
@@ -331,56 +318,35 @@ impl Source {
             while let Some(action) = blob.session.poll(now) {
                 has_news |=
                     matches!(action, Action::Length(_) | Action::Piece(..) | Action::Failed(_));
-                effects.extend(self.take(action, &mut blob));
+                effects.extend(Effect::of_action(blob.id, &action));
+                blob.take(now, &action, &mut self.report);
+                self.report_progress(blob.identity.hash, &action);
             }
+            blob.report_silence(now, &mut self.report);
             blob.session.fetch.report(&mut self.standings);
-            let is_read = self.exchanges.iter().any(|exchange| exchange.hash == blob.hash);
+            let is_read = self.exchanges.iter().any(|exchange| exchange.hash == blob.identity.hash);
             let lingers =
                 blob.session.fetch.verified_len().is_some() && now < blob.used_at + LINGER;
             if is_read || (lingers && may_linger && crowd <= MAX_LINGERING) {
                 self.blobs.push(blob);
             } else {
                 crowd -= 1;
-                effects.extend(
-                    blob.requests.keys().map(|id| Effect::Close { upstream: (blob.id, *id) }),
-                );
+                blob.close(effects);
             }
         }
         has_news
     }
 
-    /// Turns a request into an effect, and other actions into news for the page.
-    fn take(&mut self, action: Action, blob: &mut Blob) -> Option<Effect> {
-        let is_opened =
-            self.find(self.address.member.as_deref().unwrap_or_default()) == Some(blob.hash);
-        let is_sized = blob.session.fetch.verified_len().is_some();
-        let effect = Effect::of_action(blob.id, &action);
+    /// Reports what `action` has verified of the blob `hash`, if that is the one that was opened.
+    fn report_progress(&mut self, hash: Hash, action: &Action) {
+        if self.find(self.address.member.as_deref().unwrap_or_default()) != Some(hash) {
+            return;
+        }
         match action {
-            Action::Send(request) => {
-                blob.requests.insert(request.id.0, (request.mirror, request.method));
-            }
-            Action::Close(id) => _ = blob.requests.remove(&id.0),
-            Action::Length(len) if is_opened => self.report.size = Some(len.get()),
-            Action::Piece(mirror, piece) => {
-                let range = piece.range();
-                self.report.supplied(mirror, range.end - range.start);
-                self.report.verified.extend(is_opened.then_some(range));
-                blob.has_failed = false;
-            }
-            Action::Fault { mirror, fault, is_proved, .. } => {
-                let blame = self.blame(mirror, blob.hash, &fault, is_sized);
-                self.report.fault(mirror, &fault, is_proved, blame);
-            }
-            Action::Failed(failure) => {
-                blob.has_failed = true;
-                for (mirror, fault) in faults_of(&failure) {
-                    let blame = self.blame(mirror, blob.hash, fault, is_sized);
-                    self.report.fault(mirror, fault, true, blame);
-                }
-            }
+            Action::Length(len) => self.report.size = Some(len.get()),
+            Action::Piece(_, piece) => self.report.verified.extend([piece.range()]),
             _ => {}
         }
-        effect
     }
 
     fn stop(&mut self, exchange: &Exchange, stop: Stop, effects: &mut Vec<Effect>) {
@@ -391,21 +357,4 @@ impl Source {
         });
         self.report.failure = Some(stop);
     }
-
-    fn explain(&self, hash: Hash, failure: &Failure, is_sized: bool) -> Stop {
-        let blame = |(mirror, fault)| self.blame(mirror, hash, fault, is_sized);
-        let mirrors = faults_of(failure).map(blame).collect();
-        Stop::at(failure.offset, failure.failed_verification(), mirrors)
-    }
-
-    fn blame(&self, mirror: usize, hash: Hash, fault: &Fault, is_sized: bool) -> Blame {
-        // A pin has shown by its head that the hash is a real one.
-        let is_sized = is_sized || self.pin().is_some();
-        self.sights[mirror].blame(&self.mirrors[mirror].for_blob(hash, None), fault, is_sized)
-    }
-}
-
-/// Each mirror's fault, but for a pin that has done no wrong.
-fn faults_of(failure: &Failure) -> impl Iterator<Item = (usize, &Fault)> {
-    failure.faults.iter().enumerate().filter(|(_, fault)| **fault != Fault::OnlyProofs)
 }

@@ -21,6 +21,7 @@ export async function listen(handler, port = 0) {
  * - `flip`: the offset of a wrong byte in each file but the outboards
  * - `hang`: an answer with data in this `[from, to)` stops before that
  * - `cors`, `ranges`, `maxAge`: its headers, and whether it obeys `Range`
+ * - `answer`: a function of the request's path that may give `[status, headers, body]` to send instead
  * - `pages`: scripts and pages by path, beside the files
  */
 export async function staticHost(root, options = {}) {
@@ -43,6 +44,8 @@ export async function staticHost(root, options = {}) {
     host.log.push(asked);
     response.setHeaders(new Headers(host.cors));
     if (!host.maxAge) response.setHeader("cache-control", "no-store");
+    const answer = host.answer?.(path);
+    if (answer) return response.writeHead(answer[0], answer[1]).end(answer[2]);
     if (host.pages?.[path]) {
       const type = path.endsWith(".js") ? "text/javascript" : "text/html";
       return response.writeHead(200, { "content-type": type }).end(host.pages[path]);

@@ -1,11 +1,12 @@
 // What every test file starts from: a browser, a folder and a site with the package.
 
 import assert from "node:assert/strict";
+import { AsyncLocalStorage } from "node:async_hooks";
 import { createHash } from "node:crypto";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { after, afterEach, test as nodeTest } from "node:test";
+import { after, test as nodeTest } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { engine, launch, launchDebugged } from "./browser.js";
 import { staticHost } from "./hosts.js";
@@ -13,29 +14,35 @@ import { dist, publish } from "./programs.js";
 
 export const MiB = 1 << 20;
 export const folder = mkdtempSync(join(tmpdir(), "baostream-web-"));
-const PATIENCE = (process.env.PATIENCE ?? 90) * 1000;
-const opened = [];
+export const PATIENCE = (process.env.PATIENCE ?? 90) * 1000;
+/** What the running test has opened. Some tests run side by side. */
+const opened = new AsyncLocalStorage();
 /** The browsers start when a test first needs them. */
 let browser, debugged;
 
-afterEach(() => Promise.all(opened.splice(0).map((thing) => thing.close())));
 after(async () => {
   await Promise.all([browser?.close(), debugged?.close()]);
   rmSync(folder, { recursive: true });
 });
 
-export const test = (name, body) => nodeTest(name, { timeout: 2 * PATIENCE }, body);
+export function test(name, body, options) {
+  return nodeTest(name, { timeout: 2 * PATIENCE, ...options }, (context) => {
+    const things = [];
+    context.after(() => Promise.all(things.map((thing) => thing.close())));
+    return opened.run(things, body);
+  });
+}
 
 /** A test that runs only in some engines. In the others it is listed as skipped, with the `reason`. */
 export function testIn(engines, reason, name, body) {
-  return nodeTest(name, { timeout: 2 * PATIENCE, skip: !engines.includes(engine) && reason }, body);
+  return test(name, body, { skip: !engines.includes(engine) && reason });
 }
 
 export const testDebugged = (name, body) => testIn(["chromium"], "needs Playwright", name, body);
 
 /** Closes `thing` when the test ends. */
 export async function own(thing) {
-  opened.push(await thing);
+  opened.getStore().push(await thing);
   return thing;
 }
 
@@ -52,6 +59,12 @@ export function file(name, bytes, ...args) {
 }
 
 export const sha256 = (bytes) => createHash("sha256").update(bytes).digest("hex");
+
+/** The browser under test. */
+export async function sharedBrowser() {
+  browser ??= await launch();
+  return browser;
+}
 
 /** A page in Chromium under Playwright. */
 export async function debuggedPage(options) {
@@ -73,7 +86,7 @@ export async function sitePage({
   hasPackage = true,
   isDebugged,
 } = {}) {
-  if (!isDebugged) browser ??= await launch();
+  if (!isDebugged) await sharedBrowser();
   const helpers = `<script type="module">
     import * as baostream from "/baostream.js"; (${inPage})(baostream);</script>`;
   const scripts = (hasPackage ? helpers : "") + (isDebugged ? "" : browser.remote);

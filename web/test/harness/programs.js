@@ -2,7 +2,7 @@
 
 import { execFile, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout } from "node:timers/promises";
@@ -24,14 +24,14 @@ export async function pin(...args) {
   return JSON.parse(stdout).hash;
 }
 
-/** Runs `baostream serve`, and returns the first URL that it prints. */
+/** Runs `baostream serve`, and returns the first line that it prints, and the URL in that. */
 export async function serve(...args) {
   const child = spawn(baostream, ["serve", ...args, "--listen", "127.0.0.1:0"]);
   let log = "";
   child.stderr.on("data", (text) => (log += text));
   for await (const line of createInterface(child.stdout)) {
     const [url] = line.split("  ");
-    return { url, origin: new URL(url).origin, close: () => child.kill() };
+    return { line, url, origin: new URL(url).origin, close: () => child.kill() };
   }
   throw new Error(`baostream serve ended: ${log}`);
 }
@@ -40,7 +40,10 @@ export async function serve(...args) {
 export function follow(path, site, name, key) {
   const args = ["publish", path, "--out", site, "--feed", name, "--identity", key.path, "--follow"];
   const env = { ...process.env, XDG_STATE_HOME: join(site, "state") };
-  return start(baostream, args, env, () => existsSync(join(site, "feeds", name)), "SIGINT");
+  const feed = join(site, "feeds", name);
+  const text = () => (existsSync(feed) ? readFileSync(feed, "utf8") : "");
+  const old = text();
+  return start(baostream, args, env, () => text() !== old, "SIGINT");
 }
 
 /** Serves `root` with nginx and these `directives`. */
@@ -73,8 +76,8 @@ async function start(program, args, env, isReady, signal = "SIGTERM") {
 
 export const node = (args, options) => promisify(execFile)(process.execPath, args, options);
 
-export function ffmpeg(args, output) {
-  execFileSync("ffmpeg", ["-v", "error", ...args.split(" "), output]);
+export function ffmpeg(args, ...rest) {
+  execFileSync("ffmpeg", ["-v", "error", ...args.split(" "), ...rest]);
 }
 
 /**

@@ -14,9 +14,9 @@ import { createRequire } from "node:module";
 import { join } from "node:path";
 import { before } from "node:test";
 import { build } from "esbuild";
-import { makeKey } from "./harness/feeds.js";
-import { blobFile, folder, mirror, own, sitePage, test, testIn, until } from "./harness/index.js";
-import { ffmpeg, follow, makeHls, nginx, node, publish, serve, web } from "./harness/programs.js";
+import { makeKey } from "../harness/feeds.js";
+import { blobFile, folder, mirror, own, sitePage, test, testIn, until } from "../harness/index.js";
+import { ffmpeg, follow, makeHls, nginx, node, publish, serve, web } from "../harness/programs.js";
 
 const guide = readFileSync(join(web, "../docs/browser.md"), "utf8");
 const project = join(folder, "project");

@@ -3,10 +3,10 @@
 import assert from "node:assert/strict";
 import { mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { makeCertifiedKey, makeKey, signFeed } from "./harness/feeds.js";
-import { staticHost } from "./harness/hosts.js";
-import { folder, mirror, open, own, sitePage, test, testDebugged, until } from "./harness/index.js";
-import { publish } from "./harness/programs.js";
+import { makeCertifiedKey, makeKey, signFeed } from "../harness/feeds.js";
+import { staticHost } from "../harness/hosts.js";
+import { folder, mirror, open, own, sitePage, test, testDebugged, until } from "../harness/index.js";
+import { publish } from "../harness/programs.js";
 
 const [key, otherKey] = [makeKey(join(folder, "key")), makeKey(join(folder, "other"))];
 const { signer } = key;

@@ -4,8 +4,8 @@ import assert from "node:assert/strict";
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { build } from "esbuild";
-import { blobFile, folder, mirror, open, read, sitePage, test, until } from "./harness/index.js";
-import { dist, makeHls, publish, web } from "./harness/programs.js";
+import { blobFile, folder, mirror, open, read, sitePage, test, until } from "../harness/index.js";
+import { dist, makeHls, publish, web } from "../harness/programs.js";
 
 const NAME = "a #1 é%41.vtt";
 const tree = join(folder, "tree");

@@ -3,7 +3,7 @@
 
 import assert from "node:assert/strict";
 import { setTimeout } from "node:timers/promises";
-import { IDLE } from "./harness/browser.js";
+import { IDLE } from "../harness/browser.js";
 import {
   MiB,
   assertBody,
@@ -14,9 +14,9 @@ import {
   testDebugged,
   testIn,
   until,
-} from "./harness/index.js";
+} from "../harness/index.js";
 
-const data = { ...blobFile("data.bin", 3 * MiB), worker: true };
+const data = { ...blobFile("worker.bin", 3 * MiB), worker: true };
 const hang = [MiB, 2 * MiB];
 const testIdle = (name, body) => testIn(["firefox"], "needs a short idle time", name, body);
 
@@ -26,7 +26,7 @@ const rest = (page) => page.evaluate(() => window.drain(window.body));
 const failure = (page) => until(page, () => window.events.failure[0]?.cause);
 
 test("a body from the worker breaks before a wrong byte", async () => {
-  const [page, host] = await reading("data.bin", data);
+  const [page, host] = await reading("worker.bin", data);
   assertBody(await read(page), data.bytes);
   host.flip = 2 * MiB;
   const { size, error } = await read(page);
@@ -37,13 +37,13 @@ test("a body from the worker breaks before a wrong byte", async () => {
 test("a page that may not run wasm reads through the worker", async () => {
   // A real policy would also forbid the `eval` through which the test drives the page.
   const head = `<script>WebAssembly.compile = () => Promise.reject(new Error("forbidden"));</script>`;
-  const [page] = await reading("data.bin", { hash: data.hash }, {}, { head });
+  const [page] = await reading("worker.bin", { hash: data.hash }, {}, { head });
   assertBody(await read(page), data.bytes);
 });
 
 testIdle("an open body keeps the worker alive", async () => {
   // The worker waits for the mirror, and so gets no event but the page's.
-  const [page, host] = await reading("data.bin", data, { hang });
+  const [page, host] = await reading("worker.bin", data, { hang });
   await page.evaluate(
     async () => void (window.body = (await fetch(window.blob.url)).body.getReader()),
   );
@@ -56,7 +56,7 @@ testIdle("an open body keeps the worker alive", async () => {
 });
 
 testIdle("if the worker idles out, a short body rejects and the page is told", async () => {
-  const [page] = await reading("data.bin", data, { hang });
+  const [page] = await reading("worker.bin", data, { hang });
   await page.evaluate(() => void (window.ServiceWorker.prototype.postMessage = () => {}));
   await start(page);
   assert.ok((await rest(page)).error);
@@ -65,7 +65,7 @@ testIdle("if the worker idles out, a short body rejects and the page is told", a
 });
 
 testDebugged("a body breaks when the worker is stopped, and the URL works again", async () => {
-  const [page, host] = await reading("data.bin", data, { hang }, { isDebugged: true });
+  const [page, host] = await reading("worker.bin", data, { hang }, { isDebugged: true });
   await start(page);
   await host.hung();
   const devtools = await page.context().newCDPSession(page);

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { closeSync, openSync, writeSync } from "node:fs";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
-import { listen } from "./harness/hosts.js";
+import { listen } from "../harness/hosts.js";
 import {
   MiB,
   assertBody,
@@ -21,8 +21,8 @@ import {
   test,
   testIn,
   until,
-} from "./harness/index.js";
-import { publish, serve } from "./harness/programs.js";
+} from "../harness/index.js";
+import { publish, serve } from "../harness/programs.js";
 
 const N = 3 * MiB + 17;
 const data = blobFile("data.bin", N);

@@ -4,8 +4,8 @@ import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { folder, mirror, open, sitePage, test } from "./harness/index.js";
-import { pin, publish } from "./harness/programs.js";
+import { folder, mirror, open, sitePage, test } from "../harness/index.js";
+import { pin, publish } from "../harness/programs.js";
 
 const NAME = "a #1+é.bin";
 const bytes = randomBytes(300_000);

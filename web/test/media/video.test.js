@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { join } from "node:path";
-import { listen, tamperingProxy } from "./harness/hosts.js";
+import { listen, tamperingProxy } from "../harness/hosts.js";
 import {
   MiB,
   folder,
@@ -13,8 +13,8 @@ import {
   test,
   testDebugged,
   until,
-} from "./harness/index.js";
-import { makeVideo, publish, serve } from "./harness/programs.js";
+} from "../harness/index.js";
+import { makeVideo, publish, serve } from "../harness/programs.js";
 
 const path = join(folder, "movie.mp4");
 makeVideo(path);

@@ -1,7 +1,7 @@
 // Bad input, and what a blob and a mirror must not be able to do.
 
 import assert from "node:assert/strict";
-import { file, mirror, open, read, sitePage, test, testDebugged } from "./harness/index.js";
+import { file, mirror, open, read, sitePage, test, testDebugged } from "../harness/index.js";
 
 const RUN = "globalThis.ran = true; new BroadcastChannel('ran').postMessage(1);";
 const script = file("a.js", RUN);
