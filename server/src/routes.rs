@@ -9,7 +9,7 @@ use axum::handler::HandlerWithoutStateExt;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, delete, get, get_service, post};
 use std::{convert::Infallible, sync::Arc};
 use tower::util::MapResponseLayer;
@@ -108,7 +108,7 @@ pub(crate) fn router(app: Arc<App>) -> Router {
             .route_layer(from_fn_with_state(Arc::from(folder.as_path()), web::guard))
             .route_layer(from_fn_with_state(app.clone(), memory::reserve));
         router = router
-            .route("/web", get(Redirect::permanent("web/")))
+            .route("/web", get(web::add_slash))
             .nest_service("/web/", files.with_state(()));
     }
     let router = (router.fallback(no_route))

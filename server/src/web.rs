@@ -1,9 +1,9 @@
 //! `/web/`: the files of a folder, but for those that are hidden or lie outside it.
 
 use crate::routes::no_route;
-use axum::extract::{Request, State};
+use axum::extract::{RawQuery, Request, State};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use baostream_blob::{Error, unblock};
 use baostream_files::{Filter, Scan};
 use percent_encoding::percent_decode_str;
@@ -15,6 +15,14 @@ pub(crate) fn check(folder: &Path, withheld: &[PathBuf]) -> Result<(), Error> {
     let hidden = ".*".parse().expect("the pattern is valid");
     let filter = Filter::default().exclude([hidden]).files_only(true);
     Scan::filtered(folder, &filter.for_sharing().withhold(withheld)).map(drop)
+}
+
+/// Leads from `/web` to `/web/`, with the query that tells the player what to play.
+pub(crate) async fn add_slash(RawQuery(query): RawQuery) -> Redirect {
+    match query {
+        Some(query) => Redirect::permanent(&format!("web/?{query}")),
+        None => Redirect::permanent("web/"),
+    }
 }
 
 /// Lets a request through if what it names really lies in `folder`, and is not hidden.

@@ -276,6 +276,8 @@ fn a_web_folder_is_hosted_and_nothing_beside_it() {
     let server = program.serve(&["secret", "--web", "site"]);
     let get = |path: &str| fetch(&format!("{}/{path}", server.origin()));
     assert_eq!(get("web").text().unwrap(), "<p>");
+    let link = get("web?url=a%2Fb&file=c");
+    assert_eq!((link.url().path(), link.url().query()), ("/web/", Some("url=a%2Fb&file=c")));
     assert_eq!(header(&get("web/a.wasm"), "content-type"), "application/wasm");
     assert_eq!(get("web/..%2fsecret").status(), 404);
 }
