@@ -4,3 +4,9 @@ declare module "baostream.wasm" {
   const bytes: Uint8Array<ArrayBuffer>;
   export default bytes;
 }
+
+// The same for the script of a page's verifying thread, so that a site has nothing more to host.
+declare module "baostream-thread.txt" {
+  const script: string;
+  export default script;
+}

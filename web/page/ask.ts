@@ -7,15 +7,21 @@ import { Driver } from "../core/driver.js";
 import { guard } from "./body.js";
 import { reportedFailure } from "./broken.js";
 import { controller, listenToWorker, spread } from "./news.js";
+import { Thread } from "./thread.js";
 
 export const NO_WORKER = "baostream's worker does not control this page; await register() first";
 
-let own: Promise<Driver | undefined> | undefined;
+type Gateway = Pick<Driver, "handle">;
 
-/** The page's own gateway, unless its Content-Security-Policy forbids wasm. */
-function ownDriver(): Promise<Driver | undefined> {
+let own: Promise<Gateway | undefined> | undefined;
+
+/**
+ * The page's own gateway, unless its Content-Security-Policy forbids wasm. It runs in a thread of
+ * its own where there can be one.
+ */
+function ownGateway(): Promise<Gateway | undefined> {
   return (own ??= WebAssembly.compile(wasm).then(
-    (module) => new Driver(module, { report: spread }),
+    async (module) => (await Thread.start(module)) ?? new Driver(module, { report: spread }),
     () => undefined,
   ));
 }
@@ -23,15 +29,15 @@ function ownDriver(): Promise<Driver | undefined> {
 /** Rejects if the gateway answers with a problem. The error's `cause` is the `Failure`, if any. */
 export async function ask(path: string, init?: RequestInit, inWorker = false): Promise<Response> {
   if (controller()) listenToWorker();
-  const driver = inWorker ? undefined : await ownDriver();
-  if (!driver && !controller()) {
+  const gateway = inWorker ? undefined : await ownGateway();
+  if (!gateway && !controller()) {
     throw new Error(
       inWorker ? NO_WORKER : `this page may not run wasm with SIMD, and ${NO_WORKER}`,
     );
   }
   const askedAt = performance.now();
   // A request needs an absolute URL, but nothing is sent to this one.
-  const response = await (driver?.handle(new Request(`https://baostream.invalid${path}`, init)) ??
+  const response = await (gateway?.handle(new Request(`https://baostream.invalid${path}`, init)) ??
     fetch(location.origin + path, init));
   if (!response.headers.has(MARK)) throw new Error(NO_WORKER);
   if (response.headers.get("content-type") === "application/problem+json") {
@@ -40,7 +46,7 @@ export async function ask(path: string, init?: RequestInit, inWorker = false): P
   }
   if (init?.method !== undefined && init.method.toUpperCase() !== "GET") return response;
   return guard(response, async (error) => {
-    if (driver || init?.signal?.aborted) return error;
+    if (gateway || init?.signal?.aborted) return error;
     const cause = await reportedFailure(path, askedAt);
     return cause ? new Error(cause.message, { cause }) : error;
   });

@@ -2,13 +2,14 @@
 
 import { execFileSync } from "node:child_process";
 import { join } from "node:path";
-import { build } from "esbuild";
+import { build, buildSync } from "esbuild";
 
 export const root = join(import.meta.dirname, "..");
 
 // A folder of its own, since the wasm toolchain need not be the default one.
 const targetDir = join(root, "../target/web");
 const TARGET = "wasm32-unknown-unknown";
+const COMMON = { absWorkingDir: root, bundle: true, target: "es2022" };
 
 /**
  * Builds one of the crate's targets, and returns the path of its module.
@@ -31,12 +32,15 @@ export function compileWasm(selection, output) {
 }
 
 /**
- * Builds the verifier, and returns the options that bundle it into a script.
+ * Builds the verifier and the thread that runs it, and returns the options that bundle them into a script.
  * @returns {import("esbuild").BuildOptions}
  */
 export function withVerifier() {
   const module = compileWasm(["--lib"], "baostream_web.wasm");
-  return { alias: { "baostream.wasm": module }, loader: { ".wasm": "binary" }, format: "iife" };
+  const thread = join(targetDir, "thread.txt");
+  buildSync({ ...COMMON, entryPoints: ["thread/index.ts"], minify: true, outfile: thread });
+  const alias = { "baostream.wasm": module, "baostream-thread.txt": thread };
+  return { alias, loader: { ".wasm": "binary" }, format: "iife" };
 }
 
 /**
@@ -45,11 +49,5 @@ export function withVerifier() {
  * @param {import("esbuild").BuildOptions} options
  */
 export function bundle(entry, options) {
-  return build({
-    absWorkingDir: root,
-    entryPoints: [entry],
-    bundle: true,
-    target: "es2022",
-    ...options,
-  });
+  return build({ ...COMMON, entryPoints: [entry], ...options });
 }

@@ -8,7 +8,7 @@ const NOT_CODE: [&str; 5] = ["", "json", "mermaid", "text", "toml"];
 
 /// Pages whose every block in one language is run, and what counts and runs those.
 const WHOLE_PAGES: &[(&str, &str, &str)] = &[
-    ("browser.md", "js", "web/test/package.test.js"),
+    ("browser.md", "js", "web/test/media/package.test.js"),
     ("python.md", "python", "python/tests/test_manual.py"),
     ("pins.md", "python", "python/tests/test_manual.py"),
     ("README.md", "python", "python/tests/test_manual.py"),
@@ -16,9 +16,11 @@ const WHOLE_PAGES: &[(&str, &str, &str)] = &[
 
 /// A page, the words with which a block of it starts, and what runs that or why nothing does.
 const ELSEWHERE: &[(&str, &str, &str)] = &[
-    ("browser.md", "(cd web", "web/ci.sh builds it, and web/test/demo.test.js serves it"),
-    ("browser.md", "npm install", "web/test/package.test.js"),
-    ("browser.md", "add_header", "web/test/package.test.js"),
+    ("browser.md", "(cd web", "web/ci.sh builds it, and web/test/player/input.test.js serves it"),
+    ("browser.md", "npm install", "web/test/media/package.test.js"),
+    ("browser.md", "mkdir -p public/lib", "web/test/media/package.test.js"),
+    ("browser.md", "<script", "web/test/media/package.test.js"),
+    ("browser.md", "add_header", "web/test/media/package.test.js"),
     ("feeds.md", "ssh-keygen", "feeds/tools.rs"),
     ("feeds.md", "baostream get -r", "feeds/tools.rs"),
     ("feeds.md", "mkdir hls", "feeds/tools.rs"),

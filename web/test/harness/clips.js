@@ -30,8 +30,16 @@ mkdirSync(hls);
 ffmpeg(
   `-i ${clip} -t 40 -map 0:v -map 0:a -c copy -hls_time 1 -hls_playlist_type vod`,
   ...["-var_stream_map", "v:0,agroup:sound,name:360p a:0,agroup:sound,name:audio"],
-  ...["-master_pl_name", "master.m3u8", "-hls_segment_filename", join(hls, "%v-%d.ts")],
+  ...["-hls_segment_filename", join(hls, "%v-%d.ts")],
   join(hls, "%v.m3u8"),
+);
+writeFileSync(
+  join(hls, "master.m3u8"),
+  `#EXTM3U
+#EXT-X-MEDIA:TYPE=AUDIO,GROUP-ID="sound",NAME="sound",DEFAULT=YES,URI="audio.m3u8"
+#EXT-X-STREAM-INF:BANDWIDTH=300000,CODECS="avc1.42c00c,mp4a.40.2",AUDIO="sound"
+360p.m3u8
+`,
 );
 
 export const key = makeKey(join(folder, "broadcaster"));

@@ -19,6 +19,8 @@ import { blobFile, folder, mirror, own, sitePage, test, testIn, until } from "..
 import { ffmpeg, follow, makeHls, nginx, node, publish, serve, web } from "../harness/programs.js";
 
 const guide = readFileSync(join(web, "../docs/browser.md"), "utf8");
+/** The tests import the recipe themselves, to learn when it is done. */
+const MAIN = '<script type="module" src="/main.js"></script>';
 const project = join(folder, "project");
 const site = join(project, "public");
 const data = blobFile("data.bin", 100_000);
@@ -40,11 +42,17 @@ function recipe(heading, cdn, values) {
   return Object.entries(values).reduce((code, pair) => code.replace(...pair), code);
 }
 
-/** Bundles a recipe, and starts it in a page that keeps what it logs in `window.logged`. */
-async function run(...args) {
-  const stdin = { contents: recipe(...args), resolveDir: project };
-  await build({ stdin, bundle: true, format: "esm", outfile: join(site, "main.js") });
-  const page = await sitePage({ root: site, worker: null, hasPackage: false });
+/**
+ * Starts a recipe in a page that keeps what it logs in `window.logged`. Unless it `isBundled`, it
+ * runs as it is, with the guide's import map.
+ */
+async function run(heading, cdn, values, isBundled = false) {
+  const stdin = { contents: recipe(heading, cdn, values), resolveDir: project };
+  const outfile = join(site, "main.js");
+  if (isBundled) await build({ stdin, bundle: true, format: "esm", outfile });
+  else writeFileSync(outfile, stdin.contents);
+  const head = `${isBundled ? "" : block("Without a bundler", "html").replace(MAIN, "")}<img>`;
+  const page = await sitePage({ root: site, worker: null, hasPackage: false, head });
   await page.evaluate(() => {
     window.logged = [];
     console.log = (text) => window.logged.push(text);
@@ -70,6 +78,7 @@ before(() => {
   const commands = `npm pack --silent "${web}"\n${block("Recipes", "sh").replace("path/to", ".")}`;
   execSync(`set -e\n${commands}`, { cwd: project, env });
   symlinkSync(join(web, "node_modules/hls.js"), join(project, "node_modules/hls.js"));
+  execSync(`set -e\n${block("Without a bundler", "sh")}`, { cwd: project });
 });
 
 test("a video, from nginx with the guide's headers", async () => {
@@ -77,6 +86,14 @@ test("a video, from nginx with the guide's headers", async () => {
   const values = { HASH: publish(join(folder, "movie.webm")), "movie.mp4": "movie.webm" };
   const cdn = await own(nginx(folder, block("What a mirror needs", "nginx")));
   await playsPast(await run("A video", cdn, values), 0.2);
+  await playsPast(await run("A video", cdn, values, true), 0.2);
+});
+
+test("an image", async () => {
+  ffmpeg("-f lavfi -i testsrc2=s=160x90 -frames:v 1", join(folder, "photo.jpg"));
+  const values = { HASH: publish(join(folder, "photo.jpg")) };
+  const width = () => document.querySelector("img").naturalWidth;
+  assert.equal(await until(await run("An image", await mirror(), values), width), 160);
 });
 
 test("a range, from several mirrors", async () => {
@@ -102,6 +119,7 @@ test("a folder, and HLS", async () => {
   const paths = "index.m3u8,list0.ts,list1.ts,list2.ts,list3.ts";
   assert.deepEqual(await logged(await run("A folder", cdn, values)), [paths, playlist]);
   await playsPast(await run("HLS", cdn, values), 0.2);
+  await playsPast(await run("HLS", cdn, values, true), 0.2);
 });
 
 test("a pin", async () => {
@@ -138,10 +156,13 @@ test("a video that still grows", async () => {
   await publisher.close();
   await logged(page);
   await until(page, () => document.querySelector("video").ended);
+
+  const asStream = { SIGNER: key.signer.trim(), "feed);": "feed.stream());" };
+  await playsPast(await run("A video that still grows", await mirror(), asStream), 0.2);
 });
 
 testOnce("every recipe has a test", () => {
-  assert.equal(guide.match(/```js\n/g).length, 8);
+  assert.equal(guide.match(/```js\n/g).length, 9);
 });
 
 testOnce("the types hold for a user of the package", () => {

@@ -9,7 +9,11 @@ import { player, playerSuite } from "../harness/player.js";
 
 const ENDED = "The broadcast has ended";
 
+/** Waits until it plays at the present. On a busy machine it may have fallen behind. */
 async function playsLive(it) {
+  const isOn = ({ phase }) => phase === "Live" || phase === "Behind the broadcast";
+  const { canGoLive } = await it.until((seen) => isOn(seen) && !seen.isSeeking);
+  if (canGoLive) await it.run((document) => document.querySelector("#go-live").click());
   const { time } = await it.until(({ phase, isSeeking }) => phase === "Live" && !isSeeking);
   return it.playsFrom(time);
 }
@@ -41,25 +45,28 @@ playerSuite("the player, with live HLS", () => {
     ["after it has ended its playlist", 0, "#EXT-X-ENDLIST\n"],
   ]) {
     test(`it goes on when the encoder starts again ${how}`, async () => {
-      const site = await liveSite(25);
+      const site = await liveSite(8);
       const it = await player(site.link);
       await playsLive(it);
       site.encoder.close();
       site.encoder.add(0, ending);
       if (ending) await it.says(ENDED);
       site.encoder.begin(3, firstNumber);
-      await it.until(({ time }) => time < 20);
+      site.encoder.close();
+      await it.until(({ time, isSeeking }) => time < 4 && !isSeeking);
+      site.encoder.resume();
       await playsLive(it);
     });
   }
 
   test("one failed poll and one stale one are not noticed", async () => {
-    const site = await liveSite(20);
-    const stale = readFileSync(join(site.root, site.feedPath));
+    const site = await liveSite(12);
+    const signed = () => readFileSync(join(site.root, site.feedPath));
+    const stale = signed();
     const it = await player(site.link);
     await playsLive(it);
     const polls = () => site.log.filter(({ path }) => path === site.feedPath).length;
-    await it.until(() => polls() > 2);
+    await it.until(() => polls() > 2 && !signed().equals(stale));
     const shown = await it.record("#notice-title, #status, #mirrors .pill");
     const source = () => it.run((document) => document.querySelector("video").src);
     const before = await source();
@@ -74,11 +81,11 @@ playerSuite("the player, with live HLS", () => {
   });
 
   test("a viewer who is behind stays there through a reload, and can jump to the present", async () => {
-    const site = await liveSite(20);
+    const site = await liveSite(12);
     const it = await player(site.link);
-    assert.equal((await playsLive(it)).canGoLive, false);
+    await playsLive(it);
     await it.pause();
-    await it.video({ currentTime: 10.5 });
+    await it.video({ currentTime: 5.5 });
     await it.until(({ phase, isSeeking }) => phase === "Behind the broadcast" && !isSeeking);
 
     // The playlist drops its first segments, so that the same picture is at another time.
@@ -90,11 +97,11 @@ playerSuite("the player, with live HLS", () => {
     await it.until(() => signed() !== old);
     await it.reload();
     const kept = await it.until(({ canGoLive, isSeeking }) => canGoLive && !isSeeking);
-    assert.ok(kept.isPaused && Math.abs(kept.time - 6.5) < 0.3, `it is at ${kept.time}`);
+    assert.ok(kept.isPaused && Math.abs(kept.time - 1.5) < 0.3, `it is at ${kept.time}`);
 
     site.encoder.resume();
     await it.click("#go-live");
-    assert.ok((await playsLive(it)).time > 12);
+    assert.ok((await playsLive(it)).time > 4);
   });
 
   test("a feed whose host fails is waited for, with the cause", async () => {

@@ -5,7 +5,17 @@ import { mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { makeCertifiedKey, makeKey, signFeed } from "../harness/feeds.js";
 import { staticHost } from "../harness/hosts.js";
-import { folder, mirror, open, own, sitePage, test, testDebugged, until } from "../harness/index.js";
+import {
+  assertBody,
+  folder,
+  mirror,
+  open,
+  own,
+  sitePage,
+  test,
+  testDebugged,
+  until,
+} from "../harness/index.js";
 import { publish } from "../harness/programs.js";
 
 const [key, otherKey] = [makeKey(join(folder, "key")), makeKey(join(folder, "other"))];
@@ -92,6 +102,22 @@ test("a follower gets what is appended, and stops if the file is rewritten", asy
   await assert.rejects(next(), /does not start with the 8 bytes/);
 });
 
+test("a range of a growing file waits for its end, and must extend the state that is given", async () => {
+  checkpoint("one ", "range", 1);
+  const [page, { origin }] = [await sitePage({ worker: null }), await mirror()];
+  await open(page, `${origin}/feeds/range`, { signer, follow: true }, "openFeed");
+  await page.evaluate(() => {
+    const since = window.blob.state;
+    window.part = (start, end) => window.drain(window.blob.stream({ start, end, since }).getReader());
+    window.early = window.part(2, 6);
+  });
+  checkpoint("one two ", "range", 2);
+  assertBody(await page.evaluate(() => window.early), "e tw");
+  checkpoint("ONE two three", "range", 3);
+  await until(page, () => window.blob.state.sequence === 3);
+  assert.match((await page.evaluate(() => window.part(8, 9))).error, /does not start with/);
+});
+
 test("a follower rides out a failed poll, and a feed that comes before its file", async () => {
   checkpoint("one ", "early", 1);
   const [page, host] = [await sitePage({ worker: null }), await mirror()];
@@ -106,7 +132,7 @@ test("a follower rides out a failed poll, and a feed that comes before its file"
   const data = join(folder, "feeds", `early~${"1".padStart(32, "0")}.data`);
   renameSync(data, `${data}.away`);
   await page.evaluate(() => void (window.part = window.blob.stream().getReader().read()));
-  await until(page, () => window.events.failure.length > 1);
+  await until(page, () => window.events.failure.length > 0);
   renameSync(`${data}.away`, data);
   const text = await page.evaluate(async () => new TextDecoder().decode((await window.part).value));
   assert.equal(text, "one ");

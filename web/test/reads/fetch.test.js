@@ -37,7 +37,9 @@ function sparseFile(name, line) {
   return { path, size, hash: publish(path) };
 }
 
+/** With no thread of its own, the verifier runs in the page, where its memory can be seen. */
 const WATCH_MEMORY = `<script>
+  window.Worker = undefined;
   const { Instance } = WebAssembly;
   WebAssembly.Instance = function (module) { return (window.instance = new Instance(module)); };
 </script>`;
@@ -127,6 +129,39 @@ test("a body breaks before a wrong byte, and never just ends", async () => {
     /sent wrong data at offset 2097152/,
   );
   assert.equal(await page.evaluate(() => window.events.tamper.length), 1);
+});
+
+test("however a tampered body is read, its error has the failure as its cause", async () => {
+  const causes = async (range) => {
+    const fetch = () => window.blob.fetch({ headers: { range } });
+    const reads = [
+      async () => (await fetch()).arrayBuffer(),
+      async () => (await fetch()).text(),
+      async () => (await fetch()).clone().blob(),
+      async () => (await fetch()).body.pipeTo(new WritableStream()),
+    ];
+    const causes = [];
+    for (const read of reads) await read().catch((error) => causes.push(error.cause?.cause));
+    return causes;
+  };
+  for (const [worker, head] of [[false], [false, WATCH_MEMORY], [true]]) {
+    const [page] = await reading("data.bin", { ...data, worker }, { flip: MiB }, { head });
+    const range = `bytes=${MiB - 100_000}-${MiB + 9}`;
+    assert.deepEqual(await page.evaluate(causes, range), Array(4).fill("tampered"));
+  }
+});
+
+test("a read is verified off the page's thread, unless the page forbids that", async () => {
+  const watch = WATCH_MEMORY.replace("window.Worker = undefined;", "");
+  const policy = `<meta http-equiv="Content-Security-Policy" content="worker-src 'self'">`;
+  for (const [head, isInPage] of [
+    [watch, false],
+    [policy + watch, true],
+  ]) {
+    const [page] = await reading("data.bin", data, {}, { head, worker: null });
+    assertBody(await read(page), data.bytes);
+    assert.equal(await page.evaluate(() => "instance" in window), isInPage);
+  }
 });
 
 test("a false length is never shown", async () => {

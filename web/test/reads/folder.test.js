@@ -66,6 +66,27 @@ test("a directory's members are found by relative URLs", async () => {
   await assert.rejects(read(page), /not a directory/);
 });
 
+test("a file that is changed at its very start is tampering, and its path is named", async () => {
+  const source = join(folder, "changed");
+  const names = [`<b>"small".ts`, "large.ts"];
+  mkdirSync(source);
+  writeFileSync(join(source, names[0]), Buffer.alloc(1000, "small"));
+  writeFileSync(join(source, names[1]), Buffer.alloc(100_000, "large"));
+  const changed = publish(source, "--out", folder);
+  const [page, host] = [await sitePage({ worker: null }), await mirror()];
+  await open(page, `${host.origin}/dirs/${changed}/`, {}, "openFolder");
+  host.flip = 10;
+  for (const [index, name] of names.entries()) {
+    await assert.rejects(page.evaluate(async (name) => (await window.blob.fetch(name)).text(), name));
+    const failure = await until(page, (index) => window.events.failure[index], index);
+    assert.deepEqual([failure.cause, failure.tampered, failure.path], ["tampered", true, name]);
+    assert.ok(failure.message.includes(JSON.stringify(name)), failure.message);
+  }
+  const paths = await page.evaluate(() => window.events.tamper.map(({ path }) => path));
+  assert.deepEqual(paths, names);
+  assert.equal(await page.evaluate(() => window.blob.mirrors[0].state), "lied");
+});
+
 async function seeksAndPlays(page) {
   await until(page, () => window.video.readyState >= 2);
   await page.evaluate(() => Object.assign(window.video, { currentTime: 6.5 }).play());
