@@ -3,12 +3,13 @@
 
 import { randomBytes } from "node:crypto";
 import { copyFileSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { loadavg, tmpdir } from "node:os";
 import { join } from "node:path";
 import { bundle, compileWasm, withVerifier } from "../scripts/compile.js";
 import { launch } from "../test/harness/browser.js";
 import { staticHost } from "../test/harness/hosts.js";
 import { dist, publish } from "../test/harness/programs.js";
+import { cpuTime } from "./cpu.js";
 
 const MIB = 128;
 const ROUNDS = Number(process.env.ROUNDS ?? 9);
@@ -18,30 +19,68 @@ const ROWS = {
   verify: ["verification, from memory", "peer", 0.6],
   plain: ["plain fetch, over loopback"],
   page: ["blob.fetch()", "plain", 0.8],
+  inPage: ["blob.fetch(), with no thread", "plain"],
   worker: ["fetch(blob.url)", "plain", 0.5],
 };
 
-/** Runs in a page. Returns each contender's times in ms, taken in turns. */
-async function race({ url, hash, size, rounds }) {
-  const [bench, baostream] = [await import("/page.js"), await import("/baostream.js")];
+/** Runs in a page, and gives it `window.contenders`. Each reads all once, and returns the size. */
+async function prepare({ url, hash }) {
+  const bench = await import("/page.js");
+  const baostream = await import("/baostream.js");
   await baostream.register();
-  const open = () => baostream.open(url, { hash });
-  const contenders = {
+  // A second copy of the package finds no `Worker`, as on a page that forbids one.
+  const { Worker } = window;
+  window.Worker = undefined;
+  const threadless = await import("/baostream.js?threadless");
+  await threadless.open(url, { hash });
+  window.Worker = Worker;
+  const open = (library) => library.open(url, { hash });
+  window.contenders = {
     ...(await bench.prepare(url, hash, "/peer.wasm")),
     plain: async () => bench.drain(await fetch(url)),
-    page: async () => bench.drain(await (await open()).fetch()),
-    worker: async () => bench.drain(await fetch((await open()).url)),
+    page: async () => bench.drain(await (await open(baostream)).fetch()),
+    inPage: async () => bench.drain(await (await open(threadless)).fetch()),
+    worker: async () => bench.drain(await fetch((await open(baostream)).url)),
   };
-  const times = {};
-  for (let round = 0; round <= rounds; round++) {
-    for (const [name, run] of Object.entries(contenders)) {
-      const start = performance.now();
-      if ((await run()) !== size) throw new Error(`${name} went wrong`);
+  return navigator.userAgent;
+}
+
+/** Runs in a page. Returns the contender's time in ms. */
+async function time([name, size]) {
+  const start = performance.now();
+  if ((await window.contenders[name]()) !== size) throw new Error(`${name} went wrong`);
+  return performance.now() - start;
+}
+
+/** Each contender's runs, taken in turns. */
+async function race(page, pid) {
+  const runs = {};
+  for (let round = 0; round <= ROUNDS; round++) {
+    for (const name of Object.keys(ROWS)) {
+      const before = cpuTime(pid);
+      const wall = await page.evaluate(time, [name, MIB << 20]);
+      const after = cpuTime(pid);
+      const run = { wall, page: after.page - before.page, all: after.all - before.all };
       // The first round warms up the compiler.
-      if (round > 0) (times[name] ??= []).push(performance.now() - start);
+      if (round > 0) (runs[name] ??= []).push(run);
     }
   }
-  return [navigator.userAgent, times];
+  return runs;
+}
+
+function print(runs) {
+  const median = (name, key) => runs[name].map((run) => run[key]).sort((a, b) => a - b)[ROUNDS >> 1];
+  const column = (figure) => figure.toFixed(0).padStart(10);
+  console.log(`${MIB} MiB, 16 KiB groups, medians of ${ROUNDS}, load ${loadavg()[0].toFixed(1)}`);
+  console.log(`${"".padEnd(30)}     MiB/s   page ms    all ms`);
+  for (const [name, [label, rival, target]] of Object.entries(ROWS)) {
+    const figures = [(MIB * 1000) / median(name, "wall"), median(name, "page"), median(name, "all")];
+    let line = label.padEnd(30) + figures.map(column).join("");
+    const ratio = rival && median(rival, "wall") / median(name, "wall");
+    if (rival) line += `  ${ratio.toFixed(2)}`;
+    if (target) line += `; ${target} is ${ratio >= target ? "met" : "missed"}`;
+    console.log(line);
+  }
 }
 
 const peer = compileWasm(["--example", "blake3-peer"], "examples/blake3_peer.wasm");
@@ -58,21 +97,8 @@ try {
   const hash = publish(join(folder, "blob"));
 
   const page = await browser.goto(host.origin);
-  const [agent, times] = await page.evaluate(race, {
-    url: `${host.origin}/blob`,
-    hash,
-    size: MIB << 20,
-    rounds: ROUNDS,
-  });
-  const speed = (name) => (MIB * 1000) / times[name].sort((a, b) => a - b)[ROUNDS >> 1];
-  console.log(`${agent}\n${MIB} MiB, 16 KiB groups, medians of ${ROUNDS}`);
-  for (const [name, [label, rival, target]] of Object.entries(ROWS)) {
-    const ratio = rival && speed(name) / speed(rival);
-    const verdict = rival
-      ? `  ${ratio.toFixed(2)}; ${target} is ${ratio >= target ? "met" : "missed"}`
-      : "";
-    console.log(`${label.padEnd(32)}${speed(name).toFixed(0).padStart(6)} MiB/s${verdict}`);
-  }
+  console.log(await page.evaluate(prepare, { url: `${host.origin}/blob`, hash }));
+  print(await race(page, browser.pid));
 } finally {
   await browser.close();
   host.close();

@@ -23,6 +23,8 @@ export class Attempt {
   readonly gap: Gap | undefined;
   broadcast: Broadcast | undefined;
   setback: Setback | undefined;
+  /** The source has run dry through no fault, and a new attempt can go on from the same place. */
+  isOutdated = false;
   /** Whether the element has its source from this attempt. */
   isAttached = false;
   readonly #ending = new AbortController();

@@ -23,9 +23,15 @@ export class Broadcast {
       // A publisher also signs the same content again, before its feed expires.
       if (feed.state.hash !== hash) this.#changedAt = performance.now();
       hash = feed.state.hash;
+      this.failure = undefined;
     });
+    let supplied = 0;
     feed.addEventListener("progress", () => {
-      if (feed.mirrors.some(({ state }) => state === "good")) this.failure = undefined;
+      // A mirror may still have the old files. What it gets right with no bytes is the feed itself.
+      const total = feed.mirrors.reduce((sum, { bytes }) => sum + bytes, 0);
+      const isGood = feed.mirrors.some(({ state }) => state === "good");
+      if (isGood && total === supplied) this.failure = undefined;
+      supplied = total;
     });
     feed.addEventListener("failure", ({ detail }) => {
       this.failure = detail;

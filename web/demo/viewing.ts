@@ -133,7 +133,7 @@ export class Viewing {
     void this.#run(this.#attempt);
   }
 
-  /** The viewer is going elsewhere, so what has failed may no longer matter. */
+  /** Makes another attempt, for which what has failed no longer matters. */
   #startAfresh(): void {
     this.#trouble = undefined;
     this.#restart(undefined);
@@ -203,6 +203,8 @@ export class Viewing {
     const isStuck = Math.min(screen.stuckFor, performance.now() - evidence.grownAt) > STUCK;
     if (broadcast?.hasRestarted && (isStuck || screen.video.ended)) {
       this.goLive();
+    } else if (this.#attempt.isOutdated && isStuck) {
+      this.#startAfresh();
     } else if (setback && (screen.video.ended ? screen.hasEndedEarly : isStuck)) {
       this.#giveUp(setback.trouble);
     }

@@ -35,8 +35,10 @@ export class Thread {
   readonly #open = new Map<number, { inbox: Inbox; request: Request }>();
   #lastId = 0;
 
-  /** It gives nothing in Node.js, or if the page's Content-Security-Policy forbids such a worker. */
+  /** It gives nothing outside a page, or if the page's Content-Security-Policy forbids such a worker. */
   static async start(module: WebAssembly.Module): Promise<Thread | undefined> {
+    // Elsewhere no viewer waits for the thread, and a worker would keep a program from ending.
+    if (typeof document === "undefined") return undefined;
     const url = URL.createObjectURL(new Blob([script], { type: "text/javascript" }));
     try {
       const worker = new Worker(url, { name: "baostream" });

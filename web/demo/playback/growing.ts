@@ -20,11 +20,13 @@ export async function prepareGrowing(feed: VerifiedFeed, attempt: Attempt): Prom
   }
   const stop = (error: unknown): void => {
     const failure = failureOf(error);
-    // A final state may differ only in its head, where the encoder has put the duration.
-    if (failure?.cause === "rewritten" && !feed.state.isFinal && attempt.broadcast) {
-      attempt.broadcast.hasRestarted = true;
-    } else {
+    if (failure?.cause !== "rewritten") {
       attempt.suffer(failure ? ofFailure(failure) : unplayable((error as Error).message));
+    } else if (feed.state.isFinal) {
+      // An encoder that has finished goes back to the head, to put the duration there.
+      attempt.isOutdated = true;
+    } else if (attempt.broadcast) {
+      attempt.broadcast.hasRestarted = true;
     }
   };
   return (video, position) => {

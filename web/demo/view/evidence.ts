@@ -24,7 +24,7 @@ export function drawEvidence({ evidence, state }: Viewing): void {
   const supplied = mirrors.reduce((sum, mirror) => sum + mirror.bytes, 0);
   const isGoing = state.phase === "playing" || state.phase === "live";
   if (hasCaught) label("#status", ["Forged bytes refused", "warn"]);
-  else if (supplied === 0) label("#status", ["Nothing checked yet", "plain"]);
+  else if (supplied === 0 && !map?.verified.length) label("#status", ["Nothing checked yet", "plain"]);
   else label("#status", ["No tampering seen", isGoing ? "good" : "plain"]);
 
   const isStream = !map && supplied > 0;

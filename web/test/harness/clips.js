@@ -4,7 +4,6 @@
 import {
   appendFileSync,
   copyFileSync,
-  cpSync,
   mkdirSync,
   mkdtempSync,
   readFileSync,
@@ -24,23 +23,20 @@ const inputs = "-f lavfi -i testsrc2=s=160x90:r=5:d=120 -f lavfi -i sine=r=8000:
 const padded = "-b:v 250k -maxrate 250k -bufsize 100k -x264-params nal-hrd=cbr";
 ffmpeg(`${inputs} -c:v libx264 -preset ultrafast -g 5 ${padded} -movflags faststart`, clip);
 
-/** The clip's first 40 s as HLS: `master.m3u8` lists `360p.m3u8`, and the sound in `audio.m3u8`. */
+/** The clip as HLS: `master.m3u8` lists `360p.m3u8`, and the sound in `audio.m3u8`. */
 const hls = join(folder, "clip-hls");
 mkdirSync(hls);
 ffmpeg(
-  `-i ${clip} -t 40 -map 0:v -map 0:a -c copy -hls_time 1 -hls_playlist_type vod`,
+  `-i ${clip} -map 0:v -map 0:a -c copy -hls_time 1 -hls_playlist_type vod`,
   ...["-var_stream_map", "v:0,agroup:sound,name:360p a:0,agroup:sound,name:audio"],
   ...["-hls_segment_filename", join(hls, "%v-%d.ts")],
   join(hls, "%v.m3u8"),
 );
-writeFileSync(
-  join(hls, "master.m3u8"),
-  `#EXTM3U
+const MASTER = `#EXTM3U
 #EXT-X-MEDIA:TYPE=AUDIO,GROUP-ID="sound",NAME="sound",DEFAULT=YES,URI="audio.m3u8"
 #EXT-X-STREAM-INF:BANDWIDTH=300000,CODECS="avc1.42c00c,mp4a.40.2",AUDIO="sound"
 360p.m3u8
-`,
-);
+`;
 
 export const key = makeKey(join(folder, "broadcaster"));
 const newFolder = () => mkdtempSync(join(folder, "own-"));
@@ -68,11 +64,11 @@ export async function fileSite(options) {
   return Object.assign(site, { path, hash: publish(path), url: `${site.origin}/clip.mp4` });
 }
 
-/** A site with the HLS folder, and with these `others` in it. */
+/** A site with a folder that has 24 s of the HLS, and these `others`. */
 export async function hlsSite(others = {}) {
   const site = await emptySite();
   const source = newFolder();
-  cpSync(hls, source, { recursive: true });
+  new Encoder(source).add(24, "#EXT-X-ENDLIST\n");
   for (const [name, bytes] of Object.entries({ number: String(++lastName), ...others })) {
     writeFileSync(join(source, name), bytes);
   }
@@ -133,6 +129,7 @@ class Encoder {
 
   constructor(folder) {
     this.#folder = folder;
+    this.#put("master.m3u8", MASTER);
   }
 
   /** Empties the folder, and starts from the clip's start with so many segments. */
@@ -141,7 +138,6 @@ class Encoder {
     this.#firstNumber = firstNumber;
     this.count = 0;
     this.add(count);
-    this.#put("master.m3u8", readFileSync(join(hls, "master.m3u8")));
     this.resume();
   }
 
@@ -157,7 +153,7 @@ class Encoder {
   /** Adds so many segments, and after them the text `ending`. */
   add(count, ending = "") {
     const from = this.count;
-    this.count = Math.min(from + count, 39);
+    this.count = Math.min(from + count, 115);
     const first = Math.max(0, this.count - this.window);
     for (const track of ["audio", "360p"]) {
       for (let index = from; index < this.count; index++) {

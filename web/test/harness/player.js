@@ -63,6 +63,7 @@ export async function player(query = {}) {
     },
     video: (properties) =>
       run((document, it) => void Object.assign(document.querySelector("video"), it), properties),
+    source: () => run((document) => document.querySelector("video").src),
     pause: () => run((document) => document.querySelector("video").pause()),
     resume: () => run((document) => void document.querySelector("video").play().catch(Boolean)),
     click: (selector) => run(click, selector),

@@ -62,19 +62,32 @@ playerSuite("the player, with a growing file", () => {
     await it.playsFrom(35);
   });
 
+  test("it goes on from the same place when the encoder finishes by rewriting the head", async () => {
+    const site = await growingSite(seconds(0, 30));
+    const it = await player(site.link);
+    await it.playsFrom(0);
+    const shown = await it.record("#notice-title");
+    await it.video({ currentTime: 29 });
+    flip(site.path, mp4.indexOf("Lavf"));
+    await site.end();
+    assert.ok((await it.says("The broadcast has ended")).time > 29);
+    assert.doesNotMatch((await shown()).join(), /rewritten/);
+  });
+
   test("tampering stops it steadily, and a later part plays", async () => {
     const site = await growingSite(seconds(0, 60));
     const feeds = join(site.root, "feeds");
     const data = readdirSync(feeds).find((name) => name.endsWith(".data"));
     flip(join(feeds, data), seconds(0, 2).length + 20_000);
     const it = await player(site.link);
-    const { time } = await it.says("A mirror has tampered with the file");
+    await it.says("A mirror has tampered with the file");
+    const source = await it.source();
     const shown = await it.record("#notice-title, #phase");
     const polls = () => site.log.filter(({ path }) => path === site.feedPath).length;
     const before = polls();
     await it.until(() => polls() > before + 1);
     assert.equal((await shown()).length, 1);
-    assert.ok(time > 1 && Math.abs((await it.view()).time - time) < 0.5);
+    assert.equal(await it.source(), source, "it has not started over");
     await it.slideTo(40);
     assert.equal((await it.playsFrom(40)).badge, "Forged bytes refused");
   });

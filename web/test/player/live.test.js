@@ -68,8 +68,7 @@ playerSuite("the player, with live HLS", () => {
     const polls = () => site.log.filter(({ path }) => path === site.feedPath).length;
     await it.until(() => polls() > 2 && !signed().equals(stale));
     const shown = await it.record("#notice-title, #status, #mirrors .pill");
-    const source = () => it.run((document) => document.querySelector("video").src);
-    const before = await source();
+    const before = await it.source();
     for (const answer of [[500], [404], [200, {}, stale]]) {
       const bad = polls() + 1;
       site.answer = (path) => path === site.feedPath && polls() === bad && answer;
@@ -77,7 +76,7 @@ playerSuite("the player, with live HLS", () => {
     }
     await playsLive(it);
     assert.deepEqual(await shown(), ["No tampering seen, No fault so far"]);
-    assert.equal(await source(), before);
+    assert.equal(await it.source(), before);
   });
 
   test("a viewer who is behind stays there through a reload, and can jump to the present", async () => {
@@ -108,7 +107,7 @@ playerSuite("the player, with live HLS", () => {
     const site = await liveSite(3);
     const it = await player(site.link);
     await playsLive(it);
-    site.answer = () => [503];
+    site.answer = (path) => path === site.feedPath && [503];
     const { time } = await it.says("The host reports an error of its own");
     site.answer = undefined;
     await it.playsFrom(time);
