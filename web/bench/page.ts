@@ -46,7 +46,7 @@ function hostOf(data: Uint8Array, outboard: Uint8Array): Host {
 function verify(gateway: Gateway, host: Host, path: string): number {
   const bodies = new Map<string, Uint8Array[]>();
   const effects = gateway.step({
-    request: { id: 1, method: "GET", path, destination: "", headers: {} },
+    request: { id: 1, method: "GET", path, destination: "", headers: {}, waits: false },
   });
   let verified = 0;
   for (const effect of effects) {

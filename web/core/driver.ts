@@ -43,7 +43,8 @@ export class Driver {
     const { method, destination, signal } = request;
     const body = method === "POST" ? [new Uint8Array(await request.arrayBuffer())] : [];
     const id = ++this.#lastId;
-    const path = new URL(request.url).pathname;
+    const { pathname: path, searchParams } = new URL(request.url);
+    const waits = searchParams.has("wait");
     const headers = Object.fromEntries(request.headers);
     signal.throwIfAborted();
     signal.addEventListener("abort", () => {
@@ -53,7 +54,7 @@ export class Driver {
     return new Promise((respond, fail) => {
       this.#exchanges.set(id, { request, respond, fail, isWaiting: true });
       this.#noteChange();
-      this.#step({ request: { id, method, path, destination, headers } }, body);
+      this.#step({ request: { id, method, path, destination, headers, waits } }, body);
     });
   }
 

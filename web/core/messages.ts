@@ -13,6 +13,7 @@ export interface PageRequest {
   path: string;
   destination: string;
   headers: HeaderValues;
+  waits: boolean;
 }
 
 export type Outage = "cors" | "unreachable" | "broke" | "overflow";

@@ -20,15 +20,15 @@ export function judge(attempt: Attempt, screen: Screen, wasLive: boolean): State
   if (broadcast.hasRestarted) return { phase: "live", isBehind: true };
 
   const { time, leeway } = screen.playback?.present?.() ?? { time: 0, leeway: 0 };
-  if (broadcast.silentFor > Math.max(SILENCE, leeway * 1000)) {
-    return { phase: "waiting", reason: undefined };
-  }
-  return { phase: "live", isBehind: screen.place.isPaused || screen.time < time - leeway };
+  const isBehind = screen.place.isPaused || screen.time < time - leeway;
+  const isSilent = broadcast.silentFor > Math.max(SILENCE, leeway * 1000);
+  return { phase: isSilent ? "waiting" : "live", isBehind };
 }
 
 function whyStuck({ broadcast, evidence, isAttached }: Attempt): Trouble {
   if (broadcast?.failure) return ofFailure(broadcast.failure);
-  const fault = ofFaults(evidence.faults);
+  // Wrong bytes come quickly. If they matter here, the attempt fails and does not wait.
+  const fault = ofFaults(evidence.faults.filter(({ cause }) => cause !== "tampered"));
   if (fault) return fault;
   if (isAttached && broadcast?.isOn && broadcast.silentFor > PATIENCE) return pausedBroadcast();
   return noAnswer();

@@ -16,6 +16,10 @@ export class Screen {
   #hasShownFrame = false;
   /** When the picture last moved, or stood because the viewer wanted that. */
   #wellAt = performance.now();
+  /** The viewer has chosen a place that only the next source is to go to. */
+  #isAheadOfSource = false;
+  /** When the element was given its present source. */
+  loadedAt = 0;
   readonly #onSeek: () => void;
 
   /** It calls `onSeek` when the viewer has chosen another place. */
@@ -27,7 +31,7 @@ export class Screen {
       // A source seeks too: to the place that it was given, and over tiny holes.
       const isStarting = !this.#hasShownFrame && !video.error;
       const isNear = Math.abs(video.currentTime - this.time) < 0.5;
-      if (!isStarting && !isNear) this.#moveTo(video.currentTime);
+      if (!isStarting && !isNear && !this.#isAheadOfSource) this.#moveTo(video.currentTime);
     };
     video.addEventListener("seeking", followSeek, { signal });
     signal.addEventListener("abort", () => {
@@ -60,7 +64,8 @@ export class Screen {
   /** Brings the place up to date with the element. Says whether the video has played on. */
   observe(): boolean {
     const { readyState, error, ended, paused, seeking, currentTime, duration } = this.video;
-    if (!this.playback || readyState === 0 || error || ended) return false;
+    if (!this.playback || this.#isAheadOfSource) return false;
+    if (readyState === 0 || error || ended) return false;
     if (Number.isFinite(duration)) this.duration = duration;
     this.#place = { ...this.#place, isPaused: paused };
     if (seeking) return false;
@@ -80,6 +85,8 @@ export class Screen {
     video.defaultPlaybackRate = video.playbackRate;
     this.playback?.release?.();
     this.#hasShownFrame = false;
+    this.#isAheadOfSource = false;
+    this.loadedAt = performance.now();
     this.playback = attach(video, this.#place.position);
     // Without a click the browser may refuse to start, and then shows its play button.
     if (!this.#place.isPaused) video.play().catch(() => undefined);
@@ -89,7 +96,7 @@ export class Screen {
   seek(time: number): void {
     const target = Math.min(Math.max(time, 0), this.duration || Infinity);
     this.#moveTo(target);
-    if (!this.video.error) this.video.currentTime = target;
+    if (!this.#isAheadOfSource) this.video.currentTime = target;
   }
 
   setPaused(isPaused: boolean): void {
@@ -98,12 +105,14 @@ export class Screen {
     else this.video.play().catch(() => undefined);
   }
 
+  /** Keeps the place as it is for the next source, wherever the present one may go. */
+  leaveSource(): void {
+    this.#isAheadOfSource = true;
+  }
+
   /** The next source is to start at the present of its broadcast. */
   aimAtPresent(): void {
-    this.playback?.release?.();
-    this.playback = undefined;
     this.#place = { position: { kind: "present" }, isPaused: false };
-    this.#hasShownFrame = false;
     this.#wellAt = performance.now();
   }
 

@@ -11,8 +11,10 @@ export type State =
   | { phase: "playing" }
   /** A broadcast is on. A viewer who `isBehind` can jump to the present. */
   | { phase: "live"; isBehind: boolean }
-  /** Nothing has failed for good, but bytes are overdue. With a `reason`, the picture stands still. */
-  | { phase: "waiting"; reason: Trouble | undefined }
+  /** Nothing has failed for good, but the picture stands still. */
+  | { phase: "waiting"; reason: Trouble }
+  /** A broadcast has had nothing new, but the viewer still has something to watch. */
+  | { phase: "waiting"; isBehind: boolean }
   | { phase: "ended"; wasLive: boolean }
   /** Unless the `trouble` is final, the player tries again. */
   | { phase: "failed"; trouble: Trouble };

@@ -43,6 +43,7 @@ export class Viewing {
   #trouble: Trouble | undefined;
   #failures = 0;
   #rest: number | undefined;
+  /** When the viewer chose a place that has yet to play. */
   #soughtAt = 0;
   #wasLive = false;
 
@@ -89,8 +90,9 @@ export class Viewing {
 
   goLive(): void {
     const present = this.screen.playback?.present?.();
-    const { broadcast, signal, setback } = this.#attempt;
-    if (present && !broadcast?.hasRestarted && !signal.aborted && !setback && !this.#trouble) {
+    const { broadcast, isAttached, setback } = this.#attempt;
+    const isSound = isAttached && !setback && !this.#trouble;
+    if (present && isSound && !broadcast?.hasRestarted) {
       this.screen.seek(present.time);
       this.screen.setPaused(false);
       return;
@@ -135,6 +137,7 @@ export class Viewing {
 
   /** Makes another attempt, for which what has failed no longer matters. */
   #startAfresh(): void {
+    this.screen.leaveSource();
     this.#trouble = undefined;
     this.#restart(undefined);
   }
@@ -198,9 +201,13 @@ export class Viewing {
     const { broadcast, setback } = this.#attempt;
     this.isOnAir = broadcast?.isOn ?? false;
     this.#wasLive ||= this.isOnAir;
-    if (hasPlayed) this.#failures = 0;
+    if (hasPlayed) {
+      this.#failures = 0;
+      this.#soughtAt = 0;
+    }
     if (hasPlayed || (screen.hasStarted && !setback)) this.#trouble = undefined;
-    const isStuck = Math.min(screen.stuckFor, performance.now() - evidence.grownAt) > STUCK;
+    const quietFor = performance.now() - Math.max(screen.loadedAt, evidence.grownAt);
+    const isStuck = screen.stuckFor > STUCK && quietFor > STUCK;
     if (broadcast?.hasRestarted && (isStuck || screen.video.ended)) {
       this.goLive();
     } else if (this.#attempt.isOutdated && isStuck) {

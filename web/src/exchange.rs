@@ -6,6 +6,7 @@ use baostream_encoding::Hash;
 use baostream_protocol::fetch::{Failure, Next, Pace, ReaderId, Session};
 use baostream_protocol::{Directory, DirectoryError, MediaType};
 use bytes::Bytes;
+use std::time::Duration;
 
 pub struct Exchange {
     pub request: Request,
@@ -14,6 +15,8 @@ pub struct Exchange {
     pub hash: Hash,
     /// The hash and the length of what the blob must start with.
     pub extends: Option<(Hash, u64)>,
+    /// If its body waits for bytes that could not be had, when those are tried again.
+    pub retry_at: Option<Duration>,
     stage: Stage,
 }
 
@@ -51,7 +54,7 @@ impl Exchange {
         hash: Hash,
         media_type: Option<MediaType>,
     ) -> Self {
-        Self { request, member, hash, extends: None, stage: Stage::New(media_type) }
+        Self { request, member, hash, extends: None, retry_at: None, stage: Stage::New(media_type) }
     }
 
     pub fn reader(&self) -> ReaderId {
@@ -60,6 +63,11 @@ impl Exchange {
 
     pub fn has_responded(&self) -> bool {
         matches!(self.stage, Stage::Body { .. })
+    }
+
+    /// Whether it stays open through a failure.
+    pub fn outlasts_failure(&self) -> bool {
+        self.request.waits && self.has_responded()
     }
 
     pub fn pull(&mut self) {
@@ -140,7 +148,7 @@ impl Exchange {
                 }
                 Stage::Head(answer) => {
                     let first = next(session)?;
-                    if first.is_none() && has_failed {
+                    if first.is_none() && has_failed && !self.request.waits {
                         return Ok(Halt::Waiting);
                     }
                     let headers = std::mem::take(&mut answer.headers);
@@ -152,7 +160,9 @@ impl Exchange {
                 Stage::Body { first, left, is_pulled } => {
                     let bytes = if first.is_some() { first.take() } else { next(session)? };
                     let Some(bytes) = bytes else { return Ok(Halt::Waiting) };
-                    (*is_pulled, *left) = (false, *left - bytes.len() as u64);
+                    self.retry_at = None;
+                    *is_pulled = false;
+                    *left -= bytes.len() as u64;
                     let last = *left == 0;
                     effects.push(Effect::Chunk { id, bytes: Payload(bytes), last });
                     return Ok(if last { Halt::Done } else { Halt::Waiting });

@@ -47,6 +47,9 @@ pub struct Request {
     /// What the page will do with the response, as the Fetch standard names it.
     pub destination: String,
     pub headers: Headers,
+    /// Whether its body is to wait for bytes that cannot be had, and not to break.
+    #[serde(default)]
+    pub waits: bool,
 }
 
 /// Something for the script to do.

@@ -22,6 +22,8 @@ pub const MAX_LINGERING: usize = 16;
 /// A player whose buffer is full drops its request, and soon asks again for what was read
 /// ahead or was on its way to it.
 const SPARE: u64 = 12 << 20;
+/// How often a body that waits tries for its bytes again.
+const RETRY_EVERY: Duration = Duration::from_secs(2);
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 
 pub struct Source {
@@ -180,7 +182,8 @@ impl Source {
             None if keeps_pin => Some(self.asked_at + LINGER),
             None => None,
         };
-        self.blobs.iter().map(due).chain(report_at).chain(pin_due).min()
+        let retries = self.exchanges.iter().filter_map(|it| it.retry_at.filter(|at| now < *at));
+        self.blobs.iter().map(due).chain(report_at).chain(pin_due).chain(retries).min()
     }
 
     fn pin(&self) -> Option<&Arc<Pin>> {
@@ -251,7 +254,19 @@ impl Source {
         let mut waiting = Vec::new();
         while let Some(mut exchange) = self.exchanges.pop() {
             let blob = self.blob(&exchange, now, ids);
+            if exchange.retry_at.is_some_and(|at| now < at) {
+                waiting.push(exchange);
+                continue;
+            }
             let halt = exchange.advance(&mut blob.session, blob.has_failed, effects);
+            if let (Err(failure), true) = (&halt, exchange.outlasts_failure()) {
+                if exchange.retry_at.is_none() {
+                    self.report.failure = Some(blob.explain(failure));
+                }
+                exchange.retry_at = Some(now + RETRY_EVERY);
+                waiting.push(exchange);
+                continue;
+            }
             if !matches!(halt, Ok(Halt::Waiting)) {
                 blob.session.close(exchange.reader());
             }

@@ -16,14 +16,15 @@ export async function prepareFile(blob: VerifiedBlob, attempt: Attempt): Promise
     attempt.suffer(ofFailure(detail));
   });
   blob.addEventListener("progress", () => {
-    // The browser asks again by itself, and may get the bytes after all.
+    // The worker goes on trying, and may get the bytes after all.
     const gap = attempt.setback?.trouble.gap;
     if (gap && blob.verified.some(({ start, end }) => start <= gap.offset && gap.offset < end)) {
       attempt.setback = undefined;
     }
   });
   return (video, position) => {
-    video.src = blob.url;
+    // Chromium gives up the whole video if any response breaks, even far ahead of the viewer.
+    video.src = `${blob.url}?wait`;
     if (position.kind === "time") video.currentTime = position.time;
     return { positionAt: (time) => ({ kind: "time", time }), explain: () => explain(blob) };
   };

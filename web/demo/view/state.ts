@@ -26,13 +26,13 @@ export function drawState({ state, screen, isOnAir }: Viewing): void {
   label("#phase", verdictOf(state, screen.place.isPaused));
 
   const mayRecover = state.phase === "failed" && !state.trouble.isFinal;
-  const isBehind = state.phase === "live" && state.isBehind;
+  const isBehind = "isBehind" in state && state.isBehind;
   show("#go-live", isBehind || (mayRecover && isOnAir && hasPicture));
   show("#retry", mayRecover || state.phase === "waiting");
 
   // An element that has failed has no controls to get past the damage with.
   const maySkip = mayRecover && state.trouble.gap !== undefined && screen.duration > 0;
-  if (maySkip && element("#skip", HTMLElement).hidden) {
+  if (maySkip && !slider.matches(":focus, :active")) {
     slider.max = String(Math.floor(screen.duration));
     slider.valueAsNumber = screen.time;
   }
@@ -58,7 +58,7 @@ function verdictOf(state: State, isPaused: boolean): Verdict {
     case "live":
       return state.isBehind ? ["Behind the broadcast", "plain"] : ["Live", "live"];
     case "waiting":
-      return [state.reason ? "Waiting" : "The broadcast has paused", "warn"];
+      return ["reason" in state ? "Waiting" : "The broadcast has paused", "warn"];
     case "ended":
       return ["Ended", "plain"];
     case "failed":
@@ -68,7 +68,7 @@ function verdictOf(state: State, isPaused: boolean): Verdict {
 
 function noticeOf(state: State): Notice | undefined {
   if (state.phase === "failed") return { ...state.trouble, tone: "bad" };
-  if (state.phase === "waiting" && state.reason) return { ...state.reason, tone: "warn" };
+  if ("reason" in state) return { ...state.reason, tone: "warn" };
   if (state.phase === "ended" && state.wasLive) return ENDED;
   return undefined;
 }

@@ -84,7 +84,7 @@ export function flip(path, offset) {
   writeFileSync(path, bytes, { flag: "r+" });
 }
 
-/** A site on which `publish --follow` keeps a feed of `path`, with `start` and `end` for that. */
+/** A site on which `publish --follow` keeps a feed of `path`, with `start`, `pause` and `end` for that. */
 async function feedSite(path) {
   const site = await emptySite();
   const name = `live${++lastName}`;
@@ -95,6 +95,7 @@ async function feedSite(path) {
     feedPath: `/feeds/${name}`,
     start: async () => void (publisher = await own(follow(path, site.root, name, key))),
     end: () => publisher.close(),
+    pause: () => publisher.close("SIGTERM"),
   });
 }
 

@@ -71,7 +71,7 @@ async function start(program, args, env, isReady, signal = "SIGTERM") {
   while (!(await isReady())) {
     if (await Promise.race([exited, setTimeout(25)])) throw new Error(`${program} ended: ${log}`);
   }
-  return { close: () => (child.kill(signal), exited) };
+  return { close: (by = signal) => (child.kill(by), exited) };
 }
 
 export const node = (args, options) => promisify(execFile)(process.execPath, args, options);

@@ -34,6 +34,19 @@ test("a body from the worker breaks before a wrong byte", async () => {
   assert.equal(await failure(page), "tampered");
 });
 
+test("a body that is told to wait goes on when its mirror is back", async () => {
+  const [page, host] = await reading("worker.bin", data, { hang });
+  await page.evaluate(async () => {
+    window.body = window.drain((await fetch(`${window.blob.url}?wait`)).body.getReader());
+  });
+  await host.hung();
+  host.answer = () => [404];
+  host.cut();
+  assert.equal(await failure(page), "not-found");
+  Object.assign(host, { hang: undefined, answer: undefined });
+  assertBody(await page.evaluate(() => window.body), data.bytes);
+});
+
 test("a page that may not run wasm reads through the worker", async () => {
   // A real policy would also forbid the `eval` through which the test drives the page.
   const head = `<script>WebAssembly.compile = () => Promise.reject(new Error("forbidden"));</script>`;

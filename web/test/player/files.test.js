@@ -32,7 +32,19 @@ playerSuite("the player, with files and folders", () => {
     assert.deepEqual([badge, mirrors], ["Forged bytes refused", ["Tampered"]]);
   });
 
-  test("after one damaged block, a sound part plays", async () => {
+  test("what lies before a damaged block plays, and so does what lies after it", async () => {
+    // That is in the 31st second.
+    const site = await fileSite({ flip: 1_040_000 });
+    const it = await player({ url: site.url, hash: site.hash });
+    await it.until(({ badge }) => badge === "Forged bytes refused");
+    await it.playsFrom(1);
+    await it.video({ currentTime: 29 });
+    await it.says(TAMPERED);
+    await it.slideTo(80);
+    await it.playsFrom(81);
+  });
+
+  test("what lies after a damaged block plays, if that is at the start", async () => {
     const site = await fileSite({ flip: EARLY });
     const it = await player({ url: site.url, hash: site.hash });
     await it.says(TAMPERED);

@@ -74,6 +74,17 @@ playerSuite("the player, with a growing file", () => {
     assert.doesNotMatch((await shown()).join(), /rewritten/);
   });
 
+  test("it joins a publisher that goes on with another file", async () => {
+    const site = await growingSite(seconds(0, 2));
+    const it = await player(site.link);
+    await it.playsFrom(0);
+    await site.pause();
+    writeFileSync(site.path, seconds(0, 40));
+    flip(site.path, mp4.indexOf("Lavf"));
+    await site.start();
+    await it.playsFrom(35);
+  });
+
   test("tampering stops it steadily, and a later part plays", async () => {
     const site = await growingSite(seconds(0, 60));
     const feeds = join(site.root, "feeds");
