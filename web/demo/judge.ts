@@ -26,8 +26,9 @@ export function judge(attempt: Attempt, screen: Screen, wasLive: boolean): State
 }
 
 function whyStuck({ broadcast, evidence, isAttached }: Attempt): Trouble {
-  if (broadcast?.failure) return ofFailure(broadcast.failure);
   // Wrong bytes come quickly. If they matter here, the attempt fails and does not wait.
+  const failure = broadcast?.failure;
+  if (failure && failure.cause !== "tampered") return ofFailure(failure);
   const fault = ofFaults(evidence.faults.filter(({ cause }) => cause !== "tampered"));
   if (fault) return fault;
   if (isAttached && broadcast?.isOn && broadcast.silentFor > PATIENCE) return pausedBroadcast();

@@ -2,13 +2,16 @@
 
 import { ANONYMOUS } from "../core/mirrors.js";
 import { failureOf } from "../page/failure.js";
+import { readHead } from "../page/growing/head.js";
 import { open, openFeed, openFolder } from "../page/index.js";
 import type { FolderFile, VerifiedBlob, VerifiedFeed, VerifiedFolder } from "../page/index.js";
 import { rangeHeader } from "../page/ranges.js";
 import { TroubleError, hashForSigner, nothingToPlay, signerForHash } from "./advice.js";
 import type { Attempt } from "./attempt.js";
 import { Broadcast } from "./broadcast.js";
+import { subjectOf } from "./choice.js";
 import type { Choice } from "./choice.js";
+import { keep, recall } from "./memory.js";
 import { PLAYLIST, isPlayable, pickFile } from "./pick.js";
 
 export type Source =
@@ -90,7 +93,15 @@ export class Resolver {
     const reopen = (): Promise<VerifiedFeed> => openFeed(roots, options);
     this.#attempt.broadcast = new Broadcast(feed, reopen, this.#attempt.signal);
     const { kind, fileName } = feed.state;
-    if (kind === "growing") return { kind, feed };
+    const growingKey = `${subjectOf(this.#choice)} has grown`;
+    if (kind === "growing") {
+      keep(growingKey, true);
+      return { kind, feed };
+    }
+    // Such a file has no index when it is finished, and Firefox could not find the viewer's place.
+    if (kind === "file" && recall(growingKey) && (await isInFragments(feed))) {
+      return { kind: "growing", feed };
+    }
     if (kind === "directory") return this.#ofFolder(await feed.openFolder(), path, feed);
     if (!IN_PIN.test(fileName)) return { kind, blob: this.#attempt.own(await feed.open()) };
     // A pin's data has mirrors of its own.
@@ -125,6 +136,20 @@ export class Resolver {
   #watch<T extends VerifiedBlob | VerifiedFolder | VerifiedFeed>(handle: T): T {
     this.#attempt.evidence.watch(this.#attempt.own(handle));
     return handle;
+  }
+}
+
+/** Whether the file of `feed` is one that can be played while it grows. */
+async function isInFragments(feed: VerifiedFeed): Promise<boolean> {
+  const reader = feed.stream().getReader();
+  try {
+    await readHead(reader);
+    return true;
+  } catch (error) {
+    if (failureOf(error)?.cause !== "not-streamable") throw error;
+    return false;
+  } finally {
+    reader.cancel().catch(() => undefined);
   }
 }
 

@@ -70,7 +70,8 @@ playerSuite("the player, with a growing file", () => {
     await it.video({ currentTime: 29 });
     flip(site.path, mp4.indexOf("Lavf"));
     await site.end();
-    assert.ok((await it.says("The broadcast has ended")).time > 29);
+    const { time } = await it.says("The broadcast has ended");
+    assert.ok(time > 29, `it has ended at ${time}`);
     assert.doesNotMatch((await shown()).join(), /rewritten/);
   });
 
