@@ -65,7 +65,7 @@ const ADVICE: Record<Cause, [title: string, advice: string]> = {
   ],
   "not-found": [
     "No mirror has the file",
-    "Check the URL. A feed may not have begun yet. A server also says so when the hash is wrong, and a site when it lacks the outboard.",
+    "Check the URL. A server also says so when the hash is wrong, and a site when it lacks the outboard.",
   ],
   unreachable: [
     "The host cannot be reached",
@@ -136,8 +136,13 @@ export function noAnswer(): Trouble {
 
 export function pausedBroadcast(): Trouble {
   const advice =
-    "Nothing new has come. It may be paused, or its encoder or its host may be stuck. It goes on by itself.";
+    "It may be paused, or its encoder or its host may be slow or stuck. The video goes on as soon as there is more.";
   return { title: "Waiting for the broadcast", advice, detail: "", isFinal: false };
+}
+
+export function noFeedYet({ message }: Failure): Trouble {
+  const advice = "If it has yet to begin, the player joins it when it does. Otherwise check the URL.";
+  return { title: "There is no such feed yet", advice, detail: message, isFinal: false };
 }
 
 export function hashForSigner(): Trouble {

@@ -31,6 +31,5 @@ function whyStuck({ broadcast, evidence, isAttached }: Attempt): Trouble {
   if (failure && failure.cause !== "tampered") return ofFailure(failure);
   const fault = ofFaults(evidence.faults.filter(({ cause }) => cause !== "tampered"));
   if (fault) return fault;
-  if (isAttached && broadcast?.isOn && broadcast.silentFor > PATIENCE) return pausedBroadcast();
-  return noAnswer();
+  return isAttached && broadcast?.isOn ? pausedBroadcast() : noAnswer();
 }

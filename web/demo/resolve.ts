@@ -6,7 +6,7 @@ import { readHead } from "../page/growing/head.js";
 import { open, openFeed, openFolder } from "../page/index.js";
 import type { FolderFile, VerifiedBlob, VerifiedFeed, VerifiedFolder } from "../page/index.js";
 import { rangeHeader } from "../page/ranges.js";
-import { TroubleError, hashForSigner, nothingToPlay, signerForHash } from "./advice.js";
+import { TroubleError, hashForSigner, noFeedYet, nothingToPlay, signerForHash } from "./advice.js";
 import type { Attempt } from "./attempt.js";
 import { Broadcast } from "./broadcast.js";
 import { subjectOf } from "./choice.js";
@@ -89,7 +89,11 @@ export class Resolver {
   async #ofFeed(path: string): Promise<Source> {
     const roots = this.#choice.mirrors.map((url) => url.replace(IN_FEED, "$1$3"));
     const options = { signer: this.#choice.hash, worker: this.#worker };
-    const feed = this.#watch(await openFeed(roots, { ...options, follow: true }));
+    const feed = await openFeed(roots, { ...options, follow: true }).catch((error: unknown) => {
+      const failure = failureOf(error);
+      throw failure?.cause === "not-found" ? new TroubleError(noFeedYet(failure)) : error;
+    });
+    this.#watch(feed);
     const reopen = (): Promise<VerifiedFeed> => openFeed(roots, options);
     this.#attempt.broadcast = new Broadcast(feed, reopen, this.#attempt.signal);
     const { kind, fileName } = feed.state;

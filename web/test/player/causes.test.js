@@ -76,6 +76,12 @@ const CASES = [
     /./,
     async () => ({ ...(await feedLink({ answer: () => PAGE })), hash: key.signer }),
   ],
+  [
+    "a feed that has not begun",
+    "There is no such feed yet",
+    /joins it/,
+    async () => ({ url: `${(await emptySite()).origin}/feeds/soon`, hash: key.signer }),
+  ],
   ["a text file", "This file is not a video", /text file/, () => linkTo("a.txt", "Dear viewer,\n")],
   [
     "noise",
