@@ -22,7 +22,7 @@ export function judge(attempt: Attempt, screen: Screen, wasLive: boolean): State
   const { time, leeway } = screen.playback?.present?.() ?? { time: 0, leeway: 0 };
   const isBehind = screen.place.isPaused || screen.time < time - leeway;
   const isSilent = broadcast.silentFor > Math.max(SILENCE, leeway * 1000);
-  return { phase: isSilent ? "waiting" : "live", isBehind };
+  return isSilent ? { phase: "waiting", isBehind } : { phase: "live", isBehind };
 }
 
 function whyStuck({ broadcast, evidence, isAttached }: Attempt): Trouble {
