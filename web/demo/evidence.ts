@@ -95,10 +95,14 @@ export class Evidence {
     update();
   }
 
-  /** Takes in what stopped the mirrors of a folder or a feed that could not even be opened. */
+  /** Takes in what has stopped the mirrors. What fails to open has no handle to say so. */
   noteRefusal(blames: readonly Blame[]): void {
-    if (blames.length === 0) return;
-    this.#mirrors = blames.map((blame) => this.#merge({ ...blame, state: "failing", bytes: 0 }, 0));
+    for (const blame of blames) {
+      const mirror = this.#merge({ ...blame, state: "failing", bytes: 0 }, 0);
+      const index = this.#mirrors.findIndex(({ url }) => siteOf(url) === siteOf(blame.url));
+      if (index < 0) this.#mirrors.push(mirror);
+      else this.#mirrors[index] = mirror;
+    }
   }
 
   #merge(mirror: MirrorStatus, added: number): MirrorStatus {

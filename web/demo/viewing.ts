@@ -121,8 +121,7 @@ export class Viewing {
       attempt.isAttached = true;
     } catch (error) {
       if (attempt.signal.aborted) return;
-      const blames = failureOf(error)?.mirrors ?? [];
-      if (this.evidence.faults.length < blames.length) this.evidence.noteRefusal(blames);
+      this.evidence.noteRefusal(failureOf(error)?.mirrors ?? []);
       this.#fail(ofError(error));
     }
     this.#review();

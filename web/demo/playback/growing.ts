@@ -8,7 +8,7 @@ import type { Attempt } from "../attempt.js";
 import { readRange } from "./file.js";
 import type { Attach } from "./index.js";
 
-/** The present is so many seconds before the end, so that the picture need not wait for each fragment. */
+/** The present is so many seconds before the end, so the picture does not wait for each fragment. */
 const MARGIN = 2;
 /** The end moves on in steps of a fragment, which may be so long. */
 const LEEWAY = 10;

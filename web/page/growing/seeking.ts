@@ -27,7 +27,7 @@ export class Seeking {
   readonly #since: FeedState;
   /** The last fragment that is known. */
   #last: Fragment;
-  /** How far the present run has read. */
+  /** How far the present run has appended. */
   #position = 0;
 
   constructor(media: HTMLMediaElement, sink: Sink, file: GrowingFile, head: Head, since: FeedState) {
@@ -80,8 +80,8 @@ export class Seeking {
     this.#position = offset;
     const reader = readerUntil(this.#file.stream({ start: offset, since: this.#since }), until);
     for (let part; (part = (await reader.read()).value); ) {
-      this.#position += part.length;
       await this.#sink.append(part, until);
+      this.#position += part.length;
     }
     until.throwIfAborted();
   }
