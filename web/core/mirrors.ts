@@ -11,12 +11,6 @@ type Tell = (command: Command, parts?: readonly Uint8Array[]) => void;
 const MAX_UNREAD = 33 << 20;
 /** The most that goes into the module at once. */
 const MAX_STEP = 1 << 20;
-/**
- * A worker in Firefox gets a body in parts of 64 KiB, and each step has a price. So once a body has
- * brought this much, its parts wait until there is as much again, or for `BATCH_WAIT` ms.
- */
-const BATCH = 512 << 10;
-const BATCH_WAIT = 10;
 
 interface Connection {
   readonly upstream: Upstream;
@@ -94,19 +88,10 @@ export class Mirrors {
 
   async #gather(connection: Connection, body: ReadableStream<Uint8Array> | null): Promise<Command> {
     const { upstream, parts } = connection;
-    let received = 0;
-    let timer: number | undefined;
-    const pass = (): void => {
-      clearTimeout(timer);
-      timer = undefined;
-      this.#pass(connection);
-    };
     for await (const part of body ? partsOf(body) : []) {
       parts.push(part);
       connection.unread += part.length;
-      received += part.length;
-      if (received < BATCH || connection.unread >= BATCH) pass();
-      else timer ??= setTimeout(pass, BATCH_WAIT);
+      this.#pass(connection);
       // The next part overwrites this one.
       const waiting = parts.pop();
       if (waiting) parts.push(waiting.slice());

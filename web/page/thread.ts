@@ -35,10 +35,12 @@ export class Thread {
   readonly #open = new Map<number, { inbox: Inbox; request: Request }>();
   #lastId = 0;
 
-  /** It gives nothing outside a page, or if the page's Content-Security-Policy forbids such a worker. */
+  /** It gives nothing outside a page, in Firefox, or if the page's policy forbids such a worker. */
   static async start(module: WebAssembly.Module): Promise<Thread | undefined> {
     // Elsewhere no viewer waits for the thread, and a worker would keep a program from ending.
     if (typeof document === "undefined") return undefined;
+    // A worker in Firefox receives far more slowly than a page, and may leave aborted requests open.
+    if (navigator.userAgent.includes("Gecko/")) return undefined;
     const url = URL.createObjectURL(new Blob([script], { type: "text/javascript" }));
     try {
       const worker = new Worker(url, { name: "baostream" });

@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { closeSync, openSync, writeSync } from "node:fs";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
+import { engine } from "../harness/browser.js";
 import { listen } from "../harness/hosts.js";
 import {
   MiB,
@@ -151,11 +152,11 @@ test("however a tampered body is read, its error has the failure as its cause", 
   }
 });
 
-test("a read is verified off the page's thread, unless the page forbids that", async () => {
+test("a read is verified off the page's thread, but for Firefox and a page that forbids it", async () => {
   const watch = WATCH_MEMORY.replace("window.Worker = undefined;", "");
   const policy = `<meta http-equiv="Content-Security-Policy" content="worker-src 'self'">`;
   for (const [head, isInPage] of [
-    [watch, false],
+    [watch, engine === "firefox"],
     [policy + watch, true],
   ]) {
     const [page] = await reading("data.bin", data, {}, { head, worker: null });
