@@ -2,11 +2,11 @@
 
 use crate::answer::Answer;
 use crate::message::{Effect, Payload, Request};
-use baostream_encoding::Hash;
+use baostream_encoding::{GroupSize, Hash};
 use baostream_protocol::fetch::{Failure, Next, Pace, ReaderId, Session};
 use baostream_protocol::{Directory, DirectoryError, MediaType};
 use bytes::Bytes;
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 pub struct Exchange {
     pub request: Request,
@@ -32,7 +32,8 @@ enum Stage {
     Head(Answer),
     Body {
         first: Option<Bytes>,
-        left: u64,
+        /// The bytes that have yet to be passed on.
+        rest: Range<u64>,
         is_pulled: bool,
     },
 }
@@ -68,6 +69,12 @@ impl Exchange {
     /// Whether it stays open through a failure.
     pub fn outlasts_failure(&self) -> bool {
         self.request.waits && self.has_responded()
+    }
+
+    /// Whether its body has no need of the group at `offset`, since it is past that.
+    pub fn is_past(&self, offset: u64) -> bool {
+        let Stage::Body { rest, .. } = &self.stage else { return false };
+        offset.saturating_add(GroupSize::DEFAULT.bytes()) <= rest.start
     }
 
     pub fn pull(&mut self) {
@@ -153,17 +160,17 @@ impl Exchange {
                     }
                     let headers = std::mem::take(&mut answer.headers);
                     effects.push(Effect::respond(id, answer.status, headers, None));
-                    let left = answer.body.end - answer.body.start;
-                    self.stage = Stage::Body { first, left, is_pulled: false };
+                    let rest = answer.body.clone();
+                    self.stage = Stage::Body { first, rest, is_pulled: false };
                 }
                 Stage::New(_) | Stage::Body { is_pulled: false, .. } => return Ok(Halt::Waiting),
-                Stage::Body { first, left, is_pulled } => {
+                Stage::Body { first, rest, is_pulled } => {
                     let bytes = if first.is_some() { first.take() } else { next(session)? };
                     let Some(bytes) = bytes else { return Ok(Halt::Waiting) };
                     self.retry_at = None;
                     *is_pulled = false;
-                    *left -= bytes.len() as u64;
-                    let last = *left == 0;
+                    rest.start += bytes.len() as u64;
+                    let last = rest.is_empty();
                     effects.push(Effect::Chunk { id, bytes: Payload(bytes), last });
                     return Ok(if last { Halt::Done } else { Halt::Waiting });
                 }

@@ -260,6 +260,11 @@ impl Source {
             }
             let halt = exchange.advance(&mut blob.session, blob.has_failed, effects);
             if let (Err(failure), true) = (&halt, exchange.outlasts_failure()) {
+                // A fetch fails for all of its readers, though only one may be at the damage.
+                if exchange.is_past(failure.offset) {
+                    self.exchanges.push(exchange);
+                    continue;
+                }
                 if exchange.retry_at.is_none() {
                     self.report.failure = Some(blob.explain(failure));
                 }

@@ -47,6 +47,17 @@ test("a body that is told to wait goes on when its mirror is back", async () => 
   assertBody(await page.evaluate(() => window.body), data.bytes);
 });
 
+test("a body that waits at damage does not hold up one that reads past it", async () => {
+  const [page] = await reading("worker.bin", data, { flip: 100_000 });
+  const readBoth = async (start) => {
+    const from = (start) => fetch(`${window.blob.url}?wait`, { headers: { range: `bytes=${start}-` } });
+    const [damaged, sound] = await Promise.all([from(100_000), from(start)]);
+    window.drain(damaged.body.getReader());
+    return window.drain(sound.body.getReader());
+  };
+  assertBody(await page.evaluate(readBoth, 200_000), data.bytes.subarray(200_000));
+});
+
 test("a page that may not run wasm reads through the worker", async () => {
   // A real policy would also forbid the `eval` through which the test drives the page.
   const head = `<script>WebAssembly.compile = () => Promise.reject(new Error("forbidden"));</script>`;
