@@ -51,9 +51,9 @@ test("a body that waits at damage does not hold up one that reads past it", asyn
   const [page] = await reading("worker.bin", data, { flip: 100_000 });
   const readBoth = async (start) => {
     const from = (start) => fetch(`${window.blob.url}?wait`, { headers: { range: `bytes=${start}-` } });
-    const [damaged, sound] = await Promise.all([from(100_000), from(start)]);
-    window.drain(damaged.body.getReader());
-    return window.drain(sound.body.getReader());
+    // Firefox shows no response before its first byte, and the damaged one has none.
+    from(100_000).then(({ body }) => window.drain(body.getReader()), Boolean);
+    return window.drain((await from(start)).body.getReader());
   };
   assertBody(await page.evaluate(readBoth, 200_000), data.bytes.subarray(200_000));
 });
