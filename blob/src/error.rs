@@ -225,7 +225,9 @@ pub enum Error {
         limit: u64,
     },
     /// What was put as evictable would be evicted at once.
-    #[error("{size} bytes do not fit in the cache, which has room for {room}; raise its quota, or free its disk")]
+    #[error(
+        "{size} bytes do not fit in the cache, which has room for {room}; raise its quota, or free its disk"
+    )]
     OverQuota {
         /// What was put.
         size: u64,

@@ -2,10 +2,11 @@
 
 use crate::answer::Answer;
 use crate::message::{Effect, Payload, Request};
-use baostream_encoding::Hash;
+use baostream_encoding::{GroupSize, Hash};
 use baostream_protocol::fetch::{Failure, Next, Pace, ReaderId, Session};
 use baostream_protocol::{Directory, DirectoryError, MediaType};
 use bytes::Bytes;
+use std::{ops::Range, time::Duration};
 
 pub struct Exchange {
     pub request: Request,
@@ -14,6 +15,8 @@ pub struct Exchange {
     pub hash: Hash,
     /// The hash and the length of what the blob must start with.
     pub extends: Option<(Hash, u64)>,
+    /// If its body waits for bytes that could not be had, when those are tried again.
+    pub retry_at: Option<Duration>,
     stage: Stage,
 }
 
@@ -29,7 +32,8 @@ enum Stage {
     Head(Answer),
     Body {
         first: Option<Bytes>,
-        left: u64,
+        /// The bytes that have yet to be passed on.
+        rest: Range<u64>,
         is_pulled: bool,
     },
 }
@@ -51,7 +55,7 @@ impl Exchange {
         hash: Hash,
         media_type: Option<MediaType>,
     ) -> Self {
-        Self { request, member, hash, extends: None, stage: Stage::New(media_type) }
+        Self { request, member, hash, extends: None, retry_at: None, stage: Stage::New(media_type) }
     }
 
     pub fn reader(&self) -> ReaderId {
@@ -60,6 +64,17 @@ impl Exchange {
 
     pub fn has_responded(&self) -> bool {
         matches!(self.stage, Stage::Body { .. })
+    }
+
+    /// Whether it stays open through a failure.
+    pub fn outlasts_failure(&self) -> bool {
+        self.request.waits && self.has_responded()
+    }
+
+    /// Whether its body has no need of the group at `offset`, since it is past that.
+    pub fn is_past(&self, offset: u64) -> bool {
+        let Stage::Body { rest, .. } = &self.stage else { return false };
+        offset.saturating_add(GroupSize::DEFAULT.bytes()) <= rest.start
     }
 
     pub fn pull(&mut self) {
@@ -84,9 +99,15 @@ impl Exchange {
         let pace = if is_script { Pace::InOrder } else { Pace::Browsing };
         if let Stage::New(media_type) = self.stage {
             // The first bytes can come along with the length, if it is known which they are.
-            let guess = media_type.map(|it| Answer::new(&self.request, hash, u64::MAX, it).body);
-            let guess = self.extends.map(|(_, len)| len - 1..u64::MAX).or(guess);
-            session.open(reader, guess.unwrap_or(0..u64::MAX).into(), pace);
+            let mut guess = match media_type {
+                Some(media_type) => Answer::new(&self.request, hash, u64::MAX, media_type).body,
+                None => 0..u64::MAX,
+            };
+            // The last of the old bytes comes first, since its proof shows that they are extended.
+            if let Some((_, len)) = self.extends {
+                guess = if guess.start == len { len - 1..guess.end } else { len - 1..len };
+            }
+            session.open(reader, guess.into(), pace);
             self.stage = media_type.map_or(Stage::Directory(Vec::new()), Stage::Length);
         }
         let next = |session: &mut Session| match session.take(reader) {
@@ -134,20 +155,22 @@ impl Exchange {
                 }
                 Stage::Head(answer) => {
                     let first = next(session)?;
-                    if first.is_none() && has_failed {
+                    if first.is_none() && has_failed && !self.request.waits {
                         return Ok(Halt::Waiting);
                     }
                     let headers = std::mem::take(&mut answer.headers);
                     effects.push(Effect::respond(id, answer.status, headers, None));
-                    let left = answer.body.end - answer.body.start;
-                    self.stage = Stage::Body { first, left, is_pulled: false };
+                    let rest = answer.body.clone();
+                    self.stage = Stage::Body { first, rest, is_pulled: false };
                 }
                 Stage::New(_) | Stage::Body { is_pulled: false, .. } => return Ok(Halt::Waiting),
-                Stage::Body { first, left, is_pulled } => {
+                Stage::Body { first, rest, is_pulled } => {
                     let bytes = if first.is_some() { first.take() } else { next(session)? };
                     let Some(bytes) = bytes else { return Ok(Halt::Waiting) };
-                    (*is_pulled, *left) = (false, *left - bytes.len() as u64);
-                    let last = *left == 0;
+                    self.retry_at = None;
+                    *is_pulled = false;
+                    rest.start += bytes.len() as u64;
+                    let last = rest.is_empty();
                     effects.push(Effect::Chunk { id, bytes: Payload(bytes), last });
                     return Ok(if last { Halt::Done } else { Halt::Waiting });
                 }

@@ -4,7 +4,8 @@ import assert from "node:assert/strict";
 import { closeSync, openSync, writeSync } from "node:fs";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
-import { listen } from "./harness/hosts.js";
+import { engine } from "../harness/browser.js";
+import { listen } from "../harness/hosts.js";
 import {
   MiB,
   assertBody,
@@ -21,8 +22,8 @@ import {
   test,
   testIn,
   until,
-} from "./harness/index.js";
-import { publish, serve } from "./harness/programs.js";
+} from "../harness/index.js";
+import { publish, serve } from "../harness/programs.js";
 
 const N = 3 * MiB + 17;
 const data = blobFile("data.bin", N);
@@ -37,7 +38,9 @@ function sparseFile(name, line) {
   return { path, size, hash: publish(path) };
 }
 
+/** With no thread of its own, the verifier runs in the page, where its memory can be seen. */
 const WATCH_MEMORY = `<script>
+  window.Worker = undefined;
   const { Instance } = WebAssembly;
   WebAssembly.Instance = function (module) { return (window.instance = new Instance(module)); };
 </script>`;
@@ -127,6 +130,39 @@ test("a body breaks before a wrong byte, and never just ends", async () => {
     /sent wrong data at offset 2097152/,
   );
   assert.equal(await page.evaluate(() => window.events.tamper.length), 1);
+});
+
+test("however a tampered body is read, its error has the failure as its cause", async () => {
+  const causes = async (range) => {
+    const fetch = () => window.blob.fetch({ headers: { range } });
+    const reads = [
+      async () => (await fetch()).arrayBuffer(),
+      async () => (await fetch()).text(),
+      async () => (await fetch()).clone().blob(),
+      async () => (await fetch()).body.pipeTo(new WritableStream()),
+    ];
+    const causes = [];
+    for (const read of reads) await read().catch((error) => causes.push(error.cause?.cause));
+    return causes;
+  };
+  for (const [worker, head] of [[false], [false, WATCH_MEMORY], [true]]) {
+    const [page] = await reading("data.bin", { ...data, worker }, { flip: MiB }, { head });
+    const range = `bytes=${MiB - 100_000}-${MiB + 9}`;
+    assert.deepEqual(await page.evaluate(causes, range), Array(4).fill("tampered"));
+  }
+});
+
+test("a read is verified off the page's thread, but for Firefox and a page that forbids it", async () => {
+  const watch = WATCH_MEMORY.replace("window.Worker = undefined;", "");
+  const policy = `<meta http-equiv="Content-Security-Policy" content="worker-src 'self'">`;
+  for (const [head, isInPage] of [
+    [watch, engine === "firefox"],
+    [policy + watch, true],
+  ]) {
+    const [page] = await reading("data.bin", data, {}, { head, worker: null });
+    assertBody(await read(page), data.bytes);
+    assert.equal(await page.evaluate(() => "instance" in window), isInPage);
+  }
 });
 
 test("a false length is never shown", async () => {
