@@ -152,7 +152,9 @@ pub enum AddressError {
     Mirror(usize, MirrorError),
     #[error("mirror {0}: a browser does not fetch a URL with a password; use a signed link")]
     Password(usize),
-    #[error("no hash was given, and no URL has one in /blobs/HASH or #blake3=HASH")]
+    #[error(
+        "no hash was given, and no URL has one in /blobs/HASH or #blake3=HASH; a server's page at / has each file's hash"
+    )]
     NoHash,
     #[error(transparent)]
     Hash(#[from] ParseHashError),

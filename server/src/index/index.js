@@ -10,9 +10,12 @@ for (const time of document.querySelectorAll("time")) {
 // The server never sees a link's fragment. A fingerprint may have a plus, which is no space here.
 const fragment = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B"));
 const signer = fragment.get("signer");
-for (const warning of document.querySelectorAll("[data-signer]")) {
-  const isOther = signer !== null && signer !== warning.getAttribute("data-signer");
-  warning.toggleAttribute("hidden", !isOther);
+const warning = document.querySelector("[data-signer]");
+if (warning && signer !== null && signer !== warning.getAttribute("data-signer")) {
+  // Each link, button and command here would believe the server's signer.
+  for (const control of document.querySelectorAll(".actions, .copy")) control.remove();
+  document.querySelector("main")?.replaceChildren(warning);
+  warning.removeAttribute("hidden");
 }
 
 // Each copy button copies its own title.

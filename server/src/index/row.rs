@@ -174,7 +174,12 @@ impl Added {
 
 /// Fails if readers would refuse `feed` at this time.
 pub(super) fn check_now(feed: &Feed) -> Result<(), FeedError> {
-    feed.check_time(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs())
+    feed.check_time(now())
+}
+
+/// The time as a feed has it, in seconds since 1970.
+pub(super) fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
 /// As much of a hash as stands in for a name.

@@ -86,6 +86,13 @@ fn a_growing_feed_is_listed_and_its_player_and_command_follow_it() {
         let command = format!("baostream get --follow '{}feeds/tv#signer={signer}'", server.url);
         assert!(page.contains(">Growing<") && page.contains(&command), "{page}");
     }
+
+    drop(publisher);
+    let program = &team.program;
+    let silent = signed_again(program, &program.read("s/feeds/tv"), |it| it.time -= 100);
+    program.write("s/feeds/tv", silent);
+    let page = visit(&format!("{}feeds/tv/", server.url)).text().unwrap();
+    assert!(page.contains(">Paused<") && !page.contains(">Growing<"), "{page}");
 }
 
 #[test]

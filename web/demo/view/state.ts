@@ -62,7 +62,7 @@ function verdictOf(state: State, isPaused: boolean): Verdict {
     case "ended":
       return ["Ended", "plain"];
     case "failed":
-      return [state.trouble.isFinal ? "Stopped" : "Stopped, and trying again", "bad"];
+      return [state.trouble.isFinal ? "Stopped" : "Stopped for now, will try again", "bad"];
   }
 }
 

@@ -2,7 +2,8 @@
 
 import { execFile, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout } from "node:timers/promises";
@@ -16,6 +17,16 @@ const baostream = process.env.BAOSTREAM ?? join(web, "../target/debug/baostream"
 /** Runs `baostream publish`, and returns the hash. */
 export function publish(...args) {
   return JSON.parse(execFileSync(baostream, ["publish", "--json", ...args])).hash;
+}
+
+/** Runs `baostream push`, and returns the URL that it prints. */
+export function push(...args) {
+  const env = { ...process.env, XDG_STATE_HOME: mkdtempSync(join(tmpdir(), "baostream-state-")) };
+  try {
+    return JSON.parse(execFileSync(baostream, ["push", "--json", ...args], { env })).url;
+  } finally {
+    rmSync(env.XDG_STATE_HOME, { recursive: true });
+  }
 }
 
 /** Runs `baostream pin`, and returns the hash. The host is in this process, so it cannot block. */

@@ -1,9 +1,11 @@
 // The player as `baostream serve --web` hosts it, with a real keyboard and mouse.
 
 import assert from "node:assert/strict";
-import { clip, hlsSite } from "../harness/clips.js";
-import { debuggedPage, mirror, own, testDebugged, until } from "../harness/index.js";
-import { dist, publish, serve } from "../harness/programs.js";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { clip, hlsSite, key } from "../harness/clips.js";
+import { debuggedPage, folder, mirror, own, testDebugged, until } from "../harness/index.js";
+import { dist, publish, push, serve } from "../harness/programs.js";
 
 const hash = publish(clip);
 
@@ -31,6 +33,23 @@ testDebugged("the server's page copies a hash, and is one click from playing", a
   await page.getByText("Play verified").click();
   await plays(page);
   assert.match(await page.locator("video").getAttribute("src"), /\/\.baostream\//);
+});
+
+testDebugged("a feed's page offers nothing if the link names another signer", async () => {
+  const token = join(folder, "token");
+  writeFileSync(token, "a-token-for-this-test");
+  const store = ["--store", join(folder, "store"), "--write-token-file", token];
+  const [server, page] = [await own(serve(...store, "--web", dist)), await debuggedPage()];
+  const link = push(clip, server.origin, "--token-file", token, "--feed", "tv", "--identity", key.path);
+  const warning = page.getByText("names another signer");
+  await page.goto(link);
+  await page.getByText("Play verified").waitFor();
+  assert.equal(await warning.isVisible(), false);
+
+  await page.goto("about:blank");
+  await page.goto(link.replace(/SHA256.*/, `SHA256:${"A".repeat(43)}`));
+  await warning.waitFor();
+  assert.equal(await page.locator("a.watch, button, pre, main a").count(), 0);
 });
 
 testDebugged("it plays what is typed in, and works by keyboard", async () => {

@@ -4,12 +4,15 @@ use super::row::{self, Remarks, time};
 use super::{Step, footer, list, page, trail};
 use crate::index::feed::{FeedPage, Files, MAX_RELEASES, Release, Releases};
 use crate::index::request::PageRequest;
-use crate::index::row::{Row, check_now};
+use crate::index::row::{Row, check_now, now};
 use crate::index::site::Site;
 use axum::response::Response;
 use baostream_protocol::feed::FeedError;
 use baostream_protocol::{Feed, feed_path};
 use maud::{Markup, html};
+
+/// A feed that is not ended counts as paused once it has had nothing new for so long.
+const PAUSE_SECONDS: u64 = 60;
 
 pub(in crate::index) fn feed(site: &Site, shown: &FeedPage, asked: &PageRequest) -> Response {
     let FeedPage { feed, row, files, history } = shown;
@@ -52,6 +55,9 @@ pub(super) fn badge(feed: &Feed) -> Markup {
                 " " span.badge.warning { "Expired" }
             },
             Err(_) => { " " span.badge.warning { "Not yet valid" } },
+            Ok(()) if feed.is_live() && now().saturating_sub(feed.time()) > PAUSE_SECONDS => {
+                " " span.badge { "Paused" }
+            },
             Ok(()) if feed.is_growing() => { " " span.badge.good { "Growing" } },
             Ok(()) if feed.is_live() => { " " span.badge.good { "Live" } },
             Ok(()) if feed.is_directory() && feed.is_final() => { " " span.badge { "Ended" } },
@@ -76,8 +82,9 @@ pub(super) fn warnings(feed: &Feed) -> Markup {
             }
         }
         p.note.warning data-signer=(feed.signer()) hidden {
-            "The link that you followed names another signer than this feed has. "
-            "Ask its publisher before you use anything on this page."
+            "The link that you followed names another signer than this feed has, which is "
+            code { (feed.signer()) }
+            ". So its content is not shown. Ask whoever gave you the link."
         }
     }
 }
