@@ -43,7 +43,7 @@ testDebugged("a feed's page offers nothing if the link names another signer", as
   const link = push(clip, server.origin, "--token-file", token, "--feed", "tv", "--identity", key.path);
   const warning = page.getByText("names another signer");
   await page.goto(link);
-  await page.getByText("Play verified").waitFor();
+  await page.getByText("Play verified").first().waitFor();
   assert.equal(await warning.isVisible(), false);
 
   await page.goto("about:blank");
