@@ -61,7 +61,7 @@ const ADVICE: Record<Cause, [title: string, advice: string]> = {
   ],
   stalled: [
     "The host is not answering",
-    "It has stopped sending, or your connection has. Wait for it, or add another mirror.",
+    "It sends nothing, or your connection is down. Wait for it, or add another mirror.",
   ],
   "not-found": [
     "No mirror has the file",
