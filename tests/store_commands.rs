@@ -38,7 +38,9 @@ fn what_is_added_comes_back_by_hash_or_name() {
     assert_eq!(lines(&baostream, &["store", "rm", "film", "--json"])[0]["kept"], "added");
     assert_eq!(baostream.text(&["store", "name"]), format!("{hash}  second\n"));
     let message = baostream.run(&["store", "rm", "second"]).stderr;
-    assert!(String::from_utf8(message).unwrap().contains("also added without that name"));
+    assert!(
+        String::from_utf8(message).unwrap().contains("also added or uploaded without that name")
+    );
     assert_eq!(lines(&baostream, &["store", "rm", &hash, "--json"])[0]["deleted"], true);
     assert!(baostream.fails(4, &["store", "cat", &hash]).contains(&hash));
 }

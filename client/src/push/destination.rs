@@ -179,10 +179,10 @@ impl Destination for ServerDestination {
         payload.shortcuts = vec![Shortcut { range: 0..payload.len, origin, start: 0 }];
         let result = server.send_pack(payload).await;
         // After a cut, the next push finds it.
-        if !result.as_ref().is_err_and(Error::is_transient) {
-            server.release(sent.carrier).await;
+        if result.as_ref().is_err_and(Error::is_transient) {
+            return result;
         }
-        result
+        result.and(server.release(sent.carrier).await)
     }
 
     async fn take_name(&self, name: &str, hash: Hash, replaces: Replaces) -> Result<(), Error> {
@@ -219,7 +219,10 @@ impl Destination for ServerDestination {
         answer.expect(FeedStored { hash: feed.hash(), sequence: feed.sequence() })?;
         let states = std::mem::take(&mut *self.feed_states());
         for hash in states {
-            server.release(hash).await;
+            // The feed is stored, and the state only takes room.
+            if let Err(error) = server.release(hash).await {
+                tracing::warn!(%hash, %error, "cannot release a blob that is no longer needed");
+            }
         }
         Ok(())
     }

@@ -83,11 +83,13 @@ impl Server<'_> {
         }
     }
 
-    /// Ends a hold that was needed only for a while. If that fails, the blob only takes room.
-    pub(super) async fn release(&self, hash: Hash) {
+    /// Ends a hold that was needed only for a while.
+    pub(super) async fn release(&self, hash: Hash) -> Result<(), Error> {
         let request = || self.request(Method::DELETE, self.url.base().data_url(hash));
-        if let Err(error) = self.ask(request, Duration::ZERO).await {
-            tracing::warn!(%hash, %error, "cannot release a blob that is no longer needed");
+        match self.ask(request, Duration::ZERO).await {
+            // Another run has ended it already.
+            Ok(_) | Err(Error::Refused { status: 403 | 404 | 409, .. }) => Ok(()),
+            Err(error) => Err(error),
         }
     }
 

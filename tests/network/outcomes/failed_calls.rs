@@ -192,6 +192,8 @@ impl Trial<'_> {
         if self.case.line == "store recover" {
             work.remove("store: damage");
         }
+        // The rerun resumes from it, and releases it.
+        work.remove("store: unfinished push");
         // A follower appends to its output.
         if let Some(Item::File(found)) = work.get("log")
             && let (Item::File(old), Item::File(new)) = (&self.before["log"], &self.whole["log"])

@@ -174,6 +174,10 @@ impl Scene {
         let listed = String::from_utf8(store(&["ls", "--all", "--json"]).stdout).unwrap();
         for entry in listed.lines().map(|line| json(line.as_bytes())) {
             let hash = &entry["hash"].as_str().unwrap()[..8];
+            if entry["label"] == "pack of an unfinished push" {
+                facts.insert("store: unfinished push".into(), fact(hash));
+                continue;
+            }
             facts.insert(format!("store: blob {hash}"), fact(&entry["size"]));
             if entry["kept"] == "added" {
                 facts.insert(format!("store: hold on {hash}"), fact(&entry["uploaders"]));
