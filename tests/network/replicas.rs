@@ -110,7 +110,8 @@ fn a_bucket_is_a_replica_too() {
 
 #[test]
 fn what_was_made_in_a_replica_is_left_alone() {
-    let (source, copy) = (source(), Team::on_disk());
+    let source = source();
+    let copy = Team::on_disk();
     let server = source.serve(&[]);
     let pull = ["store", "pull", &server.origin(), "--all", "--store", "s"];
     let theirs = push(&source, &server, "theirs", "ann --name n");
@@ -148,7 +149,8 @@ fn what_was_made_in_a_replica_is_left_alone() {
 
 #[test]
 fn a_source_that_was_set_up_anew_empties_no_replica() {
-    let (source, copy) = (source(), Team::on_disk());
+    let source = source();
+    let copy = Team::on_disk();
     let server = source.serve(&[]);
     let pull = ["store", "pull", &server.origin(), "--all", "--store", "s"];
     push(&source, &server, "one", "ann --name n");
@@ -169,7 +171,8 @@ fn a_source_that_was_set_up_anew_empties_no_replica() {
 
 #[test]
 fn a_growing_file_is_copied_as_far_as_it_has_come() {
-    let (source, copy) = (source(), Team::on_disk());
+    let source = source();
+    let copy = Team::on_disk();
     let program = &source.program;
     let server = source.serve(&[]);
     let mirror = copy.serve(&[]);
@@ -193,7 +196,8 @@ fn a_growing_file_is_copied_as_far_as_it_has_come() {
 
 #[test]
 fn a_second_pull_asks_only_for_the_lists() {
-    let (source, copy) = (source(), Team::on_disk());
+    let source = source();
+    let copy = Team::on_disk();
     (0..300).for_each(|number| source.program.write(format!("many/{number}"), number.to_string()));
     let paths = Vec::from_iter((0..300).map(|number| format!("many/{number}")));
     source.store(&[vec!["add"], paths.iter().map(String::as_str).collect()].concat());

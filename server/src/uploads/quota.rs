@@ -101,7 +101,10 @@ impl App {
     /// Refuses holds or names for blobs that are here, if those would take their sender past its
     /// quota. It may always renew what it has.
     pub(crate) async fn check_holding(&self, terms: &Terms, blobs: &[Hash]) -> Result<(), Refusal> {
-        let Some(quota) = self.quota_of(terms).filter(|_| !terms.is_member) else { return Ok(()) };
+        if terms.is_member {
+            return Ok(());
+        }
+        let Some(quota) = self.quota_of(terms) else { return Ok(()) };
         let mut most = 0u64;
         let theirs = quota.uploads.with_terms(terms.clone());
         for hash in blobs {
@@ -151,7 +154,9 @@ impl App {
 
     /// Notes that these blobs have been stored on `terms`.
     pub(crate) fn note_stored(&self, terms: &Terms, blobs: impl IntoIterator<Item = Hash>) {
-        if let Some(quota) = self.quota_of(terms).filter(|_| terms.is_member) {
+        if terms.is_member
+            && let Some(quota) = self.quota_of(terms)
+        {
             quota.account.tally().members.extend(blobs);
         }
     }

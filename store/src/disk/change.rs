@@ -112,11 +112,8 @@ impl Change<'_> {
                 None
             }
             Keeper::Upload(terms) | Keeper::Add(terms) if terms.is_evictable => {
-                self.leave_to_cache(
-                    hash,
-                    &record,
-                    terms.name.as_deref().filter(|_| !terms.is_member),
-                )?;
+                let name = if terms.is_member { None } else { terms.name.as_deref() };
+                self.leave_to_cache(hash, &record, name)?;
                 return Ok(Some(record.listing(hash)));
             }
             Keeper::Upload(terms) if terms.is_member => return Ok(Some(record.listing(hash))),

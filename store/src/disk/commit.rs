@@ -122,7 +122,7 @@ impl Change<'_> {
         {
             record.label = item.listing.name.clone();
         }
-        if let Some(old) = old.as_ref().filter(|_| is_held) {
+        if is_held && let Some(old) = &old {
             self.note_labels(hash, [&old.label, &item.listing.name, &record.label])?;
         }
         if old.as_ref() != Some(&record) {
