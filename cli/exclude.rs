@@ -9,19 +9,22 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Args, Clone)]
 pub struct Exclude {
-    /// Leave out what matches in a folder: a name at any depth, or with a slash a path
+    /// Leave out files that match GLOB; may be repeated. A pattern without a slash matches a name
+    /// at any depth. A pattern with a slash matches a path in the folder
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<Pattern>,
-    /// Also keep the symlinks that lead out of a folder, as links
+    /// Keep all symlinks as links. By default, a symlink that points outside the folder stops the
+    /// command
     #[arg(long)]
     archive: bool,
-    /// Follow a folder's symlinks, and take what they lead to
+    /// Follow symlinks, and take the files that they point at
     #[arg(long, conflicts_with = "archive")]
     dereference: bool,
     /// Leave out all symlinks and empty folders
     #[arg(long, conflicts_with_all = ["archive", "dereference"])]
     files_only: bool,
-    /// Share even .env, .git, private keys and the like
+    /// Share files that are usually secret, such as .env, .git and private keys. By default, such a
+    /// file stops a command that would share it
     #[arg(long)]
     allow_secrets: bool,
 }

@@ -27,15 +27,20 @@ static VERSION: LazyLock<String> = LazyLock::new(|| {
     format!("{} ({simd})", env!("CARGO_PKG_VERSION"))
 });
 
-/// Stream, seek in and download files from untrusted hosts, verified against their BLAKE3 hash
+/// Download and stream files from hosts that you do not trust, verified by their BLAKE3 hash
 #[derive(Parser)]
 #[command(version = VERSION.as_str(), max_term_width = 100, after_help = "\
 Examples:
-  baostream serve movie.mp4        print a URL that holds the file's hash
-  baostream get URL                download it, verifying each part as it arrives
-  baostream play URL --player mpv  watch it, verified
+  baostream serve movie.mp4        print a URL that contains the file's hash
+  baostream get URL                download the file, verifying each part as it arrives
+  baostream play URL --player mpv  watch the video, verified
 
-Exit codes: 0 done, 1 other failure, 2 usage, 3 verification failed, 4 no source could supply it")]
+Exit codes:
+  0  success
+  1  any other failure
+  2  a mistake in the arguments
+  3  verification failed
+  4  no source could supply the data")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,

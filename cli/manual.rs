@@ -8,22 +8,23 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Print a shell's completion script
+    /// Print a completion script for a shell
     #[command(after_help = "\
 Examples:
   baostream completions bash > ~/.local/share/bash-completion/completions/baostream
   baostream completions fish > ~/.config/fish/completions/baostream.fish")]
     Completions {
-        /// The shell
+        /// The shell that will run the script
         shell: clap_complete::Shell,
     },
-    /// Print the man page, or write one for each command
+    /// Print the man page, or write a man page for each command to a folder
     #[command(after_help = "\
 Examples:
   baostream man | man -l -
   baostream man ~/.local/share/man/man1")]
     Man {
-        /// The folder to write baostream.1, baostream-get.1 and the others to
+        /// Write baostream.1, baostream-get.1 and the other pages to this folder
+        /// [default: print the main page]
         folder: Option<PathBuf>,
     },
 }

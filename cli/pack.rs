@@ -11,16 +11,18 @@ use std::sync::Mutex;
 
 #[derive(clap::Args, Clone)]
 pub struct Pack {
-    /// Also make a pack, from which downloads come compressed
+    /// Also make a pack: a compressed copy of the content, which makes downloads smaller
     #[arg(long)]
     pack: bool,
-    /// Make a pack that also updates cheaply from this older file or folder, from this hash at the site or server, or with last:N from the feed's last N releases; may be repeated
+    /// Make a pack with the differences from an older version, so that updates are small; may be
+    /// repeated. OLD is a file, a folder, a hash that the site or server has, or last:N for the
+    /// feed's last N releases
     #[arg(long, value_name = "OLD")]
     from: Vec<PathBuf>,
-    /// Make a pack at this level of zstd, from 1 to 19 [default: 9]
+    /// Make a pack, compressed at this zstd level, from 1 to 19 [default: 9]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=19))]
     level: Option<u8>,
-    /// Make a pack that tells a mount to fetch ahead what this trace of `mount --record` has read
+    /// Make a pack that tells mounts what to fetch ahead. TRACE is a file from `mount --record`
     #[arg(long, value_name = "TRACE")]
     trace: Option<PathBuf>,
 }

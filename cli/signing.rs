@@ -23,10 +23,13 @@ const SOON: u64 = 14 * 24 * 60 * 60;
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Feeds")]
 pub struct Key {
-    /// Sign with this OpenSSH Ed25519 key, and with KEY-cert.pub if that is there; a .pub file names a key in ssh-agent [env: BAOSTREAM_IDENTITY, a path or the key's text]
+    /// Sign with this OpenSSH Ed25519 key, and with the certificate KEY-cert.pub if that file
+    /// exists. Give a .pub file to use a key in ssh-agent
+    /// [env: BAOSTREAM_IDENTITY, a path or the key's text]
     #[arg(long, value_name = "KEY")]
     identity: Option<PathBuf>,
-    /// Have readers refuse the feed after this long, such as 30d, or never [default: as the last feed had it]
+    /// Make the feed expire after this long, such as 30d, or `never`. Readers refuse an expired
+    /// feed [default: the feed's previous period, or never for a new feed]
     #[arg(long, value_name = "DURATION", value_parser = lifetime)]
     expires: Option<Lifetime>,
 }
@@ -41,10 +44,12 @@ enum Lifetime {
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Feeds")]
 pub struct Overrides {
-    /// Go on though the feed changes meanwhile, or this key has it elsewhere with other content
+    /// Sign even if another command changes the feed meanwhile, or if this key has published other
+    /// content under the same feed name elsewhere
     #[arg(long)]
     replace_feed: bool,
-    /// Take over a feed that another key has signed; only readers who hold this one go on
+    /// Take over a feed that another key has signed. Only readers who trust the new key accept the
+    /// feed
     #[arg(long)]
     new_signer: bool,
 }
@@ -53,17 +58,19 @@ pub struct Overrides {
 #[command(next_help_heading = "Feeds")]
 #[command(group = clap::ArgGroup::new("of_feed").multiple(true).requires("feed").args(["identity", "expires", "replace_feed", "new_signer"]))]
 pub struct Signing {
-    /// Also sign a feed of this name, which says that this is now the latest
+    /// Also sign a feed with this name: a small file that tells readers that this version is the
+    /// latest
     #[arg(long, value_name = "NAME")]
     pub feed: Option<FeedName>,
     #[command(flatten)]
     key: Key,
     #[command(flatten)]
     overrides: Overrides,
-    /// Sign even a file or a folder that is empty
+    /// Sign the file or folder even if it is empty
     #[arg(long, requires = "feed")]
     allow_empty: bool,
-    /// Keep signing as the file grows or the folder changes, until Ctrl-C; SIGTERM only pauses the feed; - is standard input
+    /// Keep signing new versions as the file grows or the folder changes. A path of - is standard
+    /// input. Ctrl-C ends the feed, and SIGTERM pauses it
     #[arg(long, requires = "feed")]
     pub follow: bool,
 }

@@ -14,11 +14,12 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// Remove a feed's old releases from a static site
+/// Remove old releases from a site that `publish --out` wrote
 ///
-/// It removes only blobs that were written for a feed, and that no release which is kept needs. With
-/// neither --keep nor --older-than, it keeps each feed's last 3 releases, and all that were replaced
-/// in the last 7 days. It is safe while others publish to the site, or download from it.
+/// Only files that were published with --feed are removed, and only if no remaining release needs
+/// them. With neither --keep nor --older-than, prune keeps each feed's last 3 releases, and every
+/// release that was replaced in the last 7 days. Others may publish to the site, or download from
+/// it, while prune runs.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -33,10 +34,11 @@ pub struct Prune {
     /// Remove only releases that were replaced longer ago than this, such as 30d
     #[arg(long, value_name = "DURATION", value_parser = input::age)]
     older_than: Option<Duration>,
-    /// Also remove blobs that are not recorded as written for a feed, unless one needs them
+    /// Also remove files that are not recorded as published with --feed, unless a remaining release
+    /// needs them
     #[arg(long)]
     all: bool,
-    /// List what would go, and remove nothing
+    /// List what would be removed, and remove nothing
     #[arg(long)]
     dry_run: bool,
     /// Print the result as JSON

@@ -11,13 +11,15 @@ use std::sync::{Arc, Once};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cache")]
 pub struct Caching {
-    /// Use this store as a cache: take from it what it has, and leave in it what is fetched
+    /// Cache downloaded data in the store in this folder, and reuse what is already there
+    /// [default: no store]
     #[arg(long, value_name = "DIR")]
     pub store: Option<PathBuf>,
-    /// The most that the cache keeps, such as 50G; the store remembers it [at first: 10G]
+    /// Limit the cache to this size, such as 50G. The store remembers the limit
+    /// [default: the last limit given, or 10G]
     #[arg(long, value_name = "SIZE", value_parser = quota)]
     quota: Option<u64>,
-    /// Ask no host: read only the cache, and of a feed the last state seen
+    /// Contact no host, and read only from the cache. For a feed, use the last version seen
     #[arg(long, conflicts_with = "follow")]
     offline: bool,
 }

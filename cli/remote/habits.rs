@@ -10,15 +10,15 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "As in curl (-S, -L and -C - are accepted, and always so)")]
+#[command(next_help_heading = "As in curl (-S, -L and -C - are accepted, and always on)")]
 pub struct Habits {
-    /// Take the name from the URL, and replace a file of that name
+    /// Name the output as in the URL, and replace any file of that name
     #[arg(short = 'O', long, conflicts_with = "output")]
     remote_name: bool,
     /// Put the output in this folder
     #[arg(short = 'd', long, aliases = ["dir", "directory-prefix"], value_name = "FOLDER")]
     output_dir: Option<PathBuf>,
-    /// Make the output's folder if need be
+    /// Create the output's folder if it is missing
     #[arg(long)]
     create_dirs: bool,
     /// The same as -q

@@ -9,10 +9,12 @@ use serde_json::{Value, json};
 use std::borrow::Cow;
 use std::io::{BufWriter, Write};
 
-/// List the files of a directory without fetching them, or what a server has
+/// List the files in a remote folder, or the contents of a server
 ///
-/// A directory's list is verified. Each size in it is its author's claim, until that file is fetched.
-/// Given only a server, it lists the names, uploads and feeds, on that server's word.
+/// A folder's list of files is verified against the hash, and the files are not downloaded. The
+/// sizes are the publisher's claims: a size is verified only when its file is downloaded.
+///
+/// Given a server's URL, ls lists the server's names, uploads and feeds. That list is not verified.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -25,10 +27,10 @@ Examples:
 pub struct Ls {
     #[command(flatten)]
     location: Location,
-    /// More places that have it; one that ends in / is a base for blobs/HASH
+    /// More URLs that have the same data. For a URL that ends in /, blobs/HASH is added
     #[arg(value_name = "MIRROR", value_parser = super::habits::Url)]
     mirrors: Vec<Mirror>,
-    /// Print a JSON object on a line for each entry
+    /// Print a line of JSON for each entry
     #[arg(long)]
     json: bool,
     #[command(flatten)]

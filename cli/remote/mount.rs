@@ -13,11 +13,11 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-/// Mount a folder from untrusted mirrors, so that any program reads it verified
+/// Mount a remote folder, so that any program can read its files, verified
 ///
-/// Only what is read is fetched, with what is likely to be read next, and it stays in a cache. A
-/// read that cannot be verified fails with EIO. It prints the folder's path when it is ready, and
-/// unmounts on Ctrl-C.
+/// The mount fetches only what programs read or are likely to read next, and keeps that data in a
+/// cache. A read that cannot be verified fails with EIO. The command prints the mount's path when
+/// the mount is ready. Ctrl-C unmounts it.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -25,27 +25,27 @@ Examples:
   baostream mount http://host:8080/dirs/HASH/ data --store /var/cache/data --quota 200G
   baostream mount https://a.example/feeds/env env --signer release.pub --follow
   baostream mount https://a.example/ env --hash HASH --record start.trace")]
-#[command(mut_arg("url", |it| it.help("What to mount: a folder's URL, a pin, NAME.pin[/PATH], or a feed").index(1)))]
-#[command(mut_arg("store", |it| it.help("Use this store as the cache [default: one in the user's cache folder]")))]
+#[command(mut_arg("url", |it| it.help("What to mount: a folder's URL, a pin (NAME.pin or NAME.pin/PATH), or a feed's URL").index(1)))]
+#[command(mut_arg("store", |it| it.help("Cache downloaded data in the store in this folder [default: baostream/store in the user's cache folder]")))]
 pub struct Mount {
     #[command(flatten)]
     location: Location,
-    /// Where to mount it: an empty or new folder
+    /// The mount point: an empty or new folder
     #[arg(index = 2, value_name = "FOLDER")]
     folder: PathBuf,
-    /// More places that have it; one that ends in / is a base for blobs/HASH
+    /// More URLs that have the same data. For a URL that ends in /, blobs/HASH is added
     #[arg(index = 3, value_name = "MIRROR", value_parser = super::habits::Url)]
     mirrors: Vec<Mirror>,
-    /// Write here, at the end, which parts of which files were read
+    /// On unmounting, write a trace to this file: a list of the file ranges that were read
     #[arg(long, value_name = "TRACE", help_heading = "Traces")]
     record: Option<PathBuf>,
-    /// Fetch ahead what such a trace has read
+    /// Fetch ahead the ranges in this trace, which --record wrote
     #[arg(long, value_name = "TRACE", help_heading = "Traces")]
     prefetch: Option<PathBuf>,
-    /// Let other users read it too, such as a service or a container
+    /// Let other users read the mount, such as a service or a container. By default, only you can
     #[arg(long, help_heading = None)]
     allow_other: bool,
-    /// Also follow symlinks that lead out of the folder
+    /// Also follow symlinks that point outside the folder
     #[arg(long, help_heading = None)]
     unsafe_links: bool,
     #[command(flatten)]

@@ -14,19 +14,21 @@ const USE_HTTPS: &str = "use https://, or on a network that you trust add --allo
 
 #[derive(clap::Args)]
 pub struct Location<P: Place = Mirror> {
-    /// Where the blob is: a baostream URL, a file on a static host, or a pin, NAME.pin[/PATH]
+    /// Where the data is: a baostream URL, a file on a static host, or a pin (NAME.pin, or
+    /// NAME.pin/PATH for a part of it)
     #[arg(value_name = "URL", value_parser = P::parser())]
     pub url: P,
-    /// Its BLAKE3 hash, unless the URL has it in /blobs/HASH or #blake3=HASH
+    /// The BLAKE3 hash to verify against [default: from /blobs/HASH or #blake3=HASH in the URL]
     #[arg(long, value_parser = hash)]
     pub hash: Option<Hash>,
-    /// Believe the hash in a pin at a URL, or of SERVER/names/NAME, on its host's word
+    /// Trust the host to state the hash, for a pin at a URL or for SERVER/names/NAME
     #[arg(long, conflicts_with_all = ["hash", "signer"])]
     pub trust: bool,
-    /// The URL is a feed, PREFIX/feeds/NAME, signed by this key: a .pub file, or SHA256:…; may be repeated
+    /// Read the URL as a feed (PREFIX/feeds/NAME), a signed file that names the latest version.
+    /// Give the signer's public key: a .pub file, or a SHA256:… fingerprint; may be repeated
     #[arg(long, value_name = "KEY.pub", conflicts_with = "hash", help_heading = "Feeds")]
     pub signer: Vec<PathBuf>,
-    /// Go on with each new state of the feed, until its final one
+    /// Keep reading each new version that the feed names, until the feed ends
     #[arg(long, help_heading = "Feeds")]
     pub follow: bool,
 }
@@ -74,58 +76,60 @@ pub const PIN_IT: &str = "if nobody can give you one, `baostream pin URL` trusts
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
-    /// Send the bearer token in this file, to the first URL's origin only
+    /// Send the bearer token in this file. Only the first URL's origin gets it
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// Send this name and password, to the first URL's origin only
+    /// Log in with this name and password. Only the first URL's origin gets them
     #[arg(short, long, value_name = "NAME:PASSWORD", conflicts_with = "token_file")]
     user: Option<String>,
-    /// Log in to the hosts that ~/.netrc names (also -n)
+    /// Log in to the hosts that are listed in $NETRC or ~/.netrc (also -n)
     #[arg(long, alias = "netrc-optional")]
     netrc: bool,
     /// curl's spelling of that, which in rsync is a dry run.
     #[arg(short = 'n', hide = true)]
     pub short_netrc: bool,
-    /// The same, with this file
+    /// Log in to the hosts that are listed in this netrc file
     #[arg(long, value_name = "FILE")]
     netrc_file: Option<PathBuf>,
-    /// Send this header, to the first URL's origin only
+    /// Send this header; may be repeated. Only the first URL's origin gets it
     #[arg(short = 'H', long, value_name = "NAME: VALUE")]
     header: Vec<String>,
-    /// Send a token or password to an http:// URL beyond this machine, where others can read it
+    /// Allow a token or password to be sent unencrypted, over http://, to another machine
     #[arg(long)]
     allow_http: bool,
-    /// Send this User-Agent
+    /// Send this User-Agent [default: baostream/VERSION]
     #[arg(short = 'A', long, value_name = "NAME")]
     user_agent: Option<String>,
-    /// Send this Referer, to the first URL's origin only
+    /// Send this Referer. Only the first URL's origin gets it
     #[arg(short = 'e', long, value_name = "URL")]
     referer: Option<String>,
-    /// Use this HTTP or SOCKS proxy, in place of the environment's
+    /// Use this HTTP or SOCKS proxy, or '' for none
+    /// [default: from http_proxy, https_proxy or all_proxy]
     #[arg(short = 'x', long, alias = "all-proxy", value_name = "URL")]
     proxy: Option<String>,
     /// Also trust the certificates in this PEM file
     #[arg(long, alias = "ca-certificate", value_name = "FILE")]
     cacert: Option<PathBuf>,
-    /// Accept any certificate; the bytes are verified all the same
+    /// Accept any TLS certificate. The data is still verified, but credentials are exposed
     #[arg(short = 'k', long, alias = "no-check-certificate")]
     insecure: bool,
-    /// Fetch all bytes raw, even where there is a pack
+    /// Download the plain bytes, even if the host has a pack (a compressed copy)
     #[arg(long)]
     no_pack: bool,
-    /// Show each request and its answer
+    /// Show each request and its status
     #[arg(short, long)]
     pub verbose: bool,
-    /// Transfer at most this many bytes a second, such as 500k or 2M
+    /// Transfer at most this many bytes a second, such as 500k or 2M [default: no limit]
     #[arg(long, alias = "max-download-limit", value_name = "RATE", value_parser = input::rate)]
     limit_rate: Option<NonZeroU64>,
-    /// Use at most this many connections to a host [default: 32, and 128 for small files]
+    /// Use at most this many connections to each host [default: 32, or 128 for small files]
     #[arg(long, alias = "max-connection-per-server", value_name = "N")]
     connections: Option<NonZeroUsize>,
-    /// Give up a request that moves less than 16 KiB in this time
+    /// Abandon a request that transfers less than 16 KiB in this time
     #[arg(long, alias = "connect-timeout", value_name = "DURATION", default_value = "30s", value_parser = input::duration)]
     timeout: Duration,
-    /// Try a mirror again this often, counted since it last made progress
+    /// Retry a failing mirror this many times. The count starts again when the mirror makes
+    /// progress
     #[arg(long, alias = "retry", value_name = "N", default_value_t = 5)]
     retries: u32,
 }

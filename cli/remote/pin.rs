@@ -17,12 +17,13 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-/// Make data verifiable where it lies: read it once, and write a small pin
+/// Read files on any host once, and write a small file (a pin) that verifies them from then on
 ///
-/// With the pin, get, ls, play and audit verify any part of the data from its unchanged host. Nothing
-/// is written to the host, and no copy is kept. Without a checksum, what the host has now is trusted.
+/// Give the pin to get, ls, play, mount or audit in place of a URL. Those commands can then verify
+/// any part of the data. Nothing is written to the host, and no copy is kept unless you give
+/// --store. Without a checksum, pin trusts what the host sends this once.
 ///
-/// Run it again to resume, or to take in new files: only those, and changed ones, are read.
+/// Run the same command again to resume, or to add new files. Only new and changed files are read.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -33,43 +34,47 @@ Examples:
   baostream get sales.pin -o sales")]
 #[command(group = clap::ArgGroup::new("what").args(["checksum", "sums", "input_file", "names"]))]
 pub struct Pin {
-    /// A file, a folder that has the files of a list, or s3://BUCKET/PREFIX/; further URLs are mirrors
+    /// What to pin: a file's URL, the base URL for -i or --names, or s3://BUCKET/PREFIX/. Further
+    /// URLs are mirrors
     #[arg(value_name = "URL", required = true, value_parser = Url)]
     urls: Vec<Mirror>,
-    /// Write the pin here [default: the name in the URL, and .pin]
+    /// Write the pin to this file [default: the name in the URL, with .pin added]
     #[arg(short, long, value_name = "NAME.pin")]
     output: Option<PathBuf>,
-    /// The file must have this sha256:HEX, sha512:HEX or blake2b:HEX
+    /// Require the file to have this checksum: sha256:HEX, sha512:HEX or blake2b:HEX
     #[arg(long, value_name = "ALGO:HEX")]
     checksum: Option<Checksum>,
-    /// The file must have this BLAKE3 hash
+    /// Require the file to have this BLAKE3 hash
     #[arg(long, conflicts_with = "what", value_parser = super::options::hash)]
     hash: Option<baostream_client::Hash>,
-    /// Take the checksum from the line with the URL's file name in this list, such as SHA256SUMS
+    /// Look up the file's checksum in this list, such as SHA256SUMS, by the file name in the URL
     #[arg(long, value_name = "FILE|URL")]
     sums: Option<PathBuf>,
-    /// Pin the files in this list of checksums, whose names lie below each URL
+    /// Pin the files in this list of checksums. The names in the list are relative to each URL
     #[arg(short, long, value_name = "SUMS")]
     input_file: Option<PathBuf>,
-    /// Pin the files whose paths below each URL are the lines of this file
+    /// Pin the files that this file lists, one path on each line. The paths are relative to each
+    /// URL
     #[arg(long, value_name = "FILE")]
     names: Option<PathBuf>,
-    /// Of a list or a prefix, pin only what matches: a name at any depth, or with a slash a path
+    /// Pin only the files of a list or bucket that match GLOB; may be repeated. A pattern without a
+    /// slash matches a name at any depth. A pattern with a slash matches a path
     #[arg(long, value_name = "GLOB")]
     include: Vec<Pattern>,
-    /// Leave out what matches, even if it is included
+    /// Leave out files that match GLOB, even if --include matches them; may be repeated
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<Pattern>,
-    /// The unit that is verified, from 1k to 1m [default: 16k, and more for files over 256 MiB]
+    /// Verify in groups of this many bytes, from 1k to 1m. Larger groups make a smaller pin
+    /// [default: 16k, or more for files over 256 MiB]
     #[arg(long, value_name = "SIZE")]
     group: Option<GroupSize>,
-    /// Replace the pin even if files that it covers have changed or gone
+    /// Replace an existing pin even if its files have changed or are gone
     #[arg(long)]
     accept_changes: bool,
-    /// Also leave the data in this store
+    /// Also keep the data, in the store in this folder
     #[arg(long, value_name = "DIR")]
     store: Option<PathBuf>,
-    /// Show no progress or summary
+    /// Show no progress and no summary
     #[arg(short, long)]
     quiet: bool,
     /// Print the result as JSON

@@ -19,12 +19,14 @@ use std::sync::Arc;
 /// The most bytes of arguments for a player, which is well within what Linux takes.
 const MAX_ARGUMENTS: usize = 1 << 20;
 
-/// Watch a video from untrusted mirrors in any player
+/// Watch a remote video in any player, verifying each part as it arrives
 ///
-/// Prints a local URL that serves only verified bytes. For a folder it is that of the HLS or DASH
-/// playlist, or else of a list of its videos; mpv also gets the subtitles beside each. Name one file
-/// with /dirs/HASH/PATH or NAME.pin/PATH. It exits with 3 or 4 if the player asked for bytes that
-/// were tampered with or could not be had.
+/// Prints a local URL that serves only verified bytes. For a folder, the URL opens the folder's HLS
+/// or DASH playlist, or else a list of its videos. mpv also gets the subtitles beside each video.
+/// To play one file of a folder, give /dirs/HASH/PATH or NAME.pin/PATH.
+///
+/// The exit code is 3 if the player asked for bytes that failed verification, and 4 if no mirror
+/// could supply them.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -36,16 +38,17 @@ Examples:
 pub struct Play {
     #[command(flatten)]
     location: Location,
-    /// More places that have it; one that ends in / is a base for blobs/HASH
+    /// More URLs that have the same data. For a URL that ends in /, blobs/HASH is added
     #[arg(value_name = "MIRROR", value_parser = super::habits::Url)]
     mirrors: Vec<Mirror>,
-    /// Listen here; port 0 picks a free one
+    /// Listen on this HOST:PORT. Port 0 picks a free port
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
     listen: String,
-    /// Start this player with the URL, and stop when it does
+    /// Start this player with the local URL, and exit when the player exits
+    /// [default: only print the URL]
     #[arg(long, value_name = "CMD")]
     player: Option<String>,
-    /// Without --store, keep this much verified data in memory, for seeking back
+    /// Keep this much verified data in memory, for seeking back. Cannot be used with --store
     #[arg(long, value_name = "SIZE", default_value = "48M", value_parser = input::size, conflicts_with = "store")]
     cache: u64,
     #[command(flatten)]

@@ -9,10 +9,12 @@ use baostream_store::Store;
 use std::io::Write;
 use std::sync::Arc;
 
-/// Copy a blob, a directory or a whole server into the store, verifying it and skipping what is there undamaged
+/// Download a file, a folder or a whole server into the store, verified
 ///
-/// Run it again to resume. With --all it makes a replica, which a server can start from. Each run
-/// brings that up to date, and ends with exit code 0 only if it is whole.
+/// Data that the store already has, undamaged, is skipped. Run the same command again to resume.
+///
+/// With --all, the store becomes a replica: a copy that can take the server's place. Each run
+/// brings the replica up to date. The exit code is 0 only if the replica is complete.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -23,22 +25,22 @@ Examples:
 pub struct Pull {
     #[command(flatten)]
     location: Location,
-    /// More places that have it; one that ends in / is a base for blobs/HASH
+    /// More URLs that have the same data. For a URL that ends in /, blobs/HASH is added
     #[arg(value_name = "MIRROR", value_parser = super::habits::Url)]
     mirrors: Vec<Mirror>,
-    /// Make a replica of the server: blobs, packs, holders, names and feeds
+    /// Copy the whole server: its files, packs, names and feeds, and who uploaded each file
     #[arg(long, conflicts_with_all = ["hash", "trust", "signer", "follow"])]
     all: bool,
-    /// Also move the names, and replace the feeds, that were set in the store itself
+    /// Also replace names and feeds that were set in this store, and not copied from the server
     #[arg(short, long)]
     force: bool,
-    /// Follow the server even if it has lost most of what was copied from it
+    /// Update the replica even if the server has lost most of what was copied from it
     #[arg(long, requires = "all")]
     allow_mass_delete: bool,
-    /// Copy the server even if the store is the replica of another
+    /// Copy this server even if the store is already a replica of another server
     #[arg(long, requires = "all")]
     add_source: bool,
-    /// Show no progress or summary
+    /// Show no progress and no summary
     #[arg(short, long)]
     quiet: bool,
     /// Print the result as JSON

@@ -13,12 +13,13 @@ use indicatif::ProgressBar;
 use std::io::Write;
 use std::path::PathBuf;
 
-/// Upload a file or a folder to a server, skipping what it has
+/// Upload a file or a folder to a baostream server
 ///
-/// Prints the URL to fetch it from, on which DELETE releases it, and then PATH. A file of more than
-/// 8 MiB goes on from where it was cut, also when the command is run again.
+/// Prints the upload's URL, and then PATH. To remove the upload, send DELETE to that URL. Files
+/// that the server already has are skipped. An interrupted upload of a file over 8 MiB resumes,
+/// also when you run the command again.
 ///
-/// With --name, --feed or --from, it sends only what is new since that older version.
+/// With --name, --feed or --from, push sends only what differs from the older version.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -28,25 +29,25 @@ Examples:
   baostream push app-2.tar https://dl.example --from app-1.tar --token-file write.token
   baostream push hls/ https://tv.example --feed live --identity tv.key --follow --token-file write.token")]
 pub struct Push {
-    /// The file, or the folder to upload as a directory
+    /// The file or folder to upload
     path: PathBuf,
     /// The server's URL
     #[arg(value_parser = super::habits::ServerUrl)]
     server: Mirror,
-    /// Point this name at it, once all is there
+    /// Point this name on the server at the upload, once the upload is complete
     #[arg(long, value_parser = input::name, conflicts_with_all = ["feed", "of_feed", "allow_empty", "follow"])]
     name: Option<String>,
-    /// Move the name only if it now points at this hash, or with `none` only if it is new
+    /// Move the name only if it points at this hash. With `none`, set the name only if it is new
     #[arg(long, value_name = "HASH|none", requires = "name", conflicts_with = "feed", value_parser = input::replaces)]
     replaces: Option<Replaces>,
     #[command(flatten)]
     exclude: Exclude,
     #[command(flatten)]
     pack: pack::Pack,
-    /// Also send what the server has, which also replaces its label
+    /// Also send files that the server already has, and replace the file name that it has recorded
     #[arg(short, long)]
     force: bool,
-    /// Show no progress or summary
+    /// Show no progress and no summary
     #[arg(short, long)]
     quiet: bool,
     /// Print the result as JSON

@@ -8,10 +8,11 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-/// Make an expiring link to a private file or directory, for players that cannot send headers
+/// Make an expiring link to a file or a folder on a private server
 ///
-/// A link to a file opens only that file. With -r, or to a playlist, it opens the whole directory,
-/// so that relative URLs work. Changing the read token revokes all its links.
+/// The link needs no token, so it suits players that cannot send headers. A link to a file opens
+/// only that file. A link to a playlist, or a link made with -r, opens the whole folder, so that
+/// relative URLs work. Changing the read token revokes all links that were signed with it.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -19,13 +20,14 @@ Examples:
   baostream sign https://media.example/dirs/HASH/index.m3u8 --token-file read.token --expires 6h
   baostream sign -r https://media.example/blobs/HASH/site --token-file read.token --expires 7d")]
 pub struct Sign {
-    /// A blob's /blobs/HASH URL, or a /dirs/HASH/PATH URL; for one file of that, the server is asked for its hash
+    /// The URL to sign: SERVER/blobs/HASH or SERVER/dirs/HASH/PATH. For one file of a folder, sign
+    /// asks the server for that file's hash
     #[arg(value_parser = super::habits::ServerUrl)]
     url: Mirror,
-    /// Open the whole directory
+    /// Make a link that opens the whole folder
     #[arg(short, long)]
     recursive: bool,
-    /// The file with one of the server's read tokens
+    /// Sign with the token in this file, which must be one of the server's read tokens
     #[arg(long, value_name = "FILE")]
     token_file: PathBuf,
     /// How long the link works, such as 15m, 6h or 7d
@@ -34,7 +36,7 @@ pub struct Sign {
     /// Also trust the certificates in this PEM file
     #[arg(long, value_name = "FILE")]
     cacert: Option<PathBuf>,
-    /// Send the token over plain http:// beyond this machine too
+    /// Allow the token to be sent unencrypted, over http://, to another machine
     #[arg(long)]
     allow_http: bool,
 }

@@ -9,19 +9,21 @@ use std::path::PathBuf;
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Access (SIGHUP reads these files again)")]
 pub struct Access {
-    /// Take tokens from this file, in lines of NAME ROLE TOKEN; the roles are read, write and admin
+    /// Accept the tokens in this file. Each line is NAME ROLE TOKEN, and ROLE is read, write or
+    /// admin
     #[arg(long, env = "BAOSTREAM_TOKENS", value_name = "FILE")]
     pub tokens: Option<PathBuf>,
-    /// Take uploads and deletions from holders of the token in this file, as from an admin
+    /// Accept the token in this file as an admin's token, which may upload and delete
     #[arg(long, env = "BAOSTREAM_WRITE_TOKEN_FILE", value_name = "FILE")]
     pub write_token_file: Option<PathBuf>,
-    /// Let only holders of a token read, such as the one in this file, and those with a signed link
+    /// Accept the token in this file for reading. Reads then need a token or a signed link
+    /// [default: anyone may read, unless the tokens file has a read token]
     #[arg(long, env = "BAOSTREAM_READ_TOKEN_FILE", value_name = "FILE")]
     read_token_file: Option<PathBuf>,
-    /// Speak HTTPS, with this PEM certificate chain
+    /// Serve HTTPS, with the certificate chain in this PEM file [default: plain HTTP]
     #[arg(long, env = "BAOSTREAM_TLS_CERT", value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
-    /// The certificate's PEM private key
+    /// The PEM file with the certificate's private key
     #[arg(long, env = "BAOSTREAM_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
 }

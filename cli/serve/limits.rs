@@ -8,28 +8,31 @@ use std::time::Duration;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]
 pub struct Options {
-    /// Refuse connections beyond this many
+    /// Accept at most this many connections at once
     #[arg(long, env = "BAOSTREAM_MAX_CONNECTIONS", value_name = "N", default_value = "4096", value_parser = at_least_one())]
     max_connections: usize,
-    /// Refuse a request whose line and headers are longer; from 8k to 16M
+    /// Refuse a request whose first line and headers together exceed this size, from 8k to 16M
     #[arg(long, env = "BAOSTREAM_MAX_HEADER_SIZE", value_name = "SIZE", default_value = "32k", value_parser = header_size)]
     max_header_size: usize,
-    /// Refuse a request with more ranges
+    /// Refuse a request that asks for more than this many ranges
     #[arg(long, env = "BAOSTREAM_MAX_RANGES", value_name = "N", default_value = "64", value_parser = RangedU64ValueParser::<usize>::new().range(2..))]
     max_ranges: usize,
-    /// Refuse a larger upload
+    /// Refuse an upload that is larger than this
     #[arg(long, env = "BAOSTREAM_MAX_UPLOAD_SIZE", value_name = "SIZE", default_value = "100G", value_parser = input::size)]
     max_upload_size: u64,
-    /// Discard a resumable upload that has taken no bytes for this long
+    /// Discard an unfinished upload that has received no bytes for this long
     #[arg(long, env = "BAOSTREAM_UPLOAD_EXPIRY", value_name = "DURATION", default_value = "24h", value_parser = input::duration)]
     upload_expiry: Duration,
-    /// Delete an upload this long after it was last pushed, such as 30d, unless a name or a feed keeps it; this also collects the store's garbage
+    /// Delete an upload this long after its last push, such as 30d, unless a name or a feed points
+    /// at it. The server then also does the work of `store gc` [default: keep for ever]
     #[arg(long, env = "BAOSTREAM_KEEP_FOR", value_name = "DURATION", value_parser = input::age)]
     pub keep_for: Option<Duration>,
-    /// Refuse an upload that would leave its sender with more than this in the store; admins have no quota
+    /// Let each uploader keep at most this much in the store. Admins have no quota
+    /// [default: no limit]
     #[arg(long, env = "BAOSTREAM_UPLOADER_QUOTA", value_name = "SIZE", value_parser = input::size)]
     pub uploader_quota: Option<u64>,
-    /// Let responses and uploads hold this much memory together; more of them wait, or get a 503
+    /// Limit the memory that responses and uploads use together. Further requests wait, or get a
+    /// 503
     #[arg(long, env = "BAOSTREAM_MAX_MEMORY", value_name = "SIZE", default_value = "512M", value_parser = memory_size)]
     max_memory: u64,
     /// Close a connection that sends no complete request for this long
@@ -38,7 +41,7 @@ pub struct Options {
     /// Close a connection that reads or uploads nothing for this long
     #[arg(long, env = "BAOSTREAM_STALL_TIMEOUT", value_name = "DURATION", default_value = "60s", value_parser = input::duration)]
     stall_timeout: Duration,
-    /// On SIGTERM or Ctrl-C, give the responses under way this long to finish
+    /// After SIGTERM or Ctrl-C, wait this long for responses to finish
     #[arg(long, env = "BAOSTREAM_SHUTDOWN_TIMEOUT", value_name = "DURATION", default_value = "20s", value_parser = input::duration)]
     shutdown_timeout: Duration,
 }

@@ -33,11 +33,13 @@ const MEMORY_CACHE: u64 = 64 << 20;
 /// What is fetched ahead for each of many readers.
 const BUCKET_READ_AHEAD: u64 = 3 << 20;
 
-/// Serve files, folders or a store over HTTP, with proofs
+/// Serve files, folders or a store over HTTP, so that clients can verify each part
 ///
-/// Prints the URL of each PATH. Given paths and no --store, it serves those and nothing else.
-/// With a --store in a folder, it also serves that, and the next start hashes only what has changed.
-/// A path is served only by a run that names it. Given nothing, it serves the default store.
+/// Prints a URL for each PATH. The URL contains the hash. Only the paths on this command line are
+/// served, plus the store if you give one. A store in a folder remembers the paths' hashes, so the
+/// next start hashes only what has changed.
+///
+/// With no arguments, the default store is served.
 #[derive(clap::Args)]
 #[command(mut_arg("exclude", with_exclude_variable))]
 #[command(mut_arg("archive", |arg| switch(arg, "BAOSTREAM_ARCHIVE")))]
@@ -51,27 +53,30 @@ Examples:
   baostream serve --store /srv/blobs --tokens tokens.txt
   baostream serve --store /var/cache/edge --upstream https://origin.example --quota 50G")]
 pub struct Serve {
-    /// Files and folders to serve in place
+    /// The files and folders to serve. They are not copied
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Listen here; port 0 picks a free one
+    /// Listen on this HOST:PORT. Port 0 picks a free port
     #[arg(long, env = "BAOSTREAM_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8080")]
     listen: String,
-    /// Serve this store: a folder, or s3://BUCKET/PREFIX [env: BAOSTREAM_STORE, unless there is a PATH]
+    /// Serve this store: a folder, or s3://BUCKET/PREFIX
+    /// [env: BAOSTREAM_STORE, ignored if a PATH is given]
     #[arg(long, value_name = "DIR|URL")]
     store: Option<PathBuf>,
     #[command(flatten)]
     exclude: Exclude,
-    /// Let the index answer to this host name; on loopback it otherwise answers only to localhost and IP addresses
+    /// Answer requests for the index and the metrics under this host name; may be repeated. On
+    /// loopback, the default is to answer only to localhost and IP addresses
     #[arg(long, env = "BAOSTREAM_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
     allow_host: Vec<String>,
-    /// The path under which a proxy shows this server; it may pass that on or take it off
+    /// The URL path, such as /files, under which a reverse proxy shows this server. The proxy may
+    /// keep or strip the prefix
     #[arg(long, env = "BAOSTREAM_PREFIX", value_name = "PATH")]
     prefix: Option<Prefix>,
-    /// Host this folder, such as the built browser player, under /web/
+    /// Serve this folder's files under /web/, such as the built browser player
     #[arg(long, env = "BAOSTREAM_WEB", value_name = "DIR")]
     web: Option<PathBuf>,
-    /// The form of the log, which goes to standard error
+    /// The format of the log, which goes to standard error
     #[arg(long, env = "BAOSTREAM_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: logs::Format,
     /// Do not log each request
@@ -88,7 +93,8 @@ pub struct Serve {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Edge cache")]
 struct EdgeFlags {
-    /// Fetch missing blobs from this server, static host or pin, verified, and cache them in the store
+    /// Fetch missing files from this server, static host or pin, verify them and cache them; may be
+    /// repeated
     #[arg(
         long,
         env = "BAOSTREAM_UPSTREAM",
@@ -101,13 +107,15 @@ struct EdgeFlags {
     /// Send the token in this file to the first upstream
     #[arg(long, env = "BAOSTREAM_UPSTREAM_TOKEN_FILE", value_name = "FILE", requires = "upstream")]
     upstream_token_file: Option<PathBuf>,
-    /// Let anyone read through this edge what its upstream's token or login opens
+    /// Let anyone read from this server, even though it uses a token or login for its upstream. By
+    /// default, such a server needs a read token
     #[arg(long, env = "BAOSTREAM_PUBLIC", value_parser = BoolishValueParser::new())]
     public: bool,
-    /// Send the upstream's token or login over plain http:// beyond this machine too
+    /// Allow the upstream's token or login to be sent unencrypted, over http://, to another machine
     #[arg(long, env = "BAOSTREAM_ALLOW_HTTP", value_parser = BoolishValueParser::new())]
     allow_http: bool,
-    /// Keep at most this much in the cache
+    /// Limit the cache to this size. A store remembers the limit
+    /// [default: the last limit given, or 10G; 64M in memory if there is no store]
     #[arg(long, env = "BAOSTREAM_QUOTA", value_name = "SIZE", value_parser = input::size)]
     quota: Option<u64>,
 }

@@ -17,7 +17,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-/// Add files and folders, and keep them until they are removed
+/// Add files and folders to the store, and print their hashes
 #[derive(Args)]
 #[command(after_help = "Examples:
   baostream store add video.mp4 notes.txt
@@ -26,13 +26,14 @@ use std::path::{Path, PathBuf};
   baostream store add app-2.tar --from app-1.tar
   tar c src | baostream store add - --name sources")]
 pub struct Add {
-    /// Files, folders, or - for standard input
+    /// The files and folders to add, or - for standard input
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Point this name at what is added
+    /// Point this name at the added file or folder
     #[arg(long, value_parser = parse_name)]
     name: Option<String>,
-    /// Copy nothing: keep the proofs, and read the files where they lie
+    /// Do not copy the files. The store keeps only their hash trees, and reads the files at their
+    /// present paths
     #[arg(long)]
     in_place: bool,
     #[command(flatten)]
@@ -170,7 +171,9 @@ fn parse_name(text: &str) -> Result<String, String> {
     Store::check_name(text).map(|()| text.to_owned()).map_err(|error| error.to_string())
 }
 
-/// Point a name at a blob, which keeps it; or show or drop names
+/// Set, show or delete a name that points at a hash
+///
+/// The store keeps a file or folder for as long as a name points at it.
 #[derive(Args)]
 #[command(after_help = "Examples:
   baostream store name latest HASH
@@ -178,16 +181,16 @@ fn parse_name(text: &str) -> Result<String, String> {
   baostream store name --delete latest
   baostream store name")]
 pub struct Name {
-    /// The name; without one, all are listed
+    /// The name to set, show or delete [default: list all names]
     #[arg(value_parser = parse_name)]
     name: Option<String>,
-    /// What it is to point at
+    /// The file or folder that the name will point at [default: show the name]
     #[arg(value_name = "HASH|NAME")]
     blob: Option<String>,
-    /// Move the name only if it now points at this hash, or with `none` only if it is new
+    /// Move the name only if it points at this hash. With `none`, set the name only if it is new
     #[arg(long, value_name = "HASH|none", requires = "blob", conflicts_with = "delete", value_parser = crate::input::replaces)]
     replaces: Option<baostream_store::Replaces>,
-    /// Drop the name, and leave its blob
+    /// Delete the name, but not the file or folder that it points at
     #[arg(long, short, requires = "name", conflicts_with = "blob")]
     delete: bool,
     /// Print a line of JSON for each name

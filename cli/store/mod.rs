@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Keep blobs by their hash, in a folder or an S3 bucket
+    /// Keep files by their hash in a store: a local folder or an S3 bucket
     #[command(after_help = "Examples:
   baostream store add video.mp4
   baostream store ls
@@ -34,7 +34,8 @@ pub enum Command {
 pub struct Arguments {
     #[command(subcommand)]
     action: Action,
-    /// The store: a folder or s3://BUCKET/PREFIX [default: in the user's data folder]
+    /// The store: a folder, or s3://BUCKET/PREFIX
+    /// [default: baostream/store in the user's data folder]
     #[arg(long, global = true, env = "BAOSTREAM_STORE", value_name = "DIR|URL")]
     store: Option<PathBuf>,
 }

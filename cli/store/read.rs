@@ -17,19 +17,19 @@ use std::collections::HashMap;
 use std::io::{self, IsTerminal, Write};
 use std::{path::PathBuf, pin::pin};
 
-/// Write a blob to standard output, verified
+/// Write a stored file to standard output, verified
 #[derive(Args)]
 #[command(after_help = "Examples:
   baostream store cat HASH > video.mp4
   baostream store cat HASH --range 1000-1999
   baostream store cat site index.html")]
 pub struct Cat {
-    /// The blob
+    /// The stored file or folder
     #[arg(value_name = "HASH|NAME")]
     blob: String,
-    /// A file in it, if it is a directory
+    /// For a folder, the path of the file to write
     member: Option<String>,
-    /// Only these bytes: A-B with both ends included, A- or -N
+    /// Write only these bytes: A-B (both ends included), A- (from A on) or -N (the last N)
     #[arg(long, allow_hyphen_values = true)]
     range: Option<ByteRange>,
 }
@@ -66,11 +66,11 @@ impl Cat {
     }
 }
 
-/// List the store's blobs, or the files of a directory
+/// List the contents of the store, or the files of a stored folder
 #[derive(Args)]
 #[command(
-    after_help = "Each line has the hash, the size, why the blob is kept, its label, its names and
-who uploaded it.
+    after_help = "Each line shows the hash, the size, why the store keeps the entry, its file name,
+the names that point at it, and who uploaded it.
 
 Examples:
   baostream store ls
@@ -78,13 +78,13 @@ Examples:
   baostream store ls site"
 )]
 pub struct Ls {
-    /// Show this blob alone, or this directory's files
+    /// Show only this file, or the files of this folder
     #[arg(value_name = "HASH|NAME")]
     blob: Option<String>,
-    /// Also show directories' members, and blobs that wait for gc
+    /// Also show the files inside folders, and files that `store gc` would delete
     #[arg(long, short)]
     all: bool,
-    /// Print a line of JSON for each blob
+    /// Print a line of JSON for each entry
     #[arg(long)]
     json: bool,
 }
@@ -168,20 +168,20 @@ pub fn reason(kept: Option<Kept>) -> &'static str {
     }
 }
 
-/// Write a blob to a file, or a directory to a folder, verified
+/// Copy a file or a folder out of the store, verified
 #[derive(Args)]
-#[command(after_help = "Files of the same names are replaced, once everything has been verified.
+#[command(after_help = "Existing files are replaced only after everything has been verified.
 
 Examples:
   baostream store export HASH video.mp4
   baostream store export site /srv/www")]
 pub struct Export {
-    /// The blob or directory
+    /// The stored file or folder
     #[arg(value_name = "HASH|NAME")]
     blob: String,
     /// The file or folder to write
     target: PathBuf,
-    /// Also make symlinks that lead out of the folder
+    /// Also create symlinks that point outside the folder
     #[arg(long)]
     unsafe_links: bool,
     /// Print the result as JSON

@@ -7,11 +7,12 @@ use baostream_store::{Recovered, Store};
 use clap::Args;
 use serde_json::json;
 
-/// Take back in the blobs that the catalogue has lost, as after it was put back from a backup
+/// Recover files that the store's catalogue has lost, as after restoring an old backup
 #[derive(Args)]
 #[command(
-    after_help = "Each is verified, kept as if it had been added, and printed. Blobs of up to 64 KiB, names,
-labels and holds are only in the catalogue, so those that it has lost must be added again.
+    after_help = "The catalogue is the store's database. Each recovered file is verified and kept as if it had been added, and its hash is printed.
+
+Some things exist only in the catalogue, so you must add them again: files of up to 64 KiB, names, original file names, and the records of who added each file.
 
 Examples:
   baostream store recover --store /srv/blobs"

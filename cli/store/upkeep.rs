@@ -15,33 +15,35 @@ use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 use std::time::Duration;
 
-/// Remove blobs that were added
+/// Remove files and folders from the store
 #[derive(Args)]
-#[command(
-    after_help = "Given a hash, this releases all its uploaders, and fails if a name or a directory
-still keeps the blob. Given a name, it drops the name and undoes the `add --name` that set it.
-A file that was added in place is never deleted.
+#[command(after_help = "Given a hash, rm undoes every add and upload of that file or folder.
+The command fails if a name still points at the hash, or a stored folder still contains the file.
+Given a name, rm deletes the name and undoes the `add --name` that set it.
+The original of a file that was added with --in-place is never deleted.
 
 Examples:
   baostream store rm HASH
   baostream store rm site && baostream store gc
   baostream store rm --older-than 30d --dry-run
-  baostream store rm --withdrawn --older-than 90d"
-)]
+  baostream store rm --withdrawn --older-than 90d")]
 pub struct Rm {
-    /// The blobs
+    /// The files and folders to remove
     #[arg(required_unless_present_any = ["older_than", "withdrawn"], value_name = "HASH|NAME")]
     blobs: Vec<String>,
-    /// Undo every add and upload that is older than this, such as 30d; names and feeds still keep their blobs
+    /// Undo every add and upload that is older than this, such as 30d. What a name or a feed points
+    /// at is kept
     #[arg(long, value_name = "DURATION", conflicts_with = "blobs", value_parser = crate::input::age)]
     older_than: Option<Duration>,
-    /// In a replica, delete what its source has deleted; with --older-than, only what it deleted that long ago
+    /// In a copy made by `store pull --all`, delete what the server has deleted. With --older-than,
+    /// delete only what the server deleted at least that long ago
     #[arg(long, conflicts_with = "blobs")]
     withdrawn: bool,
     /// Only show what --older-than or --withdrawn would delete
     #[arg(long, short = 'n', conflicts_with = "blobs")]
     dry_run: bool,
-    /// Print a line of JSON for each blob, or with --older-than or --withdrawn one for all
+    /// Print a line of JSON for each file or folder. With --older-than or --withdrawn, print one
+    /// line in all
     #[arg(long)]
     json: bool,
 }
@@ -102,9 +104,9 @@ impl Rm {
     }
 }
 
-/// Delete the blobs that nothing keeps, expired uploads, and what killed processes left behind
+/// Free space: delete unused files, expired uploads and the leftovers of killed processes
 #[derive(Args)]
-#[command(after_help = "It is safe to run while other processes use the store.
+#[command(after_help = "Other processes may use the store while gc runs.
 
 Examples:
   baostream store gc --dry-run
@@ -113,7 +115,8 @@ pub struct Gc {
     /// Only show what would be deleted
     #[arg(long, short = 'n')]
     dry_run: bool,
-    /// Also shrink the cache to this size, least recently used first; its quota stays as it is
+    /// Also shrink the cache to this size, deleting the least recently used data first. The store's
+    /// own quota does not change
     #[arg(long, value_name = "SIZE", value_parser = crate::input::size)]
     quota: Option<u64>,
     /// Print the result as JSON
@@ -141,20 +144,18 @@ fn print_garbage(garbage: &Garbage, is_dry: bool, as_json: bool) -> io::Result<(
     print(as_json, json, lines.join("\n"))
 }
 
-/// Read blobs back, and name the ranges that are damaged
+/// Check the stored files for damage, and name the damaged ranges
 #[derive(Args)]
-#[command(
-    after_help = "Adding a blob's content again repairs it. The exit code is 3 if any is damaged.
+#[command(after_help = "The exit code is 3 if any file is damaged. To repair a file, add it again.
 
 Examples:
   baostream store verify
-  baostream store verify site --json"
-)]
+  baostream store verify site --json")]
 pub struct Verify {
-    /// These blobs and their members, and not the whole store
+    /// Check only these files and folders [default: the whole store]
     #[arg(value_name = "HASH|NAME")]
     blobs: Vec<String>,
-    /// Print a line of JSON for each blob
+    /// Print a line of JSON for each file or folder
     #[arg(long)]
     json: bool,
 }

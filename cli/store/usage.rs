@@ -8,18 +8,16 @@ use clap::Args;
 use serde_json::json;
 use std::io::Write;
 
-/// Show what each name and upload holds, and what removing it would free
+/// Show how much space each name and upload uses, and how much removing it would free
 #[derive(Args)]
-#[command(
-    after_help = "HOLDS counts a blob, a directory's files and their packs. FREES is the part that nothing
-else keeps, which `store rm` of that name or hash and then `store gc` would delete.
+#[command(after_help = "HOLDS is the size of the file, or of the folder's files, with any packs.
+FREES is the space that `store rm` of that name or hash, followed by `store gc`, would free.
 
 Examples:
   baostream store du
-  baostream store du --json"
-)]
+  baostream store du --json")]
 pub struct Du {
-    /// Print a line of JSON for each, and one with the totals
+    /// Print a line of JSON for each name and upload, and a line with the totals
     #[arg(long)]
     json: bool,
 }

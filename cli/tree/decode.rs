@@ -14,9 +14,9 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::path::PathBuf;
 
-/// Verify an encoding against a hash, and write the file's bytes
+/// Verify an encoded file against a hash, and write the original bytes
 ///
-/// Only verified bytes are written. An output file is replaced only if all went well.
+/// Only verified bytes are written. An existing output file is replaced only on success.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   baostream decode $HASH movie.bao movie.mp4
@@ -26,25 +26,26 @@ pub struct Decode {
     /// The file's BLAKE3 hash
     #[arg(value_parser = parse_hash)]
     hash: Hash,
-    /// The combined encoding, or with --outboard the data; - for standard input
+    /// The encoded file, or with --outboard the original file; - is standard input
     #[arg(default_value = "-")]
     input: PathBuf,
-    /// Where to write, or - for standard output
+    /// The file to write, or - for standard output
     #[arg(default_value = "-")]
     output: PathBuf,
-    /// Read the tree from FILE: an outboard of any group size, or iroh's .obao4
+    /// Read the hash tree from this outboard. Any group size works, and so does iroh's .obao4
     #[arg(long, value_name = "FILE")]
     outboard: Option<PathBuf>,
-    /// Start at this byte
+    /// Start at this byte offset [default: 0]
     #[arg(long, value_name = "OFFSET")]
     start: Option<u64>,
-    /// Write at most this many bytes
+    /// Write at most this many bytes [default: all]
     #[arg(long)]
     count: Option<u64>,
-    /// Write only these bytes: A-B (both ends included), A- or -N (the last N)
+    /// Write only these bytes: A-B (both ends included), A- (from A on) or -N (the last N)
     #[arg(long, value_name = "A-B", allow_hyphen_values = true, conflicts_with_all = ["start", "count"])]
     range: Option<ByteRange>,
-    /// The group size, where a file's size does not show it [default: 1k]
+    /// The --group that encode was given. Needed only if the input's size does not show it, as on a
+    /// pipe [default: 1k]
     #[arg(long, value_name = "SIZE")]
     group: Option<GroupSize>,
     #[command(flatten)]
@@ -171,9 +172,9 @@ fn bar(input: &Input, count: u64) -> ProgressBar {
     files::bar(&input.to_string(), input.size().map(|size| size.min(count)))
 }
 
-/// Verify a slice against a hash, and write the bytes in it
+/// Verify a slice against a hash, and write the bytes that it holds
 ///
-/// START, COUNT, --range and --group must be those that the slice was cut with.
+/// Give the same START, COUNT, --range and --group that `slice` was given.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   baostream decode-slice $HASH 1000000 500 part.slice part.bin
@@ -187,7 +188,7 @@ pub struct DecodeSlice {
     /// The slice, or - for standard input
     #[arg(default_value = "-")]
     input: PathBuf,
-    /// Where to write, or - for standard output
+    /// The file to write, or - for standard output
     #[arg(default_value = "-")]
     output: PathBuf,
     #[command(flatten)]

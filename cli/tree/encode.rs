@@ -9,9 +9,11 @@ use baostream_encoding::{Encoder, Format, GroupSize, Params, Root};
 use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
 
-/// Write a file's combined encoding, or its outboard
+/// Encode a file with its hash tree, so that any part can be verified, as `bao encode` does
 ///
-/// From a pipe or to a pipe, the encoding waits in a temporary file until the input ends.
+/// By default, the data and the tree go into one file, the combined encoding. With --outboard, only
+/// the tree is written. If the input or the output is a pipe, the encoding is held in a temporary
+/// file until the input ends.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   baostream encode movie.mp4 movie.bao
@@ -24,10 +26,11 @@ pub struct Encode {
     /// Where to write the combined encoding, or - for standard output
     #[arg(default_value = "-")]
     output: PathBuf,
-    /// Write the tree alone to FILE, instead of a combined encoding
+    /// Write only the hash tree (the outboard) to FILE, in place of a combined encoding
     #[arg(long, value_name = "FILE", conflicts_with = "output")]
     outboard: Option<PathBuf>,
-    /// The group size, from 1k (Bao's format) to 1m
+    /// Verify in groups of this many bytes, from 1k (Bao's format) to 1m. Larger groups make a
+    /// smaller tree
     #[arg(long, value_name = "SIZE", default_value_t = GroupSize::BAO)]
     group: GroupSize,
     /// Print the hash, which decoding needs

@@ -11,10 +11,11 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Key {
-    /// Use the keyed mode, in which the hash is a MAC. FILE holds 32 bytes, or 64 hex digits; a BLAKE2 key is always raw bytes
+    /// Hash with the key in FILE, which makes the hash a MAC. A BLAKE3 key is 32 bytes or 64 hex
+    /// digits. A BLAKE2 key is always raw bytes
     #[arg(long, value_name = "FILE")]
     pub key_file: Option<PathBuf>,
-    /// Use the key derivation mode, with this context string
+    /// Use BLAKE3's key derivation mode, with this context string
     #[arg(long, value_name = "CONTEXT", conflicts_with = "key_file")]
     pub derive_key: Option<String>,
 }

@@ -19,18 +19,22 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-/// Write FILE.obao beside each file, so that any static host can be a mirror
+/// Prepare files or folders for verified download from any web server or bucket
 ///
-/// For a folder it writes FOLDER.pin beside it, which does the same for all its files under their
-/// own names. Run again, it reads only the files that are new or have been touched.
+/// For a file, publish writes the hash tree (the outboard) to FILE.obao. For a folder, it writes
+/// FOLDER.pin, which verifies all the files under their own names. Upload the result beside the
+/// data. A second run on a folder reads only the files that are new or have been touched.
 ///
-/// With --out it builds a mirror in a folder instead: OUT/blobs/HASH and OUT/blobs/HASH.obao for
-/// each file, and for a folder also for its directory, whose hash is the one printed.
+/// With --out, publish builds a site in place of those files. A site has OUT/blobs/HASH and
+/// OUT/blobs/HASH.obao for each file, and for each folder's list of files. The hash of that list is
+/// the folder's hash.
 ///
-/// With --pack, --from, --level or --trace it also writes FILE.pack or OUT/blobs/HASH.pack, from which
-/// `get` takes compressed bytes, and only what differs from an OLD that it has.
+/// With --pack, --from, --level or --trace, publish also writes a pack: FILE.pack, or
+/// OUT/blobs/HASH.pack. From a pack, `get` downloads compressed bytes, or only the differences from
+/// an older version that it has.
 ///
-/// With --feed it also writes OUT/feeds/NAME, from which whoever knows the key learns the hash.
+/// With --feed, publish also signs OUT/feeds/NAME. Anyone with the public key can read the latest
+/// hash from that file.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   baostream publish movie.mp4            # upload movie.mp4 and movie.mp4.obao side by side
@@ -41,26 +45,30 @@ use std::path::{Path, PathBuf};
   baostream publish app --out site --feed stable --identity release.key
   baostream publish app.log --out site --feed log --identity release.key --follow")]
 pub struct Publish {
-    /// Files or folders
+    /// The files or folders to publish
     #[arg(value_name = "FILE", required = true)]
     paths: Vec<PathBuf>,
-    /// Copy everything into a mirror in this folder or s3://BUCKET/PREFIX, keeping the blobs that are there
+    /// Copy the files into a site in this folder or at s3://BUCKET/PREFIX. Files that the site
+    /// already has are kept [default: write beside each FILE]
     #[arg(long, value_name = "OUT")]
     out: Option<PathBuf>,
     #[command(flatten)]
     pack: Pack,
     #[command(flatten)]
     exclude: Exclude,
-    /// The outboards' group size, from 1k (Bao's format) to 1m [default: 16k, and in a pin more for large files]
+    /// Verify in groups of this many bytes, from 1k (Bao's format) to 1m
+    /// [default: 16k, or more for large files in a pin]
     #[arg(long, value_name = "SIZE")]
     group: Option<GroupSize>,
-    /// Name in FOLDER.pin a URL that will have the folder's files, so that the pin is of use alone
+    /// Record in FOLDER.pin a URL that will host the folder's files, so that the pin works without
+    /// the folder beside it; may be repeated
     #[arg(long, value_name = "URL", conflicts_with = "out", value_parser = crate::remote::habits::Url)]
     place: Vec<Mirror>,
-    /// Replace FILE.obao even if FILE differs from it without having been edited, and FOLDER.pin even if files have changed or gone
+    /// Replace FILE.obao even if FILE has changed with no sign of an edit, which suggests damage.
+    /// Replace FOLDER.pin even if files have changed or are gone
     #[arg(long, conflicts_with = "out")]
     accept_changes: bool,
-    /// Print a JSON object on a line for each FILE
+    /// Print a line of JSON for each FILE
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -8,10 +8,10 @@ use baostream_encoding::{Encoding, GroupSize, Layout, Ranges};
 use baostream_protocol::ByteRange;
 use std::path::PathBuf;
 
-/// Cut a range, with its proof, out of an encoding
+/// Extract a slice from an encoded file: a byte range, with the hashes that verify it
 ///
-/// The input may have any group size. It is not verified here; decode-slice does that. An input on
-/// a pipe is first copied to a temporary file.
+/// The input may have any group size. This command verifies nothing; decode-slice verifies the
+/// slice. Input from a pipe is first copied to a temporary file.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   baostream slice 1000000 500 movie.bao part.slice
@@ -19,13 +19,13 @@ use std::path::PathBuf;
 pub struct Slice {
     #[command(flatten)]
     selection: Selection,
-    /// The combined encoding, or with --outboard the data; - for standard input
+    /// The encoded file, or with --outboard the original file; - is standard input
     #[arg(default_value = "-")]
     input: PathBuf,
     /// Where to write the slice, or - for standard output
     #[arg(default_value = "-")]
     output: PathBuf,
-    /// Read the tree from FILE: an outboard of any group size, or iroh's .obao4
+    /// Read the hash tree from this outboard. Any group size works, and so does iroh's .obao4
     #[arg(long, value_name = "FILE")]
     outboard: Option<PathBuf>,
     #[command(flatten)]
@@ -35,14 +35,17 @@ pub struct Slice {
 /// What the two ends of a slice must agree on.
 #[derive(clap::Args)]
 pub struct Selection {
-    /// The offset of the first byte. At or past the end, the slice proves the length
+    /// The offset of the first byte. If START is at or past the end, the slice proves the file's
+    /// length
     start: u64,
-    /// How many bytes. With 0 the slice holds the chunk at START, and decodes to nothing
+    /// The number of bytes. With 0, the slice holds the 1 KiB chunk at START, and decodes to no
+    /// bytes
     pub count: u64,
-    /// More ranges for the same slice: A-B (both ends included) or A-
+    /// More ranges for the same slice, separated by commas: A-B (both ends included) or A- (from A
+    /// on)
     #[arg(long, value_name = "A-B", value_delimiter = ',', allow_hyphen_values = true)]
     range: Vec<ByteRange>,
-    /// The slice's group size, from 1k (Bao's format) to 1m
+    /// The slice's group size (the unit that is verified), from 1k (Bao's format) to 1m
     #[arg(long, value_name = "SIZE", default_value_t = GroupSize::BAO)]
     pub group: GroupSize,
 }

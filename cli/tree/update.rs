@@ -12,31 +12,34 @@ use baostream_publish::{Changes, Outboard};
 use std::io::Write;
 use std::path::PathBuf;
 
-/// Update an edited file's outboard, and print the new hash
+/// Update a file's hash tree (FILE.obao) after an edit, and print the new hash
 ///
-/// The outboard keeps its group size, and is replaced atomically. Appends and truncation show in
-/// the file's size, and need not be listed with --changed.
+/// The file with the hash tree, the outboard, is replaced atomically, and keeps its group size. You
+/// need not list appends or truncation in --changed, because the file's size shows them.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   baostream update server.log
   baostream update disk.img --outboard disk.img.obao --changed 4096-8191,1048576-1052671
   baostream update disk.img --changed 4096-8191 --trust-changed    # reads only that part")]
 pub struct Update {
-    /// The file, as it is now
+    /// The edited file
     file: PathBuf,
-    /// Its outboard from before the edit [default: FILE.obao]
+    /// The file's outboard from before the edit [default: FILE.obao]
     #[arg(long, value_name = "FILE")]
     outboard: Option<PathBuf>,
-    /// Refuse changes other than to these bytes: A-B (both ends included), A- or -N (the last N)
+    /// Fail if bytes outside these ranges have changed: A-B (both ends included), A- or -N (the
+    /// last N). Separate ranges with commas
     #[arg(long, value_name = "A-B", value_delimiter = ',', allow_hyphen_values = true)]
     changed: Vec<ByteRange>,
-    /// Read only what --changed lists and what was appended; you vouch that the rest is as it was
+    /// Read only the --changed ranges and any appended bytes, and assume that the rest is unchanged
     #[arg(long)]
     trust_changed: bool,
-    /// Go on even if the file differs from its outboard without having been edited
+    /// Update the outboard even if the file has changed with no sign of an edit, which suggests
+    /// damage
     #[arg(long, conflicts_with_all = ["changed", "trust_changed"])]
     accept_changes: bool,
-    /// The group size, if the outboard is of a single group and so does not show it
+    /// The outboard's group size. Needed only if the file was a single group, because that outboard
+    /// does not show the size
     #[arg(long, value_name = "SIZE", default_value_t = GroupSize::DEFAULT)]
     group: GroupSize,
     /// Print the hash and the size as JSON

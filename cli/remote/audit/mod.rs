@@ -9,11 +9,12 @@ use baostream_client::{Error, ListPlace, Mirror, Remote, Version};
 use findings::{Findings, Manner};
 use std::path::{Path, PathBuf};
 
-/// Check that a host still holds the data, by verifying random parts of it, or all
+/// Check that a host still has a file or a folder, undamaged
 ///
-/// Random parts find lost or damaged data with the confidence that it states. With --all it reads
-/// every byte, and names each damaged file and range. Each mirror, and each place of a pin, is
-/// checked by itself. It cannot tell whether a host keeps the data or fetches it from elsewhere.
+/// By default, audit verifies random samples, and states the confidence that it reached. With
+/// --all, audit reads every byte, and names each damaged file and range. Each mirror, and each URL
+/// in a pin, is checked separately. An audit cannot tell whether a host keeps the data or fetches
+/// it from elsewhere.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -26,19 +27,20 @@ Examples:
 pub struct Audit {
     #[command(flatten)]
     location: Option<Location>,
-    /// More places to check; one that ends in / is a base for blobs/HASH
+    /// More URLs to check. For a URL that ends in /, blobs/HASH is added
     #[arg(index = 2, value_name = "MIRROR", value_parser = super::habits::Url)]
     mirrors: Vec<Mirror>,
-    /// The blob is a directory: draw the groups from all its files
+    /// Check a folder, with samples from all its files
     #[arg(short, long)]
     recursive: bool,
     /// Read every byte, and name each damaged file and range
     #[arg(long, conflicts_with = "samples")]
     all: bool,
-    /// Read all of each file in this list, as `get -i` takes it
+    /// Read and verify every file in this list of checksums, which is written as for `get -i`
     #[arg(short, long, value_name = "LIST", conflicts_with_all = ["hash", "trust", "signer", "follow", "samples", "recursive"])]
     input_file: Option<PathBuf>,
-    /// How many 16 KiB groups to verify; the default finds a loss of 1% in 99 audits of 100
+    /// Verify this many random samples of 16 KiB. The default finds a loss of 1% in 99 of 100
+    /// audits
     #[arg(long, value_name = "N", default_value_t = 460, value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
     samples: u64,
     /// Print nothing unless something is wrong

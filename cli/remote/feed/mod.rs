@@ -15,9 +15,10 @@ use baostream_publish::{FeedEvent, FeedWriter};
 use std::io::Write;
 use std::path::PathBuf;
 
-/// Show a feed and its history, or renew, roll back or end it
+/// Show, renew, roll back or end a feed (a signed file that names the latest version)
 ///
-/// None of these needs the files that the feed names.
+/// To create a feed, give --feed to publish or push. The commands below need no local copy of the
+/// published files.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -33,14 +34,15 @@ pub struct Feed {
 #[derive(clap::Subcommand)]
 enum Command {
     Show(show::Show),
-    /// Sign the present feed again, so that it lasts longer or has a new certificate
+    /// Sign a feed again, to extend its expiry or to use a new certificate
     #[command(
         after_help = "Example:\n  baostream feed renew stable --out site --identity ci --expires 90d"
     )]
     Renew(Target),
-    /// Point a feed at a hash that is there already, to roll back or to promote a release
+    /// Point a feed at a hash that is already published, to roll back or to promote a release
     ///
-    /// It first checks that the site or the server has all of that file or folder, undamaged.
+    /// The command first checks that the site or the server has the whole file or folder,
+    /// undamaged.
     #[command(after_help = "Example:\n  baostream feed set stable HASH --out site --identity ci")]
     Set {
         #[command(flatten)]
@@ -51,7 +53,7 @@ enum Command {
         #[command(flatten)]
         overrides: Overrides,
     },
-    /// Declare a feed final, so that its followers finish
+    /// Mark a feed as ended, so that readers who use --follow finish
     #[command(after_help = "Example:\n  baostream feed end live --out site --identity tv.key")]
     End(Target),
 }

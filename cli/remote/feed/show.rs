@@ -11,23 +11,24 @@ use serde_json::{Value, json};
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-/// Show what a feed names, who has signed it, and its releases
+/// Show a feed's current hash, its signer and its releases
 ///
-/// With --signer it exits with 3 unless a reader on this machine who holds that key could take the
-/// feed now. It does not look at the files; `audit` does.
+/// With --signer, the exit code is 3 if a reader on this machine who trusts that key would refuse
+/// the feed. This command does not check the published files; `audit` does.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   baostream feed show site/feeds/stable
   baostream feed show https://dl.example/feeds/stable --signer root.pub --json")]
 pub struct Show {
-    /// The feed: PREFIX/feeds/NAME, at a URL or in a site's folder
+    /// The feed's URL, or its path in a site's folder. Both end in feeds/NAME
     #[arg(value_name = "URL|PATH")]
     place: PathBuf,
-    /// Check it against this key: a .pub file, or SHA256:…; may be repeated
+    /// Check the feed against this public key: a .pub file, or a SHA256:… fingerprint; may be
+    /// repeated
     #[arg(long, value_name = "KEY.pub")]
     signer: Vec<PathBuf>,
-    /// Print it as JSON
+    /// Print the feed as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -18,28 +18,30 @@ const NAMED: usize = 100;
 #[command(next_help_heading = "With -r or -i")]
 #[group(requires = "many")]
 pub struct Flags {
-    /// Fetch only what matches: a name at any depth, or with a slash a path from the top
+    /// Download only files that match GLOB; may be repeated. A pattern without a slash matches a
+    /// name at any depth. A pattern with a slash matches a path in the folder
     #[arg(long, value_name = "GLOB")]
     include: Vec<Pattern>,
-    /// Leave out what matches, even if it is included
+    /// Leave out files that match GLOB, even if --include matches them; may be repeated
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<Pattern>,
-    /// Remove what the directory lacks, once all else has verified; what is left out stays
+    /// Delete local files that the remote folder does not have, after all other files are verified.
+    /// Files that --include or --exclude leave out are kept
     #[arg(long)]
     pub delete: bool,
-    /// Let --delete remove most of a folder that no earlier get has filled
+    /// Let --delete remove most of a folder's files, even if no earlier get wrote them
     #[arg(long, requires = "delete")]
     allow_mass_delete: bool,
-    /// Put all files in place together at the end, and none if any fails
+    /// Put all files in place together at the end. If any file fails, put none in place
     #[arg(long)]
     delay_updates: bool,
-    /// Build the new tree beside the folder, and swap the two in one step
+    /// Build the new folder beside the old folder, and swap the two in one step
     #[arg(long, conflicts_with = "delay_updates")]
     atomic: bool,
     /// List what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Also make symlinks that lead out of the folder
+    /// Also create symlinks that point outside the folder
     #[arg(long)]
     unsafe_links: bool,
 }

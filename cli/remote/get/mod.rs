@@ -22,9 +22,8 @@ use subject::Subject;
 
 /// Download a file or a folder, verifying each part as it arrives
 ///
-/// Run it again to resume, or to repair or update the output: only the parts that differ are
-/// fetched. The output gets its name only when it is whole; until then it is
-/// FILE.baostream.part.
+/// Run the same command again to resume, repair or update a download. Only the parts that differ
+/// are fetched. A file is written to FILE.baostream.part, and is renamed when it is complete.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -41,10 +40,10 @@ Examples:
   baostream get s3://BUCKET/os.iso --hash HASH
   baostream get https://a.example/feeds/stable --signer release.pub
   baostream get https://a.example/feeds/log --signer release.pub --follow -o -")]
-#[command(mut_arg("trust", |it| it.help("Believe the hashes of a Metalink or a pin at a URL, on its host's word").conflicts_with_all(["checksum", "sums", "input_file"])))]
+#[command(mut_arg("trust", |it| it.help("Trust the host to state the hash, for a Metalink or a pin at a URL, or for SERVER/names/NAME").conflicts_with_all(["checksum", "sums", "input_file"])))]
 #[command(mut_arg("signer", |it| it.conflicts_with_all(["input_file", "sums", "trust"])))]
 #[command(mut_arg("follow", |it| it.conflicts_with_all(["input_file", "checksum", "sums", "trust", "dry_run"])))]
-#[command(mut_arg("url", |url| url.help("Where it is: a baostream URL, a file on any host, s3://BUCKET/KEY, a pin, NAME.pin[/PATH], or a Metalink, FILE.meta4").index(1).required(false).required_unless_present("input_file")))]
+#[command(mut_arg("url", |url| url.help("What to download: a baostream URL, a file on any host, s3://BUCKET/KEY, a pin (NAME.pin or NAME.pin/PATH), or a Metalink (FILE.meta4)").index(1).required(false).required_unless_present("input_file")))]
 #[command(group = clap::ArgGroup::new("many").args(["recursive", "input_file"]))]
 pub struct Get {
     #[command(flatten)]
@@ -54,37 +53,42 @@ pub struct Get {
     location: Option<Location>,
     #[arg(skip)]
     metalink: Option<ListPlace>,
-    /// More places that have it; one that ends in / is a base for blobs/HASH
+    /// More URLs that have the same data. For a URL that ends in /, blobs/HASH is added
     #[arg(index = 2, value_name = "MIRROR", value_parser = super::habits::Url)]
     mirrors: Vec<Mirror>,
-    /// Write here, replacing what is there on success; - is standard output [default: the name in the URL]
+    /// Write to this file or folder; - is standard output. An existing file is replaced only on
+    /// success [default: the name in the URL]
     #[arg(short, long, aliases = ["out", "output-document"], value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Expect a folder, and allow the flags for one; its URL is fetched as one without this too
+    /// Download a folder. A folder's URL also works without -r, but flags such as --delete need -r
     #[arg(short, long)]
     recursive: bool,
-    /// Show no progress or summary
+    /// Show no progress and no summary
     #[arg(short, long)]
     quiet: bool,
-    /// Let a name from the URL replace a file with other content
+    /// Replace an existing file that has other content, when the output's name comes from the URL
     #[arg(short, long)]
     force: bool,
-    /// Only these bytes: A-B (both included), A- or -N
+    /// Download only these bytes: A-B (both ends included), A- (from A on) or -N (the last N)
     #[arg(long, value_name = "A-B", allow_hyphen_values = true, conflicts_with = "many")]
     range: Option<ByteRange>,
-    /// Copy the parts that are the same from this file or device (with -r, folder), such as an older version
+    /// Reuse matching parts of this local file or device, such as an older version. With -r, give a
+    /// folder
     #[arg(long, value_name = "FILE")]
     base: Option<PathBuf>,
-    /// Fetch the files in this list, a file or URL: the lines of sha256sum or b3sum, with names below each URL given here, or lines of a URL with its hash and any mirrors
+    /// Download every file in LIST, which is a file or a URL. LIST may be the output of sha256sum
+    /// or b3sum; its names are then relative to each URL on the command line. Or each line may have
+    /// a URL, its hash and any mirrors
     #[arg(short, long, value_name = "LIST", conflicts_with = "hash")]
     input_file: Option<PathBuf>,
-    /// Verify the whole file against sha256:HEX, sha512:HEX or blake2b:HEX, and print its BLAKE3 hash
+    /// Verify the whole file against sha256:HEX, sha512:HEX or blake2b:HEX, and print its BLAKE3
+    /// hash
     #[arg(long, value_name = "ALGO:HEX", conflicts_with = "many")]
     checksum: Option<Checksum>,
-    /// Take the checksum from the line with the URL's file name in this list, such as SHA256SUMS
+    /// Look up the file's checksum in this list, such as SHA256SUMS, by the file name in the URL
     #[arg(long, value_name = "FILE|URL", conflicts_with_all = ["many", "checksum"])]
     sums: Option<PathBuf>,
-    /// Refuse a download of more than this, such as 700M
+    /// Refuse a download that is larger than this, such as 700M [default: no limit]
     #[arg(long, value_name = "SIZE", visible_alias = "max-filesize", value_parser = input::size)]
     max_size: Option<u64>,
     /// Print the result as JSON

@@ -15,25 +15,25 @@ const LINE_LIMIT: usize = 1 << 20;
 #[derive(clap::Args)]
 #[group(id = "checking")]
 pub struct Arguments {
-    /// Print a JSON object on a line for each file
+    /// Print a line of JSON for each file
     #[arg(long)]
     pub json: bool,
-    /// Read hashes from each FILE, and check the files that they name
+    /// Read each FILE as a list of hashes, and check the files in the list
     #[arg(short, long, help_heading = "Checking")]
     pub check: bool,
     /// Print nothing for files that match
     #[arg(long, requires = "check", help_heading = "Checking")]
     quiet: bool,
-    /// Print no results; the exit code tells
+    /// Print no results; only set the exit code
     #[arg(long, requires = "check", help_heading = "Checking")]
     status: bool,
-    /// Pass over files that do not exist
+    /// Skip files that do not exist
     #[arg(long, requires = "check", help_heading = "Checking")]
     ignore_missing: bool,
-    /// Fail on a malformed line with BLAKE2 too, as always with BLAKE3
+    /// Fail on a malformed line with BLAKE2. With BLAKE3, a malformed line always fails
     #[arg(long, requires = "check", help_heading = "Checking")]
     strict: bool,
-    /// Accepted for b2sum's sake; malformed lines are always named
+    /// Accepted for compatibility with b2sum. Malformed lines are always reported
     #[arg(short, long, requires = "check", help_heading = "Checking")]
     warn: bool,
 }

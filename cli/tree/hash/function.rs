@@ -16,24 +16,25 @@ pub struct Arguments {
     /// The hash function
     #[arg(long, value_enum, ignore_case = true, default_value = "blake3")]
     algo: Algorithm,
-    /// The output's length: in bytes for BLAKE3 [default: 32], in bits for BLAKE2 [default: the most]
+    /// The hash's length: in bytes for BLAKE3 [default: 32], in bits for BLAKE2
+    /// [default: the maximum]
     #[arg(short, long, value_name = "LEN")]
     length: Option<u64>,
-    /// Start at this byte of BLAKE3's extended output
+    /// Start at this byte of BLAKE3's extended output [default: 0]
     #[arg(long, value_name = "OFFSET")]
     seek: Option<u64>,
-    /// As --key-file, with the key on standard input
+    /// Like --key-file, but read the key from standard input
     #[arg(long, conflicts_with_all = ["key_file", "derive_key"])]
     keyed: bool,
     #[command(flatten)]
     key: Key,
-    /// The salt of blake2b (up to 16 bytes) or blake2s (up to 8)
+    /// The salt for blake2b (up to 16 bytes) or blake2s (up to 8 bytes)
     #[arg(long, value_name = "HEX", value_parser = parse_hex)]
     salt: Option<Box<[u8]>>,
-    /// The personalisation of blake2b (up to 16 bytes) or blake2s (up to 8)
+    /// The personalisation string for blake2b (up to 16 bytes) or blake2s (up to 8 bytes)
     #[arg(long, value_name = "TEXT")]
     personal: Option<String>,
-    /// As --personal, for bytes that are not text
+    /// Like --personal, but in hex
     #[arg(long, value_name = "HEX", value_parser = parse_hex, conflicts_with = "personal")]
     personal_hex: Option<Box<[u8]>>,
     #[command(flatten)]

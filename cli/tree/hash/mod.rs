@@ -17,7 +17,7 @@ use line::Algorithm;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-/// Print or check hashes, as b3sum and b2sum do
+/// Print or check the hashes of files, as b3sum and b2sum do
 #[derive(clap::Args)]
 #[command(mut_group("Exclude", |group| group.requires("recursive")))]
 #[command(version = crate::VERSION.as_str(), args_override_self = true, after_help = "Examples:
@@ -29,18 +29,18 @@ use std::path::{Path, PathBuf};
   baostream hash --algo blake2b --leaf-size 1M FILE   # a BLAKE2 tree, on all cores
   baostream hash --keyed message.txt < key.bin")]
 pub struct Hash {
-    /// Files to hash, or lists to check; - for standard input
+    /// The files to hash, or with --check the lists to check; - is standard input
     #[arg(value_name = "FILE", default_value = "-")]
     paths: Vec<PathBuf>,
-    /// Hash a folder as its directory, as serve, publish, push and store add do
+    /// Print one hash for a whole folder: the hash that serve, publish, push and store add give it
     #[arg(short, long, conflicts_with_all = ["algo", "length", "seek", "keyed", "key_file", "derive_key", "check"])]
     recursive: bool,
     #[command(flatten)]
     exclude: Exclude,
-    /// The most threads to use [default: one for each core]
+    /// Use at most this many threads [default: one for each core]
     #[arg(long, value_name = "NUM")]
     num_threads: Option<usize>,
-    /// Accepted for b3sum's sake; files are never mapped
+    /// Accepted for compatibility with b3sum. Files are never memory-mapped
     #[arg(long)]
     no_mmap: bool,
     #[command(flatten)]
@@ -55,16 +55,16 @@ pub struct Hash {
 #[command(next_help_heading = "Output")]
 #[group(conflicts_with = "check")]
 struct Style {
-    /// Print hashes alone
+    /// Print the hashes without file names
     #[arg(long)]
     no_names: bool,
-    /// Write the bytes of one hash, not hex
+    /// Write a single hash as raw bytes, in place of hex
     #[arg(long)]
     raw: bool,
     /// Print BSD-style lines: BLAKE3 (FILE) = HASH
     #[arg(long)]
     tag: bool,
-    /// Put * before each name; the bytes read are the same
+    /// Put * before each name. Files are read in the same way with or without this flag
     #[arg(short, long, overrides_with = "text")]
     binary: bool,
     /// Put a space before each name, which is the default

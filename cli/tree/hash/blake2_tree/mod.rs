@@ -19,13 +19,15 @@ const WINDOW: u64 = 8 << 20;
 #[command(next_help_heading = "BLAKE2 trees")]
 #[group(id = "blake2_tree")]
 pub struct Arguments {
-    /// Hash as a tree whose parents have this many children: 2 to 255, or 0 for unlimited [default: 2]
+    /// Hash as a tree with this many children for each parent: 2 to 255, or 0 for unlimited
+    /// [default: 2]
     #[arg(long, value_name = "NUM")]
     fanout: Option<u64>,
-    /// Hash as a tree whose leaves have this size, which is under 4G [default: 4k]
+    /// Hash as a tree with leaves of this size, which must be under 4G [default: 4k]
     #[arg(long, value_name = "SIZE", value_parser = input::size)]
     leaf_size: Option<u64>,
-    /// The most levels that the tree has, with its leaves and root: 2 to 255 [default: 255]
+    /// Limit the tree to this many levels, counting the leaves and the root: 2 to 255
+    /// [default: 255]
     #[arg(long, value_name = "NUM")]
     max_depth: Option<u64>,
     /// The length of each hash below the root, in bytes [default: 64 for blake2b, 32 for blake2s]
