@@ -3,19 +3,23 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
 import { liveSite } from "../harness/clips.js";
 import { test } from "../harness/index.js";
 import { player, playerSuite } from "../harness/player.js";
 
 const ENDED = "The broadcast has ended";
 
-/** Waits until it plays at the present. On a busy machine it may have fallen behind. */
+/** Waits until it plays at the present. On a busy machine it may fall behind, more than once. */
 async function playsLive(it) {
   const isOn = ({ phase }) => phase === "Live" || phase === "Behind the broadcast";
-  const { canGoLive } = await it.until((seen) => isOn(seen) && !seen.isSeeking);
-  if (canGoLive) await it.run((document) => document.querySelector("#go-live").click());
-  const { time } = await it.until(({ phase, isSeeking }) => phase === "Live" && !isSeeking);
-  return it.playsFrom(time);
+  for (let jumps = 0; jumps < 50; jumps++) {
+    const { phase, time } = await it.until((seen) => isOn(seen) && !seen.isSeeking);
+    if (phase === "Live") return it.playsFrom(time);
+    await it.run((document) => document.querySelector("#go-live").click());
+    await setTimeout(300);
+  }
+  assert.fail("it is still behind the broadcast");
 }
 
 playerSuite("the player, with live HLS", () => {
