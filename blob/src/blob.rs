@@ -18,6 +18,12 @@ pub trait Pieces: Send + Sync + 'static {
     /// is. Dropping the stream cancels the work. The pieces need not be verified.
     fn pieces(self: Arc<Self>, range: Range<u64>) -> BoxStream<'static, Result<Piece, Error>>;
 
+    /// The next bytes of the slice that `slicer` writes, if the source can read them straight into
+    /// their places. With `None` they are cut from its pieces. Only bytes advance `slicer`.
+    async fn next_of_slice(self: Arc<Self>, _slicer: &mut Slicer) -> Result<Option<Bytes>, Error> {
+        Ok(None)
+    }
+
     /// These bytes of the 16 KiB outboard; the range lies within it, and is at most
     /// 1 MiB long. `None` means that the source does not have the whole outboard.
     async fn outboard(self: Arc<Self>, range: Range<u64>) -> Result<Option<Bytes>, Error>;
@@ -31,7 +37,7 @@ pub struct Blob {
     hash: Hash,
     len: VerifiedLen,
     name: Option<Arc<str>>,
-    pieces: Arc<dyn Pieces>,
+    pub(crate) pieces: Arc<dyn Pieces>,
 }
 
 impl Blob {
@@ -92,24 +98,13 @@ impl Blob {
         ranges: &Ranges,
         group: GroupSize,
     ) -> BoxStream<'static, Result<Bytes, Error>> {
-        let state = (self.clone(), Slicer::new(self.len, ranges, group), None);
-        let next = move |(blob, mut slicer, run): (
-            Self,
-            Slicer,
-            Option<(u64, BoxStream<'static, _>)>,
-        )| async move {
-            let Some(wanted) = slicer.wanted() else { return Ok(None) };
-            let (end, mut pieces) = (run.filter(|(end, _)| *end == wanted.end))
-                .unwrap_or_else(|| (wanted.end, blob.pieces(wanted.clone())));
-            let damaged = |source| Error::Damaged { hash: blob.hash, source };
-            let piece: Option<Piece> = pieces.try_next().await?;
-            let piece = piece.ok_or(damaged(VerifyError::Truncated { offset: wanted.start }))?;
-            let data = (piece.range().end.min(wanted.end) - wanted.start) as usize;
-            let mut bytes = Vec::with_capacity(data + data / group.bytes() as usize * 64 + 4096);
-            slicer.cut(&piece, |part| bytes.extend_from_slice(part)).map_err(damaged)?;
-            Ok(Some((bytes.into(), (blob, slicer, Some((end, pieces))))))
+        let slicer = Slicer::new(self.len, ranges, group);
+        let slicing = Slicing { blob: self.clone(), slicer, run: None };
+        let next = |mut slicing: Slicing| async move {
+            let bytes = slicing.next().await?;
+            Ok(bytes.map(|bytes| (bytes, slicing)))
         };
-        stream::try_unfold(state, next).boxed()
+        stream::try_unfold(slicing, next).boxed()
     }
 
     /// The pieces that hold `range`, not yet verified. A range at or past the end
@@ -162,6 +157,35 @@ impl Blob {
         Directory::check_len(self.len.get())?;
         let bytes = self.read(0..u64::MAX).await?;
         Ok(crate::unblock(move || Directory::parse(&bytes)).await?)
+    }
+}
+
+/// How far a slice has been read.
+struct Slicing {
+    blob: Blob,
+    slicer: Slicer,
+    /// The end of the run of the blob that it is cutting, and that run's pieces.
+    run: Option<(u64, BoxStream<'static, Result<Piece, Error>>)>,
+}
+
+impl Slicing {
+    async fn next(&mut self) -> Result<Option<Bytes>, Error> {
+        let Some(wanted) = self.slicer.wanted() else { return Ok(None) };
+        let mut pieces = match self.run.take() {
+            Some((end, pieces)) if end == wanted.end => pieces,
+            _ => match self.blob.pieces.clone().next_of_slice(&mut self.slicer).await? {
+                Some(bytes) => return Ok(Some(bytes)),
+                None => self.blob.pieces(wanted.clone()),
+            },
+        };
+        let hash = self.blob.hash;
+        let damaged = |source| Error::Damaged { hash, source };
+        let piece = pieces.try_next().await?;
+        let piece = piece.ok_or(damaged(VerifyError::Truncated { offset: wanted.start }))?;
+        self.run = Some((wanted.end, pieces));
+        let mut bytes = Vec::new();
+        self.slicer.cut_into(&piece, &mut bytes).map_err(damaged)?;
+        Ok(Some(bytes.into()))
     }
 }
 

@@ -92,7 +92,7 @@ impl Layout {
     }
 
     fn runs(&self, mut walk: Walk) -> Vec<Range<u64>> {
-        let mut runs: Vec<Range<u64>> = Vec::new();
+        let mut runs: Vec<Range<u64>> = Vec::with_capacity(16);
         while let Some(node) = walk.peek() {
             let start = self.offset(&node);
             let parents = if walk.wants_whole_subtree() {

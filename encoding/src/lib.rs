@@ -75,7 +75,7 @@ pub use growing::{Checkpoint, GrowingTree};
 #[cfg(feature = "tokio")]
 pub use io::AsyncDecoder;
 #[cfg(feature = "std")]
-pub use io::{Decoder, Encoder, Encoding, ReadAt, WriteAt};
+pub use io::{Decoder, Encoder, Encoding, ProofCache, ReadAt, WriteAt};
 pub use lanes::SimdLevel;
 pub use layout::Layout;
 pub use length::{ClaimedLen, VerifiedLen};

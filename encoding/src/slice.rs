@@ -2,7 +2,9 @@
 
 use crate::subtree::Subtree;
 use crate::walk::{Unit, Walk};
-use crate::{ClaimedLen, GroupSize, HEADER_LEN, PARENT_LEN, Piece, Ranges, VerifyError};
+use crate::{ClaimedLen, GroupSize, HEADER_LEN, Layout, PARENT_LEN, Piece, Ranges, VerifyError};
+use alloc::vec::Vec;
+use core::borrow::Borrow;
 use core::ops::Range;
 
 /// Writes a slice, without doing any IO: it says which bytes it needs next, and
@@ -18,6 +20,15 @@ pub struct Slicer {
     header_written: bool,
     /// The data before this offset has been written. A leaf can span pieces.
     written_to: u64,
+}
+
+/// A part of a slice whose data has not been read yet.
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    /// The length and the parents, joined.
+    tree: Vec<u8>,
+    /// Each run of the blob, and how much of `tree` comes before it.
+    data: Vec<(usize, Range<u64>)>,
 }
 
 impl Slicer {
@@ -53,40 +64,118 @@ impl Slicer {
     ///
     /// Fails if the piece lacks the start of [`Slicer::wanted`], or is shorter
     /// than it says.
-    pub fn cut(&mut self, piece: &Piece, mut write: impl FnMut(&[u8])) -> Result<(), VerifyError> {
-        let holds =
-            |offset| piece.len == self.len && (self.len == 0 || piece.range.contains(&offset));
+    pub fn cut(&mut self, piece: &Piece, write: impl FnMut(&[u8])) -> Result<(), VerifyError> {
+        self.plan_for(piece)?.write(piece, write)
+    }
+
+    /// As [`Slicer::cut`], appending to `bytes`, which grows once and by just enough.
+    pub fn cut_into(&mut self, piece: &Piece, bytes: &mut Vec<u8>) -> Result<(), VerifyError> {
+        let plan = self.plan_for(piece)?;
+        bytes.reserve_exact(plan.size());
+        plan.write(piece, |part| bytes.extend_from_slice(part))
+    }
+
+    fn plan_for(&mut self, piece: &Piece) -> Result<Plan, VerifyError> {
+        let hash = |group: Range<u64>| {
+            piece.bytes(group.clone()).map(|data| Subtree::hash(&piece.params, group.start, data))
+        };
+        self.plan(&piece.layout(), piece.range(), &piece.proof, hash)
+    }
+
+    /// The size of the slice's groups.
+    #[cfg(feature = "std")]
+    pub(crate) fn group(&self) -> GroupSize {
+        self.walk.group()
+    }
+
+    /// Plans as much more of the slice as the stored groups at `held` can supply, given their
+    /// `proof`. An outboard has no parents inside groups, so `subtree` must give those.
+    pub(crate) fn plan<S: Borrow<Subtree>, E: From<VerifyError>>(
+        &mut self,
+        layout: &Layout,
+        held: Range<u64>,
+        proof: &[u8],
+        mut subtree: impl FnMut(Range<u64>) -> Result<S, E>,
+    ) -> Result<Plan, E> {
+        let len = self.len;
+        let holds = |offset| layout.len == len && (len == 0 || held.contains(&offset));
+        let mut plan =
+            Plan { tree: Vec::with_capacity(HEADER_LEN + proof.len()), data: Vec::new() };
         if !self.header_written {
-            write(&self.len.to_le_bytes());
+            plan.tree.extend_from_slice(&len.to_le_bytes());
             self.header_written = true;
         }
-        if let Some(run) = self.wanted().filter(|run| !holds(run.start)) {
-            return Err(VerifyError::Truncated { offset: run.start });
+        if let Some(run) = self.wanted()
+            && !holds(run.start)
+        {
+            return Err(VerifyError::Truncated { offset: run.start }.into());
         }
-        let mut stored = piece.parents();
-        let mut computed: Option<Subtree> = None;
+        let stored_nodes = layout.walk(held.clone()).filter(|node| node.is_parent);
+        let mut stored = stored_nodes.zip(proof.as_chunks::<PARENT_LEN>().0);
+        let mut last_subtree: Option<S> = None;
         while let Some((node, run)) = self.walk.peek().zip(self.wanted()) {
             if !holds(run.start) {
                 break;
             } else if !node.is_parent {
-                self.written_to = node.end().min(piece.range.end);
-                write(piece.bytes(run.start..self.written_to)?);
+                self.written_to = node.end().min(held.end);
+                plan.push_data(run.start..self.written_to);
                 if self.written_to < node.end() {
                     break;
                 }
-            } else if node.len > piece.params.group.bytes() {
+            } else if node.len > layout.group.bytes() {
                 let found = stored.find(|(other, _)| other.range() == node.range());
-                write(found.ok_or(VerifyError::Truncated { offset: run.start })?.1);
+                let (_, parent) = found.ok_or(VerifyError::Truncated { offset: run.start })?;
+                plan.tree.extend_from_slice(parent);
             } else {
-                let subtree = match computed.take().filter(|subtree| subtree.contains(&node)) {
-                    Some(subtree) => subtree,
-                    None => Subtree::hash(&piece.params, node.start, piece.bytes(node.range())?),
+                let around = match last_subtree.take() {
+                    Some(last) if last.borrow().contains(&node) => last,
+                    _ => subtree(node.range())?,
                 };
-                write(computed.insert(subtree).parent(&node));
+                plan.tree.extend_from_slice(around.borrow().parent(&node));
+                last_subtree = Some(around);
             }
             self.walk.next();
         }
+        Ok(plan)
+    }
+}
+
+impl Plan {
+    /// In order, some bytes of the tree and the run of the blob that follows them. Either may be
+    /// empty.
+    pub fn parts(&self) -> impl Iterator<Item = (&[u8], Range<u64>)> {
+        let mut tree_start = 0;
+        let last = (self.tree.len(), 0..0);
+        self.data.iter().cloned().chain([last]).map(move |(tree_end, data)| {
+            let tree = &self.tree[tree_start..tree_end];
+            tree_start = tree_end;
+            (tree, data)
+        })
+    }
+
+    /// Its size in bytes.
+    pub fn size(&self) -> usize {
+        let data: u64 = self.data.iter().map(|(_, run)| run.end - run.start).sum();
+        self.tree.len() + data as usize
+    }
+
+    fn write(&self, piece: &Piece, mut write: impl FnMut(&[u8])) -> Result<(), VerifyError> {
+        for (tree, data) in self.parts() {
+            write(tree);
+            if !data.is_empty() {
+                write(piece.bytes(data)?);
+            }
+        }
         Ok(())
+    }
+
+    fn push_data(&mut self, run: Range<u64>) {
+        match self.data.last_mut() {
+            Some((tree_end, last)) if *tree_end == self.tree.len() && last.end == run.start => {
+                last.end = run.end;
+            }
+            _ => self.data.push((self.tree.len(), run)),
+        }
     }
 }
 

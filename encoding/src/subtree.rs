@@ -10,7 +10,7 @@ pub(crate) struct Subtree {
     start: u64,
     end: u64,
     /// The chunks' CVs, then those of pairs, and so on up to the last two.
-    levels: Vec<Vec<Cv>>,
+    cvs: Vec<Cv>,
 }
 
 impl Subtree {
@@ -18,16 +18,18 @@ impl Subtree {
         let (whole, tail) = data.as_chunks();
         let chunks: Vec<_> = whole.iter().zip(start / CHUNK_LEN as u64..).collect();
         let end = start + data.len() as u64;
-        let mut cvs = Vec::new();
+        let mut cvs = Vec::with_capacity(2 * data.len().div_ceil(CHUNK_LEN));
         lanes::chunk_cvs(params, &chunks, &mut cvs);
         if !tail.is_empty() {
             cvs.push(params.mode.data_cv(end - tail.len() as u64, tail));
         }
-        let mut levels = vec![cvs];
-        while let Some(below) = levels.last().filter(|cvs| cvs.len() > 2) {
-            levels.push(level_above(params, below));
+        let mut level_start = 0;
+        while cvs.len() - level_start > 2 {
+            let above = level_above(params, &cvs[level_start..]);
+            level_start = cvs.len();
+            cvs.extend(above);
         }
-        Self { start, end, levels }
+        Self { start, end, cvs }
     }
 
     pub fn contains(&self, node: &Node) -> bool {
@@ -38,7 +40,9 @@ impl Subtree {
     pub fn parent(&self, node: &Node) -> &Parent {
         let level = ((node.len - 1) / CHUNK_LEN as u64).ilog2();
         let pair = ((node.start - self.start) / CHUNK_LEN as u64) >> (level + 1);
-        &self.levels[level as usize].as_flattened().as_chunks().0[pair as usize]
+        let chunks = (self.end - self.start).div_ceil(CHUNK_LEN as u64);
+        let below: u64 = (0..level).map(|lower| chunks.div_ceil(1 << lower)).sum();
+        &self.cvs[below as usize..].as_flattened().as_chunks().0[pair as usize]
     }
 }
 

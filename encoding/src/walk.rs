@@ -65,6 +65,12 @@ impl Walk {
         walk
     }
 
+    /// The size up to which a wholly requested subtree is a leaf.
+    #[cfg(feature = "std")]
+    pub fn group(&self) -> GroupSize {
+        self.group
+    }
+
     /// The node that `next` will return.
     pub fn peek(&self) -> Option<Node> {
         self.upcoming
@@ -118,7 +124,11 @@ impl Iterator for Walk {
         let node = self.upcoming?;
         if node.is_parent {
             let [left, right] = node.children();
-            self.stack.push(right);
+            // A short range passes many siblings by, and they need no place on the stack.
+            let wanted_end = self.wanted.first().map_or(0, |run| run.end);
+            if right.start / CHUNK < wanted_end {
+                self.stack.push(right);
+            }
             if self.arrive(left) {
                 return Some(node);
             }

@@ -10,17 +10,93 @@ use axum::http::{StatusCode, request::Parts};
 use baostream_blob::{Blob, Error};
 use baostream_encoding::{GroupSize, Hash, Layout, Slicer};
 use baostream_protocol::{DirectoryError, MediaType, Member, SliceQuery, parse_hash};
+use percent_encoding::percent_decode_str;
 
-/// `/blobs/{hash}`, `/blobs/{hash}.obao` and `/blobs/{hash}.pack`
+pub(crate) const SLICE_ROUTE: &str = "/slices/{hash}";
+pub(crate) const BLOB_ROUTE: &str = "/blobs/{hash}";
+pub(crate) const NAMED_ROUTE: &str = "/blobs/{hash}/{name}";
+
+/// A request to one of those routes, with its decoded segments.
+pub(crate) enum Read {
+    Slice {
+        hash: String,
+    },
+    /// A hash, perhaps with `.obao` or `.pack` after it.
+    Blob {
+        segment: String,
+    },
+    Named {
+        hash: String,
+        name: String,
+    },
+}
+
+impl Read {
+    /// What `path` asks for. The router words the refusal of one that is not well formed.
+    pub fn of(path: &str) -> Option<Self> {
+        let decode = |segment: &str| match percent_decode_str(segment).decode_utf8() {
+            Ok(decoded) if !segment.is_empty() && !segment.contains('/') => Some(decoded.into()),
+            _ => None,
+        };
+        if let Some(hash) = path.strip_prefix("/slices/") {
+            return Some(Self::Slice { hash: decode(hash)? });
+        }
+        let rest = path.strip_prefix("/blobs/")?;
+        Some(match rest.split_once('/') {
+            Some((hash, name)) => Self::Named { hash: decode(hash)?, name: decode(name)? },
+            None => Self::Blob { segment: decode(rest)? },
+        })
+    }
+
+    pub fn route(&self) -> &'static str {
+        match self {
+            Self::Slice { .. } => SLICE_ROUTE,
+            Self::Blob { .. } => BLOB_ROUTE,
+            Self::Named { .. } => NAMED_ROUTE,
+        }
+    }
+
+    pub async fn answer(&self, app: &App, request: &Parts) -> Answer {
+        match self {
+            Self::Slice { hash } => slice_of(app, request, hash).await,
+            Self::Named { hash, name } => bytes_or_page(app, request, hash, Some(name)).await,
+            Self::Blob { segment } => {
+                if let Some(hash) = segment.strip_suffix(packs::SUFFIX) {
+                    packs::get(app, request, app.allow(request, hash).await?).await
+                } else if let Some(hash) = segment.strip_suffix(".obao") {
+                    outboard(app, request, hash).await
+                } else {
+                    bytes_or_page(app, request, segment, None).await
+                }
+            }
+        }
+    }
+}
+
+/// The router's way to [`Read::Slice`].
+pub(crate) async fn slice(app: State, hash: Segments<String>, Head(request): Head) -> Answer {
+    let Path(hash) = hash?;
+    Read::Slice { hash }.answer(&app, &request).await
+}
+
+/// The router's way to [`Read::Blob`].
 pub(crate) async fn blob(app: State, segment: Segments<String>, Head(request): Head) -> Answer {
     let Path(segment) = segment?;
-    if let Some(hash) = segment.strip_suffix(packs::SUFFIX) {
-        return packs::get(&app, &request, app.allow(&request, hash).await?).await;
-    }
-    let Some(hash) = segment.strip_suffix(".obao") else {
-        return bytes_or_page(&app, &request, &segment, None).await;
-    };
-    let blob = app.open(&request, hash).await?;
+    Read::Blob { segment }.answer(&app, &request).await
+}
+
+/// The router's way to [`Read::Named`].
+pub(crate) async fn named(
+    app: State,
+    segments: Segments<(String, String)>,
+    Head(request): Head,
+) -> Answer {
+    let Path((hash, name)) = segments?;
+    Read::Named { hash, name }.answer(&app, &request).await
+}
+
+async fn outboard(app: &App, request: &Parts, hash: &str) -> Answer {
+    let blob = app.open(request, hash).await?;
     let content = Content {
         etag: format!("\"{}.obao\"", blob.hash()),
         life: Life::Immutable,
@@ -30,17 +106,7 @@ pub(crate) async fn blob(app: State, segment: Segments<String>, Head(request): H
         takes_ranges: true,
         read: move |range| blob.outboard(range),
     };
-    content.respond(&app, &request).await.map_err(|refusal| app.of_open_blob(refusal))
-}
-
-/// `/blobs/{hash}/{name}`
-pub(crate) async fn named(
-    app: State,
-    segments: Segments<(String, String)>,
-    Head(request): Head,
-) -> Answer {
-    let Path((hash, name)) = segments?;
-    bytes_or_page(&app, &request, &hash, Some(&name)).await
+    content.respond(app, request).await.map_err(|refusal| app.of_open_blob(refusal))
 }
 
 /// A blob's bytes. A browser that opens a directory's is sent to its page.
@@ -52,9 +118,8 @@ async fn bytes_or_page(app: &App, request: &Parts, hash: &str, name: Option<&str
     }
 }
 
-/// `/slices/{hash}`
-pub(crate) async fn slice(app: State, hash: Segments<String>, Head(request): Head) -> Answer {
-    let hash = app.allow(&request, &hash?).await?;
+async fn slice_of(app: &App, request: &Parts, hash: &str) -> Answer {
+    let hash = app.allow(request, hash).await?;
     let query =
         SliceQuery::parse(request.uri.query().unwrap_or_default(), app.options.limits.ranges)?;
     let blob = app.blob(hash).await.map_err(|error| app.refusal(error))?;
@@ -69,7 +134,7 @@ pub(crate) async fn slice(app: State, hash: Segments<String>, Head(request): Hea
         takes_ranges: false,
         read: move |_| blob.slice(&ranges, group),
     };
-    content.respond(&app, &request).await.map_err(|refusal| app.of_open_blob(refusal))
+    content.respond(app, request).await.map_err(|refusal| app.of_open_blob(refusal))
 }
 
 /// `/.well-known/rasl/{cid}`, which is untyped bytes whatever the blob's name.

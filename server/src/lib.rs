@@ -31,6 +31,7 @@ mod content;
 mod directories;
 mod edge;
 mod feeds;
+mod front;
 mod index;
 mod limits;
 mod memory;

@@ -29,7 +29,10 @@ const RETRY_AFTER_SECONDS: u32 = 5;
 
 pub(crate) struct Memory {
     all: Pool,
-    /// The part of it that uploads may take. They hold far more than readers do,
+    /// The part of it that uploads and responses of more than a piece may take. Their peers can
+    /// stall for a minute, and small reads would otherwise wait behind them.
+    large: Pool,
+    /// The part of that which uploads may take. They hold far more than readers do,
     /// and would otherwise crowd them out.
     uploads: Pool,
     /// A place for each request that may wait, since waiting takes memory too.
@@ -47,6 +50,7 @@ struct Pool {
 /// Reserved memory, which is free again when this is dropped.
 pub(crate) struct Share {
     all: OwnedSemaphorePermit,
+    _of_large: Option<OwnedSemaphorePermit>,
     _of_uploads: Option<OwnedSemaphorePermit>,
     reserved: Gauge,
 }
@@ -70,6 +74,7 @@ impl Memory {
         let limits = options.limits;
         Self {
             all: Pool::new(limits.memory_bytes),
+            large: Pool::new(limits.memory_bytes - limits.memory_bytes / 16),
             uploads: Pool::new(limits.memory_bytes / 4),
             queue: Semaphore::new(limits.connections.min(Semaphore::MAX_PERMITS)),
             read_ahead: options.read_ahead,
@@ -80,13 +85,16 @@ impl Memory {
     /// Reserves for a response of `size` bytes from the source.
     pub async fn for_response(&self, size: u64) -> Result<Share, Refusal> {
         let bytes = size.min(PIECE.saturating_add(self.read_ahead)).saturating_add(MARGIN);
-        self.admit(Wait::Yes, async { self.share(self.all.take(bytes).await, None) }).await
+        if size > PIECE {
+            return self.admit(Wait::Yes, self.take_large(bytes, None)).await;
+        }
+        self.admit(Wait::Yes, async { self.share(self.all.take(bytes).await, None, None) }).await
     }
 
     /// Reserves for a batch that holds `bytes`, beside a piece on its way from the source.
     pub async fn for_batch(&self, bytes: u64, wait: Wait) -> Result<Share, Refusal> {
         let bytes = bytes + bytes.min(PIECE) + MARGIN;
-        self.admit(wait, async { self.share(self.all.take(bytes).await, None) }).await
+        self.admit(wait, self.take_large(bytes, None)).await
     }
 
     /// Reserves for an upload that gathers `held` bytes, and half as much again for what its
@@ -95,8 +103,7 @@ impl Memory {
         let bytes = held.min(crate::connections::intake::ALLOWANCE) + MARGIN + held * 3 / 2;
         let reserve = async {
             let of_uploads = self.uploads.take(bytes).await;
-            let all = self.all.take(of_uploads.num_permits() as u64 * KIB).await;
-            self.share(all, Some(of_uploads))
+            self.take_large(of_uploads.num_permits() as u64 * KIB, Some(of_uploads)).await
         };
         self.admit(wait, reserve).await
     }
@@ -124,8 +131,20 @@ impl Memory {
         }
     }
 
-    fn share(&self, all: OwnedSemaphorePermit, of_uploads: Option<OwnedSemaphorePermit>) -> Share {
-        let share = Share { all, _of_uploads: of_uploads, reserved: self.reserved.clone() };
+    async fn take_large(&self, bytes: u64, of_uploads: Option<OwnedSemaphorePermit>) -> Share {
+        let of_large = self.large.take(bytes).await;
+        let all = self.all.take(of_large.num_permits() as u64 * KIB).await;
+        self.share(all, Some(of_large), of_uploads)
+    }
+
+    fn share(
+        &self,
+        all: OwnedSemaphorePermit,
+        of_large: Option<OwnedSemaphorePermit>,
+        of_uploads: Option<OwnedSemaphorePermit>,
+    ) -> Share {
+        let reserved = self.reserved.clone();
+        let share = Share { all, _of_large: of_large, _of_uploads: of_uploads, reserved };
         self.reserved.inc_by(share.bytes());
         share
     }

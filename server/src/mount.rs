@@ -29,6 +29,16 @@ const TAKEN: [&str; 12] = [
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Prefix(String);
 
+impl Prefix {
+    /// `path` without this prefix, which a proxy may have taken off already.
+    pub(crate) fn strip<'a>(&self, path: &'a str) -> &'a str {
+        match path.strip_prefix(&self.0) {
+            Some(rest) if rest.starts_with('/') => rest,
+            _ => path,
+        }
+    }
+}
+
 impl FromStr for Prefix {
     type Err = PrefixError;
 
@@ -74,21 +84,35 @@ pub(crate) struct Signed(pub String);
 /// Lets `routes` also answer under `prefix`, which a proxy may or may not take off, and
 /// under a signed link.
 pub(crate) fn around(routes: Router, prefix: &Prefix) -> Router {
+    let unwrapping = {
+        let prefix = prefix.clone();
+        move |mut request| {
+            unwrap(&mut request, &prefix);
+            request
+        }
+    };
     let Some((_, last)) = prefix.0.rsplit_once('/') else {
-        return routes.clone().fallback_service(routes.map_request(|it| unwrap(it, "")));
+        return routes.clone().fallback_service(routes.map_request(unwrapping));
     };
     let routes = routes.layer(axum::Extension(prefix.clone()));
-    let path = prefix.0.clone();
     let to_index = get(Redirect::permanent(&format!("{last}/")));
-    let inner = routes.clone().map_request(move |request| unwrap(request, &path));
+    let inner = routes.clone().map_request(unwrapping);
     routes.route(&prefix.0, to_index).fallback_service(inner)
 }
 
+/// As [`around`], for a request that has no signed segment and passes the router by.
+pub(crate) fn enter(request: &mut Request, prefix: &Prefix) {
+    if !prefix.0.is_empty() {
+        request.extensions_mut().insert(prefix.clone());
+        unwrap(request, prefix);
+    }
+}
+
 /// Takes the prefix and a signed link's segment off a request's path.
-fn unwrap(mut request: Request, prefix: &str) -> Request {
+fn unwrap(request: &mut Request, prefix: &Prefix) {
     let uri = request.uri().clone();
     let target = uri.path_and_query().map_or("/", |target| target.as_str());
-    let mut rest = target.strip_prefix(prefix).filter(|it| it.starts_with('/')).unwrap_or(target);
+    let mut rest = prefix.strip(target);
     if let Some((segment, _)) = rest.strip_prefix('/').and_then(|rest| rest.split_once('/'))
         && DirectoryLink::secret_in(segment).is_some()
     {
@@ -100,7 +124,6 @@ fn unwrap(mut request: Request, prefix: &str) -> Request {
     if let Ok(uri) = Uri::from_parts(parts) {
         *request.uri_mut() = uri;
     }
-    request
 }
 
 /// The path of the index as the sender knows it, which starts and ends with `/`.

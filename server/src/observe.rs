@@ -4,7 +4,7 @@ use crate::edge::Edge;
 use crate::problem::Answer;
 use crate::{App, State};
 use axum::body::Body;
-use axum::extract::{ConnectInfo, MatchedPath, Request};
+use axum::extract::{ConnectInfo, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, Uri, header};
 use axum::response::{IntoResponse, Response};
@@ -14,7 +14,7 @@ use http_body_util::BodyExt;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
 use prometheus_client::{encoding::EncodeLabelSet, registry::Registry};
-use std::{net::SocketAddr, sync::Arc, time::Instant};
+use std::{borrow::Cow, net::SocketAddr, sync::Arc, time::Instant};
 
 pub(crate) struct Metrics {
     registry: Registry,
@@ -34,7 +34,7 @@ pub(crate) struct Metrics {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
 struct Labels {
     method: &'static str,
-    route: String,
+    route: Cow<'static, str>,
     status: u16,
 }
 
@@ -115,14 +115,14 @@ pub(crate) struct Record {
     user: Option<String>,
     method: Method,
     uri: Uri,
-    route: Option<MatchedPath>,
+    route: Cow<'static, str>,
     range: Option<HeaderValue>,
     status: u16,
     bytes: u64,
 }
 
 impl Record {
-    pub fn begin(app: Arc<App>, request: &Request) -> Self {
+    pub fn begin(app: Arc<App>, route: Cow<'static, str>, request: &Request) -> Self {
         app.metrics.in_flight.inc();
         Self {
             started: Instant::now(),
@@ -130,7 +130,7 @@ impl Record {
             user: app.options.sender(request.headers()).and_then(|sender| sender.name),
             method: request.method().clone(),
             uri: request.uri().clone(),
-            route: request.extensions().get::<MatchedPath>().cloned(),
+            route,
             range: request.headers().get(header::RANGE).cloned(),
             // As nginx has it: the peer left before the answer.
             status: 499,
@@ -162,7 +162,7 @@ impl Drop for Record {
     fn drop(&mut self) {
         let known = ["GET", "HEAD", "PUT", "POST", "PATCH", "DELETE", "OPTIONS"];
         let method = known.into_iter().find(|name| self.method == *name).unwrap_or("other");
-        let route = self.route.as_ref().map_or("other", MatchedPath::as_str).to_owned();
+        let route = std::mem::take(&mut self.route);
         self.app
             .metrics
             .requests

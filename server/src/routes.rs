@@ -2,13 +2,13 @@
 
 use crate::problem::{Answer, Refusal};
 use crate::uploads::{self, tus};
-use crate::{App, State, batch, blobs, feeds, index, memory, mount, names, observe, web};
+use crate::{App, State, batch, blobs, feeds, front, index, memory, mount, names, observe, web};
 use axum::Router;
 use axum::extract::{FromRequest, Path, Request, rejection::PathRejection};
 use axum::handler::HandlerWithoutStateExt;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, get_service, post};
 use std::{convert::Infallible, sync::Arc};
@@ -36,12 +36,12 @@ type Routes = Vec<(&'static str, MethodRouter<Arc<App>>)>;
 /// The routes of content, which any origin may read.
 fn content() -> Routes {
     vec![
-        ("/slices/{hash}", get(blobs::slice)),
+        (blobs::SLICE_ROUTE, get(blobs::slice)),
         (
-            "/blobs/{hash}",
+            blobs::BLOB_ROUTE,
             get(blobs::blob).put(uploads::put).post(uploads::keep).delete(uploads::delete),
         ),
-        ("/blobs/{hash}/{name}", get(blobs::named).delete(uploads::delete)),
+        (blobs::NAMED_ROUTE, get(blobs::named).delete(uploads::delete)),
         ("/dirs/{hash}", get(index::folder::top)),
         ("/dirs/{hash}/", get(index::folder::top)),
         ("/dirs/{hash}/{*path}", get(blobs::member)),
@@ -115,15 +115,9 @@ pub(crate) fn router(app: Arc<App>) -> Router {
         .method_not_allowed_fallback(async || {
             Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method")
         })
-        .layer(from_fn_with_state(app.clone(), around_each))
+        .layer(from_fn_with_state(app.clone(), front::around_route))
         .with_state(app.clone());
     mount::around(router, &app.options.prefix)
-}
-
-/// What every request passes through. It is one layer, since each costs a dozen allocations.
-async fn around_each(axum::extract::State(app): State, request: Request, next: Next) -> Response {
-    let record = observe::Record::begin(app.clone(), &request);
-    record.follow(index::for_browsers(&app, request, next).await)
 }
 
 pub(crate) async fn no_route() -> Refusal {
@@ -131,7 +125,7 @@ pub(crate) async fn no_route() -> Refusal {
 }
 
 /// Errors get these too, or a page could not tell a 404 from a dead host.
-fn allow_any_origin(mut response: Response) -> Response {
+pub(crate) fn allow_any_origin(mut response: Response) -> Response {
     let exposed = "accept-ranges, content-range, content-encoding, etag, retry-after";
     response
         .headers_mut()

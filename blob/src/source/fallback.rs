@@ -2,7 +2,7 @@
 
 use crate::{Blob, Error, Layers, Pieces, Source, gather};
 use async_trait::async_trait;
-use baostream_encoding::Piece;
+use baostream_encoding::{Piece, Slicer};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use std::{ops::Range, sync::Arc};
@@ -40,6 +40,14 @@ impl Pieces for Fallback {
             Ok(piece.map(|piece| (piece, cursor)))
         };
         stream::try_unfold(cursor, next).boxed()
+    }
+
+    async fn next_of_slice(self: Arc<Self>, slicer: &mut Slicer) -> Result<Option<Bytes>, Error> {
+        match self.first.pieces.clone().next_of_slice(slicer).await {
+            // Its pieces then meet the same fault, and go on from another source.
+            Err(Error::NotFound(_) | Error::Damaged { .. }) => Ok(None),
+            result => result,
+        }
     }
 
     async fn outboard(self: Arc<Self>, range: Range<u64>) -> Result<Option<Bytes>, Error> {

@@ -2,7 +2,7 @@
 
 use crate::encode::{Blocks, write_into};
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IoSliceMut};
 use std::ops::Range;
 
 /// Bytes that several threads can read at any offset.
@@ -12,6 +12,15 @@ pub trait ReadAt: Sync {
 
     /// Fills `buffer` from `offset`, or fails with [`ErrorKind::UnexpectedEof`].
     fn read_exact_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+
+    /// As [`ReadAt::read_exact_at`], filling one buffer after another.
+    fn read_scattered_at(&self, mut offset: u64, buffers: &mut [IoSliceMut<'_>]) -> io::Result<()> {
+        for buffer in buffers {
+            self.read_exact_at(offset, buffer)?;
+            offset += buffer.len() as u64;
+        }
+        Ok(())
+    }
 }
 
 /// Bytes that can also be written at any offset.
@@ -90,6 +99,10 @@ impl<T: ReadAt + ?Sized> ReadAt for &T {
 
     fn read_exact_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
         T::read_exact_at(self, offset, buffer)
+    }
+
+    fn read_scattered_at(&self, offset: u64, buffers: &mut [IoSliceMut<'_>]) -> io::Result<()> {
+        T::read_scattered_at(self, offset, buffers)
     }
 }
 

@@ -1,9 +1,11 @@
-//! Random access to an encoding at rest: pieces, slices and diffs.
+//! Random access to an encoding at rest: pieces, verified ranges and diffs.
 
+use super::ProofCache;
+use super::buffer::Buffer;
 use crate::walk::Unit;
 use crate::{
-    ClaimedLen, Diff, DiffStep, GroupSize, HEADER_LEN, Hash, Layout, PARENT_LEN, Params, Piece,
-    Ranges, ReadAt, Side, Slicer, Tree, Verifier, VerifyError,
+    ClaimedLen, Diff, DiffStep, HEADER_LEN, Hash, Layout, PARENT_LEN, Params, Piece, Ranges,
+    ReadAt, Side, Tree, Verifier, VerifyError,
 };
 use bytes::Bytes;
 use std::io::{self, ErrorKind, Write};
@@ -35,11 +37,12 @@ const DECODE_AHEAD: u64 = 4 << 20;
 /// ```
 #[derive(Debug)]
 pub struct Encoding<D, T = D> {
-    params: Params,
-    layout: Layout,
+    pub(super) params: Params,
+    pub(super) layout: Layout,
     tree: T,
     /// `None` if the data is in `tree`.
-    data: Option<D>,
+    pub(super) data: Option<D>,
+    pub(super) cache: Option<ProofCache>,
 }
 
 impl<T: ReadAt> Encoding<T> {
@@ -48,7 +51,7 @@ impl<T: ReadAt> Encoding<T> {
         let mut header = [0; HEADER_LEN];
         read(&encoded, 0, &mut header, 0)?;
         let layout = Layout::new(ClaimedLen(u64::from_le_bytes(header)), params.group);
-        Ok(Self { params, layout, tree: encoded, data: None })
+        Ok(Self { params, layout, tree: encoded, data: None, cache: None })
     }
 }
 
@@ -65,7 +68,13 @@ impl<D: ReadAt, T: ReadAt> Encoding<D, T> {
 
     /// Data with an outboard whose layout is known.
     pub fn with_layout(params: Params, layout: Layout, data: D, outboard: T) -> Self {
-        Self { params, layout, tree: outboard, data: Some(data) }
+        Self { params, layout, tree: outboard, data: Some(data), cache: None }
+    }
+
+    /// Takes from `cache` what many proofs share, which makes small random reads quicker.
+    #[must_use]
+    pub fn with_cache(self, cache: Option<ProofCache>) -> Self {
+        Self { cache, ..self }
     }
 
     /// The claimed length and the group size.
@@ -76,39 +85,49 @@ impl<D: ReadAt, T: ReadAt> Encoding<D, T> {
     /// Reads a piece that starts with the group of `range.start`, and holds as
     /// much of `range` as fits in 256 KiB or one group. It is not yet verified.
     pub fn piece(&self, range: Range<u64>) -> io::Result<Piece> {
-        let start = self.layout.cover(range.clone()).start;
-        let range = self.layout.cover(start..range.end.min(start.saturating_add(PIECE_LEN)));
+        let range = self.piece_range(range);
+        let mut bytes = Buffer::new((range.end - range.start) as usize);
         let mut proof = Vec::new();
-        let mut bytes = vec![0; (range.end - start) as usize];
         if let Some(data) = &self.data {
-            for run in self.layout.proof(range.clone()) {
-                let filled = proof.len();
-                proof.resize(filled + (run.end - run.start) as usize, 0);
-                read(&self.tree, run.start, &mut proof[filled..], start)?;
-            }
-            read(data, start, &mut bytes, start)?;
+            proof = self.proof(range.clone())?;
+            read(data, range.start, bytes.as_mut(), range.start)?;
         } else {
-            self.read_combined(range.clone(), &mut proof, &mut bytes)?;
+            self.read_combined(range.clone(), &mut proof, bytes.as_mut())?;
         }
         Ok(Piece::new(self.params, &self.layout, range, proof, bytes))
     }
 
-    /// Writes the slice of `ranges` with groups of `group`. Its cost grows with
-    /// its size and the logarithm of the blob's.
-    pub fn slice(
-        &self,
-        ranges: &Ranges,
-        group: GroupSize,
-        mut output: impl Write,
-    ) -> io::Result<()> {
-        let mut slicer = Slicer::new(self.layout.claimed_len(), ranges, group);
-        let mut buffer = Vec::new();
-        while let Some(range) = slicer.wanted() {
-            buffer.clear();
-            slicer.cut(&self.piece(range)?, |bytes| buffer.extend_from_slice(bytes))?;
-            output.write_all(&buffer)?;
+    /// The groups of the piece for `range`.
+    pub(super) fn piece_range(&self, range: Range<u64>) -> Range<u64> {
+        let start = self.layout.cover(range.clone()).start;
+        self.layout.cover(start..range.end.min(start.saturating_add(PIECE_LEN)))
+    }
+
+    /// Reads the proof of the groups at `range` from the outboard.
+    pub(super) fn proof(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
+        let runs = self.layout.proof(range.clone());
+        let size: u64 = runs.iter().map(|run| run.end - run.start).sum();
+        let mut proof = Vec::with_capacity(size as usize);
+        let mut unread = &runs[..];
+        // The last run has the parents that start in `range`. Those never come from the cache, so
+        // that reading all of a blob checks every byte of its outboard.
+        if let Some(cache) = self.cache
+            && let [ancestors @ .., _] = unread
+        {
+            let cached = cache.read(&self.tree, self.layout.size(), ancestors, &mut proof);
+            match cached {
+                Ok(()) => unread = &unread[ancestors.len()..],
+                // An outboard that is cut short may have these runs, though not their whole pages.
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => proof.clear(),
+                Err(error) => return Err(error),
+            }
         }
-        Ok(())
+        for run in unread {
+            let filled = proof.len();
+            proof.resize(filled + (run.end - run.start) as usize, 0);
+            read(&self.tree, run.start, &mut proof[filled..], range.start)?;
+        }
+        Ok(proof)
     }
 
     /// Verifies `range` of the blob, cut to its end, and writes it to `output`. That takes at
@@ -235,9 +254,18 @@ impl<D: ReadAt, T: ReadAt> Encoding<D, T> {
 }
 
 /// Reads bytes that the blob needs at `needed_at`, which an early end then names.
-fn read(source: &impl ReadAt, offset: u64, buffer: &mut [u8], needed_at: u64) -> io::Result<()> {
-    source.read_exact_at(offset, buffer).map_err(|error| match error.kind() {
+pub(super) fn read(
+    source: &impl ReadAt,
+    offset: u64,
+    buffer: &mut [u8],
+    needed_at: u64,
+) -> io::Result<()> {
+    source.read_exact_at(offset, buffer).map_err(|error| name_early_end(error, needed_at))
+}
+
+pub(super) fn name_early_end(error: io::Error, needed_at: u64) -> io::Error {
+    match error.kind() {
         ErrorKind::UnexpectedEof => VerifyError::Truncated { offset: needed_at }.into(),
         _ => error,
-    })
+    }
 }

@@ -9,7 +9,7 @@ use crate::local::{LocalBlob, Place};
 use crate::{Counted, Filter, Scan, ScannedFile, Skipped};
 use async_trait::async_trait;
 use baostream_blob::{Blob, Bulk, Error, Listing, Pack, Role, Source, Wanted, run_all, unblock};
-use baostream_encoding::{GroupSize, Hash, Layout, Mode, VerifiedLen};
+use baostream_encoding::{GroupSize, Hash, Layout, Mode, ProofCache, VerifiedLen};
 use baostream_protocol::Directory;
 use bytes::Bytes;
 use rayon::prelude::*;
@@ -341,6 +341,7 @@ impl Entry {
             data: Place::File(file.clone(), 0),
             outboard: outboard.clone(),
             path,
+            cache: Some(ProofCache::default()),
         };
         Ok((Blob::new(self.hash, self.len, Arc::new(local)).with_name(&self.name), file, stamp))
     }

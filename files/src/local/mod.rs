@@ -10,10 +10,13 @@ pub mod scratch;
 
 use async_trait::async_trait;
 use baostream_blob::{Error, Pieces, may_block, unblock};
-use baostream_encoding::{Encoding, Hash, Layout, Params, Piece, ReadAt, VerifyError};
+use baostream_encoding::{
+    Encoding, Hash, Layout, Params, Piece, ProofCache, ReadAt, Slicer, VerifyError,
+};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use std::{fs::File, io, ops::Range, path::PathBuf, sync::Arc};
+use std::io::{self, IoSliceMut};
+use std::{fs::File, ops::Range, path::PathBuf, sync::Arc};
 
 /// Where some of a blob's bytes are.
 #[derive(Debug, Clone)]
@@ -51,6 +54,8 @@ pub struct LocalBlob {
     pub outboard: Place,
     /// For messages.
     pub path: PathBuf,
+    /// For a whole blob that stays open for many reads.
+    pub cache: Option<ProofCache>,
 }
 
 impl LocalBlob {
@@ -71,9 +76,13 @@ impl LocalBlob {
 
     /// Reads a piece that starts at `range`, unverified.
     pub fn piece(&self, range: Range<u64>, wait: Wait) -> io::Result<Piece> {
+        self.encoding(wait).piece(range)
+    }
+
+    fn encoding(&self, wait: Wait) -> Encoding<Reading<'_>> {
         let data = Reading(&self.data, wait);
         let outboard = Reading(&self.outboard, wait);
-        Encoding::with_layout(Params::default(), self.layout, data, outboard).piece(range)
+        Encoding::with_layout(Params::default(), self.layout, data, outboard).with_cache(self.cache)
     }
 
     /// A file that ends early is damage; any other error is the system's.
@@ -100,6 +109,19 @@ impl Pieces for LocalBlob {
             }
         };
         stream::try_unfold(Some(range), next).boxed()
+    }
+
+    async fn next_of_slice(self: Arc<Self>, slicer: &mut Slicer) -> Result<Option<Bytes>, Error> {
+        let start = slicer.clone();
+        let read = move |blob: &Self, wait| {
+            // A read that finds the page cache lacking is made again, from the same place.
+            let mut slicer = start.clone();
+            let bytes = blob.encoding(wait).next_of_slice(&mut slicer)?;
+            Ok((bytes, slicer))
+        };
+        let (bytes, advanced) = self.read(read).await?;
+        *slicer = advanced;
+        Ok(Some(bytes))
     }
 
     async fn outboard(self: Arc<Self>, range: Range<u64>) -> Result<Option<Bytes>, Error> {
@@ -135,16 +157,33 @@ impl ReadAt for Reading<'_> {
         match (self.0, self.1) {
             (Place::Memory(bytes), _) => bytes.read_exact_at(offset, buffer),
             (Place::File(file, start), Wait::Yes) => file.read_exact_at(start + offset, buffer),
-            (Place::File(file, start), Wait::No) => read_cached(file, start + offset, buffer),
+            (Place::File(file, start), Wait::No) => {
+                read_cached(file, start + offset, &mut [IoSliceMut::new(buffer)])
+            }
         }
+    }
+
+    fn read_scattered_at(&self, mut offset: u64, buffers: &mut [IoSliceMut<'_>]) -> io::Result<()> {
+        if let Place::File(file, start) = self.0 {
+            match self.1 {
+                Wait::No => return read_cached(file, start + offset, buffers),
+                Wait::Yes if read_whole(file, start + offset, buffers) => return Ok(()),
+                Wait::Yes => {}
+            }
+        }
+        for buffer in buffers {
+            self.read_exact_at(offset, buffer)?;
+            offset += buffer.len() as u64;
+        }
+        Ok(())
     }
 }
 
 #[cfg(target_os = "linux")]
-fn read_cached(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+fn read_cached(file: &File, offset: u64, buffers: &mut [IoSliceMut<'_>]) -> io::Result<()> {
     use rustix::io::{ReadWriteFlags, preadv2};
-    let wanted = buffer.len();
-    match preadv2(file, &mut [io::IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT)? {
+    let wanted: usize = buffers.iter().map(|buffer| buffer.len()).sum();
+    match preadv2(file, buffers, offset, ReadWriteFlags::NOWAIT)? {
         count if count == wanted => Ok(()),
         _ => Err(io::ErrorKind::WouldBlock.into()),
     }
@@ -152,6 +191,18 @@ fn read_cached(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
 
 /// Other systems cannot ask for cached bytes alone.
 #[cfg(not(target_os = "linux"))]
-fn read_cached(_: &File, _: u64, _: &mut [u8]) -> io::Result<()> {
+fn read_cached(_: &File, _: u64, _: &mut [IoSliceMut<'_>]) -> io::Result<()> {
     Err(io::ErrorKind::WouldBlock.into())
+}
+
+/// Says whether one call has filled all of `buffers`, so that a disk got one request for them.
+#[cfg(target_os = "linux")]
+fn read_whole(file: &File, offset: u64, buffers: &mut [IoSliceMut<'_>]) -> bool {
+    let wanted: usize = buffers.iter().map(|buffer| buffer.len()).sum();
+    rustix::io::preadv(file, buffers, offset) == Ok(wanted)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn read_whole(_: &File, _: u64, _: &mut [IoSliceMut<'_>]) -> bool {
+    false
 }

@@ -9,9 +9,10 @@ pub(crate) mod tls;
 mod unread;
 
 use self::{activity::Activity, intake::Intake, socket::Socket, unread::Unread};
+use crate::front::Front;
 use crate::problem::Refusal;
-use crate::{App, Server, routes};
-use axum::{Router, body::Body, extract::ConnectInfo, response::IntoResponse};
+use crate::{App, Server};
+use axum::{body::Body, extract::ConnectInfo, response::IntoResponse};
 use http_body::Body as _;
 use hyper::{Request, StatusCode, Version, body::Incoming, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -23,7 +24,6 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use tower::Service;
 
 /// The requests that one HTTP/2 connection may have under way.
 const STREAMS: u32 = 32;
@@ -32,7 +32,7 @@ const WINDOW: u32 = 64 << 20;
 
 struct Shared {
     app: Arc<App>,
-    router: Router,
+    front: Front,
     http: Builder<TokioExecutor>,
 }
 
@@ -73,7 +73,7 @@ impl Server {
         // Dropping the set ends its task.
         let mut upkeep = JoinSet::new();
         upkeep.spawn(crate::uploads::upkeep::run(app.clone()));
-        let shared = Arc::new(Shared { router: routes::router(app.clone()), app, http });
+        let shared = Arc::new(Shared { front: Front::new(app.clone()), app, http });
 
         let mut connections = JoinSet::new();
         let mut shutdown = pin!(shutdown);
@@ -139,7 +139,8 @@ impl Shared {
                 Socket::new(socket, activity.clone(), intake.clone(), self.app.draining.clone())?;
             #[cfg(feature = "tls")]
             if let Some(tls) = &options.tls {
-                let stream = tls.acceptor().accept(socket).await?;
+                let mut stream = tls.acceptor().accept(socket).await?;
+                stream.get_mut().1.set_buffer_limit(Some(tls::BUFFER));
                 return self.speak_http(stream, peer, &activity, &intake).await;
             }
             self.speak_http(socket, peer, &activity, &intake).await
@@ -159,7 +160,7 @@ impl Shared {
     }
 
     async fn speak_http(
-        &self,
+        self: &Arc<Self>,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         peer: SocketAddr,
         activity: &Activity,
@@ -178,10 +179,10 @@ impl Shared {
             }
             let checked = check_head(&request, self.app.options.limits.header_bytes);
             let exchange = activity.begin();
-            let answer = checked.map(|()| self.router.clone().call(request));
+            let shared = self.clone();
             async move {
-                let mut response = match answer {
-                    Ok(response) => response.await?,
+                let mut response = match checked {
+                    Ok(()) => shared.front.answer(request).await,
                     Err(refusal) => refusal.into_response(),
                 };
                 if let Some(unread) = unread {

@@ -6,6 +6,10 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
+/// What a connection encrypts before it writes. With rustls's own 64 KiB, a range of that size
+/// would take a second write, and a second packet, for its headers' sake.
+pub(super) const BUFFER: usize = 80 << 10;
+
 /// What a server needs to speak TLS, with HTTP/2 and HTTP/1.1. Clones share it.
 #[derive(Clone)]
 pub struct Tls(Arc<RwLock<TlsAcceptor>>);

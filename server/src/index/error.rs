@@ -5,19 +5,22 @@ use super::view;
 use crate::App;
 use axum::extract::Request;
 use axum::http::{StatusCode, header};
-use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use baostream_protocol::Problem;
 use maud::html;
 
 /// Gives a browser a page in place of a problem's JSON, with the same status.
-pub(crate) async fn for_browsers(app: &App, request: Request, next: Next) -> Response {
+pub(crate) async fn for_browsers<F: Future<Output = Response>>(
+    app: &App,
+    request: Request,
+    answer: impl FnOnce(Request) -> F,
+) -> Response {
     if !super::is_browser(request.headers()) {
-        return next.run(request).await;
+        return answer(request).await;
     }
     let (request, body) = request.into_parts();
     let site = Site::new(app, &request);
-    let mut response = next.run(Request::from_parts(request, body)).await;
+    let mut response = answer(Request::from_parts(request, body)).await;
     let Some(problem) = response.extensions_mut().remove::<Problem>() else { return response };
     let (title, advice) = explain(response.status()).unwrap_or((&problem.title, ""));
     let is_locked = response.status() == StatusCode::UNAUTHORIZED;

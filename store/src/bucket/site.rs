@@ -90,7 +90,8 @@ impl SiteObjects {
             return Err(Error::Mismatch { expected: hash, actual: root.hash() });
         }
         let layout = Layout::new(root.verified_len(), GroupSize::DEFAULT);
-        let pieces = Arc::new(LocalBlob { hash, layout, data, outboard, path: scratch });
+        let pieces =
+            Arc::new(LocalBlob { hash, layout, data, outboard, path: scratch, cache: None });
         let mut wanted = Wanted::new(hash, None, Role::Own);
         wanted.name = Some(feed.file_name().to_owned());
         let blob = Blob::new(hash, root.verified_len(), pieces);

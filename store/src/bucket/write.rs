@@ -222,8 +222,14 @@ async fn local(item: &Item) -> Result<Blob, Error> {
             Place::File(file.into(), 0)
         }
     };
-    let blob =
-        LocalBlob { hash, layout: item.layout(), data, outboard: item.outboard.clone(), path };
+    let blob = LocalBlob {
+        hash,
+        layout: item.layout(),
+        data,
+        outboard: item.outboard.clone(),
+        path,
+        cache: None,
+    };
     Ok(Blob::new(hash, len, Arc::new(blob)))
 }
 

@@ -9,7 +9,7 @@ use super::kept;
 use super::record::{Loaded, Queries, Record, origins};
 use crate::Error;
 use crate::store::backend::Found;
-use baostream_encoding::{ClaimedLen, GroupSize, Hash, Layout, Piece, VerifiedLen};
+use baostream_encoding::{ClaimedLen, GroupSize, Hash, Layout, Piece, ProofCache, VerifiedLen};
 use baostream_files::local::in_place::{InPlace, Stamp, open_unchanged};
 use baostream_files::local::{LocalBlob, Place};
 use quick_cache::{Weighter, sync::Cache};
@@ -240,6 +240,8 @@ impl Disk {
             None => Place::File(open(&self.paths(hash)[1])?, 0),
         };
         let layout = Layout::new(ClaimedLen::new(record.len), GroupSize::DEFAULT);
-        Ok((LocalBlob { hash, layout, data, outboard, path }, watched))
+        let is_whole = record.held.is_none();
+        let cache = if is_whole { Some(ProofCache::default()) } else { None };
+        Ok((LocalBlob { hash, layout, data, outboard, path, cache }, watched))
     }
 }

@@ -197,7 +197,7 @@ fn open_blob(hash: Hash, path: PathBuf) -> Result<Blob, Error> {
     };
     let data = Place::File(data.into(), 0);
     let outboard = Place::File(outboard.into(), 0);
-    let pieces = Arc::new(LocalBlob { hash, layout, data, outboard, path });
+    let pieces = Arc::new(LocalBlob { hash, layout, data, outboard, path, cache: None });
     Ok(Blob::new(hash, VerifiedLen::from_record(stamp.len), pieces))
 }
 
