@@ -35,7 +35,7 @@ mod mirrors;
 #[cfg(target_os = "linux")]
 mod mount;
 #[cfg(target_os = "linux")]
-#[path = "../mounts/mod.rs"]
+#[path = "../local/mounts.rs"]
 mod mounts;
 mod names;
 mod odd_hosts;
@@ -73,7 +73,7 @@ mod trees;
 mod unproven;
 mod uploads;
 #[cfg(unix)]
-#[path = "../users/mod.rs"]
+#[path = "../local/users.rs"]
 mod users;
 mod video;
 

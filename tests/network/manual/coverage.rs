@@ -33,7 +33,7 @@ const ELSEWHERE: &[(&str, &str, &str)] = &[
     (
         "updates.md",
         "baostream get",
-        "it writes a partition; tests/file_systems/devices.rs uses loop devices",
+        "it writes a partition; tests/local/file_systems/devices.rs uses loop devices",
     ),
     ("http.md", "new tus.Upload", "programs.rs"),
     ("store.md", "fn main", "programs.rs"),

@@ -1,13 +1,10 @@
 //! What an operator does to a store, or to its files, while it is served.
-#![cfg(target_os = "linux")]
 
-mod users;
-
+use crate::users::{NOBODY, unprivileged};
 use baostream_harness::{baostream, data, files_under, hash};
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, chown};
 use std::{thread, time::SystemTime};
-use users::{NOBODY, unprivileged};
 
 #[test]
 fn a_file_that_was_touched_is_hashed_once_for_all_who_wait() {

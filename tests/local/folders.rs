@@ -1,12 +1,9 @@
 //! The commands that read a folder: what they leave out, and what they cannot read.
-#![cfg(unix)]
 
-mod users;
-
+use crate::users::unprivileged;
 use baostream_harness::{Program, Running, baostream};
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use users::unprivileged;
 
 const READERS: [&str; 6] = [
     "hash -r in",

@@ -1,10 +1,7 @@
 //! A store and an edge whose disk is full: a small tmpfs, or errors that strace injects.
-#![cfg(target_os = "linux")]
 
-mod mounts;
-
+use crate::mounts::Mount;
 use baostream_harness::{Program, baostream, data, eventually, files_under, hash};
-use mounts::Mount;
 use reqwest::blocking::Client;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};

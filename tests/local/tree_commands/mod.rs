@@ -1,6 +1,5 @@
 //! `encode`, `decode`, `slice` and `decode-slice`, run as a user would.
 
-#[path = "tree_commands/outboards.rs"]
 mod outboards;
 
 use baostream_encoding::{GroupSize, Params};

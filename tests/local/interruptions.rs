@@ -1,5 +1,4 @@
 //! What Ctrl-C and SIGTERM leave of a command's unfinished files.
-#![cfg(unix)]
 
 use baostream_harness::{Program, baostream, data, eventually, files_under, hash, signal};
 use std::io::Write;

@@ -1,13 +1,9 @@
 //! File systems that lack a call, or refuse it. strace stands in for them.
-#![cfg(target_os = "linux")]
 
-#[path = "file_systems/devices.rs"]
 mod devices;
-mod mounts;
-mod users;
 
+use crate::mounts::{Device, Mount};
 use baostream_harness::{Program, Running, baostream, data, files_under, hash};
-use mounts::{Device, Mount};
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::process::Output;
@@ -417,7 +413,7 @@ fn a_file_is_written_to_a_folder_that_cannot_be_listed() {
     fs::create_dir(program.path("box")).unwrap();
     fs::set_permissions(program.path("box"), Permissions::from_mode(0o1333)).unwrap();
     let output =
-        users::unprivileged(&program, &["encode", "file", "box/file.bao"]).output().unwrap();
+        crate::users::unprivileged(&program, &["encode", "file", "box/file.bao"]).output().unwrap();
     fs::set_permissions(program.path("box"), Permissions::from_mode(0o755)).unwrap();
     assert!(output.status.success(), "{output:?}");
     assert!(program.read("box/file.bao") == bao::encode::encode(data(LEN)).0);
