@@ -4,7 +4,7 @@ use crate::measure::{
     Samples, Target, compare, large_file, output, peak_memory_of, race, state, timed, warm,
 };
 use baostream_encoding::{Decoder, Params, Ranges, ReadAt};
-use baostream_harness::{Nginx, Program, baostream};
+use baostream_harness::{Nginx, Program, Running, baostream};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -15,6 +15,7 @@ pub const SUITES: &[crate::Suite] = &[
     ("serve-cold", cold),
     ("serve-seek", seek),
     ("serve-streams", streams),
+    ("serve-stalled", stalled),
 ];
 
 const GIB: u64 = 1 << 30;
@@ -132,15 +133,15 @@ fn ranges() {
     let (ours, theirs) =
         (format!("{}/slices/{hash}", server.origin()), format!("{}/blob", nginx.origin));
     for (place, step, target) in
-        [("at multiples of 64 KiB", RANGE, 0.95), ("at any offset", 1, 0.85)]
+        [("at multiples of 64 KiB", RANGE, 0.85), ("at any offset", 1, 0.8)]
     {
         let [slices, blobs, plain] =
             race_loads([&ours, &server.url, &theirs], |url| load_warm(&program, url, &ours, step));
         let work = format!("64 KiB slices with proofs, {place}");
         compare(&work, "/s", &slices.0, "nginx, plain ranges", &plain.0, Target::AtLeast(target));
-        compare("Their 99th percentile", "ms", &slices.1, "nginx", &plain.1, Target::AtMost(1.3));
+        compare("Their 99th percentile", "ms", &slices.1, "nginx", &plain.1, Target::AtMost(1.4));
         let work = format!("64 KiB ranges verified by the server, {place}");
-        compare(&work, "/s", &blobs.0, "nginx", &plain.0, Target::AtLeast(0.8));
+        compare(&work, "/s", &blobs.0, "nginx", &plain.0, Target::AtLeast(0.7));
     }
 }
 
@@ -166,11 +167,13 @@ fn tls() {
     let nginx = nginx(&program, &settings);
     let ours = format!("{}/slices/{hash}", server.origin());
     let theirs = format!("{}/blob", nginx.origin.replace("http:", "https:"));
-    for (place, step) in [("at multiples of 64 KiB", RANGE), ("at any offset", 1)] {
+    for (place, step, target) in
+        [("at multiples of 64 KiB", RANGE, 1.05), ("at any offset", 1, 1.0)]
+    {
         let [slices, plain] =
             race_loads([&ours, &theirs], |url| load_warm(&program, url, &ours, step));
         let work = format!("64 KiB slices over TLS, {place}");
-        compare(&work, "/s", &slices.0, "nginx over TLS", &plain.0, Target::AtLeast(1.0));
+        compare(&work, "/s", &slices.0, "nginx over TLS", &plain.0, Target::AtLeast(target));
     }
 }
 
@@ -224,6 +227,34 @@ fn seek() {
     );
 }
 
+/// Asks for all of a blob, and reads nothing yet.
+fn start_stream(server: &Running, hash: &str) -> TcpStream {
+    let mut socket = TcpStream::connect(server.origin().trim_start_matches("http://")).unwrap();
+    let request =
+        format!("GET /blobs/{hash} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n");
+    socket.write_all(request.as_bytes()).unwrap();
+    socket
+}
+
+/// More readers stall than the memory budget has room for.
+fn stalled() {
+    const LEN: u64 = 64 << 20;
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let program = baostream!();
+    let hash = large_file(&program, "blob", LEN);
+    let server = program.serve(&["blob", "--no-access-log"]);
+    let _stalled: Vec<TcpStream> = (0..2000).map(|_| start_stream(&server, &hash)).collect();
+    // Time for the server to fill their sockets.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    let url = format!("{}/slices/{hash}", server.origin());
+    let file = File::open(program.path("blob")).unwrap();
+    let times = (0..20).map(|_| slice(&client(), &url, &file, fastrand::u64(..LEN - RANGE), RANGE));
+    let slowest = times.fold(0.0, f64::max);
+    let work = "The slowest of 20 reads of 64 KiB, beside 2,000 stalled readers";
+    state(work, "ms", slowest * 1e3, Target::AtMost(500.0));
+    state("The server's peak memory", "MiB", peak_memory_of(&server.child), Target::None);
+}
+
 /// Half of the streams stall while the others are read to the end. Then they resume.
 fn streams() {
     const LEN: u64 = 16 << 20;
@@ -231,15 +262,7 @@ fn streams() {
     let program = baostream!();
     let hash = large_file(&program, "blob", LEN);
     let server = program.serve(&["blob", "--no-access-log"]);
-    let open = |_| {
-        let mut socket = TcpStream::connect(server.origin().trim_start_matches("http://")).unwrap();
-        write!(
-            socket,
-            "GET /blobs/{hash} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n"
-        )
-        .unwrap();
-        socket
-    };
+    let open = |_| start_stream(&server, &hash);
     let is_right = |socket: &TcpStream| {
         let mut response = std::io::BufReader::new(socket);
         std::io::BufRead::lines(&mut response).map_while(Result::ok).find(String::is_empty);

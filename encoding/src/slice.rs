@@ -4,7 +4,6 @@ use crate::subtree::Subtree;
 use crate::walk::{Unit, Walk};
 use crate::{ClaimedLen, GroupSize, HEADER_LEN, Layout, PARENT_LEN, Piece, Ranges, VerifyError};
 use alloc::vec::Vec;
-use core::borrow::Borrow;
 use core::ops::Range;
 
 /// Writes a slice, without doing any IO: it says which bytes it needs next, and
@@ -90,12 +89,12 @@ impl Slicer {
 
     /// Plans as much more of the slice as the stored groups at `held` can supply, given their
     /// `proof`. An outboard has no parents inside groups, so `subtree` must give those.
-    pub(crate) fn plan<S: Borrow<Subtree>, E: From<VerifyError>>(
+    pub(crate) fn plan<E: From<VerifyError>>(
         &mut self,
         layout: &Layout,
         held: Range<u64>,
         proof: &[u8],
-        mut subtree: impl FnMut(Range<u64>) -> Result<S, E>,
+        mut subtree: impl FnMut(Range<u64>) -> Result<Subtree, E>,
     ) -> Result<Plan, E> {
         let len = self.len;
         let holds = |offset| layout.len == len && (len == 0 || held.contains(&offset));
@@ -112,7 +111,7 @@ impl Slicer {
         }
         let stored_nodes = layout.walk(held.clone()).filter(|node| node.is_parent);
         let mut stored = stored_nodes.zip(proof.as_chunks::<PARENT_LEN>().0);
-        let mut last_subtree: Option<S> = None;
+        let mut last_subtree: Option<Subtree> = None;
         while let Some((node, run)) = self.walk.peek().zip(self.wanted()) {
             if !holds(run.start) {
                 break;
@@ -128,10 +127,10 @@ impl Slicer {
                 plan.tree.extend_from_slice(parent);
             } else {
                 let around = match last_subtree.take() {
-                    Some(last) if last.borrow().contains(&node) => last,
+                    Some(last) if last.contains(&node) => last,
                     _ => subtree(node.range())?,
                 };
-                plan.tree.extend_from_slice(around.borrow().parent(&node));
+                plan.tree.extend_from_slice(around.parent(&node));
                 last_subtree = Some(around);
             }
             self.walk.next();

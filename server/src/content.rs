@@ -76,6 +76,9 @@ impl<R: Fn(Range<u64>) -> Stream + Send + 'static> Content<R> {
             _ => self.multipart(ranges, &mut headers).await?,
         };
         headers.insert(header::CONTENT_LENGTH, size.into());
+        // Copying the content pushes our code out of the CPU's caches. So the other requests that
+        // have arrived are parsed and checked first, while that code is still in them.
+        tokio::task::yield_now().await;
         let first = stream.try_next().await?.unwrap_or_default();
         // A browser gets a directory's page in place of its listing. Other content does not vary,
         // and saying that it did would split it in caches.

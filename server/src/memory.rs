@@ -85,16 +85,12 @@ impl Memory {
     /// Reserves for a response of `size` bytes from the source.
     pub async fn for_response(&self, size: u64) -> Result<Share, Refusal> {
         let bytes = size.min(PIECE.saturating_add(self.read_ahead)).saturating_add(MARGIN);
-        if size > PIECE {
-            return self.admit(Wait::Yes, self.take_large(bytes, None)).await;
-        }
-        self.admit(Wait::Yes, async { self.share(self.all.take(bytes).await, None, None) }).await
+        self.admit(Wait::Yes, self.take_for(size, bytes)).await
     }
 
     /// Reserves for a batch that holds `bytes`, beside a piece on its way from the source.
     pub async fn for_batch(&self, bytes: u64, wait: Wait) -> Result<Share, Refusal> {
-        let bytes = bytes + bytes.min(PIECE) + MARGIN;
-        self.admit(wait, self.take_large(bytes, None)).await
+        self.admit(wait, self.take_for(bytes, bytes + bytes.min(PIECE) + MARGIN)).await
     }
 
     /// Reserves for an upload that gathers `held` bytes, and half as much again for what its
@@ -129,6 +125,14 @@ impl Memory {
                 Err(refusal.with_header(header::RETRY_AFTER, RETRY_AFTER_SECONDS))
             }
         }
+    }
+
+    /// Takes `bytes` for a response of `size`.
+    async fn take_for(&self, size: u64, bytes: u64) -> Share {
+        if size > PIECE {
+            return self.take_large(bytes, None).await;
+        }
+        self.share(self.all.take(bytes).await, None, None)
     }
 
     async fn take_large(&self, bytes: u64, of_uploads: Option<OwnedSemaphorePermit>) -> Share {

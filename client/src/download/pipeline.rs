@@ -15,7 +15,7 @@ use baostream_encoding::{Hash, Ranges, VerifiedLen};
 use baostream_protocol::Check;
 use baostream_protocol::fetch::Pace;
 use futures_util::StreamExt;
-use std::{fs::File, ops::Range, sync::Arc};
+use std::{fs::File, ops::Range, pin::pin, sync::Arc};
 
 /// So much can come along with the length. A range of no more than this is not worth a pack.
 const SMALL: u64 = 256 << 10;
@@ -284,9 +284,10 @@ impl<'a> Pipeline<'a> {
         self.tell(Event::Reused(ranges.bytes()));
     }
 
-    /// Writes all of `parts`, as many at a time as are at hand.
+    /// Writes all of `parts`, as many at a time as are at hand. The next ones are asked for during a
+    /// write, so that the writing thread does not wait for the receiving one to answer.
     async fn drain(&mut self, remote: &Arc<Shared>, parts: Parts) -> Result<(), Error> {
-        let mut batches = parts.ready_chunks(16);
+        let mut batches = pin!(parts.ready_chunks(16).peekable());
         while let Some(batch) = batches.next().await {
             let sink = self.sink.clone();
             let remote = remote.clone();
@@ -300,7 +301,12 @@ impl<'a> Pipeline<'a> {
                 });
                 (written, result)
             };
-            let (written, result) = unblock(write).await;
+            let mut writing = pin!(unblock(write));
+            let (written, result) = tokio::select! {
+                biased;
+                outcome = &mut writing => outcome,
+                _ = batches.as_mut().peek() => writing.await,
+            };
             self.done.extend(written.iter());
             self.tell(Event::Transferred(written.bytes()));
             if let (Some(trail), Some(Range { start: 0, end })) =

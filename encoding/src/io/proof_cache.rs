@@ -1,7 +1,7 @@
 //! Keeps in memory the parts of proofs that many reads of a blob share.
 
 use super::ReadAt;
-use crate::subtree::Subtree;
+use crate::Cv;
 use quick_cache::sync::Cache;
 use std::io;
 use std::ops::Range;
@@ -14,21 +14,22 @@ const PAGE: u64 = 4096;
 const PAGES: usize = 2048;
 /// Nothing tells us that an outboard was mended in place, so a page is read again after this.
 const PAGE_LIFE: Duration = Duration::from_secs(1);
-/// About 16 MiB.
-const SUBTREES: usize = 12_000;
+/// About 40 MiB, for the groups of a little over 1 GiB. A group's parents would take twice the
+/// room of its chunks' CVs, and follow from those in a tenth of the time that hashing takes.
+const GROUPS: usize = 70_000;
 
 /// A cache's id, and an offset in its outboard or its blob.
 type Key = (u64, u64);
 
 static LAST_ID: AtomicU64 = AtomicU64::new(0);
 static ALL_PAGES: LazyLock<Cache<Key, Page>> = LazyLock::new(|| Cache::new(PAGES));
-static ALL_SUBTREES: LazyLock<Cache<Key, Arc<Subtree>>> = LazyLock::new(|| Cache::new(SUBTREES));
+static ALL_GROUPS: LazyLock<Cache<Key, Vec<Cv>>> = LazyLock::new(|| Cache::new(GROUPS));
 
-/// Remembers pages of one outboard, and the parents inside the groups at which its slices start or
+/// Remembers pages of one outboard, and the hashes inside the groups at which its slices start or
 /// end. See [`Encoding::with_cache`](super::Encoding::with_cache).
 ///
 /// The outboard must be whole, and data that has changed needs a new cache. All the caches of a
-/// process share about 24 MiB.
+/// process share at most about 50 MiB.
 #[derive(Debug, Clone, Copy)]
 pub struct ProofCache {
     id: u64,
@@ -93,18 +94,18 @@ impl ProofCache {
         Ok(bytes)
     }
 
-    /// The subtree of the group at `start`, from `hash` if it is not remembered.
-    pub(super) fn subtree(
+    /// The CVs of the chunks of the group at `start`, from `hash` if they are not remembered.
+    pub(super) fn chunk_cvs(
         self,
         start: u64,
-        hash: impl FnOnce() -> io::Result<Arc<Subtree>>,
-    ) -> io::Result<Arc<Subtree>> {
+        hash: impl FnOnce() -> io::Result<Vec<Cv>>,
+    ) -> io::Result<Vec<Cv>> {
         let key = (self.id, start);
-        if let Some(subtree) = ALL_SUBTREES.get(&key) {
-            return Ok(subtree);
+        if let Some(cvs) = ALL_GROUPS.get(&key) {
+            return Ok(cvs);
         }
-        let subtree = hash()?;
-        ALL_SUBTREES.insert(key, subtree.clone());
-        Ok(subtree)
+        let cvs = hash()?;
+        ALL_GROUPS.insert(key, cvs.clone());
+        Ok(cvs)
     }
 }

@@ -3,12 +3,11 @@
 use super::buffer::Buffer;
 use super::stored::{name_early_end, read};
 use crate::slice::Plan;
-use crate::subtree::Subtree;
+use crate::subtree::{Subtree, chunk_cvs};
 use crate::{Encoding, GroupSize, Ranges, ReadAt, Slicer};
 use bytes::Bytes;
 use std::io::{self, IoSliceMut, Write};
 use std::ops::Range;
-use std::sync::Arc;
 
 impl<D: ReadAt, T: ReadAt> Encoding<D, T> {
     /// Writes the slice of `ranges` with groups of `group`. Its cost grows with
@@ -48,19 +47,20 @@ impl<D: ReadAt, T: ReadAt> Encoding<D, T> {
     }
 
     /// The parents inside the group at `range`.
-    fn subtree(&self, data: &D, range: Range<u64>) -> io::Result<Arc<Subtree>> {
+    fn subtree(&self, data: &D, range: Range<u64>) -> io::Result<Subtree> {
         let hash = || {
             let mut bytes = Buffer::new((range.end - range.start) as usize);
             read(data, range.start, bytes.as_mut(), range.start)?;
-            Ok(Arc::new(Subtree::hash(&self.params, range.start, bytes.as_ref())))
+            Ok(chunk_cvs(&self.params, range.start, bytes.as_ref()))
         };
-        match self.cache {
+        let cvs = match self.cache {
             // The cache's bound counts on groups of this size.
             Some(cache) if self.layout.group == GroupSize::DEFAULT => {
-                cache.subtree(range.start, hash)
+                cache.chunk_cvs(range.start, hash)?
             }
-            _ => hash(),
-        }
+            _ => hash()?,
+        };
+        Ok(Subtree::of_chunks(&self.params, range, cvs))
     }
 }
 

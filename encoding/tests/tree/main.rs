@@ -1,5 +1,6 @@
 //! Tests of the tree library through its public API.
 
+mod caching;
 mod cancelling;
 mod cases;
 mod editing;

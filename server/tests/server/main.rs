@@ -1,6 +1,7 @@
 //! The server in this process, where a test can move its clock and hold up its store.
 
 mod connections;
+mod front;
 mod memory;
 
 use baostream_encoding::Hash;

@@ -138,6 +138,20 @@ async fn a_reader_past_the_budget_waits_for_room_and_then_gets_a_503() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_small_read_does_not_wait_behind_stalled_large_ones() {
+    let (server, hash, _file) = serving();
+    let router = limited(server, 9 * MIB).0.router();
+    let large = || Request::get(format!("/blobs/{hash}")).body(Body::empty()).unwrap();
+    // 32 of them would fill the budget to its last byte. The others queue.
+    let _stalled = [(); 50].map(|()| tokio::spawn(router.clone().oneshot(large())));
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let start = Instant::now();
+    assert_eq!(get(&router, &format!("/slices/{hash}?bytes=0-65535")).await.status(), 200);
+    assert_eq!(start.elapsed(), Duration::ZERO);
+    assert_busy(&get(&router, &format!("/blobs/{hash}")).await);
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_a_source_reads_ahead_counts_too() {
     let (server, hash, _file) = serving();
     let router = limited(server.source_reads_ahead(3 * MIB as u64), 4 * MIB).0.router();
