@@ -66,8 +66,8 @@ impl Exclude {
         for path in paths {
             if real(path).ancestors().skip(1).any(|above| folders.contains(above)) {
                 return Err(usage(format!(
-                    "{path:?} is named beside the folder that it lies in; if it was meant for \
-                     --exclude, put that pattern in quotes, or repeat the flag for each"
+                    "{path:?} is inside a folder that was also given; if it was meant for \
+                     --exclude, put that pattern in quotes, or repeat the flag for each pattern"
                 )));
             }
         }
@@ -96,7 +96,7 @@ pub fn advise_refusal(refusal: &Refusal) -> anyhow::Error {
             (Code::Other, format!("{}, or to share it add --allow-secrets", leave_out(secrets)))
         }
         Refusal::LinkLeadsOut { link, .. } => {
-            let keep = "--dereference takes what links lead to, and --archive keeps them as links";
+            let keep = "--dereference includes the targets of links, and --archive keeps the links themselves";
             (Code::Other, format!("{keep}; or {}", leave_out(std::slice::from_ref(link))))
         }
         Refusal::Empty(_) => (Code::Other, "if that is meant, add --allow-empty".into()),
@@ -105,7 +105,7 @@ pub fn advise_refusal(refusal: &Refusal) -> anyhow::Error {
         }
         Refusal::FeedElsewhere { .. } => (
             Code::Other,
-            "give another product a feed name of its own; if this one has moved, add --replace-feed".into(),
+            "if this is another product, give it a feed name of its own; if the feed has moved, add --replace-feed".into(),
         ),
         Refusal::FeedOfOther { .. } => (
             Code::Other,
@@ -113,18 +113,18 @@ pub fn advise_refusal(refusal: &Refusal) -> anyhow::Error {
         ),
         Refusal::SameSerial(_) => (
             Code::Other,
-            "certify it with a higher serial (ssh-keygen -z), or if both are to count add --new-signer".into(),
+            "certify this key with a higher serial (ssh-keygen -z), or to keep both keys valid add --new-signer".into(),
         ),
         Refusal::Damaged { .. } => (
             Code::Verification,
             "restore it from a good copy, or take it as it is with --accept-changes".into(),
         ),
         Refusal::OtherChanges { .. } => {
-            (Code::Verification, "if that is meant, list those too, or leave out --changed".into())
+            (Code::Verification, "if that is meant, list those bytes too, or leave out --changed".into())
         }
         Refusal::PinChanges { changes, .. } => {
             crate::pinned::say_changes(changes);
-            let advice = "the pin is as it was; if those changes are meant, add --accept-changes";
+            let advice = "the pin was not changed; if those changes are meant, add --accept-changes";
             (Code::Verification, advice.into())
         }
         _ => return usage(refusal.to_string()),

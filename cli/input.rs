@@ -16,8 +16,9 @@ pub fn size(text: &str) -> Result<u64, String> {
     let has_bare_unit = text.trim_end().ends_with(['k', 'K', 'm', 'M', 'g', 'G', 't', 'T']);
     let text = format!("{}{}", text.trim(), if has_bare_unit { "iB" } else { "" });
     let size = text.parse::<bytesize::ByteSize>();
-    size.map(|size| size.0)
-        .map_err(|_| "a size is a number of bytes, or such as 500k, 20M or 1.5G".into())
+    size.map(|size| size.0).map_err(|_| {
+        "a size is a number of bytes, or a number with a unit, such as 500k, 20M or 1.5G".into()
+    })
 }
 
 pub fn rate(text: &str) -> Result<NonZeroU64, String> {

@@ -108,13 +108,13 @@ impl Signing {
             FeedEvent::Waiting(Error::Guarded(_)) => say("waiting for the folder to have files"),
             FeedEvent::Waiting(error) => say(format_args!("{error}; trying again")),
             FeedEvent::Rewritten => {
-                say("bytes that were signed have been overwritten since, so the file is published \
-                 anew; those who followed it must download it again")
+                say("bytes that were signed have been overwritten, so the file is published again \
+                     from its start; readers who followed it must download it again")
             }
             FeedEvent::NotPruned(error) => say(format_args!("cannot prune old states: {error}")),
             FeedEvent::Resuming(size) => {
                 say(format_args!(
-                    "going on after the {} that the feed has",
+                    "resuming after the {} that the feed already has",
                     bytesize::ByteSize(size)
                 ));
             }
@@ -135,11 +135,13 @@ impl Signing {
         let feed = result.map_err(|error| exclude::advise(error, path))?;
         if feed.is_live() {
             say(
-                "the feed is paused: the same command goes on with it, and `baostream feed end` ends it",
+                "the feed is paused: the same command resumes it, and `baostream feed end` ends it",
             );
         }
         match unprinted.get() {
-            Some(error) => anyhow::bail!("it is published, but cannot be printed: {error}"),
+            Some(error) => {
+                anyhow::bail!("the feed is published, but the result cannot be printed: {error}")
+            }
             None => Ok(feed),
         }
     }
@@ -192,8 +194,8 @@ pub fn say_if_certificate_ends(feed: &Feed) {
     let Some(ends) = feed.certificate().and_then(|certificate| certificate.ends) else { return };
     if ends < feed.expires().unwrap_or(0).max(feed.time().saturating_add(SOON)) {
         say(format_args!(
-            "the key's certificate ends at {}, and the feed with it; before then, certify a key with \
-             a higher serial and run `baostream feed renew`",
+            "the key's certificate ends at {}, and readers will then refuse the feed; before \
+             then, certify a key with a higher serial and run `baostream feed renew`",
             Date(ends)
         ));
     }

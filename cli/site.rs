@@ -73,8 +73,8 @@ impl Prune {
         writeln!(out, "{verb} {} {blobs}, {}", pruned.blobs, ByteSize(pruned.bytes))?;
         if pruned.unrecorded > 0 {
             say(format_args!(
-                "blobs that no feed needs, and that stay since they are not recorded as written for \
-                 one: {}; --all removes those too",
+                "blobs that no feed needs, but that stay since there is no record that a feed \
+                 wrote them: {}; --all removes those too",
                 pruned.unrecorded
             ));
         }
@@ -94,7 +94,7 @@ pub async fn open(place: &Path) -> anyhow::Result<Outlet> {
     )?;
     if !place.join("blobs").is_dir() && !place.join("feeds").is_dir() {
         return Err(usage(format!(
-            "{place:?} is no site; name the folder that holds blobs/ and feeds/"
+            "{place:?} is not a site; name the folder that holds blobs/ and feeds/"
         )));
     }
     let publisher = Publisher::new().out(place);

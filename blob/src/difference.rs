@@ -28,7 +28,9 @@ impl fmt::Display for Difference {
             Some(expected) if expected != self.size => {
                 write!(f, ": it has {} bytes, and should have {expected}", self.size)
             }
-            _ if self.ranges.is_empty() => f.write_str(", and no proof tells where"),
+            _ if self.ranges.is_empty() => {
+                f.write_str(", but there is no proof to show at which bytes")
+            }
             _ => Ok(()),
         }
     }

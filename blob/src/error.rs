@@ -39,16 +39,18 @@ pub enum Error {
     #[error("the slice does not verify")]
     Slice(#[source] VerifyError),
     /// An uploader asked to release a blob that only others hold.
-    #[error("blob {0} is not this uploader's to release; ask whoever uploaded it, or an admin")]
+    #[error(
+        "blob {0} is not recorded as your upload; ask whoever uploaded it, or an admin, to delete it"
+    )]
     NotHeld(Hash),
     /// No resumable upload has this id.
     #[error("there is no such upload; it may have expired, so start a new one")]
     NoUpload,
     /// A resumable upload was sent bytes for another offset than this, at which it ends.
-    #[error("the upload is at offset {0}; go on from there")]
+    #[error("the upload is at offset {0}; resume from that offset")]
     UploadOffset(u64),
     /// A resumable upload was sent more than its length.
-    #[error("the upload was to have only {0} bytes")]
+    #[error("the upload is longer than its declared length of {0} bytes")]
     UploadTooLong(u64),
     /// No blob has this name.
     #[error("no blob has the name {0:?}")]
@@ -91,8 +93,8 @@ pub enum Error {
     CatalogueLost(PathBuf),
     /// The catalogue is older than the rest of the store, as after it was put back from a backup.
     #[error(
-        "the catalogue of {} is behind the store; commits lost: {commits}; blobs with a file and \
-         no record: {}",
+        "the catalogue of {} is behind the store; commits lost: {commits}; blobs on disk that it \
+         does not list: {}",
         store.display(),
         blobs.len()
     )]
@@ -109,8 +111,8 @@ pub enum Error {
     OthersPack(Hash),
     /// The name `feeds/NAME` was to be moved or dropped while this feed needs it.
     #[error(
-        "the name feeds/{0} keeps what the feed {0} names; publish another state, or remove the \
-         feed with an admin's DELETE of /feeds/{0}"
+        "the name feeds/{0} keeps the current content of the feed {0} in the store; publish \
+         another release, or remove the feed with an admin's DELETE of /feeds/{0}"
     )]
     FeedsName(baostream_protocol::FeedName),
     /// A later release wrote the store.
@@ -146,7 +148,9 @@ pub enum Error {
     #[error("{0:?} is a folder, so its pack needs a site")]
     NeedsMirror(PathBuf),
     /// The site of this folder was to be built inside it.
-    #[error("the site would lie in {0:?} and hold itself")]
+    #[error(
+        "the site would be inside {0:?}, the folder that is being published, and so would hold itself"
+    )]
     MirrorInside(PathBuf),
     /// A guard has stopped the work before it did harm.
     #[error(transparent)]
@@ -235,7 +239,9 @@ pub enum Error {
         room: u64,
     },
     /// The runtime that opened the blob has ended, or a listener has panicked.
-    #[error("the blob's task has ended, with its runtime or in a panic; open the blob again")]
+    #[error(
+        "the task that reads this blob has stopped, since its runtime ended or it panicked; open the blob again"
+    )]
     Stopped,
     /// Where an entry of a directory is to go, there is something of this other kind. Only
     /// deleting removes it, and only if the filter allows all of it.
@@ -271,7 +277,7 @@ pub enum Error {
     },
     /// The download would write to this path, which it was told to
     /// protect, or which is in its base or its state folder.
-    #[error("this would write to {0:?}, which it depends on itself; name another target")]
+    #[error("this would write to {0:?}, which the download itself depends on; name another target")]
     Protected(PathBuf),
     /// The blob is a directory, and a file was wanted.
     #[error("the blob is a folder, not a file")]
@@ -286,12 +292,12 @@ pub enum Error {
     List(#[from] baostream_protocol::ListError),
     /// A list was not read from this origin, since others could have changed its hashes on the way.
     #[error(
-        "the hashes of a list or a pin are believed only over HTTPS with a checked certificate, or from this machine, and {0} is neither; use https://, or download it, check it, and give that file"
+        "the hashes of a list or a pin are trusted only over HTTPS with a checked certificate, or from this machine, and {0} is neither; use https://, or download the list or pin, check it, and give the local file"
     )]
     Unauthenticated(String),
     /// The blob has the hash that was given, and not the checksum.
     #[error(
-        "the file has the hash {0}, but not the checksum; they are of different files, so check both"
+        "the file matches the hash {0}, but not the checksum; the hash and the checksum are of different files, so check both"
     )]
     OtherChecksum(Hash),
     /// Neither a hash, a checksum nor a feed's signer was given.
@@ -318,7 +324,9 @@ pub enum Error {
         why: baostream_protocol::PinError,
     },
     /// A pin at this URL came with no hash, and was not to be taken on its host's word.
-    #[error("the pin {0} is not on this machine, so it is believed only with its content's hash")]
+    #[error(
+        "the pin {0} is not on this machine, so it is trusted only if you give its content's hash"
+    )]
     UntrustedPin(String),
     /// A pin names no place that can be asked, for this reason, and no mirror was given.
     #[error("{0}; give a URL that has the data as a mirror")]

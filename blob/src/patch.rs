@@ -77,7 +77,7 @@ impl Applying {
             match self.next_step().await? {
                 Some(step) => self.begin(step).await?,
                 None if self.bytes_left == 0 => return Ok(None),
-                None => return Err(refused("it yields less than it has announced")),
+                None => return Err(refused("it produces fewer bytes than it declared")),
             }
         }
     }
@@ -122,7 +122,7 @@ impl Applying {
 
     async fn begin(&mut self, step: Step) -> Result<(), Error> {
         let left = self.bytes_left.checked_sub(step.yields());
-        self.bytes_left = left.ok_or_else(|| refused("it yields more than it has announced"))?;
+        self.bytes_left = left.ok_or_else(|| refused("it produces more bytes than it declared"))?;
         match step {
             Step::Bytes(len) => self.yielding = Yielding::Body(len),
             Step::Copy(excerpt) => {
@@ -131,7 +131,7 @@ impl Applying {
             }
             Step::Inflate(frame) => self.unpack(frame).await?,
             Step::Take(range) if range.end > self.unpacked.len() as u64 => {
-                return Err(refused("it takes more than it has unpacked"));
+                return Err(refused("it reads past the end of an unpacked frame"));
             }
             Step::Take(range) => {
                 let taken = self.unpacked.slice(range.start as usize..range.end as usize);
@@ -143,7 +143,9 @@ impl Applying {
 
     async fn unpack(&mut self, frame: Frame) -> Result<(), Error> {
         if self.frames_left == 0 || frame.memory() > self.memory {
-            return Err(refused("its frames take more than it may, or than it has announced"));
+            return Err(refused(
+                "it has too many frames, or a frame that needs more memory than the patch declared",
+            ));
         }
         self.frames_left -= 1;
         self.unpacked = Bytes::new();
@@ -153,8 +155,9 @@ impl Applying {
             let mut span = vec![0; frame.len as usize];
             if inflate(&compressed, &prefix, &mut span) { Some(span) } else { None }
         });
-        let unpacked =
-            unpacked.await.ok_or_else(|| refused("a frame does not unpack as it says"))?;
+        let unpacked = unpacked
+            .await
+            .ok_or_else(|| refused("a frame does not unpack to its declared length"))?;
         self.unpacked = unpacked.into();
         Ok(())
     }

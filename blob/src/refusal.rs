@@ -20,7 +20,7 @@ pub enum Refusal {
     Withheld(Obstacle),
     /// What was to be shared holds files that are usually secret. Exclude them, or see
     /// `Filter::allow_secrets`.
-    #[error("this would share what is usually secret: {}", paths(.0))]
+    #[error("this would share files that are usually secret: {}", paths(.0))]
     Secrets(Vec<Obstacle>),
     /// A symlink would be of no use to those who get the folder. See
     /// `Filter::dereference` and
@@ -42,11 +42,13 @@ pub enum Refusal {
     },
     /// A release has no content, as after a build that failed. See
     /// `FeedWriter::allow_empty`.
-    #[error("{0:?} is empty, and would replace all that the feed's readers have")]
+    #[error("{0:?} is empty, and would replace all the content that the feed's readers have")]
     Empty(PathBuf),
     /// Another publisher has replaced this feed since the work began, perhaps with a later release.
     /// Blobs may have been written, but no feed names them. See `FeedWriter::replace_feed`.
-    #[error("the feed {0} was changed by another command meanwhile, and is left as that made it")]
+    #[error(
+        "the feed {0} was changed by another command meanwhile, so this command has not replaced it"
+    )]
     FeedChanged(FeedName),
     /// The key has a feed of this name on another site, with other content. Readers tell feeds apart
     /// only by key and name. See `FeedWriter::replace_feed`.
@@ -70,7 +72,7 @@ pub enum Refusal {
     /// A new key's certificate has the serial of the last key's, and so does not revoke that. See
     /// `FeedWriter::new_signer`.
     #[error(
-        "this key's certificate has the same serial as that of the key which signed last, {0}, so readers would go on believing both"
+        "this key's certificate has the same serial, {0}, as that of the last key that signed the feed, so readers would still trust both keys"
     )]
     SameSerial(u64),
     /// A file differs from its outboard, though it has not been written to since that was made.
@@ -94,7 +96,7 @@ pub enum Refusal {
         ranges: Ranges,
     },
     /// Files that a pin covers have changed or gone. See `PinOptions::accepts_changes`.
-    #[error("the data is no longer as {pin:?} has it: {}", losses(changes))]
+    #[error("the data no longer matches the pin {pin:?}: {}", losses(changes))]
     PinChanges {
         /// The pin, which is as it was.
         pin: PathBuf,

@@ -77,31 +77,31 @@ impl Report {
                     "check that the signer is the publisher's root, and not a key that it certified"
                 }
                 FeedError::Certificate(_) | FeedError::CertificateEarly(_) => {
-                    "ask its publisher to certify the key anew, and to sign again"
+                    "ask the publisher to certify the key again, and to sign the feed again"
                 }
                 FeedError::Revoked { .. } => {
                     "the host is out of date, or the old key was stolen; add another mirror, or tell the publisher"
                 }
                 FeedError::Ahead { .. } => {
-                    "set the clock that is wrong; if it was the signer's, have the feed signed again"
+                    "correct the clock that is wrong; if it was the signer's, have the feed signed again"
                 }
                 FeedError::Expired(_) | FeedError::CertificateExpired(_) => {
                     "check this machine's clock, or have the feed signed again"
                 }
                 FeedError::Behind { .. } | FeedError::Superseded(_) => {
-                    "try again later, or add a mirror that is up to date; if the publisher uses this key and name for another product too, ask for a name for each"
+                    "try again later, or add a mirror that is up to date; if the publisher uses this key and name for another product too, ask for a separate feed name for each product"
                 }
                 FeedError::NewerFormat(_) => "upgrade baostream",
-                FeedError::SignedTwice(_) => "ask its publisher to sign a new one",
+                FeedError::SignedTwice(_) => "ask the publisher to sign a new feed",
                 FeedError::Rewritten(_) => {
-                    "its publisher has begun anew, or those are another file's bytes"
+                    "the publisher has started the file again, or the local bytes are from another file"
                 }
                 _ => "check the URL, or add another mirror",
             }
         } else if self.faults.iter().any(|(mirror, fault)| mirror.is_pin() && fault.is_lie()) {
-            "get a sound copy of the pin"
+            "get an undamaged copy of the pin"
         } else if self.faults.iter().any(|(mirror, _)| mirror.is_place()) {
-            "the file there has changed since it was pinned; give a mirror that has it as it was"
+            "the file there has changed since it was pinned; give a mirror that has the pinned version"
         } else if has(Fault::LfsPointer) {
             "use the URL that downloads the file, such as one with /resolve/ or /raw/ on the forge's own host"
         } else if has(Fault::Page) {

@@ -28,14 +28,14 @@ impl Caching {
     /// The mirrors, as yet without the cache.
     pub fn remote(&self, connection: &Connection, mirrors: &[Mirror]) -> anyhow::Result<Remote> {
         match &self.store {
-            None if self.quota.is_some() || self.offline => {
-                Err(usage("--quota and --offline are for a cache; name that with --store DIR"))
-            }
+            None if self.quota.is_some() || self.offline => Err(usage(
+                "--quota and --offline are for a cache; name the cache's folder with --store DIR",
+            )),
             Some(folder) if Store::is_bucket(folder) => {
                 Err(usage("a bucket cannot be a cache; give --store a folder"))
             }
             Some(folder) if self.offline && !folder.exists() => Err(usage(format!(
-                "there is no store at {folder:?}, and --offline reads only that"
+                "there is no store at {folder:?}, and --offline reads only from the store"
             ))),
             _ => connection.remote_unless_offline(mirrors, self.offline),
         }

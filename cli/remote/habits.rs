@@ -49,7 +49,7 @@ impl Habits {
         let is_curls = self.silent || self.always_so > 0;
         if *force && is_curls && output.is_none() && !self.remote_name {
             return Err(usage(
-                "this would write a file, and -f would let it replace one; for standard output, as in curl, add -o -, and for the file add -O",
+                "unlike curl, get writes to a file, and -f lets it replace an existing file; for standard output add -o -, and for a file add -O",
             ));
         }
         *force |= self.remote_name;
@@ -148,9 +148,9 @@ impl TypedValueParser for Url {
             } else if baostream_protocol::parse_hash(&text).is_ok() {
                 "a hash does not say where the file is; give a URL, and the hash with --hash".into()
             } else if baostream_protocol::Pin::is_name(&text) && !text.contains("://") {
-                format!("{text:?} is a pin, which only the first argument of a command that reads can be")
+                format!("{text:?} is a pin, and a pin can only be the first argument of a command that reads data")
             } else if Path::new(&*text).exists() {
-                format!("{text:?} is a local path, where a URL that starts with http:// or https:// belongs")
+                format!("{text:?} is a local path, but this argument must be a URL that starts with http:// or https://")
             } else {
                 format!("{error}")
             };
@@ -188,13 +188,13 @@ pub fn explain(mut error: clap::Error) -> clap::Error {
         "--oauth2-bearer" => "put the token in a file, and use --token-file",
         "--noproxy" | "--no-proxy" => "use -x '' for no proxy, or set NO_PROXY",
         "--tries" | "--max-tries" | "--retry-delay" => {
-            "--retries N sets the tries; the waits grow by themselves"
+            "--retries N sets the number of retries; the wait between them grows automatically"
         }
         "-V" | "--check-integrity" | "-N" | "--timestamping" => {
             "an existing file is always checked, and only what differs is fetched; leave this out"
         }
         "-Z" | "--parallel" | "-j" | "--split" | "-1" | "-2" | "-3" | "-4" | "-5" | "-6" | "-8" => {
-            "connections and their number are chosen by themselves; leave this out, or set the most with --connections N"
+            "the number of connections is chosen automatically; leave this out, or set a maximum with --connections N"
         }
         _ => return error,
     };

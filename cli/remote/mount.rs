@@ -69,7 +69,9 @@ impl Mount {
         let folder = std::path::absolute(&self.folder)?;
         if self.caching.store.iter().flat_map(std::path::absolute).any(|it| it.starts_with(&folder))
         {
-            return Err(usage("the cache would be in the mount; name another folder or --store"));
+            return Err(usage(
+                "the cache would be inside the mount; mount on another folder, or put the cache elsewhere with --store",
+            ));
         }
         // Many files are fetched at once, each on a connection of its own.
         let _ = rlimit::increase_nofile_limit(u64::MAX);

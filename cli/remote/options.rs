@@ -71,7 +71,7 @@ pub fn no_hash() -> anyhow::Error {
 }
 
 /// What else there is to do about that.
-pub const PIN_IT: &str = "if nobody can give you one, `baostream pin URL` trusts the host once, and makes a pin to read through";
+pub const PIN_IT: &str = "if nobody can give you a hash, `baostream pin URL` trusts the host once, and makes a pin that verifies later reads";
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Connection")]
@@ -183,7 +183,7 @@ impl Connection {
         if let Some(url) = &self.proxy {
             if url.parse::<u32>().is_ok() {
                 return Err(usage(
-                    "-x names a proxy, as in curl; the number of connections follows the link by itself, up to --connections",
+                    "-x names a proxy, as in curl; the number of connections is chosen automatically, up to --connections",
                 ));
             }
             builder = builder.proxy(url);
@@ -253,26 +253,26 @@ impl Connection {
         } else if has(|fault| *fault == Fault::Offline) {
             "run it without --offline, with the same store"
         } else if matches!(cause, Error::UntrustedPin(_)) {
-            "give that with --hash, or take the host's word for it with --trust"
+            "give the hash with --hash, or take the host's word for it with --trust"
         } else if faults.iter().any(is_anonymous_refusal) {
-            "the places of a pin at a URL get no credentials, so download the pin, or give the place's URL after it"
+            "no credentials are sent to the URLs in a remote pin; download the pin first, or give the data's URL after the pin"
         } else if has(|fault| *fault == Fault::Unsteady) {
             "run it again when nothing is writing to that file"
         } else if faults.iter().any(is_bucket_refusal) {
-            "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, and the object's name, since a bucket may refuse what it lacks"
+            "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, and the object's name, since a bucket may also refuse access to an object that does not exist"
         } else if matches!(cause, Error::Refused { status: 403, .. }) && has_credentials {
             // The token is known, and the server has said what it may not do.
             return error;
         } else if is_refused && has_credentials {
             "the token or password was not accepted; check that it is the one for this server, and that it has the right to do this"
         } else if is_refused {
-            "it needs a token (--token-file) or a login (-u, --netrc), or a signed link has expired, was not made with a read token, or needed `sign -r`"
+            "the host needs a token (--token-file) or a login (-u, --netrc); if this is a signed link, it has expired, was not made with a read token, or needed `sign -r`"
         } else if cause.report().is_some_and(|report| report.lacks_authority()) {
-            "give its certificate or its authority's with --cacert"
+            "give the host's certificate, or that of its authority, with --cacert"
         } else if has(|fault| *fault == Fault::Status(404))
             && cause.report().is_some_and(|report| report.is_of_feed())
         {
-            "check the feed's name; --follow waits for one that is not there yet"
+            "check the feed's name; --follow waits for a feed that is not there yet"
         } else if has(|fault| *fault == Fault::Stalled) {
             "on a very slow link, raise --timeout"
         } else if has(|fault| matches!(fault, Fault::Feed(_))) {
@@ -285,7 +285,7 @@ impl Connection {
             .iter()
             .any(|(mirror, fault)| mirror.is_place() && *fault == Fault::Status(404))
         {
-            "the data is not at the place that the pin names; give a mirror that has it after the pin"
+            "the data is not at the place that the pin names; after the pin, give the URL of a mirror that has the data"
         } else if faults.iter().any(|(url, fault)| url.is_bucket() && *fault == Fault::Status(404))
         {
             "check the bucket and the object's name; a prefix ends in /"

@@ -150,7 +150,7 @@ impl Pin {
         }
         if !first.is_bucket() {
             return Err(usage(
-                "HTTP cannot list a folder; name its files with -i SHA256SUMS or --names FILE, or run `baostream publish FOLDER` where they lie",
+                "HTTP cannot list a folder; name its files with -i SHA256SUMS or --names FILE, or run `baostream publish FOLDER` on the machine that has the files",
             ));
         }
         Ok(PinSubject::Prefix)
@@ -181,7 +181,7 @@ impl Pin {
         for url in &self.urls {
             if Place::of(url) != Some(Place::Url(url.url().clone())) {
                 say(format_args!(
-                    "the pin has {url} without its login, query or signature; if the host needs that, give the whole URL after the pin"
+                    "the pin records {url} without its login, query or signature; if the host needs them, give the whole URL after the pin"
                 ));
             }
         }

@@ -70,7 +70,7 @@ impl Pull {
                 ));
             }
             let warning = format!(
-                "each blob is verified, but which there are, and their names, is the word of {}",
+                "each blob is verified, but the list of blobs and their names is taken on trust from {}",
                 self.location.url
             );
             bar.suspend(|| (!self.quiet).then(|| say(warning)));
@@ -79,10 +79,10 @@ impl Pull {
                     "{error}; --all needs a baostream server, with its routes /, /names and /feeds"
                 ),
                 Err(error @ baostream_client::Error::SourceEmptied { .. }) => anyhow::bail!(
-                    "{error}; check that the server is the right one and is whole, or add --allow-mass-delete"
+                    "{error}; check that the server is the right one and has not lost data, or add --allow-mass-delete"
                 ),
                 Err(error @ baostream_client::Error::OtherSource) => anyhow::bail!(
-                    "{error}; check the URL and --store, or add --add-source to keep both in it"
+                    "{error}; check the URL and --store, or add --add-source to copy both servers into this store"
                 ),
                 done => done?,
             };
@@ -146,7 +146,9 @@ impl Pull {
             };
             say(format_args!("blobs fetched: {fetched}; already there: {present}{more}"));
             for (name, hash) in &dropped {
-                say(format_args!("dropped {name:?}, as the server has; it pointed at {hash}"));
+                say(format_args!(
+                    "dropped {name:?}, since the server has dropped that name; it pointed at {hash}"
+                ));
             }
             if withdrawn > 0 {
                 say(format_args!(

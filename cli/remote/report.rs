@@ -75,11 +75,11 @@ impl Watcher {
             }
             Event::Waiting(error) => self.say(format_args!("waiting, since {error}")),
             Event::NoOldVersion(hash) => self.say(format_args!(
-                "the server does not have the old version {hash}, so the pack has no update from that"
+                "the server does not have the old version {hash}, so the pack has no update from that version"
             )),
             Event::NotCached(why) => bar.suspend(|| super::caching::say_not_cached(why)),
             Event::BadPack(mirror, why) => self.say(format_args!(
-                "the pack of {mirror} is bad: {why}; those bytes are fetched raw"
+                "the pack of {mirror} is bad: {why}; those bytes are fetched without the pack"
             )),
             _ => {}
         }

@@ -94,7 +94,7 @@ impl Sign {
                 "the directory has no file {path:?}; a link opens one file, or with -r all of them"
             ))),
             Err(error) => Err(anyhow::Error::from(error)
-                .context("cannot ask the server for the file's hash, which a link to it needs")),
+                .context("cannot ask the server for the file's hash, which the link needs")),
         }
     }
 }

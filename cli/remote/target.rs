@@ -39,7 +39,7 @@ impl Location {
         let signer = Mirror::agreed_signers(signers(&self.signer)?, hash, mirrors);
         match signer.map_err(|error| usage(error.to_string()))? {
             Some(_) if self.url.is_local() => {
-                Err(usage("a pin on the disk is no feed; leave out --signer"))
+                Err(usage("a local pin is not a feed; leave out --signer"))
             }
             Some(signer) => Ok(Some(remote.versions(signer, self.follow)?)),
             None if self.follow => {
@@ -67,8 +67,8 @@ impl Location {
         }
         self.url.feed().map(|_| {
             usage(
-                "a feed is believed only if its key is known; give the public key, from someone you \
-                 trust, with --signer KEY.pub or as URL#signer=SHA256:…",
+                "a feed can be verified only with its signer's key; give the public key, from \
+                 someone you trust, with --signer KEY.pub or as URL#signer=SHA256:…",
             )
         })
     }

@@ -84,7 +84,7 @@ impl Access {
         let mut tokens = None::<Tokens>;
         if let Some(path) = &self.tokens {
             let text = String::from_utf8(input::secret("--tokens", path)?)
-                .map_err(|_| usage(format!("{path:?} is not UTF-8; save it as that")))?;
+                .map_err(|_| usage(format!("{path:?} is not UTF-8; save the file as UTF-8")))?;
             tokens = Some(text.parse().map_err(|error| usage(format!("{path:?}: {error}")))?);
         }
         for (role, flag, path) in [

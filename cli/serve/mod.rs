@@ -225,8 +225,8 @@ impl Serve {
         if let Some(store) = &store {
             for path in store.unconfirmed_paths().await? {
                 tracing::warn!(
-                    "the store does not serve {path:?}, which an earlier release put there; if it \
-                     should, run `baostream store add --in-place` on it"
+                    "the store does not serve {path:?}, which an earlier release of baostream \
+                     added; to serve it, run `baostream store add --in-place` on that path"
                 );
             }
             layers.push(store.clone());
@@ -328,9 +328,9 @@ fn advise_upstream(error: Error) -> anyhow::Error {
 fn advise(error: SetupError) -> anyhow::Error {
     let advice = match error {
         SetupError::ExposesUpstream => {
-            "give it a read token with --read-token-file or --tokens, or if that is meant add --public"
+            "give this server a read token with --read-token-file or --tokens, or if that is meant add --public"
         }
-        _ => "--web serves its folder to anyone, so move that out of it",
+        _ => "--web serves its folder to anyone, so move the private files out of that folder",
     };
     usage(format!("{:#}; {advice}", anyhow::Error::from(error)))
 }

@@ -166,7 +166,9 @@ fn size_of(path: &Path, filter: &Filter) -> Option<u64> {
 
 fn parse_name(text: &str) -> Result<String, String> {
     if baostream_protocol::parse_hash(text).is_ok() {
-        return Err("this is a hash, where the name goes: baostream store name NAME HASH".into());
+        return Err(
+            "this is a hash, but the name comes first: baostream store name NAME HASH".into()
+        );
     }
     Store::check_name(text).map(|()| text.to_owned()).map_err(|error| error.to_string())
 }

@@ -106,7 +106,7 @@ fn advise(error: Error) -> anyhow::Error {
         Error::NoStore(_) => (Code::Other, "check --store, or make one with `baostream store add`"),
         Error::NotFound(_) => (
             Code::NoSource,
-            "a store goes by BLAKE3, and `baostream store ls --all` shows its hashes",
+            "a store finds files by their BLAKE3 hash, and `baostream store ls --all` shows its hashes",
         ),
         Error::Changed(_) => {
             (Code::Verification, "put the file back, or add it again for its new hash")
@@ -118,11 +118,14 @@ fn advise(error: Error) -> anyhow::Error {
             Code::Other,
             "put it back from a backup if there is one, and then run `baostream store recover`",
         ),
-        Error::CatalogueBehind { .. } => {
-            (Code::Verification, "no blob is deleted until `baostream store recover` has kept them")
-        }
+        Error::CatalogueBehind { .. } => (
+            Code::Verification,
+            "run `baostream store recover` to keep those blobs; until then, no blob is deleted",
+        ),
         Error::Damaged { .. } => (Code::Verification, "add its content again to repair it"),
-        Error::Directory(DirectoryError::NotADirectory) => (Code::Other, "leave out the member"),
+        Error::Directory(DirectoryError::NotADirectory) => {
+            (Code::Other, "leave out the path after the hash or name")
+        }
         Error::Io { source, .. } if matches!(source.kind(), StorageFull | QuotaExceeded) => {
             (Code::Other, "make room there; in a store, `baostream store rm` and `gc` do that")
         }
@@ -153,7 +156,7 @@ async fn resolve(store: &Store, text: &str) -> anyhow::Result<Hash> {
         )
         .into()),
         Err(error @ Error::UnknownName(_)) if text.len() >= 32 => {
-            Err(exit::usage(format!("{error}, and it is no hash: {not_a_hash}")))
+            Err(exit::usage(format!("{error}, and it is not a hash: {not_a_hash}")))
         }
         Err(error @ Error::UnknownName(_)) => Err(Exit(
             Code::NoSource,

@@ -42,7 +42,8 @@ impl Cat {
             let directory = blob.directory().await?;
             let member = directory.resolve_file(path).map_err(baostream_store::Error::from)?;
             let hash = member.map(|member| member.hash);
-            const LIST: &str = "`baostream store ls` with its hash or name lists them";
+            const LIST: &str =
+                "`baostream store ls` with the folder's hash or name lists its files";
             let missing = || {
                 exit::Exit(
                     exit::Code::NoSource,
@@ -215,7 +216,7 @@ impl Export {
         exported.map_err(|error| match &error {
             Error::Member { source, .. } if matches!(**source, Error::UnsafeLink(_)) => {
                 anyhow::anyhow!(
-                    "{:#}; --unsafe-links makes it all the same",
+                    "{:#}; --unsafe-links creates the link anyway",
                     anyhow::Error::from(error)
                 )
             }

@@ -42,7 +42,7 @@ impl Recover {
         if damaged.is_empty() {
             return Ok(());
         }
-        let message = format!("these are damaged or partial, and are set aside: {damaged:?}");
+        let message = format!("these files are damaged or partial, and are set aside: {damaged:?}");
         Err(Exit(Code::Verification, message).into())
     }
 }

@@ -77,12 +77,13 @@ impl Rm {
             Kept::Named => format!("{hash} stays while a name points at it"),
             Kept::Member => format!("{hash} stays while a directory lists it"),
             _ if is_name && !uploaders.is_empty() => format!(
-                "{hash} stays, as an upload of {}; remove it by its hash to release that too",
+                "{hash} stays, as an upload of {}; remove it by its hash to release the upload too",
                 uploaders.join(", ")
             ),
             _ if is_name && holds.iter().any(|hold| !hold.goes_with(blob)) => format!(
-                "{hash} stays, since it was also added or uploaded without that name; `baostream store ls` \
-                 shows its other names, and its hash removes it once it has none"
+                "{hash} stays, since it was also added or uploaded without that name; `baostream \
+                 store ls` shows its other names, and once it has no names you can remove it by \
+                 its hash"
             ),
             _ => format!("{hash} stays, since another process is adding it"),
         });

@@ -228,7 +228,7 @@ fn explain(error: io::Error, what: String) -> anyhow::Error {
         }
         Some(_) => "it is damaged, or was made with other arguments",
         None if error.get_ref().is_some_and(|cause| cause.is::<LayoutError>()) => {
-            "check that this is the file's outboard, and whole"
+            "check that this is the file's outboard, and that it is complete"
         }
         None => return anyhow::Error::new(error).context(format!("cannot read {what}")),
     };

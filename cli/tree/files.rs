@@ -39,7 +39,9 @@ impl Input {
             input::not_a_url(path, input::DOWNLOAD_FIRST)?;
             (File::open(path), format!("{path:?}"))
         } else if STDIN_TAKEN.swap(true, Ordering::Relaxed) {
-            return Err(usage("standard input can be read only once; name a file for the rest"));
+            return Err(usage(
+                "standard input can be read only once; name files for the other inputs",
+            ));
         } else {
             (Handle::stdin().and_then(|stdin| stdin.as_file().try_clone()), "standard input".into())
         };

@@ -136,7 +136,7 @@ impl Publish {
         let line = move |feed: &Feed, is_first: bool| {
             if is_first && !is_json {
                 say(format_args!(
-                    "readers need the site's URL and then {}",
+                    "readers need the site's URL followed by {}",
                     signing::path_of(feed)
                 ));
             }

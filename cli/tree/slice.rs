@@ -81,7 +81,9 @@ impl Slice {
             ),
             None => {
                 let Some(inferred) = combined_group(&input) else {
-                    bail!("{input} is no whole combined encoding; for a plain file add --outboard");
+                    bail!(
+                        "{input} is not a complete combined encoding; for a plain file add --outboard"
+                    );
                 };
                 let params = params.with_group(inferred);
                 (Encoding::combined(params, &input.file), input.to_string())

@@ -297,7 +297,7 @@ impl Get {
         let checksums_differ = (checksum.as_ref().zip(file.checksum()))
             .is_some_and(|(given, listed)| given.to_hex() != listed.to_hex());
         if hashes_differ || checksums_differ {
-            let why = "the list has another hash or checksum than was given; give only one of them";
+            let why = "the hash or checksum in the list differs from the one that was given; give only one of them";
             return Err(Error::Options(why.into()));
         }
         let checksum = checksum.or(file.checksum().cloned());
@@ -352,7 +352,9 @@ impl Get {
         let GetOptions { output, list, force, write, .. } = &self.options;
         let (download, output) = match (list.clone(), output) {
             (Some(_), None) if write.deletes => {
-                return Err(Error::Options("deleting beside a list needs the folder named".into()));
+                return Err(Error::Options(
+                    "to delete files that a list does not have, name the output folder".into(),
+                ));
             }
             (Some(files), None) => {
                 (version.remote.download_list(files), Output::Derived(".".into()))

@@ -131,7 +131,9 @@ impl Version {
     /// The blob that the server of the first URL says that its name points at.
     async fn named(remote: &Remote) -> Result<Self, Error> {
         let Some((name, server)) = remote.first_url()?.store_name() else {
-            return Err(Error::Options("the URL is not that of a pin, or of a name".into()));
+            return Err(Error::Options(
+                "the URL must point at a pin, or at a name on a server".into(),
+            ));
         };
         let mut url = server.name_url(&name);
         url.query_pairs_mut().append_key_only("json");
@@ -142,7 +144,9 @@ impl Version {
             _ => error.of_listing(),
         })?;
         let NameRow { hash, .. } = serde_json::from_slice(&answer).map_err(|_| {
-            Error::Options(format!("{url} does not answer as the name of a baostream server does"))
+            Error::Options(format!(
+                "{url} did not answer with a name's hash; check that it is a baostream server"
+            ))
         })?;
         let mut mirrors = remote.mirrors.clone();
         mirrors.urls =

@@ -35,7 +35,7 @@ pub(crate) fn check(folder: &Path) -> Result<(), Error> {
     } else if fs::read_dir(folder).map_err(Error::at(folder))?.next().is_some() {
         refuse(
             ErrorKind::DirectoryNotEmpty,
-            "a mount would hide what is in it; name an empty or new folder",
+            "a mount would hide the files in this folder; name an empty or new folder",
         )
     } else {
         Ok(())
@@ -70,7 +70,7 @@ pub(crate) fn mount<T: Filesystem>(
     check(folder)?;
     Session::new(answers, folder, &config).map_err(|error| {
         let why = format!(
-            "cannot mount here: {}; that needs /dev/fuse, and for any user but root fusermount3, from the package fuse3",
+            "cannot mount here: {}; mounting needs /dev/fuse, and users other than root also need fusermount3, from the package fuse3",
             error.to_string().trim()
         );
         Error::at(folder)(io::Error::new(error.kind(), why))

@@ -45,7 +45,9 @@ pub enum ParseHashError {
     #[error("this is not a BLAKE3 CID, which has 59 characters and starts with bafkr4i")]
     Cid,
     /// It is labelled as another kind of digest.
-    #[error("this is another kind of digest than BLAKE3, which a download takes as its checksum")]
+    #[error(
+        "this is another kind of digest than BLAKE3; to download by it, give it as the checksum"
+    )]
     OtherKind,
 }
 
@@ -53,7 +55,7 @@ fn likely_kind(digits: usize) -> &'static str {
     match digits {
         32 => ", as MD5 does",
         40 => ", as SHA-1 does",
-        128 => ", as SHA-512 and BLAKE2b do, which a download takes as its checksum",
+        128 => ", as SHA-512 and BLAKE2b do; to download by such a digest, give it as the checksum",
         _ => "",
     }
 }

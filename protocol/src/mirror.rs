@@ -369,7 +369,7 @@ pub enum MirrorError {
     Conflict(Hash, Hash),
     /// A URL names this member of a directory, and the first URL does not.
     #[error(
-        "a URL names the file {0:?} and the first one does not; further URLs are mirrors of the first, so fetch other files in runs of their own"
+        "a URL names the file {0:?} and the first URL does not; further URLs are mirrors of the first, so fetch each other file in a separate run"
     )]
     OtherMember(String),
     /// Its `#signer=` fragment is no fingerprint.

@@ -143,7 +143,7 @@ const EMPTY_SIZE: u64 = 8;
 fn layout_of(outboard: &File) -> io::Result<Layout> {
     let size = outboard.size()?;
     if size < EMPTY_SIZE || Layout::is_headerless(size) {
-        let why = "this is no outboard with its length in front; make a new one";
+        let why = "this is not an outboard that starts with its file's length; make a new outboard";
         return Err(io::Error::new(ErrorKind::InvalidInput, why));
     }
     let mut head = [0; EMPTY_SIZE as usize];

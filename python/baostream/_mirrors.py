@@ -133,7 +133,7 @@ def _connection(options: Options) -> Connection:
         raise TypeError("headers must be a dict of names and values")
     store, quota = options.get("store"), options.get("quota")
     if store is None and (quota is not None or options.get("offline")):
-        raise ValueError("quota and offline are for a cache; name that with store=")
+        raise ValueError("quota and offline are for a cache; name the cache's folder with store=")
     return Connection(
         token=options.get("token"),
         headers=tuple(headers.items()),

@@ -79,7 +79,7 @@ fn of_library(error: &Error, text: String) -> PyErr {
             VerificationError::new_err(text)
         }
         Error::Pin { .. } => PyValueError::new_err(text),
-        Error::UntrustedPin(_) => PyValueError::new_err(format!("{text}; give that as hash=")),
+        Error::UntrustedPin(_) => PyValueError::new_err(format!("{text}; give the hash as hash=")),
         Error::NoPlace(_) => UnavailableError::new_err(text),
         Error::Unavailable(report) | Error::NoProof(report) => of_mirrors(report, text),
         Error::NoMember(_) => PyFileNotFoundError::new_err(text),
@@ -108,7 +108,9 @@ fn of_library(error: &Error, text: String) -> PyErr {
         Error::Directory(DirectoryError::NotADirectory) => PyNotADirectoryError::new_err(text),
         Error::Directory(DirectoryError::BrokenLink { .. }) => UnavailableError::new_err(text),
         Error::Guarded(refusal) => of_refusal(refusal, text),
-        Error::NeedsMirror(_) => PyValueError::new_err(format!("{text}; give it as `out`")),
+        Error::NeedsMirror(_) => {
+            PyValueError::new_err(format!("{text}; give the site's folder as `out`"))
+        }
         Error::InvalidName(_)
         | Error::OverQuota { .. }
         | Error::Unsupported(_)
@@ -161,7 +163,7 @@ fn of_refusal(refusal: &Refusal, text: String) -> PyErr {
             format!("{}, or to share it pass allow_secrets=True", leave_out(secrets))
         }
         Refusal::LinkLeadsOut { link, .. } => format!(
-            "dereference=True takes what links lead to, and archive=True keeps them as links; or {}",
+            "dereference=True includes the targets of links, and archive=True keeps the links themselves; or {}",
             leave_out(std::slice::from_ref(link))
         ),
         Refusal::Empty(_) => "if that is meant, pass allow_empty=True".into(),

@@ -104,7 +104,9 @@ impl<T> Owned<T> {
 }
 
 fn inherited() -> PyErr {
-    PyRuntimeError::new_err("this belongs to the parent process")
+    PyRuntimeError::new_err(
+        "this object belongs to the parent process; open it again in this process",
+    )
 }
 
 impl<T> Drop for Owned<T> {

@@ -104,7 +104,7 @@ def test_a_wrong_argument_raises_with_its_cause(sign, nginx, tree):
     pytest.raises(ValueError, sign, tree.folder, identity=None).match("identity")
     pytest.raises(ValueError, sign, tree.folder, feed="../up").match("name")
     pytest.raises(ValueError, sign, tree.folder, expires=-1).match("expires")
-    pytest.raises(ValueError, sign, tree.folder, identity=__file__).match("no OpenSSH")
+    pytest.raises(ValueError, sign, tree.folder, identity=__file__).match("not an OpenSSH")
 
 
 def test_a_certified_key_and_a_spare_root_are_believed_and_a_revoked_key_is_not(sign, nginx, tree):

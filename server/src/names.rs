@@ -79,7 +79,7 @@ pub(crate) async fn put(app: State, name: Segments<String>, request: Parts, body
     let NameTarget { hash } = serde_json::from_slice(&body).map_err(|_| {
         Refusal::new(
             StatusCode::BAD_REQUEST,
-            r#"the body is JSON: {"hash": "64 hex digits"}, and no more"#,
+            r#"the body must be the JSON {"hash": "64 hex digits"}, with no other fields"#,
         )
     })?;
     let change = NameChange { replaces, by: terms.clone(), ..NameChange::of(&name) };

@@ -113,7 +113,10 @@ pub(crate) fn router(app: Arc<App>) -> Router {
     }
     let router = (router.fallback(no_route))
         .method_not_allowed_fallback(async || {
-            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method")
+            Refusal::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "this route does not accept this HTTP method",
+            )
         })
         .layer(from_fn_with_state(app.clone(), front::around_route))
         .with_state(app.clone());

@@ -123,7 +123,7 @@ fn what_was_made_in_a_replica_is_left_alone() {
     copy.store(&["add", "also"]);
     push(&source, &server, "newer", "ann --name n");
     assert_eq!(status(as_user("ann", "DELETE", &theirs)), 204);
-    assert!(copy.program.fails(1, &pull).contains("was set to another blob here"));
+    assert!(copy.program.fails(1, &pull).contains("was set to another blob in this store"));
     assert_eq!(copy.store(&["name", "n"])[0]["hash"], hash(b"ours").to_string());
     copy.program.ok(&[&pull[..], &["--force"]].concat());
     assert_eq!(copy.store(&["name", "n"])[0]["hash"], hash(b"newer").to_string());

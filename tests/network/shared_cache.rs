@@ -97,7 +97,7 @@ fn offline_reads_what_was_fetched_by_hash_checksum_list_pin_or_feed() {
         let line = |output: &str| format!("get {arguments} --store cache-{way} -o {output}-{way}");
         program.ok(&words(&format!("store add key.pub --store cache-{way}")));
         let error = program.fails(4, &words(&format!("{} --offline", line("early"))));
-        assert!(error.contains("this is offline"), "{error}");
+        assert!(error.contains("offline mode is on"), "{error}");
         program.ok(&words(&line("online")));
         let asked = host.requests().len();
         program.ok(&words(&format!("{} --offline", line("offline"))));

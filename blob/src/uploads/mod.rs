@@ -71,12 +71,12 @@ pub trait Uploads: Destination {
     /// Ends the uploads' holds that are older than `age`, and deletes what nothing keeps, unless it
     /// was stored within `grace`. Returns the bytes that this has freed.
     async fn expire_uploads(&self, _age: Duration, _grace: Duration) -> Result<u64, Error> {
-        Err(Error::Unsupported("this place does not know when its blobs came"))
+        Err(Error::Unsupported("this storage does not record when its blobs were uploaded"))
     }
 
     /// The room that an uploader takes, with each blob counted once.
     async fn room_of(&self, _uploader: Uploader) -> Result<Room, Error> {
-        Err(Error::Unsupported("this place does not know whose its blobs are"))
+        Err(Error::Unsupported("this storage does not record who uploaded its blobs"))
     }
 }
 

@@ -52,12 +52,12 @@ impl Naming {
         let why = if name.starts_with("feeds/") {
             "the names that start with feeds/ are set by feeds"
         } else if matches!(name, "." | "..") || segments.windows(2).any(is_route) {
-            "its URL would be that of something else"
+            "its URL would clash with another of the server's URLs"
         } else {
             return Ok(());
         };
         Err(Error::Options(format!(
-            "{name:?} cannot be a server's name, since {why}; choose another"
+            "{name:?} cannot be a name on a server, since {why}; choose another"
         )))
     }
 }

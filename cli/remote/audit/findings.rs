@@ -129,7 +129,7 @@ fn print_full(hash: Option<Hash>, audit: FullAudit, manner: &Manner) -> anyhow::
         Some(format!("ok: every byte verified; files: {files}, of {}", HumanBytes(size)));
     if !codes.is_empty() {
         say(format_args!(
-            "files that are damaged or could not be read: {}; right: {files}",
+            "files that are damaged or could not be read: {}; files verified: {files}",
             codes.len()
         ));
         line = None;

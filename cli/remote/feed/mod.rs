@@ -109,7 +109,7 @@ impl Feed {
             say("the feed has ended, so its followers finish; a later release starts it again");
         }
         if let Some(expires) = feed.valid_until() {
-            say(format_args!("readers take it until {}", Date(expires)));
+            say(format_args!("readers accept the feed until {}", Date(expires)));
         }
         Ok(writeln!(output::report(), "{}  feeds/{}", feed.hash(), feed.name())?)
     }
@@ -122,7 +122,7 @@ impl Target {
             let server =
                 Mirror::from_user(&text).map_err(|error| usage(format!("--out: {error}")))?;
             if server != server.base() {
-                return Err(usage("the server's URL has no path, or one that ends in /"));
+                return Err(usage("the server's URL must have no path, or a path that ends in /"));
             }
             self.connection.remote(&[server])?.outlet(PushOptions::default())
         } else {

@@ -63,9 +63,9 @@ impl Show {
         }
         match verdict {
             Some(verdict) => verdict?,
-            None => {
-                say("nothing here is checked against a key of yours; for that add --signer KEY.pub")
-            }
+            None => say(
+                "nothing here is checked against a key that you trust; to check the feed, add --signer KEY.pub",
+            ),
         }
         Ok(printed?)
     }

@@ -22,15 +22,17 @@ pub(super) fn advise(error: Error, to_disk: bool) -> anyhow::Error {
             });
         }
         Error::MassDelete { .. } => {
-            "check that it is the right folder; --dry-run lists them, and --allow-mass-delete deletes them"
+            "check that it is the right folder; --dry-run lists the files, and --allow-mass-delete deletes them"
         }
         Error::Protected(_) => {
-            "choose another place with -o, or leave that path of a folder out with --exclude"
+            "choose another place with -o, or, in a folder download, leave that path out with --exclude"
         }
         Error::InTheWay(_) => {
             "--delete removes it, unless it is a mount, this command depends on it, or --include or --exclude leaves some of it out"
         }
-        Error::UnsafeLink(_) => "--unsafe-links makes it all the same, and --exclude leaves it out",
+        Error::UnsafeLink(_) => {
+            "--unsafe-links creates the link anyway, and --exclude leaves it out"
+        }
         Error::Io { path, source }
             if source.kind() == io::ErrorKind::NotADirectory && path.is_file() =>
         {

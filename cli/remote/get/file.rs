@@ -17,7 +17,7 @@ impl Get {
     ) -> anyhow::Result<()> {
         let remote = &version.remote;
         if version.feed.as_ref().is_some_and(Feed::is_growing) && !self.quiet {
-            say("this file still grows; --follow also gives the bytes that are yet to come");
+            say("this file still grows; add --follow to also get the bytes that are added later");
         }
         if !self.quiet {
             report::say_reused(done.reused, done.size);

@@ -126,7 +126,7 @@ impl Flags {
             ));
         }
         if done.hash.is_some() && !done.is_exact && is_complete && !self.dry_run {
-            say("no hash is printed, since the folder holds more or less than the source");
+            say("no hash is printed, since the folder is not an exact copy of the source");
         }
         report::say_reused(done.reused, done.size);
         if done.fetched > 0 && !self.dry_run {

@@ -72,7 +72,7 @@ impl Get {
                     self.metalink = Some(place);
                 } else if place.is_metalink() && !is_verified {
                     return Err(usage(
-                        "a Metalink at a URL is believed only if you say so; add --trust, or download it, check it, and give that file",
+                        "a Metalink at a URL is not trusted by default; add --trust, or download it, check it, and give the local file",
                     ));
                 } else {
                     self.location = Some(Location { url: *url, hash, trust, signer, follow });

@@ -100,7 +100,8 @@ impl Arguments {
         }
         if tally.matched == 0 && tally.differed > 0 && function.algorithm == Algorithm::Blake3 {
             self.warn(
-                "none matched; a list from sha256sum looks alike, and needs `sha256sum -c`".into(),
+                "none matched; if the list came from sha256sum, check it with `sha256sum -c`"
+                    .into(),
             );
         }
         if tally.matched + tally.differed + tally.unreadable == 0 {
@@ -207,6 +208,9 @@ fn path_of(name: &[u8]) -> Result<&Path> {
 #[cfg(not(unix))]
 fn path_of(name: &[u8]) -> Result<&Path> {
     let name = str::from_utf8(name).context("the name is not UTF-8")?;
-    ensure!(!name.contains('\\'), "the name has a backslash, which here would divide folders");
+    ensure!(
+        !name.contains('\\'),
+        "the name has a backslash, which is a path separator on this system"
+    );
     Ok(Path::new(name))
 }

@@ -172,8 +172,9 @@ fn bytes_of(groups: impl Iterator<Item = u64>, len: u64) -> Ranges {
 /// `samples` numbers below `groups`, or all of them.
 fn draw(samples: u64, groups: u64) -> Result<BTreeSet<u64>, Error> {
     let mut seed = [0; 32];
-    getrandom::fill(&mut seed)
-        .map_err(|error| Error::Options(format!("no randomness: {error}")))?;
+    getrandom::fill(&mut seed).map_err(|error| {
+        Error::Options(format!("cannot get random numbers for the samples: {error}"))
+    })?;
     let mut random = baostream_encoding::Mode::keyed(&seed).hasher().finalize_xof();
     // Floyd's algorithm: every set of that many groups is equally likely.
     let mut drawn = BTreeSet::new();

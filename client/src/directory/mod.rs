@@ -102,7 +102,7 @@ impl Download {
             return Err(Error::Options("a directory needs its BLAKE3 hash".into()));
         };
         if self.range.is_some() {
-            return Err(Error::Options("a range cannot be taken of a directory's files".into()));
+            return Err(Error::Options("a range is for one file, not for a folder".into()));
         }
         let mut options = WriteOptions::default();
         options.base = self.base;

@@ -251,7 +251,9 @@ impl Subscription {
         let shared = self.remote.for_feed(feed).shared(hash);
         let mut old_end = shared.read((len.saturating_sub(1)..len).into(), Pace::InOrder);
         if shared.len().await?.get() != size {
-            return Ok(Err(FeedError::Malformed("its size is not that of its file".into())));
+            return Ok(Err(FeedError::Malformed(
+                "the size that it states is not the file's size".into(),
+            )));
         }
         Ok(match old_end.next().await? {
             Some((piece, _)) if piece.prefix_hash(hash, len) != Ok(old) => {

@@ -109,7 +109,9 @@ impl Mirrors {
             }
             let bytes = Bytes::from(file.read(count).await);
             if (bytes.len() as u64) < count {
-                return Err(Error::Unreachable("an upstream has cut a growing file".into()));
+                return Err(Error::Unreachable(
+                    "an upstream sent only part of a growing file".into(),
+                ));
             }
             Ok(Some((bytes, (file, left - count))))
         };

@@ -73,7 +73,9 @@ impl Tail {
         let path = path.as_ref();
         let mut held = nothing();
         if self.range != ByteRange::From(0) {
-            return Err(Error::Options("a range of a growing file cannot go to a file".into()));
+            return Err(Error::Options(
+                "a range of a growing file cannot be saved to a path; send it to a writer".into(),
+            ));
         }
         let mut file = None;
         if path.is_file() {

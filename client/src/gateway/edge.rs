@@ -196,7 +196,9 @@ impl Relay {
         if bytes.len() as u64 != len || file.head.size().is_some_and(|size| size != pack.size) {
             self.known.remove(&pack.hash);
             let mirror = &self.remote.mirrors.urls[pack.mirror];
-            return Err(Error::Unreachable(format!("{mirror} has cut or replaced a pack").into()));
+            return Err(Error::Unreachable(
+                format!("{mirror} has cut short or replaced a pack").into(),
+            ));
         }
         // Readers do not depend on the cache, so a failure is only logged.
         if let Err(error) = self.save(block, bytes.clone()).await {

@@ -77,7 +77,7 @@ impl Client {
         let request = request.build().map_err(|error| Fault::Connection(describe(error)))?;
         if request.url().scheme() == "s3" {
             return Err(Fault::Unsigned(
-                "a bucket is read only where it was given, and as a static host".into(),
+                "a bucket can be read only at an s3:// URL that you gave, and only as a static host".into(),
             ));
         }
         self.check_privacy(&request)?;
@@ -113,7 +113,7 @@ impl Client {
                 && !response.headers().contains_key(header::RETRY_AFTER)
         };
         let proxy = || self.0.proxies.for_url(&url);
-        let advice = "check the proxy, or pass it by with NO_PROXY";
+        let advice = "check the proxy, or bypass it with NO_PROXY";
         match result {
             Ok(response) if !is_from_proxy(&response) => Ok(response),
             Ok(response) => match proxy().filter(|proxy| proxy.starts_with("http")) {

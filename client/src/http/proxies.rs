@@ -78,6 +78,6 @@ fn sparing(proxy: reqwest::Result<Proxy>, spared: &str) -> Result<Proxy, Error> 
 
 fn malformed() -> Error {
     Error::Options(
-        "a proxy is http://HOST:PORT or socks5h://HOST:PORT, in http_proxy, https_proxy and all_proxy too".into(),
+        "a proxy is http://HOST:PORT or socks5h://HOST:PORT; check http_proxy, https_proxy and all_proxy too".into(),
     )
 }

@@ -87,7 +87,7 @@ impl Pack {
     /// Whether its blob has the verified length `len`. If not, it is of no use.
     pub fn fits(&self, len: u64) -> bool {
         if self.contents.blob_len() != len {
-            self.complain("it has another length than the blob");
+            self.complain("it is for a file of a different length");
         }
         self.contents.blob_len() == len
     }
@@ -175,7 +175,7 @@ impl Pack {
             result.bytes = Bytes::from_owner(bytes);
             result.had_prefix = had_prefix;
         } else {
-            self.complain("a frame is damaged, or does not yield its span");
+            self.complain("a frame is damaged, or unpacks to the wrong length");
         }
         result
     }

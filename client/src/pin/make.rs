@@ -194,7 +194,7 @@ impl Pinning {
             PinSubject::List(files) => {
                 for file in files {
                     if !file.urls().is_empty() {
-                        let why = "has a URL of its own, and a pin's files lie below the same URLs";
+                        let why = "has a URL of its own, but all files of a pin must be under the same base URLs";
                         return Err(Error::Options(format!("{:?} {why}", file.path())));
                     }
                     let checksum = file.checksum().cloned().or(file.hash().map(Checksum::blake3));
@@ -208,7 +208,7 @@ impl Pinning {
                     Some(keys) if first.is_bucket() => keys,
                     _ => {
                         return Err(Error::Unsupported(
-                            "only a bucket can be listed, with its keys",
+                            "only a bucket can be listed, and only with its access keys",
                         ));
                     }
                 };

@@ -157,9 +157,11 @@ impl Remote {
         };
         let is_local = self.mirrors.urls.iter().any(Mirror::is_local);
         Err(Error::NoPlace(match (pin.head().places.is_empty(), is_local) {
-            (true, _) => "the pin names no place",
-            (false, true) => "the pin's data is to lie beside it, and is not there",
-            (false, false) => "the pin's data is in a bucket, and a pin at a URL gets no keys",
+            (true, _) => "the pin names no place for its data",
+            (false, true) => "the pin's data should be beside the pin, but is not there",
+            (false, false) => {
+                "the pin's data is in a bucket, and your access keys are not used for a remote pin"
+            }
         }))
     }
 }

@@ -53,10 +53,10 @@ pub struct Pulled {
 #[non_exhaustive]
 pub enum Left {
     /// The name was set to another blob in the store itself. [`Pull::force`] moves it.
-    #[error("the name {0:?} was set to another blob here")]
+    #[error("the name {0:?} was set to another blob in this store")]
     Name(String),
     /// The store's feed is newer, or another signer's. [`Pull::force`] replaces it.
-    #[error("the feed {0} is newer here, or another signer's")]
+    #[error("the feed {0} in this store is newer, or has another signer")]
     Feed(FeedName),
 }
 

@@ -138,8 +138,8 @@ impl Scope {
             }
             ErrorKind::ResourceBusy | ErrorKind::CrossesDevices => Err(io::Error::new(
                 error.kind(),
-                "it is in use or mounted by itself, so it cannot be replaced; close it, mount its \
-                 folder instead, or write to another name",
+                "the file is in use or is a mount point, so it cannot be replaced; close it, \
+                 mount its folder instead, or write to another name",
             )),
             _ => Err(error),
         }

@@ -238,5 +238,5 @@ impl fmt::Debug for Pattern {
 
 /// Why text is not a [`Pattern`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}; a pattern is such as *.log, build/ or docs/*.md")]
+#[error("{0}; a pattern looks like *.log, build/ or docs/*.md")]
 pub struct PatternError(String);

@@ -21,7 +21,10 @@ impl PinWriter {
             None => locate(folder)?.0,
         };
         if named.file_name().is_none_or(|name| name.to_str().is_none()) {
-            return Err(refuse(folder, "a pin lies beside a folder, and has its name in UTF-8"));
+            return Err(refuse(
+                folder,
+                "a pin is named after its folder, so the folder needs a name that is UTF-8",
+            ));
         }
         Ok(named.with_added_extension(Pin::EXTENSION))
     }

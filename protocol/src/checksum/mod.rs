@@ -45,7 +45,7 @@ pub struct Digests {
 pub enum ParseChecksumError {
     /// The text is not a checksum.
     #[error(
-        "a checksum is sha256: and 64 hex digits, sha512: and 128, or the like for sha224, sha384 and blake2b; MD5 and SHA-1 can be forged, so they are not taken, and a BLAKE3 hash is given as the hash"
+        "a checksum is sha256: and 64 hex digits, sha512: and 128, or the like for sha224, sha384 and blake2b; MD5 and SHA-1 can be forged, so they are not accepted; give a BLAKE3 hash as the hash, not as a checksum"
     )]
     Malformed,
     /// Two different ones were given.

@@ -64,10 +64,10 @@ pub enum FeedError {
     #[error("is older than one seen before, which {0} has signed")]
     Superseded(Signer),
     /// Another feed has been signed with this sequence.
-    #[error("differs from another with the sequence {0}, which is the signer's fault")]
+    #[error("differs from another feed with the sequence {0}, which is the signer's fault")]
     SignedTwice(u64),
     /// Its file does not start with these many bytes, which the follower has.
-    #[error("names a file that does not start with the {0} bytes at hand")]
+    #[error("names a file that does not start with the {0} bytes that are already here")]
     Rewritten(u64),
 }
 

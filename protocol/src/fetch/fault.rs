@@ -69,7 +69,7 @@ pub enum Fault {
     #[error("was too slow")]
     Slow,
     /// It answered with a range that lacks the one asked for.
-    #[error("answered with another range than was asked for")]
+    #[error("answered with a different range than was asked for")]
     OtherRange,
     /// It compressed its answer, though asked not to.
     #[error("compressed its answer, so that it cannot be verified")]
@@ -84,7 +84,7 @@ pub enum Fault {
     #[error("cannot be read: {0}")]
     Unreadable(String),
     /// Its file did not stay the same while it was read without a proof.
-    #[error("changed its file while that was being read")]
+    #[error("changed its file while the file was being read")]
     Unsteady,
     /// Its answer, complete as HTTP goes, ended before this offset of the blob.
     #[error("sent an answer that ends early, at offset {0}")]
@@ -125,7 +125,7 @@ pub enum Fault {
     #[error("sent a feed that {0}")]
     Feed(FeedError),
     /// It has less of a growing file than a checkpoint names.
-    #[error("does not yet have all that the feed names")]
+    #[error("does not yet have all the bytes that the feed names")]
     Behind,
     /// A request to this origin was not sent, since others could have read its credentials.
     #[error("was not asked, since credentials would go to {0} unencrypted")]
@@ -137,7 +137,7 @@ pub enum Fault {
     #[error("was not asked: {0}")]
     Unsigned(String),
     /// The client is offline, and its cache lacks the bytes.
-    #[error("was not asked, since this is offline; the store lacks what is needed")]
+    #[error("was not asked, since offline mode is on; the store lacks the data that is needed")]
     Offline,
 }
 

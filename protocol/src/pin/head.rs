@@ -100,13 +100,13 @@ impl PinHead {
         }
         let len = start.len() - after.len();
         if blake3::hash(&start[..len - digest.len() - 1]).to_hex().as_bytes() != digest {
-            return Err(PinError::Damaged("its head has been changed"));
+            return Err(PinError::Damaged("its header has been changed"));
         }
         if format != FORMAT {
             return Err(PinError::NewerFormat);
         }
         let head = serde_json::from_slice(line).ok().and_then(|line| Self::of(line, len as u64));
-        head.ok_or(PinError::Damaged("its head is malformed"))?.checked()
+        head.ok_or(PinError::Damaged("its header is malformed"))?.checked()
     }
 
     fn of(line: Line, len: u64) -> Option<Self> {

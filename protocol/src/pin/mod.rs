@@ -72,7 +72,7 @@ pub enum PinError {
     #[error("is over the limit of 1 GiB for a pin, or of 64 KiB for its places")]
     TooLarge,
     /// It has been cut or changed.
-    #[error("is damaged, since {0}; get a sound copy of it")]
+    #[error("is damaged, since {0}; get an undamaged copy")]
     Damaged(&'static str),
     /// Its listing matches its hash, and is no directory.
     #[error("has a listing that cannot be used: {0}")]

@@ -51,12 +51,12 @@ impl FeedWriter {
     pub(super) fn check_serial(&self, used: Option<u64>) -> Result<(), Error> {
         let (Some(newest), true) = (used, used > self.identity.serial()) else { return Ok(()) };
         let ours = match self.identity.serial() {
-            Some(serial) => format!("this one, which has the serial {serial}"),
+            Some(serial) => format!("this key's certificate, which has the serial {serial}"),
             None => "the root's own signature".into(),
         };
         Err(Error::FeedRefused(format!(
             "the feed {} has been signed with a certificate of the serial {newest}, so readers \
-             refuse {ours}; use that key, or certify one with a higher serial",
+             refuse {ours}; use the key with that serial, or certify a key with a higher serial",
             self.name
         )))
     }
@@ -96,7 +96,7 @@ impl FeedWriter {
         let here = self.outlet.location();
         let last = last.filter(|last| here.as_ref() == Some(&last.location));
         let why = if last.as_ref().is_some_and(|last| last.mark.is_after(&present.mark())) {
-            "is older than the last that this machine has published there"
+            "is older than the last feed that this machine has published there"
         } else if present.serial() < self.identity.serial() {
             "is signed with an earlier key, and is not what this machine has last published"
         } else {
@@ -104,12 +104,12 @@ impl FeedWriter {
         };
         let name = &self.name;
         let known = match last {
-            Some(last) => format!("this machine's last was {}", last.content),
+            Some(last) => format!("this machine last published {}", last.content),
             None => "compare `baostream feed show` with your own records".into(),
         };
         Err(Error::FeedRefused(format!(
-            "the feed {name} {why}, so its content is not signed again unseen; {known}, and \
-             `baostream feed set {name} HASH` signs the hash that you choose"
+            "the feed {name} {why}, so its content is not signed again until you confirm it; \
+             {known}, and `baostream feed set {name} HASH` signs the hash that you choose"
         )))
     }
 
@@ -122,8 +122,8 @@ impl FeedWriter {
         }
         let (was, is) = if was_directory { ("folder", "file") } else { ("file", "folder") };
         Err(Error::FeedRefused(format!(
-            "the feed {} names a {was}, and this hash is a {is}'s, which its readers do not expect; \
-             check the hash, or add --replace-feed",
+            "the feed {} names a {was}, but this is the hash of a {is}, which its readers do not \
+             expect; check the hash, or add --replace-feed",
             self.name
         )))
     }

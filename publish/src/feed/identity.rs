@@ -104,7 +104,7 @@ impl Identity {
         passphrase: impl FnOnce() -> io::Result<String>,
     ) -> Result<Self, Error> {
         let key = PrivateKey::from_openssh(text).map_err(|_| {
-            unusable("this is no OpenSSH private key; make one with `ssh-keygen -t ed25519`")
+            unusable("this is not an OpenSSH private key; make one with `ssh-keygen -t ed25519`")
         })?;
         if !key.is_encrypted() {
             return Self::new(Key::Here(key.into()));

@@ -87,13 +87,13 @@ impl FeedWriter {
         }
         let cannot = |why: &str| {
             Error::FeedRefused(format!(
-                "cannot go on with the feed {}, since {why}; --replace-feed starts it anew",
+                "cannot resume the feed {}, since {why}; --replace-feed starts the feed again",
                 self.name
             ))
         };
         if paused.serial() < self.identity.serial() {
             return Err(cannot(
-                "an earlier key has signed it, and it has not been renewed with this one",
+                "an earlier key has signed it, and it has not been renewed with this key",
             ));
         }
         (self.listener)(FeedEvent::Resuming(size));

@@ -77,8 +77,8 @@ impl FeedWriter {
             };
             if present.signer() != self.identity.signer() {
                 return Err(Error::FeedRefused(format!(
-                    "another key's feed is not signed again unseen; name the hash that you trust \
-                     with `baostream feed set {} HASH`",
+                    "another key signed this feed, so its content is not signed again until you \
+                     confirm it; name the hash that you trust with `baostream feed set {} HASH`",
                     self.name
                 )));
             }

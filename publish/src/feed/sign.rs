@@ -115,8 +115,9 @@ impl FeedWriter {
             })?;
             if mark.sequence > Statement::MAX_SEQUENCE {
                 return Err(Error::FeedRefused(format!(
-                    "the feed {} has the highest sequence that there is, as a thief would give it; \
-                     certify a new key with a higher serial, which starts the count anew",
+                    "the feed {} has the highest possible sequence number, which may mean that \
+                     its key was stolen; certify a new key with a higher serial, which restarts \
+                     the count",
                     statement.name
                 )));
             }

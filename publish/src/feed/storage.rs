@@ -203,7 +203,7 @@ fn check_terms(old: Option<&Feed>, new: &Feed, terms: FeedTerms) -> Result<(), E
 
 fn lost_run(name: &FeedName) -> Error {
     Error::FeedRefused(format!(
-        "the host lacks earlier bytes of this run of the feed {name}; it has been ended, or another \
-         publisher has taken its place"
+        "the host lacks earlier bytes of the growing file of the feed {name}; the feed has been \
+         ended, or another publisher has taken it over"
     ))
 }

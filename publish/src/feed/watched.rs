@@ -99,7 +99,9 @@ impl FeedWriter {
         self.has_enough(run, true, path)?;
         let signed = self.checkpoint(run).await?;
         self.end_run(&signed).await?;
-        let why = format!("it {what}, so the feed has ended with all that it had; {USE_TAIL}");
+        let why = format!(
+            "the file {what}, so the feed has ended with the bytes read so far; {USE_TAIL}"
+        );
         Err(refuse(path, &why))
     }
 

@@ -137,8 +137,8 @@ impl Packer {
                 Ok(stored) => self.stored.push(stored.into()),
                 Err(Error::NotFound(_)) => {
                     return Err(Error::Options(format!(
-                        "the old version {hash} is not whole at the place that is published to; \
-                         check the hash, or give the old files"
+                        "the old version {hash} is missing or incomplete at the site or server \
+                         that you publish to; check the hash, or give the old files"
                     )));
                 }
                 Err(error) => return Err(error),
@@ -277,11 +277,10 @@ impl Packer {
     fn spool(&self, new: &Input, folder: &Path) -> Result<Spool, Error> {
         self.check()?;
         if self.last_releases > 0 {
-            return Err(Error::Options("only a feed has last releases to update from".into()));
+            return Err(Error::Options("updates from the last releases need a feed".into()));
         }
         if self.needs_contents() {
-            let why =
-                "an old version is found by its hash only on a site or a server; give its files";
+            let why = "an old version can be given by its hash only when you publish to a site or a server; give the old files";
             return Err(Error::Options(why.into()));
         }
         let old_filter = self.filter.for_comparing();

@@ -39,7 +39,7 @@ impl Runs<'_> {
     /// Gives each small file of `trace` a frame. A large one is read in parts, with their proofs.
     pub fn traced(&self, trace: &Trace) -> Result<(), Error> {
         let Some(listing) = &self.new.listing else {
-            return Err(Error::Unsupported("a trace is of a folder, and this is one file"));
+            return Err(Error::Unsupported("a trace is for a folder, and this is one file"));
         };
         let directory = Directory::parse(listing)?;
         let files = &self.new.files;

@@ -45,7 +45,8 @@ impl Outlet {
     /// Removes from its site the blobs that were written for a feed, and that no present or kept
     /// state needs. It is safe beside publishers. It needs a tokio runtime with timers.
     pub async fn prune(&self, options: &PruneOptions) -> Result<Pruned, Error> {
-        let site = self.site.clone().ok_or(Error::Unsupported("only a static site is pruned"))?;
+        let site =
+            self.site.clone().ok_or(Error::Unsupported("only a static site can be pruned"))?;
         if site.feeds().names().await?.is_empty() {
             return Err(Error::Options(format!(
                 "{:?} has no feed, so nothing says what to keep; name the site, which holds blobs/ \

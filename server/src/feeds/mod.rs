@@ -57,7 +57,7 @@ pub(crate) async fn get(app: State, file: Segments<String>, request: Parts) -> A
     let after = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "after");
     let after = after.map(|(_, text)| text.parse()).transpose();
     let feed = match after
-        .map_err(|_| Refusal::new(StatusCode::BAD_REQUEST, "?after= takes a sequence"))?
+        .map_err(|_| Refusal::new(StatusCode::BAD_REQUEST, "?after= takes a sequence number"))?
     {
         Some(sequence) => app.feed_after(&name, sequence).await?,
         None => app.feed(&name).await?,
@@ -102,7 +102,10 @@ async fn run_file(
 ) -> Answer {
     let feed = app.feed(name).await?.filter(|feed| feed.content().run() == Some(run));
     let feed: Feed = feed.ok_or_else(|| {
-        Refusal::new(StatusCode::NOT_FOUND, format!("the feed {name} does not name this run"))
+        Refusal::new(
+            StatusCode::NOT_FOUND,
+            format!("this growing file is not the current content of the feed {name}"),
+        )
     })?;
     let shared = app.clone();
     let content = Content {

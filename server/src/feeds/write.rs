@@ -67,10 +67,15 @@ pub(crate) async fn append(
         return Err(malformed("only NAME~RUN.data and NAME~RUN.tree are appended to"));
     };
     let offset = header_list(&request, APPEND_OFFSET).and_then(|text| text.parse::<u64>().ok());
-    let offset = offset.ok_or_else(|| malformed("Upload-Offset says where the bytes go"))?;
+    let offset = offset.ok_or_else(|| {
+        malformed("this needs the header Upload-Offset, with the offset at which to append")
+    })?;
     let key = header_list(&request, RunKey::HEADER).and_then(|text| RunKey::parse(&text));
     let key = key.filter(|key| key.run() == run).ok_or_else(|| {
-        Refusal::new(StatusCode::FORBIDDEN, "only the publisher that began a run appends to it")
+        Refusal::new(
+            StatusCode::FORBIDDEN,
+            "only the publisher that began a growing file may append to it",
+        )
     })?;
     let most = size_at_most(&body, MAX_APPEND);
     let _share = app.memory.for_upload(2 * most, Wait::with_body(&request)).await?;

@@ -34,7 +34,7 @@ impl Content {
             }
             _ => {
                 let detail = format!(
-                    "Baostream-Patch is a number of bytes, and Baostream-Patch-Memory one of at most {}",
+                    "Baostream-Patch and Baostream-Patch-Memory must be numbers of bytes, and Baostream-Patch-Memory at most {}",
                     patch::MAX_MEMORY
                 );
                 Err(Refusal::new(StatusCode::BAD_REQUEST, detail))

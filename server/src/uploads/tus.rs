@@ -30,7 +30,7 @@ pub(crate) async fn create(app: State, request: Parts) -> Answer {
     let ((place, sender), limits) = (app.admit_to_tus(&request)?, app.options.limits);
     // Each part would be stored as a blob, and the request that joins them would then fail.
     if request.headers.contains_key("upload-concat") {
-        let detail = "uploads are not joined here; send the file as one, without parallelUploads";
+        let detail = "this server does not join partial uploads; send the file as one upload, without parallelUploads";
         return Err(Refusal::new(StatusCode::BAD_REQUEST, detail));
     }
     let len = number(&request, UPLOAD_LENGTH)?;

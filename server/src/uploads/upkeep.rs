@@ -29,7 +29,7 @@ pub(crate) async fn run(app: Arc<App>) {
             Ok(0) => {}
             Ok(bytes) => {
                 app.index_pages.forget();
-                tracing::info!(bytes, "removed what had expired");
+                tracing::info!(bytes, "removed expired uploads");
             }
             Err(error) => {
                 let error = &error as &dyn std::error::Error;

@@ -169,7 +169,7 @@ impl Objects {
     ) -> Result<HashSet<Hash>, Error> {
         let leases: Vec<ObjectMeta> = self.list(LEASES, None).try_collect().await?;
         let unlisted = || {
-            self.failed("it does not list an object that was just put, so it cannot hold a store")
+            self.failed("the bucket does not list an object that was just written, so it cannot hold a store")
         };
         let own = own
             .map(|own| leases.iter().find(|lease| lease.location == *own).ok_or_else(unlisted))

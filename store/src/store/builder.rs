@@ -68,8 +68,9 @@ impl Builder {
             }
             Some(("http" | "https", _)) => {
                 return Err(Error::Unsupported(
-                    "a store is a folder or s3://BUCKET/PREFIX, not a web address; an S3 service's \
-                     address goes in AWS_ENDPOINT_URL, and a server is reached by get and push",
+                    "a store is a folder or s3://BUCKET/PREFIX, not a web address; an S3 \
+                     service's address goes in AWS_ENDPOINT_URL, and a baostream server is used \
+                     with `baostream get` and `baostream push`",
                 ));
             }
             Some(_) => return Err(Error::Unsupported("a store is a folder or s3://BUCKET/PREFIX")),

@@ -124,7 +124,7 @@ impl Store {
     async fn name_change(&self, name: &str, replaces: Replaces) -> Result<NameChange, Error> {
         if self.terms.is_evictable {
             return Err(Error::Unsupported(
-                "an evictable name is set by a put, and goes when its blob does",
+                "an evictable name can only be set by a put, and is removed with its blob",
             ));
         }
         self.refuse_feeds_name(name).await?;

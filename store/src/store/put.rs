@@ -30,7 +30,9 @@ impl Store {
     ) -> Result<Vec<Hash>, Error> {
         let blobs: Vec<Bytes> = blobs.into_iter().map(Into::into).collect();
         if self.terms.name.is_some() && blobs.len() != 1 {
-            return Err(Error::Options("a name points at one blob, so put that by itself".into()));
+            return Err(Error::Options(
+                "a name points at one blob, so put the named blob by itself".into(),
+            ));
         }
         let mut batch = self.batch();
         batch.items = unblock(move || blobs.into_iter().map(Item::in_memory).collect()).await;

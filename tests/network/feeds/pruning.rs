@@ -91,7 +91,7 @@ fn a_prune_deletes_nothing_where_it_cannot_tell_what_is_needed() {
     program.ok(&words("publish v1 --out plain"));
     program.ok(&words("store add v1 --store store"));
     for (place, code, cause) in
-        [("plain", 2, "no feed"), ("v1", 2, "no site"), ("store", 1, "a store")]
+        [("plain", 2, "no feed"), ("v1", 2, "not a site"), ("store", 1, "a store")]
     {
         let message = program.fails(code, &["prune", place, "--all"]);
         assert!(message.contains(cause), "{message}");

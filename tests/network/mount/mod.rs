@@ -68,7 +68,7 @@ fn a_careless_start_is_refused_and_changes_nothing() {
     for (rest, code, cause) in [
         ("data", 1, "would hide"),
         ("data/large", 1, "is a file"),
-        ("new --store new/cache", 2, "in the mount"),
+        ("new --store new/cache", 2, "inside the mount"),
         ("new --quota 10", 2, "such as 10G"),
         ("new --record data/large", 1, "not a trace"),
         ("new --record none/trace", 1, "none/trace"),

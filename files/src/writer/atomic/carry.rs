@@ -122,7 +122,9 @@ impl<'a> Carrier<'a> {
 
     fn cannot_carry(&self, path: &Path, error: io::Error) -> Error {
         let path = self.workshop.folder.join(path);
-        self.workshop.refuse(format_args!("{path:?} cannot be carried into the new tree ({error})"))
+        self.workshop.refuse(format_args!(
+            "{path:?} cannot be linked or copied into the new folder ({error})"
+        ))
     }
 }
 

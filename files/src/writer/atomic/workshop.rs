@@ -34,14 +34,14 @@ impl Workshop {
             return Err(refuse(format!("{path:?} in it is a mount, or is used by this command")));
         }
         if std::env::current_dir().is_ok_and(|current| current.starts_with(&folder)) {
-            let why = "your shell would be left in the old one; run the command from outside it";
+            let why = "your shell would be left in the old folder; run the command from outside it";
             return Err(refuse(why.into()));
         }
         let tag = Mode::PLAIN.hasher().update(name.as_encoded_bytes()).finalize().to_hex();
         let path = parent.join(format!("{PREFIX}{}-swap", &tag[..16]));
         let opened = create_folder(parent).and_then(|()| make_private(&path));
         let scope = opened.and_then(|()| Scope::below(&path)).map_err(|error| {
-            refuse(format!("the new tree cannot be built beside it, in {parent:?}: {error}"))
+            refuse(format!("the new folder cannot be built beside it, in {parent:?}: {error}"))
         })?;
         Ok((Self { path, folder }, scope))
     }
