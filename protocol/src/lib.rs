@@ -33,6 +33,7 @@ mod slice;
 mod trace;
 pub mod unproven;
 pub mod upload;
+mod windows;
 
 pub use checksum::{Check, Checksum, Digests, Outline, ParseChecksumError};
 pub use directory::{Directory, DirectoryError, Entry, Member, Resolved, Symlink};
@@ -51,6 +52,7 @@ pub use selection::Selection;
 pub use slice::{SliceQuery, SliceQueryError};
 pub use trace::{Trace, TraceError};
 pub use url::Url;
+pub use windows::is_reserved_on_windows;
 
 /// The header in which `POST /blobs/{hash}` states the size of an upload to come.
 pub const UPLOAD_LENGTH: &str = "upload-length";

@@ -255,9 +255,9 @@ impl Mirror {
 
 /// Whether `name` is safe as that of a file in any folder.
 pub(crate) fn is_safe_name(name: &str) -> bool {
-    let is_unsafe =
-        |c: char| c.is_control() || c == '/' || c == '\\' || (cfg!(windows) && c == ':');
-    !matches!(name, "" | "." | ".." | "-") && !name.contains(is_unsafe)
+    let is_unsafe = |c: char| c.is_control() || c == '/' || c == '\\';
+    let is_reserved = cfg!(windows) && crate::is_reserved_on_windows(name);
+    !matches!(name, "" | "." | ".." | "-") && !name.contains(is_unsafe) && !is_reserved
 }
 
 /// Where the outboard of the file at `url` would be.

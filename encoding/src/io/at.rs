@@ -1,9 +1,13 @@
 //! Reading and writing at offsets, in files and in memory.
 
+#[cfg(windows)]
+use super::windows as system;
 use crate::encode::{Blocks, write_into};
 use std::fs::File;
 use std::io::{self, ErrorKind, IoSliceMut};
 use std::ops::Range;
+#[cfg(unix)]
+use std::os::unix::fs as system;
 
 /// Bytes that several threads can read at any offset.
 pub trait ReadAt: Sync {
@@ -43,13 +47,13 @@ impl ReadAt for File {
         if offset.saturating_add(buffer.len() as u64) > i64::MAX as u64 {
             return Err(ErrorKind::UnexpectedEof.into());
         }
-        positioned_io::ReadAt::read_exact_at(self, offset, buffer)
+        system::FileExt::read_exact_at(self, buffer, offset)
     }
 }
 
 impl WriteAt for File {
     fn write_all_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        positioned_io::WriteAt::write_all_at(self, offset, bytes)
+        system::FileExt::write_all_at(self, bytes, offset)
     }
 
     fn set_size(&mut self, size: u64) -> io::Result<()> {

@@ -12,6 +12,8 @@ mod proof_cache;
 mod slicing;
 mod stored;
 mod update;
+#[cfg(windows)]
+mod windows;
 
 #[cfg(feature = "tokio")]
 pub use async_decoder::AsyncDecoder;

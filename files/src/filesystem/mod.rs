@@ -83,12 +83,13 @@ pub fn folder_of(path: &Path) -> &Path {
 
 /// Whether a file takes less room than its length, as a sparse image does.
 pub fn has_holes(metadata: &fs::Metadata) -> bool {
-    cfg_select! {
-           unix => std::os::unix::fs::MetadataExt::blocks(metadata) * 512 < metadata.len(),
-           _ => {
-    let _ = metadata;
-    false }
-       }
+    #[cfg(unix)]
+    return std::os::unix::fs::MetadataExt::blocks(metadata) * 512 < metadata.len();
+    #[cfg(not(unix))]
+    {
+        let _ = metadata;
+        false
+    }
 }
 
 /// Makes a file durable, where the file system can.

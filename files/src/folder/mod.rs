@@ -63,12 +63,11 @@ pub(crate) fn place_within(scope: &Scope, folder: &Path, member: &str) -> Result
 pub(crate) fn check_member(folder: &Path, member: &str) -> Result<(), Error> {
     let plain =
         |segment: &str| Path::new(segment).components().eq([Component::Normal(segment.as_ref())]);
-    let device_or_stream = |segment: &str| cfg!(windows) && segment.contains(':');
-    if member == lock::NAME
-        || !member
-            .split('/')
-            .all(|segment| plain(segment) && !segment.contains('\0') && !device_or_stream(segment))
-    {
+    let is_reserved =
+        |segment: &str| cfg!(windows) && baostream_protocol::is_reserved_on_windows(segment);
+    let is_safe =
+        |segment: &str| plain(segment) && !segment.contains('\0') && !is_reserved(segment);
+    if member == lock::NAME || !member.split('/').all(is_safe) {
         return Err(refuse(folder, &format!("the name {member:?} is not safe to write here")));
     }
     Ok(())

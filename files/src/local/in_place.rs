@@ -41,6 +41,9 @@ impl From<&Metadata> for Stamp {
                 hasher.update(&number.to_le_bytes());
             }
         }
+        // Rust gives no identity of a file there. A replacement mostly has another creation time.
+        #[cfg(windows)]
+        hasher.update(&std::os::windows::fs::MetadataExt::creation_time(metadata).to_le_bytes());
         Self { len: metadata.len(), digest: hasher.finalize().as_bytes().as_chunks().0[0] }
     }
 }
