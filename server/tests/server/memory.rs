@@ -203,9 +203,9 @@ async fn stored_size(response: ResponseFuture) -> serde_json::Value {
 async fn http2_streams_and_uploads_draw_on_the_same_budget() {
     let (server, hash, _file) = serving();
     let mut sender = http2(limited(server, 4 * MIB).0).await;
-    // Fourteen leave less than the MiB that an upload would get.
+    // Thirteen leave less than the MiB that an upload would get.
     let mut streams = Vec::new();
-    for _ in 0..14 {
+    for _ in 0..13 {
         let request = Request::get(format!("http://localhost/blobs/{hash}")).body(()).unwrap();
         streams.push(sender.send_request(request, true).unwrap().0.await.unwrap());
     }
