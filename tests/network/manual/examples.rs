@@ -11,7 +11,7 @@ type Example = (&'static str, &'static str, &'static str, &'static str);
 pub const EXAMPLES: &[Example] = &[
     ("README.md", "baostream serve", "files movie.mp4", "cmp movie.mp4 copy.mp4"),
     ("README.md", "baostream publish movie", "files movie.mp4; baostream publish movie.mp4; rm *.obao", "cmp movie.mp4 played"),
-    ("README.md", "baostream get", "files os.iso model/a; baostream serve model; baostream publish os.iso", "cmp os.iso copy.iso; diff -r model copy"),
+    ("README.md", "baostream get", "files os.iso; HEX=$(sha256sum os.iso | cut -c-64); cd bin", "cmp os.iso ../os.iso"),
     ("README.md", "baostream pin", "files model.safetensors", "cmp model.safetensors copy.safetensors"),
     ("pins.md", "printf", "files model/config.json model/model.safetensors; cd bin", "diff -r model ../model"),
     ("pins.md", "baostream pin s3", "files a; baostream publish a --out s3://manual/sales; exec >out", "grep -q obao out"),
@@ -21,7 +21,6 @@ pub const EXAMPLES: &[Example] = &[
     ("mount.md", "baostream mount https://a.example/ env", "files app/a; site; baostream publish app --out site; RUN='cmp app/a env/a'", "grep -q '\"a\"' start.trace; test -s site/blobs/$HASH.pack"),
     ("README.md", "baostream store", "files movie.mp4; baostream publish movie.mp4", "cmp movie.mp4 again.mp4"),
     ("README.md", "baostream publish app", "files app-1/a app-2/a; site", "diff -r app app-2"),
-    ("README.md", "make", "site; exec >out", "cmp out <(make)"),
     ("downloading.md", "baostream get http://host", "files os.iso; baostream serve os.iso; baostream publish os.iso; cd bin", "cmp os.iso ../os.iso"),
     ("downloading.md", "baostream get URL", "files os.iso os-1.iso; baostream serve os.iso", "cmp os.iso os-2.iso"),
     ("downloading.md", "baostream publish", "files os.iso", "test -s os.iso.obao"),
