@@ -29,7 +29,8 @@ pub struct Flags {
     /// Files that --include or --exclude leave out are kept
     #[arg(long)]
     pub delete: bool,
-    /// Let --delete remove most of a folder's files, even if no earlier get wrote them
+    /// Let --delete remove most of a folder's files, or files in .git, .ssh or a store, even if no
+    /// earlier get wrote them
     #[arg(long, requires = "delete")]
     allow_mass_delete: bool,
     /// Put all files in place together at the end. If any file fails, put none in place
