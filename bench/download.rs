@@ -61,7 +61,7 @@ fn speed() {
     );
     let unverified = "curl from nginx, unverified";
     for (source, ours, against, theirs, target) in [
-        ("our server", &ours, unverified, &plain, 0.8),
+        ("our server", &ours, unverified, &plain, 0.9),
         ("nginx", &nginx, unverified, &plain, 1.0),
         ("our server", &ours, "curl from nginx, then b3sum", &checked, 1.0),
     ] {

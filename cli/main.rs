@@ -77,11 +77,6 @@ enum Command {
     Manual(manual::Command),
 }
 
-/// With glibc's, the server spends a tenth of its time on allocation, and every piece of a download
-/// is unmapped and faulted in again. musl's is slower still.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     if let Err(error) = input::no_keys(std::env::args_os()) {
         return exit::report(error);
@@ -104,6 +99,9 @@ fn print_help(help: &clap::Error) -> anyhow::Result<()> {
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
+    // Once glibc's allocator has freed a large block, it keeps blocks up to that size
+    // for reuse (see mallopt(3)). Otherwise every piece is unmapped and faulted in again.
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(4 << 20)));
     signals::outlive_size_limits()?;
     if matches!(&command, Command::Store(_))
         || matches!(&command, Command::Tree(it) if !it.winds_down())

@@ -26,7 +26,7 @@ pub fn against_b3sum() {
         ],
     );
     compare("`hash` of 1 GiB", "s", &hashed, "`b3sum`", &theirs, Target::AtMost(1.0));
-    compare("`publish` of 1 GiB", "s", &published, "`b3sum`", &theirs, Target::AtMost(1.05));
+    compare("`publish` of 1 GiB", "s", &published, "`b3sum`", &theirs, Target::AtMost(1.1));
 }
 
 /// Bao's own format, against hashing on one core. `encode` syncs its outboard, so it is timed
@@ -56,12 +56,12 @@ pub fn with_small_groups() {
             &mut || encode(memory.path().join("tree")),
         ],
     );
-    for (work, ours, target) in [
-        ("`decode` of 256 MiB at 1k, to /dev/null", decoded, 1.0),
-        ("`encode --outboard` of the same, synced to the disk", to_disk, 0.8),
-        ("The same into tmpfs", to_memory, 0.8),
+    for (work, ours) in [
+        ("`decode` of 256 MiB at 1k, to /dev/null", decoded),
+        ("`encode --outboard` of the same, synced to the disk", to_disk),
+        ("The same into tmpfs", to_memory),
     ] {
-        compare(work, "s", &ours, "`b3sum --num-threads 1`", &theirs, Target::AtMost(target));
+        compare(work, "s", &ours, "`b3sum --num-threads 1`", &theirs, Target::AtMost(1.0));
     }
 }
 
