@@ -109,9 +109,9 @@ impl Drop for Workshop {
 
 /// Makes a folder that only this user can enter, or checks that the one at `path` is such.
 fn make_private(path: &Path) -> io::Result<()> {
-    let mut builder = DirBuilder::new();
+    let builder = &mut DirBuilder::new();
     #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    std::os::unix::fs::DirBuilderExt::mode(builder, 0o700);
     match builder.create(path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
         result => return result,
