@@ -133,6 +133,9 @@ impl Signing {
             false => writer.publish(path).await,
         };
         let feed = result.map_err(|error| exclude::advise(error, path))?;
+        if !self.follow {
+            say_expiry(&feed);
+        }
         if feed.is_live() {
             say(
                 "the feed is paused: the same command resumes it, and `baostream feed end` ends it",
@@ -185,7 +188,14 @@ impl Key {
 fn lifetime(text: &str) -> Result<Lifetime, String> {
     match text {
         "never" => Ok(Lifetime::Unlimited),
-        text => input::duration(text).map(Lifetime::Limited),
+        text => input::age(text).map(Lifetime::Limited),
+    }
+}
+
+/// Says when `feed` expires, since its period may be inherited or mistyped.
+pub fn say_expiry(feed: &Feed) {
+    if let Some(expires) = feed.valid_until() {
+        say(format_args!("readers accept the feed until {}", Date(expires)));
     }
 }
 

@@ -183,7 +183,7 @@ pub enum Error {
     Unavailable(Report),
     /// No mirror has slices or an outboard, so parts of the blob cannot be verified.
     #[error(
-        "{0}; check the hash, that the URL exists (a site's ends in /), and that a static host has the .obao file from `baostream publish`"
+        "{0}; check the URL (a site's ends in /, and a folder's pin in .pin) and that the hash is current; a static host needs all that `baostream publish` wrote, such as the .obao file"
     )]
     NoProof(Report),
     /// The range starts at or past the end of the blob.

@@ -146,11 +146,13 @@ impl TypedValueParser for Url {
             let why = if text.parse::<ByteRange>().is_ok() {
                 format!("-r fetches a directory; for a range of bytes, use --range {text}")
             } else if baostream_protocol::parse_hash(&text).is_ok() {
-                "a hash does not say where the file is; give a URL, and the hash with --hash".into()
+                "this argument must be a URL; put --checksum before a SHA-256, or --hash before a BLAKE3 hash".into()
             } else if baostream_protocol::Pin::is_name(&text) && !text.contains("://") {
                 format!("{text:?} is a pin, and a pin can only be the first argument of a command that reads data")
             } else if Path::new(&*text).exists() {
                 format!("{text:?} is a local path, but this argument must be a URL that starts with http:// or https://")
+            } else if command.get_name() == "get" && !text.contains("://") {
+                format!("{error}; to name the output, use -o")
             } else {
                 format!("{error}")
             };

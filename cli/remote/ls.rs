@@ -27,7 +27,8 @@ Examples:
 pub struct Ls {
     #[command(flatten)]
     location: Location,
-    /// More URLs that have the same data. For a URL that ends in /, blobs/HASH is added
+    /// More URLs that have the same data. A URL that ends in / is a site or a server, or,
+    /// after a pin, the folder that has the files
     #[arg(value_name = "MIRROR", value_parser = super::habits::Url)]
     mirrors: Vec<Mirror>,
     /// Print a line of JSON for each entry

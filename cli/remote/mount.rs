@@ -33,7 +33,8 @@ pub struct Mount {
     /// The mount point: an empty or new folder
     #[arg(index = 2, value_name = "FOLDER")]
     folder: PathBuf,
-    /// More URLs that have the same data. For a URL that ends in /, blobs/HASH is added
+    /// More URLs that have the same data. A URL that ends in / is a site or a server, or,
+    /// after a pin, the folder that has the files
     #[arg(index = 3, value_name = "MIRROR", value_parser = super::habits::Url)]
     mirrors: Vec<Mirror>,
     /// On unmounting, write a trace to this file: a list of the file ranges that were read

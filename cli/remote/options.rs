@@ -266,7 +266,7 @@ impl Connection {
         } else if is_refused && has_credentials {
             "the token or password was not accepted; check that it is the one for this server, and that it has the right to do this"
         } else if is_refused {
-            "the host needs a token (--token-file) or a login (-u, --netrc); if this is a signed link, it has expired, was not made with a read token, or needed `sign -r`"
+            "the URL is a folder that the host does not list, or the host needs a token (--token-file) or a login (-u, --netrc); if this is a signed link, it has expired, was not made with a read token, or needed `sign -r`"
         } else if cause.report().is_some_and(|report| report.lacks_authority()) {
             "give the host's certificate, or that of its authority, with --cacert"
         } else if has(|fault| *fault == Fault::Status(404))

@@ -202,7 +202,10 @@ impl Pin {
         if !self.quiet {
             pinned::say_outcome(pin);
             let size = HumanBytes(pin.size);
-            say(format_args!("files pinned: {}, of {size}; read in this run: {read}", pin.files));
+            say(format_args!(
+                "files pinned: {} ({size}); files read in this run: {read}",
+                pin.files
+            ));
         }
         Ok(writeln!(output::report(), "{}  {}", pin.hash, pin.path.display())?)
     }

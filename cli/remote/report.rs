@@ -60,7 +60,7 @@ impl Watcher {
                 progress::set_busy(bar);
             }
             Event::Unproven if !self.quiet && !self.has_said_unproven.swap(true, Relaxed) => {
-                self.say("checking the whole file when its download ends");
+                self.say("downloading; the whole file will be checked at the end");
             }
             Event::Mismatch(size) if !self.quiet => self.say(format_args!(
                 "the file does not match; fetching {} again to find the damage",

@@ -136,7 +136,7 @@ impl Publish {
         let line = move |feed: &Feed, is_first: bool| {
             if is_first && !is_json {
                 say(format_args!(
-                    "readers need the site's URL followed by {}",
+                    "once the site is uploaded, the feed is at SITE_URL/{}",
                     signing::path_of(feed)
                 ));
             }

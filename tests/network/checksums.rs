@@ -159,3 +159,20 @@ fn with_a_hash_too_parts_are_still_proved_and_both_must_match() {
         std::fs::remove_file(program.path("out")).unwrap();
     }
 }
+
+#[test]
+fn a_checksum_may_be_pasted_without_its_algorithm() {
+    let program = baostream!();
+    let file = data(100_000);
+    let host = Host::with_files(&file, None);
+    let url = host.url();
+    let get = |digest| ["get", &url, "--checksum", digest, "-o", "-"];
+    let [right, wrong, blake3] = [sha256(&file), sha256(b"other"), hash(&file).to_string()];
+    assert!(program.ok(&get(&right)) == file);
+    assert!(program.ok(&get(&blake3)) == file);
+    program.fails(3, &get(&wrong));
+    let (md5, sha1) = (&right[..32], &right[..40]);
+    for forgeable in [md5, sha1] {
+        assert!(program.fails(2, &get(forgeable)).contains("forged"));
+    }
+}

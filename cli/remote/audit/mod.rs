@@ -27,7 +27,8 @@ Examples:
 pub struct Audit {
     #[command(flatten)]
     location: Option<Location>,
-    /// More URLs to check. For a URL that ends in /, blobs/HASH is added
+    /// More URLs to check. A URL that ends in / is a site or a server, or,
+    /// after a pin, the folder that has the files
     #[arg(index = 2, value_name = "MIRROR", value_parser = super::habits::Url)]
     mirrors: Vec<Mirror>,
     /// Check a folder, with samples from all its files

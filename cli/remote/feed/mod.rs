@@ -10,12 +10,11 @@ use crate::signing::{self, Key, Overrides};
 use crate::site;
 use baostream_client::{Hash, Mirror, PushOptions};
 use baostream_protocol::FeedName;
-use baostream_protocol::feed::Date;
-use baostream_publish::{FeedEvent, FeedWriter};
+use baostream_publish::FeedWriter;
 use std::io::Write;
 use std::path::PathBuf;
 
-/// Show, renew, roll back or end a feed (a signed file that names the latest version)
+/// Show, renew, roll back (with set) or end a feed (a signed file that names the latest version)
 ///
 /// To create a feed, give --feed to publish or push. The commands below need no local copy of the
 /// published files.
@@ -50,6 +49,9 @@ enum Command {
         /// The release's hash, as `feed show` lists it
         #[arg(value_parser = options::hash)]
         hash: Hash,
+        /// Start the feed if there is none of this name
+        #[arg(long)]
+        new: bool,
         #[command(flatten)]
         overrides: Overrides,
     },
@@ -90,14 +92,11 @@ impl Feed {
             Command::Show(show) => return show.run().await,
             Command::Renew(target) => (target.writer().await?.renew().await, target),
             Command::End(target) => (target.writer().await?.end().await, target),
-            Command::Set { target, hash, overrides } => {
-                let name = target.name.clone();
-                let writer = overrides.apply(target.writer().await?).on_event(move |event| {
-                    if let FeedEvent::NewFeed = event {
-                        say(format_args!("there is no feed {name} there yet, so this starts one"));
-                    }
-                });
-                (writer.set(hash).await, target)
+            Command::Set { target, hash, new, overrides } => {
+                let writer = overrides.apply(target.writer().await?);
+                let result =
+                    if new { writer.set_or_start(hash).await } else { writer.set(hash).await };
+                (result, target)
             }
         };
         let feed = result.map_err(|error| exclude::advise(error, &target.out))?;
@@ -108,9 +107,7 @@ impl Feed {
         if ends {
             say("the feed has ended, so its followers finish; a later release starts it again");
         }
-        if let Some(expires) = feed.valid_until() {
-            say(format_args!("readers accept the feed until {}", Date(expires)));
-        }
+        signing::say_expiry(&feed);
         Ok(writeln!(output::report(), "{}  feeds/{}", feed.hash(), feed.name())?)
     }
 }

@@ -40,6 +40,9 @@ impl Get {
         }
         // With a range the file is only a part of the blob, so this would not be its hash.
         if self.range.is_none() {
+            if version.hash.is_none() && !self.quiet {
+                say("the checksum matches; the next line has the file's BLAKE3 hash");
+            }
             writeln!(output::report(), "{}  {}", done.hash, path.display())?;
         }
         Ok(())

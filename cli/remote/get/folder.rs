@@ -112,7 +112,7 @@ impl Flags {
         let count = |count, what| format!("{} {what}", HumanCount(count));
         let mut parts = vec![
             format!("{} ({})", count(done.fetched, "fetched"), HumanBytes(done.size - done.reused)),
-            count(done.copied, "copied from files at hand"),
+            count(done.copied, "copied locally"),
             count(done.unchanged, "unchanged"),
         ];
         parts.extend((done.linked > 0).then(|| count(done.linked, "linked")));

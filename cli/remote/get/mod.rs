@@ -22,8 +22,9 @@ use subject::Subject;
 
 /// Download a file or a folder, verifying each part as it arrives
 ///
-/// Run the same command again to resume, repair or update a download. Only the parts that differ
-/// are fetched. A file is written to FILE.baostream.part, and is renamed when it is complete.
+/// Run the same command again to resume a download. With a pin, an .obao file or a baostream server,
+/// that also repairs or updates a file, and fetches only the parts that differ. A file is written to
+/// FILE.baostream.part, and is renamed when it is complete.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -53,7 +54,8 @@ pub struct Get {
     location: Option<Location>,
     #[arg(skip)]
     metalink: Option<ListPlace>,
-    /// More URLs that have the same data. For a URL that ends in /, blobs/HASH is added
+    /// More URLs that have the same data. A URL that ends in / is a site or a server, or,
+    /// after a pin, the folder that has the files
     #[arg(index = 2, value_name = "MIRROR", value_parser = super::habits::Url)]
     mirrors: Vec<Mirror>,
     /// Write to this file or folder; - is standard output. An existing file is replaced only on
@@ -81,8 +83,8 @@ pub struct Get {
     /// a URL, its hash and any mirrors
     #[arg(short, long, value_name = "LIST", conflicts_with = "hash")]
     input_file: Option<PathBuf>,
-    /// Verify the whole file against sha256:HEX, sha512:HEX or blake2b:HEX, and print its BLAKE3
-    /// hash
+    /// Verify the whole file against sha256:HEX, sha512:HEX, blake2b:HEX or just HEX, and print its
+    /// BLAKE3 hash
     #[arg(long, value_name = "ALGO:HEX", conflicts_with = "many")]
     checksum: Option<Checksum>,
     /// Look up the file's checksum in this list, such as SHA256SUMS, by the file name in the URL

@@ -31,7 +31,11 @@ impl Output {
         if given.is_some() && !folder.is_dir() {
             return Ok(Self::Given(folder.into()));
         }
-        let no_name = || Error::Options("the URL has no file name; name the output".into());
+        let no_name = || {
+            Error::Options(
+                "the URL has no file name; give the file's own URL, or name the output".into(),
+            )
+        };
         Ok(Self::Derived(folder.join(name.ok_or_else(no_name)?)))
     }
 

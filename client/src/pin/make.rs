@@ -190,6 +190,12 @@ impl Pinning {
                     "a URL that ends in a slash is a folder, and only a bucket can list one; give a list of its files".into(),
                 ));
             }
+            // With no checksum the further URLs are not read, so nothing else would notice.
+            PinSubject::File(None) if urls.iter().any(|url| is_other_file(url, first)) => {
+                return Err(Error::Options(
+                    "these URLs name different files on one host, but further URLs must be mirrors of the first; to pin several files, give their folder's URL and a list of their names".into(),
+                ));
+            }
             PinSubject::File(checksum) => return Ok(vec![item("", checksum.clone())]),
             PinSubject::List(files) => {
                 for file in files {
@@ -355,4 +361,9 @@ impl std::fmt::Debug for Pinning {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Pinning").field("remote", &self.remote).finish_non_exhaustive()
     }
+}
+
+/// Whether `url` looks like a neighbour of the file `first`, and not like a copy of it.
+fn is_other_file(url: &Mirror, first: &Mirror) -> bool {
+    url.origin() == first.origin() && url.file_name() != first.file_name()
 }

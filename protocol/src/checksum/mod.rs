@@ -17,7 +17,8 @@ use std::str::FromStr;
 /// or `sha256-BASE64` as by npm; and so for `sha224`, `sha384`, `sha512` and `blake2b`. A
 /// BLAKE2b digest may have any length from 16 to 64 bytes.
 ///
-/// One from a list that does not name its algorithm is met by any that gives so many bytes.
+/// One that does not name its algorithm, as download pages show it, is met by any that gives so
+/// many bytes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Checksum {
     /// The likeliest comes first.
@@ -45,7 +46,7 @@ pub struct Digests {
 pub enum ParseChecksumError {
     /// The text is not a checksum.
     #[error(
-        "a checksum is sha256: and 64 hex digits, sha512: and 128, or the like for sha224, sha384 and blake2b; MD5 and SHA-1 can be forged, so they are not accepted; give a BLAKE3 hash as the hash, not as a checksum"
+        "a checksum is sha256: and 64 hex digits, sha512: and 128, or the like for sha224, sha384 and blake2b, with no file name; MD5 and SHA-1 can be forged, so they are not accepted"
     )]
     Malformed,
     /// Two different ones were given.
@@ -120,6 +121,15 @@ impl Checksum {
             && self.algorithms.iter().any(|algorithm| other.algorithms.contains(algorithm))
     }
 
+    /// A checksum by any usual algorithm that gives a digest of this length, if one does.
+    fn unnamed(digest: Vec<u8>) -> Option<Self> {
+        use Algorithm::{Blake2b, Blake3, Sha224, Sha256, Sha384, Sha512};
+        match digest.len() {
+            64 => Self::new(&[Sha512, Blake2b], digest),
+            _ => Self::new(&[Sha224, Sha256, Sha384, Blake3], digest),
+        }
+    }
+
     /// A checksum by any of `algorithms` that give a digest of this length, if one does.
     pub(crate) fn new(algorithms: &[Algorithm], digest: Vec<u8>) -> Option<Self> {
         let mut algorithms = algorithms.to_vec();
@@ -133,6 +143,9 @@ impl FromStr for Checksum {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim();
+        if let Ok(digest) = HEXLOWER_PERMISSIVE.decode(text.as_bytes()) {
+            return Self::unnamed(digest).ok_or(ParseChecksumError::Malformed);
+        }
         let (name, digest) = match (text.split_once([':', '=']), text.split_once('-')) {
             // Base64 may end in `=` too, but not so early.
             (Some((name, hex)), _) if name.len() <= 12 => {

@@ -56,7 +56,7 @@ impl FeedWriter {
         };
         Err(Error::FeedRefused(format!(
             "the feed {} has been signed with a certificate of the serial {newest}, so readers \
-             refuse {ours}; use the key with that serial, or certify a key with a higher serial",
+             refuse {ours}; use the key with the serial {newest}, or certify a key with a higher one",
             self.name
         )))
     }
@@ -98,7 +98,7 @@ impl FeedWriter {
         let why = if last.as_ref().is_some_and(|last| last.mark.is_after(&present.mark())) {
             "is older than the last feed that this machine has published there"
         } else if present.serial() < self.identity.serial() {
-            "is signed with an earlier key, and is not what this machine has last published"
+            "is signed with an earlier key, and this machine has no record of publishing its content"
         } else {
             return Ok(());
         };

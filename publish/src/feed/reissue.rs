@@ -22,9 +22,27 @@ impl FeedWriter {
     }
 
     /// Signs a feed that names `hash`, to roll back or to promote a release. It first checks that the
-    /// outlet has all of that file or folder, undamaged.
+    /// outlet has all of that file or folder, undamaged. The feed must exist, so that a mistyped
+    /// name cannot pass for a rollback.
     pub async fn set(mut self, hash: Hash) -> Result<Feed, Error> {
         self.begin(None).await?;
+        if self.present.is_none() {
+            return Err(Error::FeedRefused(format!(
+                "there is no feed {0} there; check its name and the place, or start it with \
+                 `baostream feed set {0} HASH --new`",
+                self.name
+            )));
+        }
+        self.point_at(hash).await
+    }
+
+    /// The same as [`FeedWriter::set`], but it starts the feed if there is none.
+    pub async fn set_or_start(mut self, hash: Hash) -> Result<Feed, Error> {
+        self.begin(None).await?;
+        self.point_at(hash).await
+    }
+
+    async fn point_at(mut self, hash: Hash) -> Result<Feed, Error> {
         self.check_other_site(Some(hash)).await?;
         let lacks = |what: String| {
             Error::FeedRefused(format!("{what} is missing or damaged there; publish it again"))
@@ -39,9 +57,6 @@ impl FeedWriter {
             None => blob.is_directory().await?,
         };
         self.check_kind(is_directory)?;
-        if self.present.is_none() {
-            (self.listener)(FeedEvent::NewFeed);
-        }
         if let Some(named) = release.as_ref().or(self.present.as_ref().map(Feed::statement)) {
             self.file_name.clone_from(&named.file);
         }

@@ -92,8 +92,6 @@ pub enum FeedEvent<'a> {
     NotPruned(&'a Error),
     /// The feed is paused with so many bytes, which are copied so that the new ones can follow.
     Resuming(u64),
-    /// There is no feed of this name yet, so [`FeedWriter::set`] starts one.
-    NewFeed,
     /// A release to make an update from is no longer there, and is left out of the pack.
     NoOldRelease(baostream_encoding::Hash),
 }

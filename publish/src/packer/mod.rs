@@ -277,7 +277,9 @@ impl Packer {
     fn spool(&self, new: &Input, folder: &Path) -> Result<Spool, Error> {
         self.check()?;
         if self.last_releases > 0 {
-            return Err(Error::Options("updates from the last releases need a feed".into()));
+            return Err(Error::Options(
+                "only a feed has last releases to make updates from; name the feed".into(),
+            ));
         }
         if self.needs_contents() {
             let why = "an old version can be given by its hash only when you publish to a site or a server; give the old files";

@@ -52,6 +52,11 @@ pub fn is_run_without_the_files(place: &Place) {
     let unknown = hash(b"unknown");
     assert!(place.run(1, &feed(&format!("set stable {unknown}"))).contains("missing"));
     assert!(place.run(1, &feed("renew stabel")).contains("there is no feed stabel"));
+    let mistyped = feed(&format!("set stabel {}", hashes[0]));
+    assert!(place.run(1, &mistyped).contains("there is no feed stabel"));
+    place.run(0, &(mistyped + " --new"));
+    assert_eq!(place.show("stabel")["hash"], hashes[0]);
+    assert!(place.run(2, &feed("renew stable --expires 90")).contains("say the unit"));
     program.write("file", "content");
     // A server's retention may have removed an old version, so a push goes on without it.
     let code = if place.publish.starts_with("push") { 0 } else { 2 };

@@ -55,6 +55,18 @@ fn a_wrong_checksum_makes_no_pin_and_a_wrong_mirror_is_passed_over() {
 }
 
 #[test]
+fn several_files_of_a_host_are_not_taken_for_mirrors_of_the_first() {
+    let (program, host, _) = pinned_folder();
+    let [first, second] = ["config.json", "weights"].map(|name| {
+        program.write(format!("www/{name}"), name);
+        format!("{}/{name}", host.origin())
+    });
+    let message = program.fails(2, &["pin", &first, &second, "-o", "both.pin"]);
+    assert!(message.contains("different files"), "{message}");
+    assert!(!program.path("both.pin").exists());
+}
+
+#[test]
 fn hosts_that_ignore_or_refuse_ranges_or_give_no_size_are_pinned() {
     let blob = data(3 * MIB + 1);
     let answers: [fn(&Request, &[u8]) -> Response; 3] = [
