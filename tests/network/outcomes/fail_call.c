@@ -1,7 +1,8 @@
 // Usage: fail_call LOG NUMBER ERRNO PROGRAM [ARGUMENT...]
 //
 // Runs PROGRAM, and lists in LOG each of its calls that changes a file or folder below the current
-// one. The call with that NUMBER, from 1, is not made and fails with ERRNO. Its line starts with "!".
+// one, as "THREAD KIND PATH". The call with that NUMBER, from 1, is not made and fails with ERRNO.
+// Its line starts with "!".
 //
 // strace counts calls for each thread, and a preloaded library misses those that are made without
 // libc. A seccomp filter that asks us about each call has neither gap. It needs Linux 5.5.
@@ -155,7 +156,7 @@ int main(int count, char **arguments) {
             if (++seen == failing) {
                 response = (struct seccomp_notif_resp){.id = request.id, .error = -error};
             }
-            dprintf(log, "%s%s .%s\n", response.error ? "!" : "", call->kind, target + strlen(here));
+            dprintf(log, "%s%d %s .%s\n", response.error ? "!" : "", request.pid, call->kind, target + strlen(here));
         }
         ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
     }

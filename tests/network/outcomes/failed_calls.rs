@@ -48,6 +48,7 @@ enum Side {
 /// A line of `fail_call`'s log.
 #[derive(Debug)]
 struct Call {
+    thread: u32,
     kind: String,
     path: String,
     has_failed: bool,
@@ -131,8 +132,14 @@ impl Trial<'_> {
     fn calls(&self) -> Vec<Call> {
         let log = String::from_utf8(self.scene.program.read("calls")).unwrap();
         let parse = |line: &str| {
-            let (kind, path) = line.trim_start_matches('!').split_once(' ').unwrap();
-            Call { kind: kind.into(), path: path.into(), has_failed: line.starts_with('!') }
+            let (thread, rest) = line.trim_start_matches('!').split_once(' ').unwrap();
+            let (kind, path) = rest.split_once(' ').unwrap();
+            Call {
+                thread: thread.parse().unwrap(),
+                kind: kind.into(),
+                path: path.into(),
+                has_failed: line.starts_with('!'),
+            }
         };
         log.lines().map(parse).collect()
     }
@@ -249,7 +256,8 @@ fn is_spare(calls: &[Call], failed: usize) -> bool {
     }
     // It syncs the folder of a log that it has opened, and ignores the result. Another sync must
     // make up for that.
-    let follows_log = earlier.last().is_some_and(|call| {
+    let previous = earlier.iter().rfind(|call| call.thread == calls[failed].thread);
+    let follows_log = previous.is_some_and(|call| {
         call.is("sync", "/baostream.db-wal") || call.is("sync", "/baostream.db-journal")
     });
     let mut since_opening = calls.iter().skip_while(|call| !call.path.contains("/baostream.db-"));
