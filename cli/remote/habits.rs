@@ -146,7 +146,7 @@ impl TypedValueParser for Url {
             let why = if text.parse::<ByteRange>().is_ok() {
                 format!("-r fetches a directory; for a range of bytes, use --range {text}")
             } else if baostream_protocol::parse_hash(&text).is_ok() {
-                "this argument must be a URL; put --checksum before a SHA-256, or --hash before a BLAKE3 hash".into()
+                "give a URL here; put --checksum before a SHA-256, or --hash before a BLAKE3 hash".into()
             } else if baostream_protocol::Pin::is_name(&text) && !text.contains("://") {
                 format!("{text:?} is a pin, and a pin can only be the first argument of a command that reads data")
             } else if Path::new(&*text).exists() {

@@ -56,7 +56,7 @@ impl FeedWriter {
         };
         Err(Error::FeedRefused(format!(
             "the feed {} has been signed with a certificate of the serial {newest}, so readers \
-             refuse {ours}; use the key with the serial {newest}, or certify a key with a higher one",
+             refuse {ours}; use the key with the serial {newest}, or certify a key with a higher serial",
             self.name
         )))
     }

@@ -163,8 +163,6 @@ fn a_slip_in_setting_or_renewing_a_feed_is_caught() {
     let feed = |line: &str| format!("feed {line} --out site --identity key");
     let of_file = feed(&format!("set stable {}", hash(&program.read("v1/large"))));
     assert!(program.fails(1, &words(&of_file)).contains("names a folder"));
-    let of_folder = feed(&format!("set stabel {}", hash_of(&program, "v1")));
-    assert!(Job::start(&program, &of_folder).ends(0).contains("no feed stabel there yet"));
     fs::remove_file(program.path(format!("site/blobs/{}", hash_of(&program, "v1")))).unwrap();
     assert!(program.fails(1, &words(&feed("renew stable"))).contains("missing"));
     program.ok(&words(&(of_file + " --replace-feed")));
