@@ -36,7 +36,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .ok_or("a duration is a number above zero and a unit, such as 30s, 15m, 12h or 7d".into())
 }
 
-/// A [`duration`] beyond which things are deleted or expire. There a forgotten unit must not mean seconds.
+/// A [`duration`] that is refused without a unit, for how long data or a feed is kept.
 pub fn age(text: &str) -> Result<Duration, String> {
     if text.trim().parse::<f64>().is_ok() {
         return Err("say the unit, such as 30d for days or 12h for hours".into());

@@ -121,13 +121,19 @@ impl Checksum {
             && self.algorithms.iter().any(|algorithm| other.algorithms.contains(algorithm))
     }
 
-    /// A checksum by any usual algorithm that gives a digest of this length, if one does.
-    fn unnamed(digest: Vec<u8>) -> Option<Self> {
+    /// A checksum that names no algorithm, by any usual one that gives a digest of this length.
+    /// `hint` is the one that its surroundings suggest.
+    pub(crate) fn untagged(digest: Vec<u8>, hint: Option<Algorithm>) -> Option<Self> {
         use Algorithm::{Blake2b, Blake3, Sha224, Sha256, Sha384, Sha512};
-        match digest.len() {
-            64 => Self::new(&[Sha512, Blake2b], digest),
-            _ => Self::new(&[Sha224, Sha256, Sha384, Blake3], digest),
-        }
+        let algorithms: &[Algorithm] = match (hint, digest.len()) {
+            (Some(Blake2b), _) => &[Blake2b],
+            (Some(Blake3), 32) => &[Blake3],
+            (Some(Sha256), 32) => &[Sha256, Blake3],
+            (Some(Sha512), 64) => &[Sha512],
+            (_, 64) => &[Sha512, Blake2b],
+            _ => &[Blake3, Sha224, Sha256, Sha384],
+        };
+        Self::new(algorithms, digest)
     }
 
     /// A checksum by any of `algorithms` that give a digest of this length, if one does.
@@ -144,7 +150,8 @@ impl FromStr for Checksum {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim();
         if let Ok(digest) = HEXLOWER_PERMISSIVE.decode(text.as_bytes()) {
-            return Self::unnamed(digest).ok_or(ParseChecksumError::Malformed);
+            return Self::untagged(digest, Some(Algorithm::Sha256))
+                .ok_or(ParseChecksumError::Malformed);
         }
         let (name, digest) = match (text.split_once([':', '=']), text.split_once('-')) {
             // Base64 may end in `=` too, but not so early.

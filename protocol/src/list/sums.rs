@@ -1,7 +1,7 @@
 //! A list in lines: of digests with names, or of URLs.
 
 use super::{List, ListError, ListProblem, ListedFile, Row, SumLine, signed};
-use crate::checksum::Algorithm::{self, Blake2b, Blake3, Sha224, Sha256, Sha384, Sha512};
+use crate::checksum::Algorithm::{self, Blake2b, Blake3, Sha256, Sha512};
 use crate::{Checksum, Mirror, parse_hash};
 use data_encoding::HEXLOWER_PERMISSIVE;
 
@@ -95,16 +95,11 @@ fn read_untagged(text: &str, hint: Option<Algorithm>, path: &str) -> Result<Chec
         (.., Ok(checksum)) => return Ok(checksum),
         (Err(problem), ..) => return Err(problem),
     };
-    let algorithms: &[Algorithm] = match (hint, digest.len()) {
-        (Some(Blake2b), _) => &[Blake2b],
-        (Some(Blake3), 32) => &[Blake3],
-        (Some(Sha256), 32) => &[Sha256, Blake3],
-        (Some(Sha512), 64) => &[Sha512],
-        (_, 16 | 20) => return Err(ListProblem::Forgeable(path.into())),
-        (_, 64) => &[Sha512, Blake2b],
-        _ => &[Blake3, Sha224, Sha256, Sha384],
-    };
-    Checksum::new(algorithms, digest).ok_or(ListProblem::Length(text.len()))
+    let len = digest.len();
+    Checksum::untagged(digest, hint).ok_or_else(|| match len {
+        16 | 20 => ListProblem::Forgeable(path.into()),
+        _ => ListProblem::Length(text.len()),
+    })
 }
 
 fn read_hex(text: &str) -> Result<Vec<u8>, ListProblem> {
