@@ -17,12 +17,20 @@ pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
     if may_block() {
         return work();
     }
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
-        Ok(value) => value,
+    let task = spawn(Box::new(move || Box::new(work())));
+    match task.await.map_err(|error| error.try_into_panic()) {
+        Ok(value) => *value.downcast().expect("the task returns what `work` does"),
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and will drop this task too.
         Err(Err(_)) => std::future::pending().await,
     }
+}
+
+type AnyValue = Box<dyn std::any::Any + Send>;
+
+/// This is not generic, because tokio's task is a lot of code, and each caller would compile it again.
+fn spawn(work: Box<dyn FnOnce() -> AnyValue + Send>) -> tokio::task::JoinHandle<AnyValue> {
+    tokio::task::spawn_blocking(work)
 }
 
 /// Runs `work` on this thread, with all that it [unblocks](unblock). Work on local files then
