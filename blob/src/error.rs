@@ -324,9 +324,7 @@ pub enum Error {
         why: baostream_protocol::PinError,
     },
     /// A pin at this URL came with no hash, and was not to be taken on its host's word.
-    #[error(
-        "the pin {0} is not on this machine, so it is trusted only if you give its content's hash"
-    )]
+    #[error("the pin {0} is at a URL, where its host could have changed it")]
     UntrustedPin(String),
     /// A pin names no place that can be asked, for this reason, and no mirror was given.
     #[error("{0}; give a URL that has the data as a mirror")]

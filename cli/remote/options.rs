@@ -251,9 +251,9 @@ impl Connection {
         let advice = if is_exposed {
             USE_HTTPS
         } else if has(|fault| *fault == Fault::Offline) {
-            "run it without --offline, with the same store"
+            "to fill the cache, run the command once without --offline"
         } else if matches!(cause, Error::UntrustedPin(_)) {
-            "give the hash with --hash, or take the host's word for it with --trust"
+            "give the hash that `pin` printed with --hash, or trust the host with --trust"
         } else if faults.iter().any(is_anonymous_refusal) {
             "no credentials are sent to the URLs in a remote pin; download the pin first, or give the data's URL after the pin"
         } else if has(|fault| *fault == Fault::Unsteady) {

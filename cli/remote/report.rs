@@ -125,15 +125,14 @@ pub fn summarise(remote: &Remote) {
         // A mirror whose outboard is wrong may still have supplied data.
         let is_dropped =
             standing.has_lied() && !matches!(standing.fault, Some(Fault::WrongProof(_)));
-        let dropped = if is_dropped { "dropped: it " } else { "it " };
+        let dropped = if is_dropped { "it was dropped, because it " } else { "it " };
         let fault = standing.fault.map(|fault| format!("; {dropped}{fault}")).unwrap_or_default();
-        say(format_args!("{} verified from {mirror}{fault}", HumanBytes(standing.verified)));
+        say(format_args!("{mirror} supplied {}{fault}", HumanBytes(standing.verified)));
         if standing.unpacked > 0 {
-            let [packed, unpacked] = [standing.packed, standing.unpacked];
-            let [saved, packed, unpacked] =
-                [unpacked.saturating_sub(packed), packed, unpacked].map(HumanBytes);
             say(format_args!(
-                "{unpacked} of that came as {packed} from its pack, which saved {saved}"
+                "its pack supplied {} of that, in a download of only {}",
+                HumanBytes(standing.unpacked),
+                HumanBytes(standing.packed)
             ));
         }
     }

@@ -58,11 +58,19 @@ impl Location {
         }
     }
 
-    /// The error for a feed's URL without a signer, or a name's without `--trust`.
+    /// The error for a feed's URL without a signer, a name's without `--trust`, or a URL whose hash
+    /// is in the wrong place.
     pub fn not_believed(&self) -> Option<anyhow::Error> {
         if self.url.store_name().is_some() {
             return Some(usage(
                 "only the server can say which hash a name has; take its word with --trust, or use the blob's own URL",
+            ));
+        }
+        let segments = Vec::from_iter(self.url.url().path().split('/'));
+        if segments.windows(2).any(|pair| pair[0] == "blobs" && pair[1].parse::<Hash>().is_ok()) {
+            return Some(usage(
+                "a /blobs/HASH URL cannot have a path after the name; for a file inside a folder, \
+                 use SERVER/dirs/HASH/PATH, or else give the file's own hash with --hash",
             ));
         }
         self.url.feed().map(|_| {

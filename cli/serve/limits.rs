@@ -21,7 +21,7 @@ pub struct Options {
     #[arg(long, env = "BAOSTREAM_MAX_UPLOAD_SIZE", value_name = "SIZE", default_value = "100G", value_parser = input::size)]
     max_upload_size: u64,
     /// Discard an unfinished upload that has received no bytes for this long
-    #[arg(long, env = "BAOSTREAM_UPLOAD_EXPIRY", value_name = "DURATION", default_value = "24h", value_parser = input::duration)]
+    #[arg(long, env = "BAOSTREAM_UPLOAD_EXPIRY", value_name = "DURATION", default_value = "24h", value_parser = input::age)]
     upload_expiry: Duration,
     /// Delete an upload this long after its last push, such as 30d, unless a name or a feed points
     /// at it. The server then also does the work of `store gc` [default: keep for ever]

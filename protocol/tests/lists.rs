@@ -131,6 +131,19 @@ fn a_file_is_found_by_its_name_and_then_by_its_folders() {
 }
 
 #[test]
+fn a_signature_in_place_of_its_list_is_named() {
+    let signatures: [&[u8]; 3] = [
+        b"-----BEGIN PGP SIGNATURE-----\n\niQIzBAABCgAdFiEE\n-----END PGP SIGNATURE-----\n",
+        b"-----BEGIN SSH SIGNATURE-----\nU1NIU0lHAAAAAQ\n-----END SSH SIGNATURE-----\n",
+        b"\x89\x02\x33\x04\x00\x01\x0a\x00",
+    ];
+    for bytes in signatures {
+        let error = List::new("SHA256SUMS.gpg", bytes).unwrap_err();
+        assert_eq!(error.problem, ListProblem::Signature);
+    }
+}
+
+#[test]
 fn only_the_signed_text_of_a_clearsigned_list_counts() {
     let signed = clearsigned(&format!("- {SHA256}  a"));
     for text in [format!("{ZEROS}  b\n{signed}{ZEROS}  a\n"), signed.replace('\n', "\r\n")] {

@@ -134,6 +134,8 @@ fn what_no_source_has_is_exit_code_4() {
 fn a_missing_or_doubtful_hash_is_a_usage_error() {
     let (program, url) = (baostream!(), format!("http://127.0.0.1:1/blobs/{}", "0".repeat(64)));
     assert!(program.fails(2, &["get", "http://127.0.0.1:1/a.iso"]).contains("--hash"));
+    let member = format!("{DOWN}/blobs/{}/folder/file", hash(b""));
+    assert!(program.fails(2, &["get", &member]).contains("SERVER/dirs/HASH/PATH"));
     assert!(program.fails(2, &["get", &url, "--hash", &"1".repeat(64)]).contains("two hashes"));
     assert!(program.fails(2, &["get", &url, "--hash", &"0".repeat(63)]).contains("has 63"));
     assert!(program.fails(2, &["get", "127.0.0.1/a.iso"]).contains("http://"));

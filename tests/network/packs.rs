@@ -114,7 +114,7 @@ fn a_range_a_pipe_and_a_player_fetch_only_their_frames() {
             host.sent() - before
         );
         assert_eq!(
-            String::from_utf8(output.stderr).unwrap().contains("from its pack"),
+            String::from_utf8(output.stderr).unwrap().contains("its pack supplied"),
             range.len() > 10
         );
     }

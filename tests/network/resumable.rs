@@ -175,6 +175,7 @@ fn two_writers(a: &Running, b: &Running) {
 fn expiry(team: &Team, lasting: &Running) {
     let kept = Upload::create(lasting, 1000, None);
     assert_eq!(status(kept.patch(0, &[0; 10])), 204);
+    assert!(team.program.fails(2, &["serve", "--upload-expiry", "4"]).contains("say the unit"));
     let hasty = team.serve(&["--upload-expiry", "4s"]);
     let abandoned = Upload::create(&hasty, 1000, None).at(lasting);
     drop(hasty);

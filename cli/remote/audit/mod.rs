@@ -74,7 +74,9 @@ impl Audit {
             version.check_places()?;
             let hosts = version.remote.each_mirror();
             let mut codes = Vec::new();
+            let mut failed_hosts = 0;
             for host in &hosts {
+                let failures_before = codes.len();
                 match self.check(&version, host).await {
                     Ok(findings) => codes.extend(findings.print(self.manner(host, hosts.len()))?),
                     Err(error) if hosts.len() == 1 => versions.retry(error).await?,
@@ -84,6 +86,12 @@ impl Audit {
                         codes.push(exit::code(&error));
                     }
                 }
+                if codes.len() > failures_before {
+                    failed_hosts += 1;
+                }
+            }
+            if hosts.len() > 1 && failed_hosts > 0 {
+                say(format_args!("{failed_hosts} of {} hosts failed the audit", hosts.len()));
             }
             conclude(&codes)?;
         }

@@ -53,7 +53,9 @@ pub enum FeedError {
     #[error("expired {0} s ago by this machine's clock")]
     Expired(u64),
     /// A later one has been seen.
-    #[error("is older than one seen before: its sequence is {sequence}, not {newest}")]
+    #[error(
+        "is older than one seen before (it has the sequence number {sequence}, and this machine has seen {newest})"
+    )]
     Behind {
         /// Its sequence.
         sequence: u64,

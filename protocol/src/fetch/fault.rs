@@ -100,7 +100,7 @@ pub enum Fault {
     #[error("sent a proof that does not match the hash at offset {0}")]
     WrongProof(u64),
     /// It says that the blob has this many bytes, which is false.
-    #[error("lied about the length, which is not {0} bytes")]
+    #[error("gave a wrong length for the file ({0} bytes)")]
     WrongLength(u64),
     /// The whole file that it sent, without a proof, is wrong somewhere.
     #[error("sent a file that does not match the hash")]
@@ -137,7 +137,7 @@ pub enum Fault {
     #[error("was not asked: {0}")]
     Unsigned(String),
     /// The client is offline, and its cache lacks the bytes.
-    #[error("was not asked, since offline mode is on; the store lacks the data that is needed")]
+    #[error("was not contacted, since offline mode is on, and the cache does not have this data")]
     Offline,
 }
 

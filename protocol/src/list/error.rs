@@ -98,6 +98,11 @@ pub enum ListProblem {
         "it is not one whole clearsigned message; download it again, or take its text from `gpgv --output -`"
     )]
     Clearsigned,
+    /// It is the signature that publishers put beside a list.
+    #[error(
+        "it is a signature, not a list of checksums; give the list that it signs, such as SHA256SUMS"
+    )]
+    Signature,
     /// It is HTML.
     #[error("it is a web page, not a list; use the URL that downloads the list itself")]
     Page,

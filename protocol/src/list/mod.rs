@@ -52,6 +52,9 @@ impl List {
         if bytes.len() as u64 > Self::MAX_LEN {
             return Err(ListError { name: name.into(), ..ListProblem::TooLarge.into() });
         }
+        if signed::is_signature(bytes) {
+            return Err(ListError { name: name.into(), ..ListProblem::Signature.into() });
+        }
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         Ok(Self { name: name.into(), text: text.into_owned() })
     }

@@ -8,6 +8,15 @@ use super::{ListError, ListProblem};
 const BEGIN: &str = "-----BEGIN PGP SIGNED MESSAGE-----";
 const SIGNATURE: &str = "-----BEGIN PGP SIGNATURE-----";
 
+/// Whether `bytes` are a signature alone, as `gpg --detach-sign` or `ssh-keygen -Y sign` writes it.
+pub(super) fn is_signature(bytes: &[u8]) -> bool {
+    // These first bytes mark a binary signature packet, and cannot start UTF-8 text.
+    let is_binary = matches!(bytes.first(), Some(0x88..=0x8a));
+    is_binary
+        || bytes.starts_with(SIGNATURE.as_bytes())
+        || bytes.starts_with(b"-----BEGIN SSH SIGNATURE-----")
+}
+
 /// The lines of `text` that count, each with its number: the signed ones, or else all.
 pub(super) fn lines(text: &str) -> Result<Vec<(u64, &str)>, ListError> {
     let numbered = (1..).zip(text.lines());

@@ -78,7 +78,9 @@ pub enum PinError {
     #[error("has a listing that cannot be used: {0}")]
     Directory(DirectoryError),
     /// It is sound, and was made for the content with this hash.
-    #[error("was made for other content, whose hash is {0}; check the hash and the pin")]
+    #[error(
+        "is for the hash {0}, which is not the hash that was given; check that the pin and the hash belong together"
+    )]
     OtherContent(Hash),
 }
 

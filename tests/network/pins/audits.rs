@@ -12,7 +12,7 @@ fn every_damaged_file_and_range_is_named() {
         assert!(output.status.success() && output.stdout.is_empty() && output.stderr.is_empty());
     }
     let large = flipped(&flipped(&data(2 * MIB + 5), 20_000), 2 * MIB + 1);
-    program.write("www/data/q?x.bin", large);
+    program.write(format!("www/data/{LARGE}"), large);
     program.write("www/data/été/日本語.bin", &data(300_000)[..100_000]);
     program.write("www/data/e+f.bin", [data(16_385), vec![0]].concat());
     program.write("www/data/c#d.bin", flipped(&data(1), 0));
@@ -26,7 +26,7 @@ fn every_damaged_file_and_range_is_named() {
         ["100%25.bin", null],
         ["c#d.bin", [[0, 1]]],
         ["e+f.bin", []],
-        ["q?x.bin", [[16_384, 32_768], [2 * MIB, 2 * MIB + 5]]],
+        [LARGE, [[16_384, 32_768], [2 * MIB, 2 * MIB + 5]]],
         ["été/日本語.bin", [[98_304, 300_000]]],
     ]);
     assert_eq!(found.collect::<serde_json::Value>(), expected);
@@ -42,6 +42,7 @@ fn a_sound_place_does_not_hide_a_damaged_one() {
     for flags in [&[][..], &["--all"]] {
         let error = program.fails(3, &[&["audit", "file.pin", &rotten.url()], flags].concat());
         assert!(error.contains(&rotten.url()) && error.contains("49152"), "{error}");
+        assert!(error.ends_with("1 of 2 hosts failed the audit\n"), "{error}");
     }
 }
 

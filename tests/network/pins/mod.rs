@@ -11,8 +11,10 @@ use baostream_harness::{Host, Request, Response, hash};
 use std::process::Output;
 
 /// Names that URLs, shells and buckets each read in their own way.
-const NAMES: [&str; 6] =
-    ["a b.bin", "c#d.bin", "100%25.bin", "e+f.bin", "été/日本語.bin", "q?x.bin"];
+const NAMES: [&str; 6] = ["a b.bin", "c#d.bin", "100%25.bin", "e+f.bin", "été/日本語.bin", LARGE];
+/// The largest of those files. Windows allows no `?` in a name.
+const LARGE: &str = if cfg!(unix) { "q?x.bin" } else { "q#x.bin" };
+const LARGE_IN_URL: &str = if cfg!(unix) { "q%3Fx.bin" } else { "q%23x.bin" };
 
 /// A host for the program's folder `www`, with an ETag as a bucket has.
 fn www(program: &Program) -> Host {

@@ -32,7 +32,7 @@ fn a_folder_and_its_parts_are_fetched_listed_and_pulled() {
     assert_eq!(folder_hash(&program, "data"), hash);
     program.ok(&["get", "data.pin/été"]);
     assert_eq!(folder_hash(&program, "été"), folder_hash(&program, "www/data/été"));
-    assert!(program.ok(&["get", "data.pin/q?x.bin", "-o", "-"]) == data(2 * MIB + 5));
+    assert!(program.ok(&["get", &format!("data.pin/{LARGE}"), "-o", "-"]) == data(2 * MIB + 5));
     assert!(program.fails(4, &["get", "data.pin/nothing"]).contains("no file"));
     assert_eq!(program.text(&["ls", "data.pin"]).lines().count(), NAMES.len());
 
@@ -45,10 +45,10 @@ fn a_folder_and_its_parts_are_fetched_listed_and_pulled() {
 fn a_changed_file_is_named_with_its_offset_and_another_place_is_tried() {
     let (program, host, hash) = pinned_folder();
     program.ok(&["get", "data.pin", "-o", "www/copy"]);
-    let path = "www/data/q?x.bin";
+    let path = &format!("www/data/{LARGE}");
     program.write(path, flipped(&program.read(path), MIB));
     let error = program.fails(3, &["get", "data.pin", "-o", "out"]);
-    let named = format!("{}/data/q%3Fx.bin sent wrong data at offset {MIB}", host.origin());
+    let named = format!("{}/data/{LARGE_IN_URL} sent wrong data at offset {MIB}", host.origin());
     assert!(error.contains(&named) && error.contains("since it was pinned"), "{error}");
 
     let server = program.serve(&["www/copy"]);
@@ -113,7 +113,7 @@ fn a_pin_that_is_cut_or_changed_never_yields_a_wrong_byte() {
         errors(&output)
     );
     let other = hash(b"other").to_string();
-    assert!(program.fails(3, &["get", "file.pin", "--hash", &other]).contains("other content"));
+    assert!(program.fails(3, &["get", "file.pin", "--hash", &other]).contains("belong together"));
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn a_feed_can_name_a_pin() {
     let url = format!("{}/feeds/set", host.origin());
     program.ok(&["get", &url, "--signer", "key.pub"]);
     assert_eq!(folder_hash(&program, "set"), hash);
-    let member = format!("{url}/q%3Fx.bin");
+    let member = format!("{url}/{LARGE_IN_URL}");
     assert!(program.ok(&["get", &member, "--signer", "key.pub", "-o", "-"]) == data(2 * MIB + 5));
 }
 

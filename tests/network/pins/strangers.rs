@@ -23,7 +23,7 @@ fn it_needs_the_hash_of_its_data_or_trust_and_its_own_hash_gives_the_file() {
     assert!(program.ok(&["get", &url, "--trust", "-o", "-"]) == blob);
     assert!(program.ok(&["get", &url, "--hash", &hash(&pin).to_hex(), "-o", "-"]) == pin);
     assert!(
-        program.fails(3, &["get", &url, "--hash", &hash(b"").to_hex()]).contains("other content")
+        program.fails(3, &["get", &url, "--hash", &hash(b"").to_hex()]).contains("belong together")
     );
 
     // The name in the pin is the host's choice, but for its extension.
