@@ -109,7 +109,8 @@ impl From<Error> for Refusal {
                     FileTooLarge => Self::new(StatusCode::PAYLOAD_TOO_LARGE, cause),
                     InvalidData => Self::new(StatusCode::UNPROCESSABLE_ENTITY, cause),
                     TimedOut => Self::new(StatusCode::REQUEST_TIMEOUT, cause),
-                    _ => Self::new(StatusCode::BAD_REQUEST, "the upload broke off"),
+                    // A proxy may pass this answer on, and a client tries again after a 408.
+                    _ => Self::new(StatusCode::REQUEST_TIMEOUT, "the upload broke off"),
                 };
             }
             Error::Damaged { source, .. } => (
