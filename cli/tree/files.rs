@@ -37,13 +37,15 @@ impl Input {
         static STDIN_TAKEN: AtomicBool = AtomicBool::new(false);
         let (file, name) = if !is_standard(path) {
             input::not_a_url(path, input::DOWNLOAD_FIRST)?;
-            (File::open(path), format!("{path:?}"))
+            // Windows would say only that access is denied.
+            let file = if path.is_dir() { Err(is_a_folder()) } else { File::open(path) };
+            (file, format!("{path:?}"))
         } else if STDIN_TAKEN.swap(true, Ordering::Relaxed) {
             return Err(usage(
                 "standard input can be read only once; name files for the other inputs",
             ));
         } else {
-            (Handle::stdin().and_then(|stdin| stdin.as_file().try_clone()), "standard input".into())
+            (as_file(io::stdin()), "standard input".into())
         };
         let inspect = |mut file: File| {
             // Elsewhere a console has no metadata, and a pipe passes for a file.
@@ -52,8 +54,7 @@ impl Input {
             }
             let metadata = file.metadata()?;
             if metadata.is_dir() {
-                let why = "it is a directory; name the files in it";
-                return Err(io::Error::new(ErrorKind::IsADirectory, why));
+                return Err(is_a_folder());
             }
             // Standard input may be a file of which the shell has read a part.
             let is_whole = metadata.is_file() && file.stream_position().is_ok_and(|at| at == 0);
@@ -132,9 +133,8 @@ impl Input {
     pub fn head(&self) -> Option<[u8; 8]> {
         let mut head = [0; 8];
         self.size()?;
-        let read = self.file.read_exact_at(0, &mut head);
-        // On Windows, reading at an offset moves the cursor.
-        (&self.file).rewind().and(read).ok().map(|()| head)
+        self.file.read_exact_at(0, &mut head).ok()?;
+        Some(head)
     }
 
     pub fn bar(&self) -> ProgressBar {
@@ -150,6 +150,10 @@ impl fmt::Display for Input {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)
     }
+}
+
+fn is_a_folder() -> io::Error {
+    io::Error::new(ErrorKind::IsADirectory, "it is a folder; name the files in it")
 }
 
 fn stamp(metadata: &Metadata) -> (u64, Option<SystemTime>) {
@@ -258,7 +262,17 @@ impl Output {
 /// Standard output as a file, which has no buffer that looks for the ends of lines.
 fn standard_output() -> io::Result<File> {
     output::data().flush()?;
-    Handle::stdout()?.as_file().try_clone()
+    as_file(io::stdout())
+}
+
+#[cfg(unix)]
+fn as_file(stream: impl std::os::fd::AsFd) -> io::Result<File> {
+    Ok(stream.as_fd().try_clone_to_owned()?.into())
+}
+
+#[cfg(windows)]
+fn as_file(stream: impl std::os::windows::io::AsHandle) -> io::Result<File> {
+    Ok(stream.as_handle().try_clone_to_owned()?.into())
 }
 
 struct Watched<'a> {

@@ -435,7 +435,9 @@ mod tests {
             assert_eq!(mirror(&format!("http://h/blobs/HASH/{name}")).file_name(), None, "{name}");
         }
         let url = format!("http://h/{}", blob_path(HASH, Some("dir/a b'é#?.mp4")));
-        assert_eq!(mirror(&url).file_name(), Some("a b'é#?.mp4"));
+        // Windows allows no `?` in a name.
+        let expected = if cfg!(windows) { None } else { Some("a b'é#?.mp4") };
+        assert_eq!(mirror(&url).file_name(), expected);
     }
 
     #[test]

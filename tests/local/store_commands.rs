@@ -1,7 +1,8 @@
 //! The `store` commands, as a user runs them.
 
+#[cfg(unix)]
 use baostream_files::Scan;
-use baostream_harness::{Program, baostream, data, hash, s3::S3};
+use baostream_harness::{Program, baostream, data, files_under, hash, s3::S3};
 use serde_json::{Value, json};
 use std::{fs, process::Stdio};
 
@@ -260,4 +261,17 @@ fn old_builds_are_removed_and_the_named_one_stays() {
     {
         baostream.fails(2, &[&["store", "rm"], mistake].concat());
     }
+}
+
+#[test]
+fn an_export_that_meets_damage_leaves_no_part_of_that_file() {
+    let (program, mut blob) = (baostream!(), data(3 << 20));
+    program.write("in/large", &blob);
+    program.ok(&["store", "add", "in", "--name", "in", "--store", "s"]);
+    let stored = program.path(format!("s/blobs/{}", hash(&blob)));
+    *blob.last_mut().unwrap() ^= 1;
+    fs::remove_file(&stored).unwrap();
+    fs::write(stored, blob).unwrap();
+    program.fails(3, &["store", "export", "in", "out", "--store", "s"]);
+    assert!(files_under(&program.path("out")).is_empty());
 }

@@ -2,6 +2,8 @@
 
 use crate::contents::contents;
 use crate::feeds::{Job, words};
+use crate::folder_updates::{get, holding, lacking, out};
+use crate::trees::{Node, Tree, is_for};
 use crate::*;
 use baostream_harness::Host;
 use std::fs::{self, Permissions};
@@ -127,7 +129,7 @@ fn a_failed_run_changes_nothing_and_the_next_takes_up_its_files() {
     assert!(message.contains("the folder is as it was") && releases.is("app", "v1"), "{message}");
     fs::rename(program.path("aside"), &blob).unwrap();
     let report = json(releases.ok(1, "-o app --atomic --delete --json").as_bytes());
-    assert_eq!(report["files"]["fetched"], 1);
+    assert_eq!([&report["files"]["fetched"], &report["files"]["copied"]], [1, 33]);
     assert!(releases.is("app", "v2") && !releases.has_workshop());
 }
 
@@ -155,4 +157,89 @@ fn what_cannot_be_swapped_is_refused_before_any_file_is_fetched() {
     let with_cache = releases.get(1, "-o app --atomic --delete --store app/cache");
     assert!(program.fails(1, &words(&with_cache)).contains("used by this command"));
     assert!(releases.host.sent() - sent < 50_000);
+}
+
+#[test]
+fn a_new_mode_or_an_empty_folder_is_swapped_in_though_no_file_is_new() {
+    let program = holding(&Tree::of("same=123 tool=12345"));
+    let mut tree = Tree::of("same=123");
+    tree.0.insert("tool".into(), Node::Program(b"12345".into()));
+    let report = json(&program.ok(&get(&tree.hosted(), "--atomic --json")));
+    assert_eq!(out(&program), tree);
+    assert_eq!([&report["files"]["unchanged"], &report["files"]["copied"]], [1, 1]);
+    assert_eq!([&report["size"], &report["reused"]], [8, 8]);
+
+    tree.0.insert("empty".into(), Node::EmptyFolder);
+    program.ok(&get(&tree.hosted(), "--atomic"));
+    assert_eq!(out(&program), tree);
+
+    fs::remove_dir_all(program.path("out")).unwrap();
+    program.ok(&get(&Tree::default().hosted(), "--atomic"));
+    assert_eq!(out(&program), Tree::default());
+}
+
+#[test]
+fn a_file_that_a_failed_run_left_is_not_taken_up_with_the_wrong_mode() {
+    let program = holding(&Tree::of("other=0"));
+    program.fails(4, &get(&lacking(&Tree::of("tool=1 gone=lost"), "lost"), "--atomic"));
+    let mut tree = Tree::of("other=0");
+    tree.0.insert("tool".into(), Node::Program(b"1".into()));
+    program.ok(&get(&tree.hosted(), "--atomic"));
+    assert_eq!(out(&program), tree);
+}
+
+#[test]
+fn a_right_file_that_is_changed_meanwhile_stops_the_swap() {
+    let program = holding(&Tree::of("same=1"));
+    let path = program.path("out/same");
+    let site = Tree::of("new=2 same=1").hosted_with(move |request, response| {
+        if is_for(request, "2") {
+            fs::write(&path, "edited").unwrap();
+        }
+        response
+    });
+    assert!(program.fails(1, &get(&site, "--atomic")).contains("changed while"));
+    assert_eq!(out(&program), Tree::of("same=edited"));
+}
+
+#[test]
+fn the_links_of_a_swapped_release_are_known_to_the_next() {
+    let program = baostream!();
+    for name in ["one", "two"] {
+        let tree = Tree::of(&String::from_iter((0..30).map(|n| format!("{name}{n}>target "))));
+        program.ok(&get(&tree.hosted(), "--atomic --delete"));
+        assert_eq!(out(&program), tree);
+    }
+}
+
+#[test]
+fn a_read_only_folder_is_carried_over_as_it_is() {
+    let program = baostream!();
+    let run = |tree: &str| {
+        let site = Tree::of(tree).hosted();
+        let output = users::unprivileged(&program, &get(&site, "--atomic")).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+    };
+    let folder = program.path("out/locked");
+    run("locked/file=1 version=2");
+    fs::set_permissions(&folder, Permissions::from_mode(0o550)).unwrap();
+    run("locked/file=1 version=3");
+    assert_eq!(folder.metadata().unwrap().mode() & 0o777, 0o550);
+    assert_eq!(out(&program), Tree::of("locked/file=1 version=3"));
+    fs::set_permissions(&folder, Permissions::from_mode(0o750)).unwrap();
+}
+
+#[test]
+#[ignore = "needs setfacl, and to be root"]
+fn a_folder_keeps_its_owner_and_its_own_acl_and_takes_none_from_above() {
+    let program = holding(&Tree::of("plain/file=1 shared/file=2"));
+    let run = |script: &str| {
+        let output = program.other("sh", &["-ec", script]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    run("chown 1234:5678 out/shared; setfacl -m u:4321:rx out/shared; setfacl -dm u:999:rwx out");
+    let before = run("getfacl out out/plain out/shared");
+    program.ok(&get(&Tree::of("new=3 plain/file=1 shared/file=2").hosted(), "--atomic"));
+    assert_eq!(run("getfacl out out/plain out/shared"), before);
 }

@@ -1,7 +1,6 @@
 //! All that a folder holds, as a value that can be compared.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
@@ -36,6 +35,10 @@ pub fn contents(folder: &Path) -> Contents {
         let entry = entry.unwrap();
         let name = entry.file_name().into_string().unwrap();
         let metadata = entry.metadata().unwrap();
+        // Wine makes no links, so they are not compared on Windows.
+        if cfg!(windows) && metadata.is_symlink() {
+            continue;
+        }
         let item = if metadata.is_dir() {
             for (path, item) in contents(&entry.path()) {
                 found.insert(format!("{name}/{path}"), item);
@@ -43,7 +46,7 @@ pub fn contents(folder: &Path) -> Contents {
             Item::Folder
         } else if metadata.is_symlink() {
             Item::Link(fs::read_link(entry.path()).unwrap())
-        } else if metadata.permissions().mode() & 0o100 != 0 {
+        } else if baostream_harness::is_executable(&metadata) {
             Item::Executable(fs::read(entry.path()).unwrap())
         } else {
             Item::File(fs::read(entry.path()).unwrap())

@@ -2,7 +2,7 @@
 //! resolved, and are reached through a proxy on loopback.
 
 use crate::*;
-use baostream_client::{Error, Fault};
+use baostream_client::{Error, Fault, Mirror};
 use baostream_harness::{Host, Response, hash};
 
 const FAR: &str = "http://files.invalid";
@@ -99,6 +99,33 @@ fn loopback_behind_a_far_proxy_is_not_private() {
     );
 }
 
+#[test]
+fn loopback_behind_a_proxy_on_loopback_is_private() {
+    let client = baostream_client::Client::builder().login("me", "s3cret").proxy(DOWN);
+    let remote = client.build().unwrap().remote(["http://127.9.8.7:1/".parse().unwrap()]);
+    remote.check_credentials().unwrap();
+}
+
+/// An edge goes by this when it refuses to serve a private origin to anyone.
+#[test]
+fn each_kind_of_credential_in_a_url_counts_by_itself() {
+    use baostream_blob::Source;
+    let client = baostream_client::Client::builder().proxy("").build().unwrap();
+    for (url, has_any) in [
+        ("https://files.invalid/a", false),
+        ("https://token@files.invalid/a", true),
+        ("https://:s3cret@files.invalid/a", true),
+        ("https://files.invalid/a?signature=1", true),
+        ("s3://bucket/a", true),
+    ] {
+        assert_eq!(
+            client.remote([Mirror::from_user(url).unwrap()]).uses_credentials(),
+            has_any,
+            "{url}"
+        );
+    }
+}
+
 #[tokio::test]
 async fn the_library_sends_no_login_in_the_clear_unasked() {
     let proxy = Host::honest(b"a");
@@ -146,6 +173,19 @@ fn a_netrc_file_gives_the_login_that_it_means() {
     }
     let two = b"machine 127.0.0.1 login a password b\nmachine 127.0.0.1 login c password #d\n";
     assert_eq!(get(&host.url().replace("//", "//c@"), two), Some(basic(b"c:#d")));
+}
+
+#[test]
+fn a_netrc_login_does_not_go_to_http_when_the_first_url_has_tls() {
+    let (program, host) = (baostream!(), Host::honest(b"a"));
+    program.write("netrc", "machine 127.0.0.1 login me password x");
+    for (first, login) in
+        [(DOWN.into(), Some(basic(b"me:x"))), (DOWN.replace("http", "https"), None)]
+    {
+        let first = format!("{first}/file.bin#blake3={}", hash(b"a"));
+        program.ok(&["get", &first, &host.url(), "--netrc-file=netrc", "-o", "-"]);
+        assert_eq!(authorization(&host), login, "{first}");
+    }
 }
 
 #[test]

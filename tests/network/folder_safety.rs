@@ -6,8 +6,10 @@ use crate::folder_updates::{get, holding, lacking, out};
 use crate::trees::{Node, Tree, is_for};
 use crate::*;
 use std::fs::{self, Permissions};
+#[cfg(unix)]
 use std::os::unix::fs::PermissionsExt;
 
+#[cfg(unix)]
 #[test]
 fn a_failure_holds_back_modes_links_and_folders_as_it_does_files() {
     let old = Tree::of("tool=1 to_folder=2 to_link=3");
@@ -42,6 +44,7 @@ fn a_stray_that_goes_meanwhile_is_no_failure_and_a_file_that_comes_is_not_delete
     assert_eq!(out(&program), Tree::of("a=3 stray/new=4"));
 }
 
+#[cfg(unix)]
 #[test]
 fn a_link_that_comes_meanwhile_is_neither_followed_nor_replaced() {
     let program = holding(&Tree::of("mine=1"));
@@ -56,6 +59,7 @@ fn a_link_that_comes_meanwhile_is_neither_followed_nor_replaced() {
     assert_eq!(out(&program), Tree::of("a>mine copy=1 mine=1"));
 }
 
+#[cfg(unix)]
 #[test]
 fn a_right_file_gains_or_loses_its_executable_bit() {
     let tree = |executable: &str| {
@@ -84,16 +88,20 @@ async fn a_wrong_size_in_the_directory_does_not_make_a_right_file_a_conflict() {
     assert_eq!(report.into_result().unwrap().unchanged, 1);
 }
 
+#[cfg(unix)]
 #[test]
 fn a_partial_file_takes_no_name_that_is_spoken_for() {
-    let new = Tree::of("a.part=1 b.part/x=2");
-    let new =
-        ["a", "b", "c"].iter().zip(MIB..).fold(new, |it, (name, len)| it.with(name, data(len)));
-    let program = holding(&Tree::of("c.part>mine mine=3"));
-    program.ok(&get(&new.hosted(), ""));
-    let mut both = Tree::of("c.part>mine mine=3");
-    both.0.extend(new.0);
-    assert_eq!(out(&program), both);
+    for ending in ["part", "baostream.part"] {
+        let mut new = Tree::of(&format!("a.{ending}=1 b.{ending}/x=2"));
+        for (name, len) in ["a", "b", "c"].into_iter().zip(2 * MIB..) {
+            new = new.with(name, data(len));
+        }
+        let mut both = Tree::of(&format!("c.{ending}>mine mine=3"));
+        let program = holding(&both);
+        program.ok(&get(&new.hosted(), ""));
+        both.0.extend(new.0);
+        assert_eq!(out(&program), both);
+    }
 }
 
 #[test]
@@ -115,8 +123,16 @@ fn the_search_for_moved_files_ends_unless_there_is_to_be_deleting() {
             .text(&get(&site, "--dry-run --delete --allow-mass-delete"))
             .ends_with("copy   new\n")
     );
+    let says_more = || {
+        let message = program.run(&get(&site, "")).stderr;
+        String::from_utf8(message).unwrap().contains("files or more")
+    };
+    assert!(says_more());
+    (0..200).for_each(|index| fs::remove_file(program.path(format!("out/home/{index}"))).unwrap());
+    assert!(!says_more());
 }
 
+#[cfg(unix)]
 #[test]
 fn a_folder_that_cannot_be_listed_is_a_failure_only_where_that_matters() {
     let site = Tree::of("a=1 empty/ sub/b=2").hosted();
@@ -139,4 +155,36 @@ fn a_folder_that_cannot_be_listed_is_a_failure_only_where_that_matters() {
         assert!(failed.is_none_or(|it| message.contains(&format!("{it:?}: "))), "{message}");
         assert_eq!(program.read("out/stray/c"), b"3");
     }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_large_file_arrives_though_its_twin_cannot_be_written() {
+    let blob = data(2 * MIB);
+    for (twin, written) in [("other", true), ("locked/b", false)] {
+        let program = holding(&Tree::of("locked/"));
+        fs::set_permissions(program.path("out"), Permissions::from_mode(0o777)).unwrap();
+        fs::set_permissions(program.path("out/locked"), Permissions::from_mode(0o555)).unwrap();
+        let site = Tree::default().with("locked/a", blob.clone()).with(twin, blob.clone()).hosted();
+        let output = users::unprivileged(&program, &get(&site, "--json")).output().unwrap();
+        let failed = json(&output.stdout)["failed"].take();
+        assert_eq!(failed.as_array().unwrap().len(), if written { 1 } else { 2 }, "{failed}");
+        assert!(failed.as_array().unwrap().iter().all(|it| it.to_string().contains("denied")));
+        assert_eq!(fs::read(program.path("out").join(twin)).is_ok_and(|it| it == blob), written);
+    }
+}
+
+#[test]
+fn a_run_whose_lock_has_been_taken_over_gives_no_file_its_name() {
+    let program = holding(&Tree::of("a=old"));
+    let lock = program.path("out/.baostream-lock");
+    let aside = program.path("lock");
+    let site = Tree::of("a=new").hosted_with(move |request, response| {
+        if is_for(request, "new") && !aside.exists() {
+            fs::rename(&lock, &aside).unwrap();
+        }
+        response
+    });
+    assert!(program.fails(1, &get(&site, "")).contains("taken this folder over"));
+    assert_eq!(out(&program), Tree::of("a=old"));
 }

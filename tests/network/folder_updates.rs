@@ -41,8 +41,8 @@ pub fn random_tree(random: &mut fastrand::Rng) -> Tree {
         }
         let node = match random.u8(..8) {
             0 => Node::EmptyFolder,
-            1 => Node::Link(target),
-            2 => Node::Program(bytes),
+            1 if cfg!(unix) => Node::Link(target),
+            2 if cfg!(unix) => Node::Program(bytes),
             _ => Node::File(bytes),
         };
         let clashes = |other: &String| {
@@ -108,6 +108,7 @@ fn filters_choose_what_is_fetched_and_shield_the_rest_from_deletion() {
     assert_eq!(out(&program), Tree::of("a.json=1 d/b.json=2 d/c.bin=mine z/k=7 cache/e.json=8"));
 }
 
+#[cfg(unix)]
 #[test]
 fn a_change_of_kind_needs_delete_and_spares_what_is_left_out() {
     let old = Tree::of("file=1 folder/x=2 folder/x.log=3 link>file");
@@ -160,6 +161,7 @@ fn a_dry_run_lists_the_changes_and_fetches_no_member() {
     assert_eq!(site.requests_for("1") + site.requests_for("2"), 0);
 }
 
+#[cfg(unix)]
 #[test]
 fn links_that_lead_out_are_refused_and_none_is_ever_followed() {
     let program = holding(&Tree::of("sub/mine>../../outside"));
@@ -297,6 +299,7 @@ fn an_outage_is_waited_out_and_one_that_lasts_is_not_tried_for_every_member() {
     assert_eq!(out(&program), tree);
 }
 
+#[cfg(unix)]
 #[test]
 fn few_descriptors_are_enough() {
     let large = |tree: Tree, n| tree.with(&format!("large{n}"), data(MIB + n));
@@ -311,6 +314,7 @@ fn few_descriptors_are_enough() {
     assert_eq!(out(&program), tree);
 }
 
+#[cfg(unix)]
 #[test]
 fn a_name_that_cannot_be_written_is_refused_before_anything_is() {
     let (program, site) = (baostream!(), Tree::of("a=1 b\0c=2").hosted());
@@ -324,6 +328,7 @@ fn a_name_that_cannot_be_written_is_refused_before_anything_is() {
     assert_eq!(out(&program), Tree::of("a=1 d/a=1 d/o=4"));
 }
 
+#[cfg(unix)]
 #[test]
 fn a_subtree_is_listed_fetched_and_audited() {
     let (program, tree) = (baostream!(), Tree::of("a=lost sub/e/ sub/f\u{1b}=1234567890 sub/l>f"));
@@ -379,6 +384,7 @@ fn the_rust_documentation_arrives_identical() {
     assert_arrives_identical(&program, &docs, &[]);
 }
 
+#[cfg(unix)]
 #[test]
 #[ignore = "needs python3 with venv, and diff"]
 fn a_python_environment_arrives_identical_and_runs() {
@@ -388,4 +394,42 @@ fn a_python_environment_arrives_identical_and_runs() {
     assert!(program.path("out/bin/python").is_symlink());
     let pip = program.other(program.path("out/bin/python"), &["-m", "pip", "--version"]).output();
     assert!(String::from_utf8(pip.unwrap().stdout).unwrap().contains("/out/lib"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_download_that_keeps_existing_files_fails_only_for_those_that_differ() {
+    let (program, site) = (holding(&Tree::of("a=1 b=mine")), Tree::of("a=1 b=2 c=3").hosted());
+    let remote = Client::builder().proxy("").build().unwrap().remote([site.url.parse().unwrap()]);
+    let download = remote.download_folder(site.hash).keep_existing();
+    let report = download.run(program.path("out")).await.unwrap();
+    assert_eq!((report.unchanged, report.failures.len()), (1, 1));
+    assert_eq!(out(&program), Tree::of("a=1 b=mine c=3"));
+}
+
+#[test]
+fn a_folder_over_the_size_limit_is_refused_before_anything_is_written() {
+    let tree = Tree::default().with("a", data(3000)).with("b", data(3001));
+    let (program, site) = (baostream!(), tree.hosted());
+    assert!(program.fails(1, &get(&site, "--max-size 6000")).contains("--max-size"));
+    assert!(!program.path("out").exists());
+    program.ok(&get(&site, "--max-size 6001"));
+}
+
+#[test]
+fn a_link_that_leads_out_holds_back_other_files_only_if_updates_are_delayed() {
+    let (program, site) = (baostream!(), Tree::of("a=1 link>../outside").hosted());
+    program.fails(1, &get(&site, "--delay-updates"));
+    assert!(!program.path("out").exists());
+    program.fails(1, &get(&site, ""));
+    assert_eq!(out(&program), Tree::of("a=1"));
+}
+
+#[test]
+fn a_file_of_middling_size_is_repaired_from_its_old_version() {
+    let blob = data(MIB);
+    let new = Tree::default().with("file", blob.clone());
+    let program = holding(&Tree::default().with("file", flipped(&blob, 500_000)));
+    let report = json(&program.ok(&get(&new.hosted(), "--json")));
+    assert_eq!(report["reused"], MIB - 16_384);
+    assert_eq!(out(&program), new);
 }

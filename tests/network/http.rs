@@ -175,10 +175,7 @@ fn rot_is_an_error_in_the_first_group_and_a_short_body_later() {
     let (program, blob) = (baostream!(), data(MIB));
     program.write("file", &blob);
     program.ok(&["store", "add", "file", "--store", "s"]);
-    let stored = files_under(&program.path("s"))
-        .into_iter()
-        .find(|path| path.metadata().unwrap().len() == MIB as u64)
-        .unwrap();
+    let stored = program.path(format!("s/blobs/{}", hash(&blob)));
     std::fs::remove_file(&stored).unwrap();
     std::fs::write(stored, flipped(&blob, 40_000)).unwrap();
     let mut server = program.serve(&["--store", "s"]);

@@ -1,28 +1,25 @@
 //! The commands that use the network, run as a user would against real servers and
 //! misbehaving mirrors on loopback.
 
+// Some helpers are only for tests that need signals, modes or links.
+#![cfg_attr(not(unix), allow(dead_code, unused_imports))]
+
 mod access;
 #[cfg(target_os = "linux")]
 mod atomic;
 mod batches;
 mod checksums;
 mod connections;
-#[cfg(unix)]
 mod contents;
-#[cfg(unix)]
 mod copies;
 mod credentials;
 mod deployment;
 mod directories;
-#[cfg(unix)]
 mod every_pair;
 #[cfg(unix)]
 mod exposure;
-#[cfg(unix)]
 mod feeds;
-#[cfg(unix)]
 mod folder_safety;
-#[cfg(unix)]
 mod folder_updates;
 mod gateway;
 mod get;
@@ -63,12 +60,10 @@ mod shared_cache;
 #[cfg(unix)]
 mod sharing;
 mod slow_mirrors;
-#[cfg(unix)]
 mod stored;
 mod sums;
 mod team;
 mod transport;
-#[cfg(unix)]
 mod trees;
 mod unproven;
 mod uploads;

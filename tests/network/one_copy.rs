@@ -294,6 +294,19 @@ fn holes_stay_holes_when_a_sparse_image_is_updated() {
 }
 
 #[test]
+fn a_sparse_image_that_a_release_renames_is_copied_with_its_holes() {
+    let program = baostream!();
+    program.write("out/old", "");
+    let file = fs::File::options().write(true).open(program.path("out/old")).unwrap();
+    file.write_all_at(b"the end", 8 * MIB as u64).unwrap();
+    let image = program.read("out/old");
+    let site = Tree::default().with("new", image.clone()).hosted();
+    program.ok(&["get", "-r", &site.url, "-o", "out"]);
+    assert!(program.read("out/new") == image && site.requests_for(&image) == 0);
+    assert!(program.path("out/new").metadata().unwrap().blocks() * 512 < 2 * MIB as u64);
+}
+
+#[test]
 fn a_run_that_was_killed_does_not_keep_the_next_one_waiting() {
     let (program, tree) = (baostream!(), Tree::default().with("large", data(4 * MIB)));
     let site = tree.hosted();

@@ -1,11 +1,10 @@
 //! Trees for the tests of `get -r`: on disk, and on a static host.
 
 use baostream_encoding::{ClaimedLen, Hash, Params};
-use baostream_harness::{Host, Request, Response, hash};
+use baostream_harness::{Host, Request, Response, hash, is_executable, make_executable, symlink};
 use baostream_protocol::{Directory, Member, Symlink};
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 #[derive(Clone, PartialEq)]
@@ -53,8 +52,9 @@ impl Tree {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             match node {
                 Node::File(bytes) => fs::write(path, bytes),
-                Node::Program(bytes) => fs::write(&path, bytes)
-                    .and_then(|()| fs::set_permissions(path, PermissionsExt::from_mode(0o755))),
+                Node::Program(bytes) => {
+                    fs::write(&path, bytes).and_then(|()| make_executable(&path))
+                }
                 Node::Link(target) => symlink(target, path),
                 Node::EmptyFolder => fs::create_dir(path),
             }
@@ -70,7 +70,7 @@ impl Tree {
             let node = if metadata.is_symlink() {
                 Node::Link(path.read_link().unwrap().to_str().unwrap().into())
             } else if metadata.is_file() {
-                let is_program = metadata.permissions().mode() & 0o100 != 0;
+                let is_program = is_executable(&metadata);
                 (if is_program { Node::Program } else { Node::File })(fs::read(path).unwrap())
             } else if let inner = Self::read(&path).0
                 && !inner.is_empty()

@@ -126,3 +126,79 @@ fn umask() -> u32 {
     let shown = status.lines().find_map(|line| line.strip_prefix("Umask:"));
     shown.and_then(|text| u32::from_str_radix(text.trim(), 8).ok()).unwrap_or(0o022)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn access(group: u32, mode: u32) -> Access {
+        Access { owner: Some(1), group, mode, acl: None }
+    }
+
+    /// With an ACL whose one entry gives a user these permissions.
+    fn with_acl(access: Access, permissions: u8) -> Access {
+        Access { acl: Some(vec![2, 0, 0, 0, 2, 0, permissions, 0, 9, 0, 0, 0]), ..access }
+    }
+
+    fn narrowed(mut access: Access, limit: Access) -> Access {
+        access.narrow(&limit);
+        access
+    }
+
+    #[test]
+    fn a_file_is_public_only_if_no_group_or_user_is_kept_out() {
+        assert!(access(1, 0o644).is_public() && with_acl(access(1, 0o644), 6).is_public());
+        assert!(!access(1, 0o640).is_public() && !access(1, 0o604).is_public());
+        assert!(!with_acl(access(1, 0o644), 2).is_public());
+    }
+
+    #[test]
+    fn narrowing_leaves_only_the_readers_that_both_have() {
+        for (before, limit, after) in [
+            (access(1, 0o775), access(2, 0o644), access(1, 0o775)),
+            (access(1, 0o755), access(2, 0o640), access(2, 0o750)),
+            (access(1, 0o755), access(2, 0o400), access(2, 0o700)),
+            (access(1, 0o770), access(1, 0o750), access(1, 0o750)),
+            (access(1, 0o750), access(2, 0o640), access(1, 0o700)),
+            (access(1, 0o640), with_acl(access(1, 0o640), 0), access(1, 0o600)),
+            (with_acl(access(1, 0o640), 4), access(1, 0o640), access(1, 0o600)),
+            (access(1, 0o644), with_acl(access(2, 0o640), 4), with_acl(access(2, 0o640), 4)),
+        ] {
+            assert_eq!(narrowed(before.clone(), limit.clone()), after, "{before:?}, {limit:?}");
+        }
+        let of_another = Access { owner: Some(2), ..access(1, 0o600) };
+        assert_eq!(narrowed(access(1, 0o644), of_another).owner, None);
+    }
+
+    #[test]
+    fn an_access_is_within_another_only_if_it_adds_no_reader() {
+        assert!(access(1, 0o600).is_within(&access(2, 0o640)));
+        assert!(!access(1, 0o640).is_within(&access(1, 0o600)));
+        assert!(!access(1, 0o644).is_within(&with_acl(access(1, 0o644), 0)));
+    }
+
+    #[test]
+    fn a_derived_file_heeds_the_umask_and_goes_only_to_the_folders_owner() {
+        let folder = tempfile::tempdir().unwrap();
+        let usual = File::create(folder.path().join("usual")).unwrap().metadata().unwrap();
+        let source = |owner, mode| Access { owner: Some(owner), ..access(1, mode) };
+
+        let derived = source(usual.uid(), 0o777).for_derived(folder.path());
+        assert_eq!((derived.owner, derived.mode), (Some(usual.uid()), usual.mode() & 0o777));
+        let derived = source(usual.uid() + 1, 0o400).for_derived(folder.path());
+        assert_eq!((derived.owner, derived.mode), (None, 0o600));
+    }
+
+    #[test]
+    fn a_revoked_file_and_one_whose_acl_is_refused_are_for_their_owner_alone() {
+        let file = tempfile::tempfile().unwrap();
+        let mode = || file.metadata().unwrap().mode() & 0o777;
+        file.set_permissions(Permissions::from_mode(0o764)).unwrap();
+        Access::revoke(&file).unwrap();
+        assert_eq!(mode(), 0o700);
+
+        // No system takes an ACL that has no entry for the owner.
+        with_acl(access(file.metadata().unwrap().gid(), 0o644), 0).grant(&file).unwrap();
+        assert_eq!(mode(), 0o600);
+    }
+}

@@ -38,7 +38,8 @@ pub fn is_block_device(_: &Metadata) -> bool {
 
 /// How many bytes `file` holds, if it is a block device.
 pub fn capacity(mut file: &File) -> io::Result<Option<u64>> {
-    if !is_block_device(&file.metadata()?) {
+    // On Windows, a console or a pipe may have no metadata.
+    if !cfg!(unix) || !is_block_device(&file.metadata()?) {
         return Ok(None);
     }
     let position = file.stream_position()?;

@@ -184,6 +184,18 @@ pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
     scope::Scope::Anywhere.replace(from, to)
 }
 
+/// Removes a file that others may have open, and frees its name at once.
+pub fn remove_open_file(path: &Path) -> io::Result<()> {
+    if cfg!(unix) {
+        return fs::remove_file(path);
+    }
+    // Windows may keep a deleted file under its name until the last reader has closed it.
+    let random = getrandom::u64().map_err(io::Error::other)?;
+    let aside = path.with_file_name(format!("{}{random:016x}", temporary::UNMARKED));
+    fs::rename(path, &aside)?;
+    fs::remove_file(aside)
+}
+
 /// Gives each of two folders the other's name, in one step.
 pub(crate) fn exchange(one: &Path, other: &Path) -> io::Result<()> {
     #[cfg(any(target_os = "linux", target_vendor = "apple"))]

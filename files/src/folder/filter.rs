@@ -187,7 +187,10 @@ mod tests {
             ("[id].js", "[id].js x/[id].js i.js", "id.js"),
             (" b\r", "b x/b", "ab"),
             (r"*\,v", "a,v", "a v"),
+            #[cfg(unix)]
             (r"\*[0-9]?", "*1x", "a1x *1/x"),
+            #[cfg(windows)]
+            (r"docs\*.md", "docs/a.md", "docs/x/a.md a.md"),
         ] {
             let filter = excluding(pattern);
             for (paths, allowed) in [(matching, false), (others, true)] {
@@ -219,8 +222,9 @@ mod tests {
 
     #[test]
     fn text_that_can_match_nothing_is_refused() {
-        for text in ["", "/", ".", "../a", "[a", "{a,b", "a,b", "a\\"] {
+        for text in ["", "/", ".", "../a", "[a", "{a,b", "a,b"] {
             assert!(text.parse::<Pattern>().is_err(), "{text}");
         }
+        assert_eq!("a\\".parse::<Pattern>().is_err(), cfg!(unix));
     }
 }

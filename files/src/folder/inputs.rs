@@ -26,3 +26,18 @@ pub fn resolve(path: &Path, links: &mut Vec<PathBuf>) -> PathBuf {
     // This also gives the spelling that is on the disk, where case is ignored.
     real.canonicalize().unwrap_or(real)
 }
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loop_of_links_ends_at_the_limit() {
+        let folder = tempfile::tempdir().unwrap();
+        let link = folder.path().canonicalize().unwrap().join("link");
+        std::os::unix::fs::symlink("link", &link).unwrap();
+        let mut links = Vec::new();
+        resolve(&link, &mut links);
+        assert_eq!(links, vec![link; MAX_LINKS]);
+    }
+}

@@ -57,3 +57,19 @@ impl PlannedFolder<'_> {
         (!path.ancestors().any(|above| self.removed.contains(above))).then_some(target)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_chain_of_links_is_followed_to_its_end() {
+        let names = Vec::from_iter((0..=MAX_HOPS).map(|number| PathBuf::from(number.to_string())));
+        for (end, stays_inside) in [("../outside", false), ("inside", true), ("0", true)] {
+            let mut links = HashMap::from_iter(names.windows(2).map(|pair| (&*pair[0], &*pair[1])));
+            links.insert(&names[MAX_HOPS], Path::new(end));
+            let folder = PlannedFolder { top: None, links, removed: HashSet::new() };
+            assert_eq!(folder.stays_inside(&names[0]), stays_inside, "{end}");
+        }
+    }
+}

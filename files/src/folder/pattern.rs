@@ -22,7 +22,8 @@ const SPECIAL: [char; 8] = ['*', '?', '[', ']', '{', '}', ',', '\\'];
 ///
 /// `*`, `?` and `[a-z]` stay within a name, `**` crosses folders, `{a,b}` is either, and
 /// a backslash makes the next character plain. A pattern also matches its own text, as
-/// `[id].js` does a file of that name.
+/// `[id].js` does a file of that name. On Windows, a backslash is read as a slash, unless a
+/// bracket, a brace or a comma follows it.
 #[derive(Clone)]
 pub struct Pattern {
     text: String,
@@ -66,6 +67,8 @@ impl Pattern {
         exists: impl Fn(&str) -> bool,
     ) -> Result<Self, Error> {
         let text = self.text.trim();
+        // A path with a Windows drive is not one inside the folder.
+        let exists = |path: &str| !Path::new(path).is_absolute() && exists(path);
         let could_match = |pattern: &str| exists(&plain_start(pattern));
         let own = format!("/{}", names(text).join("/"));
         let mut others = readings_as_path(text, folder);
@@ -152,12 +155,26 @@ fn anchored(path: &Path) -> String {
 fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for c in text.chars() {
-        if SPECIAL.contains(&c) {
-            escaped.push('\\');
+        match c {
+            // A backslash before these would be read as a slash there.
+            '*' | '?' if cfg!(windows) => escaped.extend(['[', c, ']']),
+            c if SPECIAL.contains(&c) => escaped.extend(['\\', c]),
+            c => escaped.push(c),
         }
-        escaped.push(c);
     }
     escaped
+}
+
+/// Turns the backslashes of a Windows path into slashes.
+fn with_slashes(text: &str) -> String {
+    let mut parts = text.split('\\');
+    let mut slashed = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let is_escape = part.starts_with(['[', ']', '{', '}', ',']);
+        slashed.push(if is_escape { '\\' } else { '/' });
+        slashed.push_str(part);
+    }
+    slashed
 }
 
 /// Splits at the commas that are neither escaped nor in brackets.
@@ -208,6 +225,7 @@ impl FromStr for Pattern {
     type Err = PatternError;
 
     fn from_str(text: &str) -> Result<Self, PatternError> {
+        let text = &if cfg!(windows) { with_slashes(text) } else { text.to_owned() };
         if split_at_commas(text).len() > 1 {
             let why = r"give each pattern by itself, or write {a,b}; a comma in a name is \,";
             return Err(PatternError(why.into()));

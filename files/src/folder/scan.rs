@@ -276,3 +276,25 @@ fn target(link: &Path) -> Result<String, Error> {
     let target = target.to_str().ok_or_else(|| refuse(link, "the link's target is not UTF-8"))?;
     Ok(target.replace(std::path::MAIN_SEPARATOR, "/"))
 }
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_that_leads_nowhere_is_named_unless_it_is_left_out() {
+        let folder = tempfile::tempdir().unwrap();
+        std::os::unix::fs::symlink("nowhere", folder.path().join("gone")).unwrap();
+        let following = Filter::default().dereference(true);
+        let error = Scan::filtered(folder.path(), &following).map(drop).unwrap_err();
+        assert!(format!("{error:?}").contains("leads nowhere"), "{error:?}");
+        for pattern in ["gone", "gone/"] {
+            let filter = following.clone().exclude([pattern.parse().unwrap()]);
+            assert!(Scan::filtered(folder.path(), &filter).unwrap().files.is_empty());
+        }
+
+        let error =
+            Scan::filtered(&folder.path().join("absent"), &following).map(drop).unwrap_err();
+        assert!(!format!("{error:?}").contains("leads nowhere"), "{error:?}");
+    }
+}

@@ -278,3 +278,80 @@ fn content(path: &Path, limit: u64) -> Option<Vec<u8>> {
 fn unpadded(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::fs;
+
+    fn is_refused(path: &Path, filter: &Filter) -> bool {
+        check_file(path, &path.metadata().unwrap(), filter).is_err()
+    }
+
+    #[test]
+    fn a_key_is_known_in_each_programs_form_and_a_stream_may_not_start_with_one() {
+        for (text, is_key) in [
+            ("-----BEGIN EC PRIVATE KEY-----\nAAAA", true),
+            ("PuTTY-User-Key-File-3: ssh-ed25519\n", true),
+            ("# created today\nAGE-SECRET-KEY-1QQQQ", true),
+            ("{\n  \"private_key\": \"-----BEGIN PRIVATE KEY-----\\n\"\n}", true),
+            ("-----BEGIN CERTIFICATE-----\nAAAA", false),
+            ("Keep your PRIVATE KEY to yourself.", false),
+        ] {
+            let check = |filter| check_start("-".as_ref(), text.as_bytes(), &filter);
+            assert_eq!(check(Filter::default()).is_err(), is_key, "{text}");
+            assert!(check(Filter::default().allow_secrets(true)).is_ok());
+        }
+    }
+
+    #[test]
+    fn a_copy_of_a_withheld_text_is_refused_unless_it_is_padded_beyond_the_limit() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("copy");
+        let filter = Filter::default().withhold_text(b"the token"[..].into()).allow_secrets(true);
+        for (padding, is_copy) in [(0, true), (PADDING, true), (PADDING + 1, false)] {
+            fs::write(&path, format!("the token{}", "\n".repeat(padding as usize))).unwrap();
+            assert_eq!(is_refused(&path, &filter), is_copy, "{padding}");
+        }
+    }
+
+    #[test]
+    fn a_filter_does_not_show_the_text_that_it_withholds() {
+        let shown = format!("{:?}", Withheld::Text(b"the token"[..].into()));
+        assert!(!shown.is_empty() && !shown.contains("token") && !shown.contains("116"), "{shown}");
+    }
+
+    #[test]
+    fn a_folder_that_is_only_named_like_a_stores_part_is_not_secret() {
+        let folder = tempfile::tempdir().unwrap();
+        let part = folder.path().join(STORE_PARTS[0]);
+        assert!(!is_within_secrets(&part));
+        fs::write(folder.path().join(CATALOGUE), "").unwrap();
+        assert!(is_within_secrets(&part) && !is_within_secrets(&folder.path().join("other")));
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_named_file_is_judged_by_its_name_its_links_target_and_its_mode() {
+        use std::os::unix::fs::{PermissionsExt, symlink};
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name: &str| folder.path().join(name);
+        let key = format!("-----BEGIN PRIVATE KEY-----\n{}\n", "A".repeat(64));
+        for (name, text, mode) in [
+            (".netrc", "login", 0o644),
+            ("notes", &*"A".repeat(100), 0o600),
+            ("sample", &key, 0o644),
+            ("key", &key, 0o600),
+        ] {
+            fs::write(path(name), text).unwrap();
+            fs::set_permissions(path(name), fs::Permissions::from_mode(mode)).unwrap();
+        }
+        symlink(".netrc", path("settings")).unwrap();
+        symlink("notes", path(".env")).unwrap();
+        for (name, is_secret) in
+            [("settings", true), (".env", true), ("key", true), ("notes", false), ("sample", false)]
+        {
+            assert_eq!(is_refused(&path(name), &Filter::default()), is_secret, "{name}");
+        }
+    }
+}

@@ -41,7 +41,7 @@ impl From<&Metadata> for Stamp {
                 hasher.update(&number.to_le_bytes());
             }
         }
-        // Rust gives no identity of a file there. A replacement mostly has another creation time.
+        // Only an open file has an identity there. A replacement mostly has another creation time.
         #[cfg(windows)]
         hasher.update(&std::os::windows::fs::MetadataExt::creation_time(metadata).to_le_bytes());
         Self { len: metadata.len(), digest: hasher.finalize().as_bytes().as_chunks().0[0] }
@@ -49,9 +49,24 @@ impl From<&Metadata> for Stamp {
 }
 
 impl Stamp {
+    /// That of an open file. On Windows it shows more than one from the metadata does.
+    pub fn of(file: &File) -> io::Result<Self> {
+        let stamp = Self::from(&file.metadata()?);
+        #[cfg(windows)]
+        let stamp = {
+            let found = winapi_util::file::information(file)?;
+            let mut hasher = baostream_encoding::Mode::PLAIN.hasher();
+            hasher.update(&stamp.digest);
+            hasher.update(&found.file_index().to_le_bytes());
+            hasher.update(&found.number_of_links().to_le_bytes());
+            Self { digest: hasher.finalize().as_bytes().as_chunks().0[0], ..stamp }
+        };
+        Ok(stamp)
+    }
+
     /// The inode of an open file is in memory, so this waits for no disk.
     pub fn still_fits(&self, file: &File) -> bool {
-        file.metadata().is_ok_and(|now| Self::from(&now) == *self)
+        Self::of(file).is_ok_and(|now| now == *self)
     }
 }
 
@@ -80,7 +95,7 @@ pub fn open_regular(path: &Path) -> io::Result<(File, Stamp)> {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
     }
     let file = File::open(path)?;
-    let stamp = Stamp::from(&file.metadata()?);
+    let stamp = Stamp::of(&file)?;
     Ok((file, stamp))
 }
 

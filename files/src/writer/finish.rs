@@ -96,6 +96,10 @@ fn clear_partial_files(job: &Job, scope: &Scope, strays: &[PathBuf]) {
     for stray in strays {
         let stem = stray.to_str().and_then(|path| path.strip_suffix(StagedFile::PARTIAL_ENDING));
         let Some(stem) = stem else { continue };
+        // No run makes a link of such a name.
+        if job.folder.join(stray).is_symlink() {
+            continue;
+        }
         let was_held = stem.rsplit_once(HELD).is_some_and(|(_, end)| Hash::from_hex(end).is_ok());
         if was_held || (job.directory.get(stem).is_some() && job.options.filter.allows(stem)) {
             // One that stays is only clutter.

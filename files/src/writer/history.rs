@@ -24,11 +24,13 @@ pub(super) struct History {
     record: Record,
     /// The run's entries that go on the record's list.
     unstamped: Vec<(String, Hash)>,
+    /// The members that go there too, but have only a checksum until they are written.
+    unhashed: Vec<usize>,
 }
 
 impl History {
     pub fn open(job: &Job) -> Self {
-        Self { record: Record::open(&job.folder), unstamped: Vec::new() }
+        Self { record: Record::open(&job.folder), unstamped: Vec::new(), unhashed: Vec::new() }
     }
 
     /// Refuses to delete more than a few files that no download left, if they are most of the
@@ -96,8 +98,13 @@ impl History {
             }
         }
         if !can_stamp {
-            let wanted = plan.wanted.iter().map(|want| job.member(want.member));
-            self.unstamped.extend(wanted.map(|member| (member.path.clone(), member.hash)));
+            for want in &plan.wanted {
+                let member = job.member(want.member);
+                match job.checksum(want.member) {
+                    Some(_) => self.unhashed.push(want.member),
+                    None => self.unstamped.push((member.path.clone(), member.hash)),
+                }
+            }
         }
         for (_, item) in entries {
             if let Item::Link(index) = item {
@@ -110,13 +117,19 @@ impl History {
     }
 
     /// Forgets what the run has deleted, and if it `is_whole`, what it has replaced.
-    pub fn end(mut self, is_whole: bool) {
-        self.record.settle(if is_whole { &self.unstamped } else { &[] });
+    pub fn end(mut self, job: &Job, is_whole: bool) {
+        if !is_whole {
+            return self.record.settle(&[]);
+        }
+        for index in self.unhashed {
+            self.unstamped.push((job.member(index).path.clone(), job.present_hash(index)));
+        }
+        self.record.settle(&self.unstamped);
     }
 }
 
 /// A path as a directory spells it.
-fn slashed(path: &str) -> String {
+pub(super) fn slashed(path: &str) -> String {
     path.replace(std::path::MAIN_SEPARATOR, "/")
 }
 

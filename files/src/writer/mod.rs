@@ -156,7 +156,7 @@ impl FolderWriter {
         fetch(&staging, &plan.wanted, source, may_commit).await?;
         unblock(move || {
             let report = finish::finish(&staging, plan)?;
-            history.end(report.failures.is_empty());
+            history.end(&staging.job, report.failures.is_empty());
             Ok(report)
         })
         .await

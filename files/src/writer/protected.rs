@@ -129,3 +129,25 @@ fn mount_points() -> Option<Vec<PathBuf>> {
 fn device(_: &Path) -> Option<u64> {
     None
 }
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    fn protected(top: &str, input: &str) -> Protected {
+        Protected { inputs: HashSet::from([input.into()]), top: top.into(), mounts: None }
+    }
+
+    #[test]
+    fn the_folders_above_an_input_are_needed_before_it_is_made() {
+        let protected = protected("/", "state/baostream/seen");
+        assert!(protected.is_above_input("state".as_ref()));
+        assert!(!protected.is_above_input("state/other".as_ref()));
+    }
+
+    #[test]
+    fn where_mounts_are_not_listed_they_are_known_by_their_device() {
+        let protected = protected("/", "input");
+        assert!(protected.covers("dev".as_ref()) && !protected.covers(".".as_ref()));
+    }
+}

@@ -16,7 +16,6 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
 const ATTRIBUTE: &str = "user.baostream.stamp";
 /// While runs fail, a path keeps the stamp of its first version and those of the latest.
@@ -170,13 +169,13 @@ fn list_of(folder: &Path) -> Option<PathBuf> {
 
 /// A name for `folder` that stays when it is moved, and that a new one in its place does not have.
 /// Where folders have no time of birth, its path has to do.
+#[cfg(unix)]
 fn identity(folder: &Path) -> Option<String> {
     let metadata = folder.metadata().ok()?;
     let mut hasher = Mode::PLAIN.hasher();
-    match metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()) {
+    match metadata.created().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok()) {
         Some(birth) if !birth.is_zero() => {
             hasher.update(&birth.as_nanos().to_le_bytes());
-            #[cfg(unix)]
             hasher.update(&std::os::unix::fs::MetadataExt::ino(&metadata).to_le_bytes());
         }
         _ => {
@@ -184,6 +183,14 @@ fn identity(folder: &Path) -> Option<String> {
         }
     }
     Some(hasher.finalize().to_hex()[..32].to_owned())
+}
+
+/// The time of birth is of no use here: Windows gives a new folder that of one that just had its name.
+#[cfg(windows)]
+fn identity(folder: &Path) -> Option<String> {
+    let handle = winapi_util::Handle::from_path_any(folder).ok()?;
+    let found = winapi_util::file::information(handle).ok()?;
+    Some(format!("{:016x}{:016x}", found.volume_serial_number(), found.file_index()))
 }
 
 /// Removes the oldest lists of folders that are no longer where they were.
@@ -206,4 +213,33 @@ fn remove_orphans(lists: &Path) -> io::Result<()> {
         let _ = fs::remove_file(path);
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_that_fail_keep_a_paths_first_version_and_its_latest_until_one_is_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("file"), "").unwrap();
+        let mut record = Record {
+            folder: folder.path().to_owned(),
+            list: None,
+            listed: BTreeMap::new(),
+            is_current: false,
+        };
+        let hash = |version: u8| Hash::from([version; 32]);
+        let versions = |record: &Record, path: &str| {
+            Vec::from_iter((0..9).filter(|version| record.is_listed(path, hash(*version))))
+        };
+        for version in [0, 1, 2, 3, 4, 5, 5] {
+            record.expect(&[("file".into(), hash(version)), ("gone".into(), hash(0))]);
+        }
+        assert_eq!(versions(&record, "file"), [0, 3, 4, 5]);
+
+        record.settle(&[("file".into(), hash(5))]);
+        assert_eq!(versions(&record, "file"), [5]);
+        assert!(versions(&record, "gone").is_empty());
+    }
 }

@@ -141,6 +141,12 @@ pub(super) fn preview(job: &Job, mut plan: Plan) -> FolderReport {
     plan.links.iter().for_each(|(link, _)| add(&directory.symlinks()[*link].path, Change::Link));
     plan.folders.iter().for_each(|(it, _)| add(&directory.empty_folders()[*it], Change::Folder));
     (report.linked, report.deleted) = (plan.links.len() as u64, plan.removals.len() as u64);
-    changes.extend(plan.removals.into_iter().map(|removal| (removal.path, Change::Delete)));
+    for removal in plan.removals {
+        let path = match removal.path.to_str() {
+            Some(path) => super::history::slashed(path).into(),
+            None => removal.path,
+        };
+        changes.push((path, Change::Delete));
+    }
     report.sorted()
 }

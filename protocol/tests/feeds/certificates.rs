@@ -116,6 +116,8 @@ fn a_higher_serial_outranks_any_sequence_and_the_root_itself() {
         thiefs.check_order(next.mark()),
         Err(FeedError::Revoked { serial: Some(1), newest: 2 })
     );
+    let behind = FeedError::Behind { sequence: 1, newest: 2 };
+    assert_eq!(next.check_order(certified(2, 2, 100).mark()), Err(behind));
     assert_eq!(certified(0, 1, 100).check_order(by(ROOT, 9, 100).mark()), Ok(()));
     let revoked = FeedError::Revoked { serial: None, newest: 0 };
     assert_eq!(by(ROOT, 9, 100).check_order(certified(0, 1, 100).mark()), Err(revoked));

@@ -238,7 +238,7 @@ impl Packer {
             let write = || {
                 let mut file = tempfile::tempfile_in(&scratch)?;
                 spool.write(&mut file)?;
-                Ok((Stamp::from(&file.metadata()?), file))
+                Ok((Stamp::of(&file)?, file))
             };
             let (stamp, file) = write().map_err(Error::at(&scratch))?;
             Ok(pack_in_file(file.into(), stamp, scratch))

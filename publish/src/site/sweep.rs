@@ -249,3 +249,57 @@ impl Root {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::site::Outgoing;
+    use crate::site::folder::FolderSite;
+
+    const BLOBS: [Hash; 2] = [Hash::from_bytes([1; 32]), Hash::from_bytes([2; 32])];
+
+    fn sweeper_of(folder: &tempfile::TempDir) -> Sweeper {
+        for part in ["blobs", "records"] {
+            std::fs::create_dir(folder.path().join(part)).unwrap();
+        }
+        for hash in BLOBS {
+            std::fs::write(folder.path().join(format!("blobs/{hash}")), "").unwrap();
+        }
+        let site = Arc::new(FolderSite::new(folder.path(), Default::default()));
+        Sweeper::new(site, Retention { count: 1, age: Duration::ZERO, keeps_own: true })
+    }
+
+    #[tokio::test]
+    async fn a_blob_that_was_published_since_the_look_is_not_deleted() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut sweeper = sweeper_of(&folder);
+        sweeper.look().await.unwrap();
+        sweeper.site.record_own(BLOBS[0], false).await.unwrap();
+
+        assert_eq!(sweeper.try_delete(&BLOBS).await.unwrap(), Some(vec![BLOBS[1]]));
+        let is_there = |hash| folder.path().join(format!("blobs/{hash}")).exists();
+        assert_eq!(BLOBS.map(is_there), [true, false]);
+    }
+
+    #[tokio::test]
+    async fn a_record_loses_its_deleted_blobs_and_goes_once_its_state_is_due() {
+        for (until, deleted, left) in [
+            (0, &BLOBS[..1], Some(&BLOBS[1..])),
+            (0, &BLOBS[..], None),
+            (u64::MAX, &BLOBS[..], Some(&[][..])),
+        ] {
+            let folder = tempfile::tempdir().unwrap();
+            let mut sweeper = sweeper_of(&folder);
+            let record =
+                Record { outgoing: Some(Outgoing::of(None, until)), written: BLOBS.into() };
+            sweeper.site.add_record(&"live".parse().unwrap(), &record).await.unwrap();
+            sweeper.look().await.unwrap();
+
+            let names = Vec::from_iter(sweeper.records.keys().cloned());
+            sweeper.forget(&names, &deleted.iter().copied().collect()).await.unwrap();
+            sweeper.look().await.unwrap();
+            let found = sweeper.records.values().map(|(_, record)| &record.written[..]);
+            assert_eq!(Vec::from_iter(found), Vec::from_iter(left), "{until}");
+        }
+    }
+}

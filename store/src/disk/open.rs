@@ -231,7 +231,7 @@ impl Disk {
             None => {
                 let [path, _] = self.paths(hash);
                 let file = open(&path)?;
-                let stamp = Stamp::from(&file.metadata().map_err(Error::at(&path))?);
+                let stamp = Stamp::of(&file).map_err(Error::at(&path))?;
                 (Place::File(file.clone(), 0), Some((file, stamp)), path)
             }
         };

@@ -9,6 +9,7 @@ use super::logbook::{Notes, count_commit};
 use super::record::{Queries, Record};
 use crate::{Error, Garbage};
 use baostream_encoding::Hash;
+use baostream_files::filesystem::remove_open_file;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 use std::{fs, io, sync::atomic::Ordering};
 
@@ -170,7 +171,7 @@ impl Disk {
                 Record::find(db, hash)?.map_or([[false; 2]; 2], |it| [it.files(), [true; 2]]);
             let paths = [self.paths(hash), self.pack_paths(hash)].concat();
             for (path, _) in paths.iter().zip(needed.concat()).filter(|(_, needed)| !needed) {
-                match fs::remove_file(path) {
+                match remove_open_file(path) {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                     result => result.map_err(Error::at(path))?,
                 }

@@ -142,3 +142,37 @@ pub(crate) fn reach<M: IntoIterator<Item = Hash>>(
     }
     reached
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Garbage in which each blob is the only member of the one before it.
+    struct Chain(Vec<Hash>);
+
+    impl Records for Chain {
+        type Error = std::convert::Infallible;
+
+        fn suspects(&self, most: usize) -> Result<Vec<Hash>, Self::Error> {
+            Ok(self.0.iter().copied().take(most).collect())
+        }
+
+        fn claims(&self, hash: Hash) -> Result<Claims, Self::Error> {
+            Ok(Claims { is_member: self.0[0] != hash, ..Claims::default() })
+        }
+
+        fn delete(&mut self, hash: Hash) -> Result<(), Self::Error> {
+            self.0.retain(|other| *other != hash);
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn the_limit_counts_the_blobs_of_all_rounds() {
+        let hashes = [1, 2, 3, 4, 5].map(|byte| Hash::from([byte; 32]));
+        let mut chain = Chain(hashes.into());
+        let Ok(rounds) = collect(&mut chain, 3);
+        assert_eq!(rounds, [[hashes[0]], [hashes[1]], [hashes[2]]]);
+        assert_eq!(chain.0, hashes[3..]);
+    }
+}

@@ -154,6 +154,19 @@ fn a_copy_is_never_given_up_for_a_reference() {
 }
 
 #[test]
+fn a_file_in_place_that_is_replaced_by_one_of_its_size_and_time_is_seen_to_change() {
+    let site = Site::on_disk();
+    let paths = [site.write("file", "first"), site.write("other", "later")];
+    for path in &paths {
+        let file = fs::File::options().write(true).open(path).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(1 << 30)).unwrap();
+    }
+    site.open_blocking().add_in_place(&paths[0]).unwrap();
+    fs::rename(&paths[1], &paths[0]).unwrap();
+    assert!(matches!(site.open_blocking().get(hash(b"first")), Err(Error::Changed(_))));
+}
+
+#[test]
 fn any_unchanged_twin_serves_a_blob_in_place() {
     let site = Site::on_disk();
     let (store, twins) =

@@ -4,12 +4,14 @@
 //! when it is dropped.
 
 mod host;
+mod modes;
 mod nginx;
 mod program;
 mod relay;
 pub mod s3;
 
 pub use host::{Framing, Host, Request, Response};
+pub use modes::{is_executable, make_executable, symlink};
 pub use nginx::Nginx;
 #[cfg(unix)]
 pub use program::signal;

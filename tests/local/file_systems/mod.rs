@@ -258,17 +258,29 @@ fn a_replaced_file_is_at_no_moment_more_readable() {
 }
 
 #[test]
-#[ignore = "needs strace, and to be root"]
+#[ignore = "needs strace and setfacl, and to be root"]
 fn a_group_that_cannot_be_carried_over_passes_its_rights_to_no_other() {
     let program = baostream!();
     let (_server, lines) = writers(&program);
     let path = program.path("out/file");
     for line in &lines {
-        program.write("out/file", "old");
-        chown(&path, None, Some(5678)).expect("this is run by root");
-        fs::set_permissions(&path, Permissions::from_mode(0o640)).unwrap();
-        replaces_the_file(&program, &[], "fchown:error=EPERM", line);
-        assert_eq!(path.metadata().unwrap().mode() & 0o077, 0, "{line}");
+        // What is left is what both the group and the others could do.
+        for (before, acl, after) in [
+            (0o640, None, 0o600),
+            (0o604, None, 0o600),
+            (0o664, None, 0o644),
+            (0o644, Some("u:1234:-"), 0o600),
+        ] {
+            program.write("out/file", "old");
+            chown(&path, None, Some(5678)).expect("this is run by root");
+            fs::set_permissions(&path, Permissions::from_mode(before)).unwrap();
+            if let Some(entry) = acl {
+                let set = program.other("setfacl", &["-m", entry, "out/file"]).status();
+                assert!(set.unwrap().success());
+            }
+            replaces_the_file(&program, &[], "fchown:error=EPERM", line);
+            assert_eq!(path.metadata().unwrap().mode() & 0o666, after, "{line}: {before:o}");
+        }
     }
 }
 
@@ -355,13 +367,16 @@ fn a_deletion_a_link_a_mode_and_an_empty_folder_are_each_synced() {
     fs::set_permissions(program.path("in/sub/tool"), Permissions::from_mode(0o755)).unwrap();
     fs::create_dir(program.path("in/sub/empty")).unwrap();
     std::os::unix::fs::symlink("tool", program.path("in/sub/link")).unwrap();
+    fs::create_dir_all(program.path("in/deep/er/empty")).unwrap();
     let server = program.serve(&["in", "--archive"]);
     let line = format!("get -r {} -o out --delete", server.url);
     for (undo, synced) in [
         ("touch out/sub/stray", "out/sub"),
         ("rm out/sub/link", "out/sub"),
         ("rmdir out/sub/empty", "out/sub"),
+        ("rm -r out/deep/er", "out/deep"),
         ("chmod -x out/sub/tool", "out/sub/tool"),
+        ("rm out/sub/tool; cp in/sub/tool out/sub", "out/sub/tool"),
     ] {
         program.ok(&Vec::from_iter(line.split(' ')));
         assert!(program.other("sh", &["-c", undo]).status().unwrap().success());
@@ -380,6 +395,27 @@ fn a_release_may_rename_all_its_files_where_they_have_no_attributes() {
         (0..30).for_each(|len| program.write(format!("{name}/{name}{len}"), data(len)));
         let server = program.serve(&[name]);
         let line = format!("get -r {} -o out --delete", server.url);
+        let output = with_fault(&program, &[], "/xattr$:error=EOPNOTSUPP", &line);
+        assert!(output.status.success(), "{output:?}");
+        assert_eq!(files_under(&program.path("out")).len(), 30);
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_list_of_checksums_may_rename_all_its_files_where_they_have_no_attributes() {
+    use sha2::{Digest, Sha256};
+    let program = baostream!();
+    let host = baostream_harness::Host::site(program.path("site"), |_, _| {});
+    for name in ["one", "two"] {
+        let mut list = String::new();
+        for len in 1..=30 {
+            program.write(format!("site/{name}{len}"), data(len));
+            let digest = data_encoding::HEXLOWER.encode(&Sha256::digest(data(len)));
+            list += &format!("{digest}  {name}{len}\n");
+        }
+        program.write("SHA256SUMS", list);
+        let line = format!("get -i SHA256SUMS {}/ -o out --delete", host.origin());
         let output = with_fault(&program, &[], "/xattr$:error=EOPNOTSUPP", &line);
         assert!(output.status.success(), "{output:?}");
         assert_eq!(files_under(&program.path("out")).len(), 30);

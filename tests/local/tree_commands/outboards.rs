@@ -72,6 +72,21 @@ fn a_file_that_has_rotted_does_not_replace_its_outboard() {
         program.ok(&words("publish file"));
         assert!(program.read("file.obao") == right);
     }
+    place_outboard(&right[..3]);
+    program.ok(&words("publish file"));
+    assert!(program.read("file.obao") == right);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_new_version_that_brings_an_old_time_is_not_taken_for_rot() {
+    let (program, mut file, _) = encoded();
+    program.ok(&words("publish file"));
+    file[20_000] ^= 1;
+    program.write("file", &file);
+    let written = fs::File::options().write(true).open(program.path("file")).unwrap();
+    written.set_modified(std::time::UNIX_EPOCH).unwrap();
+    assert!(program.text(&words("publish file")).starts_with(&hash(&file).to_string()));
 }
 
 #[test]

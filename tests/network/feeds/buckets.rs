@@ -32,12 +32,14 @@ fn a_prune_is_safe_beside_a_publisher() {
     on_a_bucket(|place, _| pruning::is_safe_beside_a_publisher(place, 8));
 }
 
+#[cfg(unix)]
 #[test]
 #[ignore = "needs minio and curl"]
 fn a_live_publisher_prunes_its_old_states() {
     on_a_bucket(|place, _| pruning::a_live_publisher_cleans_up(place));
 }
 
+#[cfg(unix)]
 #[test]
 #[ignore = "needs minio and curl"]
 fn a_pipe_goes_on_and_leaves_no_pages() {
@@ -49,6 +51,7 @@ fn a_pipe_goes_on_and_leaves_no_pages() {
     });
 }
 
+#[cfg(unix)]
 #[test]
 #[ignore = "needs minio and curl"]
 fn any_range_of_a_growing_file_is_read_from_its_pages_also_through_an_edge() {

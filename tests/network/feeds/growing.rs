@@ -17,6 +17,7 @@ fn await_signed(program: &Program, size: usize) -> Feed {
     signed().unwrap()
 }
 
+#[cfg(unix)]
 #[test]
 fn followers_get_each_append_and_end_with_the_final_checkpoint() {
     let (program, all) = (with_keys(baostream!()), data(6 * MIB + 5));
@@ -56,6 +57,7 @@ fn followers_get_each_append_and_end_with_the_final_checkpoint() {
     );
 }
 
+#[cfg(unix)]
 #[test]
 fn two_signals_at_once_still_bring_the_final_checkpoint() {
     let program = with_keys(baostream!());
@@ -97,6 +99,7 @@ fn standard_input_is_published_until_it_ends() {
     assert!(follower.stdout() == [&b"one\n"[..], &data(5 * MIB)].concat());
 }
 
+#[cfg(unix)]
 #[test]
 fn either_side_takes_up_where_it_was_killed() {
     let (program, mut sequences) = (with_keys(baostream!()), Vec::new());
@@ -165,6 +168,7 @@ fn a_source_that_shrinks_or_is_replaced_stops_the_publisher() {
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn a_checkpoint_that_does_not_extend_the_last_releases_nothing() {
     let (program, first) = (with_keys(baostream!()), data(50_000));
@@ -219,6 +223,7 @@ async fn a_subscription_refuses_a_growing_file_that_starts_anew() {
     assert!(error.contains("does not start with the 5 bytes"), "{error}");
 }
 
+#[cfg(unix)]
 #[test]
 fn a_changed_byte_of_a_run_is_never_released() {
     let (program, all) = (with_keys(baostream!()), data(MIB + 1));
@@ -269,6 +274,7 @@ fn a_follower_stops_at_an_expiry_but_not_while_the_publisher_is_idle() {
     assert!(follower.ends(3).contains("expired"));
 }
 
+#[cfg(unix)]
 #[test]
 fn a_live_folder_is_followed_and_played_to_its_last_state() {
     let program = with_keys(baostream!());
@@ -311,6 +317,7 @@ fn a_follower_does_not_wait_for_a_host_that_it_has_never_reached() {
     Job::start(&with_keys(baostream!()), &get).ends(4);
 }
 
+#[cfg(unix)]
 #[test]
 fn a_follower_waits_at_a_bucket_that_answers_403_for_what_it_lacks() {
     let program = with_keys(baostream!());

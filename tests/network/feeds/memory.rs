@@ -144,6 +144,7 @@ fn one_key_and_name_do_not_start_a_second_product_unasked() {
     assert!(message.contains("another product"), "{message}");
 }
 
+#[cfg(unix)]
 #[test]
 fn a_slow_push_does_not_undo_a_quick_one_but_outlives_a_renewal() {
     let program = with_keys(baostream!());

@@ -9,9 +9,11 @@ mod place;
 mod pruning;
 mod reissuing;
 mod releases;
+#[cfg(unix)]
 mod restarts;
 mod servers;
 mod tools;
+#[cfg(unix)]
 mod truth;
 #[cfg(target_os = "linux")]
 mod year;
@@ -166,6 +168,7 @@ impl Job {
     }
 
     /// Asks a publisher for its final checkpoint.
+    #[cfg(unix)]
     #[track_caller]
     fn stop(&mut self) {
         signal("INT", &self.child);
@@ -173,6 +176,7 @@ impl Job {
     }
 
     /// Stops a publisher, and leaves its feed open.
+    #[cfg(unix)]
     #[track_caller]
     fn pause(&mut self) {
         signal("TERM", &self.child);

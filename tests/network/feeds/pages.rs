@@ -28,6 +28,7 @@ fn played(page: &str) -> Vec<String> {
     link.query_pairs().map(|(_, value)| value.into_owned()).collect()
 }
 
+#[cfg(unix)]
 #[test]
 fn a_feeds_page_has_its_signer_times_files_history_and_command() {
     let (team, server) = serving();

@@ -117,6 +117,7 @@ fn a_prune_deletes_nothing_where_it_cannot_tell_what_is_needed() {
     }
 }
 
+#[cfg(unix)]
 pub fn a_live_publisher_cleans_up(place: &Place) {
     let program = place.program;
     program.write("release/shared", "segment 0");
@@ -142,11 +143,21 @@ pub fn a_live_publisher_cleans_up(place: &Place) {
     assert!(is_whole(place, "live") && is_whole(place, "release"));
 }
 
+#[cfg(unix)]
 #[test]
 fn a_live_publisher_prunes_its_old_states_and_nothing_else() {
     let program = with_keys(baostream!());
     a_live_publisher_cleans_up(&Place::in_a_folder(&program, &host(&program, "site")));
     assert!(files_under(&program.path("site/records")).len() <= 5);
+}
+
+#[test]
+fn a_lost_history_does_not_stop_the_prune_of_a_feed_with_one_release() {
+    let program = with_keys(baostream!());
+    let folder = write_release(&program, 1);
+    program.ok(&words(&format!("publish {folder} --out site --feed f --identity key")));
+    fs::remove_file(program.path("site/feeds/f~history")).unwrap();
+    program.ok(&words("prune site"));
 }
 
 #[test]

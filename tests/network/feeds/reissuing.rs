@@ -127,6 +127,7 @@ fn a_renewal_signs_neither_a_hosts_rollback_nor_a_thiefs_release() {
     program.ok(&words("feed renew f --out site --identity ci2"));
 }
 
+#[cfg(unix)]
 #[test]
 fn a_feed_is_shown_with_its_history_and_judged_only_against_a_key() {
     let program = with_keys(baostream!());

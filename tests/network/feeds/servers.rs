@@ -87,6 +87,7 @@ fn keeps_the_rules(team: &Team, first: &str, second: &str) {
     assert_eq!(send("DELETE", &url, "root", b""), 204);
 }
 
+#[cfg(unix)]
 fn streams(team: &Team, first: &str, second: &str) {
     let (program, all) = (&team.program, data(5 * MIB));
     let edge = program.serve(&["--upstream", second]);
@@ -134,6 +135,7 @@ fn a_server_takes_only_a_later_feed_of_the_same_signer() {
     keeps_the_rules(&team, &first.origin(), &second.origin());
 }
 
+#[cfg(unix)]
 #[test]
 fn a_growing_file_reaches_followers_and_a_player_through_a_server_and_an_edge() {
     let team = team(Team::on_disk());
@@ -141,6 +143,7 @@ fn a_growing_file_reaches_followers_and_a_player_through_a_server_and_an_edge() 
     streams(&team, &server.origin(), &server.origin());
 }
 
+#[cfg(unix)]
 #[test]
 #[ignore = "needs minio and nginx"]
 fn replicas_on_a_bucket_share_their_feeds_behind_the_front() {
@@ -153,6 +156,7 @@ fn replicas_on_a_bucket_share_their_feeds_behind_the_front() {
     assert!(s3.keys("team").iter().all(|key| !key.contains("runs-")));
 }
 
+#[cfg(unix)]
 #[test]
 fn a_held_request_is_answered_by_the_next_feed_or_at_shutdown() {
     let team = team(Team::on_disk());
@@ -180,6 +184,7 @@ fn a_held_request_is_answered_by_the_next_feed_or_at_shutdown() {
     assert!(server.child.wait().unwrap().success());
 }
 
+#[cfg(unix)]
 #[test]
 fn publisher_and_follower_ride_out_a_server_that_is_killed() {
     let team = team(Team::on_disk());
@@ -204,6 +209,7 @@ fn publisher_and_follower_ride_out_a_server_that_is_killed() {
     follower.ends(0);
 }
 
+#[cfg(unix)]
 #[test]
 fn gc_frees_the_passing_states_of_a_live_folder() {
     let team = team(Team::on_disk());

@@ -4,6 +4,7 @@ use crate::folder_updates::{get, holding, out};
 use crate::trees::{Node, Tree};
 use crate::*;
 use std::fs::{self, Permissions};
+#[cfg(unix)]
 use std::os::unix::fs::{PermissionsExt, symlink};
 
 /// Thirty files whose names start with `name`.
@@ -15,10 +16,12 @@ fn many_links(name: &str) -> Tree {
     Tree::of(&String::from_iter((0..30).map(|n| format!("{name}{n}>target "))))
 }
 
+#[cfg(unix)]
 fn chmod(program: &Program, path: &str, mode: u32) {
     fs::set_permissions(program.path(path), Permissions::from_mode(mode)).unwrap();
 }
 
+#[cfg(unix)]
 fn mode(program: &Program, path: &str) -> u32 {
     program.path(path).metadata().unwrap().permissions().mode() & 0o777
 }
@@ -44,7 +47,7 @@ fn a_folder_that_no_download_filled_is_emptied_only_with_its_own_flag() {
 #[test]
 fn ten_unknown_files_or_half_of_the_folder_need_no_flag() {
     for (kept, unknown, code) in [(0, 10, 0), (0, 11, 1), (11, 11, 0), (11, 12, 1)] {
-        let tree = Tree::of(&String::from_iter((0..kept).map(|n| format!("kept{n}=1 "))));
+        let tree = Tree::of(&String::from_iter((0..kept).map(|n| format!("kept{n}/file=1 "))));
         let program = holding(&tree);
         (0..unknown).for_each(|n| program.write(format!("out/mine{n}"), ""));
         program.fails(code, &get(&tree.hosted(), "--delete"));
@@ -52,8 +55,20 @@ fn ten_unknown_files_or_half_of_the_folder_need_no_flag() {
 }
 
 #[test]
+fn files_that_a_download_wrote_do_not_count_among_the_unknown() {
+    for (written, unknown, code) in [(5, 10, 0), (30, 11, 0), (5, 11, 1)] {
+        let program = baostream!();
+        let old = Tree::of(&String::from_iter((0..written).map(|n| format!("old{n}=1 "))));
+        program.ok(&get(&old.hosted(), ""));
+        (0..unknown).for_each(|n| program.write(format!("out/mine{n}"), ""));
+        program.fails(code, &get(&Tree::of("a=2").hosted(), "--delete"));
+    }
+}
+
+#[test]
 fn a_release_may_rename_all_that_was_written_or_verified_even_in_a_moved_folder() {
-    for release in [many, many_links] {
+    let releases: &[fn(&str) -> Tree] = if cfg!(unix) { &[many, many_links] } else { &[many] };
+    for release in releases {
         for before in [Tree::default(), release("one")] {
             let program = holding(&before);
             program.ok(&get(&release("one").hosted(), ""));
@@ -66,6 +81,7 @@ fn a_release_may_rename_all_that_was_written_or_verified_even_in_a_moved_folder(
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn a_folder_that_was_made_again_or_rewritten_is_the_users() {
     let site = Tree::of("a=1").hosted();
@@ -85,9 +101,9 @@ fn a_folder_that_was_made_again_or_rewritten_is_the_users() {
 #[cfg(target_os = "linux")]
 #[test]
 fn updates_need_no_state_folder() {
-    let program = baostream!();
+    let program = holding(&many("one"));
     program.write("state", "no folder can be made here");
-    for name in ["one", "two"] {
+    for name in ["one", "two", "six"] {
         let mut release = many(name);
         release.0.insert("link".into(), Node::Link("lib".into()));
         program.ok(&get(&release.hosted(), "--delete"));
@@ -95,6 +111,7 @@ fn updates_need_no_state_folder() {
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn the_lists_of_links_do_not_grow_for_ever() {
     let program = baostream!();
@@ -113,6 +130,7 @@ fn the_lists_of_links_do_not_grow_for_ever() {
     assert!(lists().len() <= 33);
 }
 
+#[cfg(unix)]
 #[test]
 fn what_the_command_depends_on_is_neither_deleted_nor_replaced() {
     let mine = Tree::of("keys/real=secret netrc=#none old/x=2 token>keys/real");
@@ -140,6 +158,16 @@ fn an_exclude_that_was_typed_as_a_path_spares_what_it_names() {
     }
 }
 
+#[cfg(windows)]
+#[test]
+fn an_exclude_that_was_typed_with_backslashes_spares_what_it_names() {
+    let (program, site) = (holding(&Tree::of("saves/a/game=1 stray=2")), Tree::of("a=3").hosted());
+    for path in [r"out\saves", r".\out\saves\", r"saves\a", r"out\saves\a\*"] {
+        program.ok(&get(&site, &format!("--delete --exclude {path}")));
+        assert_eq!(out(&program), Tree::of("a=3 saves/a/game=1"), "{path}");
+    }
+}
+
 #[test]
 fn the_cache_the_state_and_the_list_survive_in_the_folder() {
     let (program, site) = (baostream!(), Tree::of("a=1").hosted());
@@ -154,6 +182,7 @@ fn the_cache_the_state_and_the_list_survive_in_the_folder() {
     assert!(program.path("out/list").exists());
 }
 
+#[cfg(unix)]
 #[test]
 fn a_file_is_not_written_over_the_commands_own_token() {
     let (program, server, _) = served(100, &[]);
@@ -196,6 +225,7 @@ fn a_dry_run_foresees_the_deletion_of_a_name_like_a_temporary_files() {
     assert_eq!(program.read("out/.baostream-backup"), b"1");
 }
 
+#[cfg(unix)]
 #[test]
 fn what_is_copied_from_a_private_file_is_private() {
     let program = holding(&Tree::of("old=secret shared=ours"));
@@ -213,6 +243,7 @@ fn what_is_copied_from_a_private_file_is_private() {
     assert_eq!(mode(&program, "file"), 0o600);
 }
 
+#[cfg(unix)]
 #[test]
 fn a_file_that_is_made_private_during_its_download_stays_so() {
     let program = holding(&Tree::of("a=old"));
@@ -240,7 +271,8 @@ fn a_folders_url_gives_the_folder_without_a_flag() {
     }
     program.ok(&["get", &format!("{}/dirs/{name}/docs/", site.host.origin())]);
     assert_eq!(program.read("docs/b"), b"2");
-    assert_eq!(files_under(&program.path("")).len(), 5);
+    let records = files_under(&program.path("state")).len();
+    assert_eq!(files_under(&program.path("")).len() - records, 5);
     assert_eq!(program.ok(&["get", &site.url, "-o", "-"]), tree.listing());
 }
 
@@ -310,6 +342,7 @@ fn a_url_that_turns_out_to_be_a_folder_replaces_nothing_where_a_file_was_to_go()
     assert_eq!(out(&program), Tree::of("notes=theirs"));
 }
 
+#[cfg(unix)]
 #[test]
 fn a_new_mode_does_not_reach_a_hard_link_outside_the_folder() {
     let program = holding(&Tree::of("tool=1"));
@@ -326,6 +359,7 @@ fn a_run_that_is_whole_clears_the_partial_files_of_earlier_ones_but_no_others() 
     let held = format!("sub/.baostream.{}.baostream.part", baostream_harness::hash(b"2"));
     let old = format!("a=1 a.baostream.part=x {held}=x other.baostream.part=x");
     let program = holding(&Tree::of(&old));
-    program.ok(&get(&Tree::of("a=1 sub/b=2").hosted(), ""));
+    let report = json(&program.ok(&get(&Tree::of("a=1 sub/b=2").hosted(), "--json")));
+    assert_eq!(report["left"], 1);
     assert_eq!(out(&program), Tree::of("a=1 sub/b=2 other.baostream.part=x"));
 }

@@ -2,6 +2,7 @@
 
 mod printed_urls;
 mod rows;
+#[cfg(unix)]
 mod search;
 
 use crate::prefixes::private_playlist;

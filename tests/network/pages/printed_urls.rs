@@ -35,6 +35,7 @@ fn a_browser_gets_the_page_and_programs_and_caches_get_the_listing() {
     assert_eq!(file.text().unwrap(), "a");
 }
 
+#[cfg(unix)]
 #[test]
 fn a_link_leads_to_the_page_only_if_it_opens_that() {
     let team = Team::on_disk();
@@ -57,6 +58,7 @@ fn a_link_leads_to_the_page_only_if_it_opens_that() {
     assert!(visit(to_listing.trim()).text().unwrap().starts_with("{\"baostream-dir\""));
 }
 
+#[cfg(unix)]
 #[test]
 fn a_folder_keeps_the_name_that_it_was_reached_by() {
     let program = baostream!();

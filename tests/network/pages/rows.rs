@@ -32,6 +32,7 @@ fn pushes_of_one_name_show_their_time_and_uploader_and_sort_by_time() {
     assert!(found[0].contains(">ann<") && found[1].contains(">bob<"), "{found:?}");
 }
 
+#[cfg(unix)]
 #[test]
 fn a_version_for_a_name_keeps_the_files_own_name_and_type() {
     let program = baostream!();

@@ -2,7 +2,6 @@
 
 use super::*;
 
-#[cfg(unix)]
 #[test]
 fn a_search_finds_folders_globs_links_and_shortened_hashes() {
     let program = baostream!();

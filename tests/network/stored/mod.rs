@@ -47,9 +47,10 @@ fn new_large() -> Vec<u8> {
 
 /// A folder of files alone, whose directory has format 1.
 fn v1() -> Contents {
+    let program = if cfg!(unix) { Item::Executable } else { Item::File };
     Contents::from([
         ("bin".into(), Item::Folder),
-        ("bin/tool".into(), Item::Executable(text("tool", 50))),
+        ("bin/tool".into(), program(text("tool", 50))),
         ("large".into(), Item::File(old_large())),
         ("readme".into(), Item::File(text("readme", 3))),
     ])
@@ -60,6 +61,7 @@ fn v2() -> Contents {
     let mut folder = v1();
     folder.insert("cache".into(), Item::Folder);
     folder.insert("large".into(), Item::File(new_large()));
+    #[cfg(unix)]
     folder.insert("latest".into(), Item::Link("bin/tool".into()));
     folder
 }

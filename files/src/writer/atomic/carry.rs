@@ -205,3 +205,53 @@ pub(super) fn open_up(_: &Path) -> io::Result<()> {
 fn number(_: &DirEntry) -> u64 {
     0
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+    use crate::writer::protected::Protected;
+    use crate::writer::{FolderWriter, WriteOptions};
+    use baostream_protocol::Directory;
+
+    #[test]
+    fn what_another_program_writes_just_before_the_swap_is_kept() {
+        let scratch = tempfile::tempdir().unwrap();
+        let folder = scratch.path().join("folder");
+        fs::create_dir(&folder).unwrap();
+        for name in ["kept", "saved again", "replaced", ".baostream-tmp-stale"] {
+            fs::write(folder.join(name), "old").unwrap();
+        }
+        let nothing = Directory::archive(Vec::new(), Vec::new(), Vec::new()).unwrap();
+        let job = FolderWriter::for_list(nothing, &folder, WriteOptions::default()).job;
+        let (workshop, _) = Workshop::open(&folder, &Protected::new(&job).unwrap()).unwrap();
+        let replaced = HashSet::from(["replaced".into()]);
+        let mut carrier = Carrier::new(&workshop);
+        carrier.carry_all_but(&replaced).unwrap();
+        fs::write(workshop.tree().join("replaced"), "release").unwrap();
+
+        for name in ["new", "saved again", "replaced"] {
+            fs::write(folder.join("draft"), "late").unwrap();
+            fs::rename(folder.join("draft"), folder.join(name)).unwrap();
+        }
+        workshop.swap().unwrap();
+        carrier.carry_latecomers(&replaced).unwrap();
+
+        let read = |name| fs::read_to_string(folder.join(name)).unwrap();
+        assert_eq!(
+            ["kept", "new", "saved again", "replaced"].map(read),
+            ["old", "late", "late", "release"]
+        );
+        assert!(!folder.join(".baostream-tmp-stale").exists());
+    }
+
+    #[test]
+    fn a_folder_is_not_copied_onto_a_link_to_another() {
+        let scratch = tempfile::tempdir().unwrap();
+        let link = scratch.path().join("link");
+        std::os::unix::fs::symlink(".", &link).unwrap();
+        assert_eq!(
+            copy_folder(scratch.path(), &link).unwrap_err().kind(),
+            ErrorKind::AlreadyExists
+        );
+    }
+}

@@ -185,7 +185,7 @@ impl Swap {
         let scope = Scope::below(&job.folder).map_err(Error::at(&job.folder))?;
         let mut history = History::open(job);
         history.begin(job, &scope, &job.with_paths(&self.entries), &self.plan)?;
-        history.end(true);
+        history.end(job, true);
         Ok(())
     }
 }
