@@ -268,7 +268,7 @@ fn fifos_and_devices_are_read_and_written_in_order() {
     assert!(program.path("fifo").metadata().unwrap().file_type().is_fifo());
     assert_eq!(program.ok(&words("encode /dev/null")), [0; 8]);
     assert!(program.fails(1, &words("publish fifo")).contains("not a regular file"));
-    assert!(program.fails(1, &words("encode . out")).contains("directory"));
+    assert!(program.fails(1, &words("encode . out")).contains("is a folder"));
 }
 
 #[cfg(target_os = "linux")]
