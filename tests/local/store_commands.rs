@@ -265,7 +265,8 @@ fn old_builds_are_removed_and_the_named_one_stays() {
 
 #[test]
 fn an_export_that_meets_damage_leaves_no_part_of_that_file() {
-    let (program, mut blob) = (baostream!(), data(3 << 20));
+    let program = baostream!();
+    let mut blob = data(3 << 20);
     program.write("in/large", &blob);
     program.ok(&["store", "add", "in", "--name", "in", "--store", "s"]);
     let stored = program.path(format!("s/blobs/{}", hash(&blob)));

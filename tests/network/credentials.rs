@@ -177,7 +177,8 @@ fn a_netrc_file_gives_the_login_that_it_means() {
 
 #[test]
 fn a_netrc_login_does_not_go_to_http_when_the_first_url_has_tls() {
-    let (program, host) = (baostream!(), Host::honest(b"a"));
+    let program = baostream!();
+    let host = Host::honest(b"a");
     program.write("netrc", "machine 127.0.0.1 login me password x");
     for (first, login) in
         [(DOWN.into(), Some(basic(b"me:x"))), (DOWN.replace("http", "https"), None)]

@@ -398,7 +398,8 @@ fn a_python_environment_arrives_identical_and_runs() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_download_that_keeps_existing_files_fails_only_for_those_that_differ() {
-    let (program, site) = (holding(&Tree::of("a=1 b=mine")), Tree::of("a=1 b=2 c=3").hosted());
+    let program = holding(&Tree::of("a=1 b=mine"));
+    let site = Tree::of("a=1 b=2 c=3").hosted();
     let remote = Client::builder().proxy("").build().unwrap().remote([site.url.parse().unwrap()]);
     let download = remote.download_folder(site.hash).keep_existing();
     let report = download.run(program.path("out")).await.unwrap();
@@ -409,7 +410,8 @@ async fn a_download_that_keeps_existing_files_fails_only_for_those_that_differ()
 #[test]
 fn a_folder_over_the_size_limit_is_refused_before_anything_is_written() {
     let tree = Tree::default().with("a", data(3000)).with("b", data(3001));
-    let (program, site) = (baostream!(), tree.hosted());
+    let program = baostream!();
+    let site = tree.hosted();
     assert!(program.fails(1, &get(&site, "--max-size 6000")).contains("--max-size"));
     assert!(!program.path("out").exists());
     program.ok(&get(&site, "--max-size 6001"));
@@ -417,7 +419,8 @@ fn a_folder_over_the_size_limit_is_refused_before_anything_is_written() {
 
 #[test]
 fn a_link_that_leads_out_holds_back_other_files_only_if_updates_are_delayed() {
-    let (program, site) = (baostream!(), Tree::of("a=1 link>../outside").hosted());
+    let program = baostream!();
+    let site = Tree::of("a=1 link>../outside").hosted();
     program.fails(1, &get(&site, "--delay-updates"));
     assert!(!program.path("out").exists());
     program.fails(1, &get(&site, ""));

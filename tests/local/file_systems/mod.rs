@@ -279,7 +279,11 @@ fn a_group_that_cannot_be_carried_over_passes_its_rights_to_no_other() {
                 assert!(set.unwrap().success());
             }
             replaces_the_file(&program, &[], "fchown:error=EPERM", line);
-            assert_eq!(path.metadata().unwrap().mode() & 0o666, after, "{line}: {before:o}");
+            let mode = path.metadata().unwrap().mode();
+            assert_eq!(mode & 0o666, after, "{line}: {before:o}");
+            if after == 0o600 {
+                assert_eq!(mode & 0o077, 0, "{line}: {before:o}");
+            }
         }
     }
 }

@@ -161,7 +161,8 @@ fn an_exclude_that_was_typed_as_a_path_spares_what_it_names() {
 #[cfg(windows)]
 #[test]
 fn an_exclude_that_was_typed_with_backslashes_spares_what_it_names() {
-    let (program, site) = (holding(&Tree::of("saves/a/game=1 stray=2")), Tree::of("a=3").hosted());
+    let program = holding(&Tree::of("saves/a/game=1 stray=2"));
+    let site = Tree::of("a=3").hosted();
     for path in [r"out\saves", r".\out\saves\", r"saves\a", r"out\saves\a\*"] {
         program.ok(&get(&site, &format!("--delete --exclude {path}")));
         assert_eq!(out(&program), Tree::of("a=3 saves/a/game=1"), "{path}");
@@ -271,7 +272,8 @@ fn a_folders_url_gives_the_folder_without_a_flag() {
     }
     program.ok(&["get", &format!("{}/dirs/{name}/docs/", site.host.origin())]);
     assert_eq!(program.read("docs/b"), b"2");
-    let records = files_under(&program.path("state")).len();
+    // Windows has no extended attributes, so each download leaves a list there.
+    let records = if cfg!(windows) { files_under(&program.path("state")).len() } else { 0 };
     assert_eq!(files_under(&program.path("")).len() - records, 5);
     assert_eq!(program.ok(&["get", &site.url, "-o", "-"]), tree.listing());
 }
