@@ -158,8 +158,8 @@ fn an_edge_serves_proofs_onward_within_its_quota() {
         let bytes = files.filter_map(|path| std::fs::read(path).ok());
         bytes.map(|it| it.chunks(4096).filter(|page| *page != [0; 4096]).count() * 4096).sum()
     };
-    eventually("the cache holds something", || cached() > 0);
-    assert!(cached() < 4 * MIB + MIB / 8, "{}", cached());
+    // The edge writes after it has answered, and evicts after it has written.
+    eventually("the cache is within its quota", || (1..4 * MIB + MIB / 8).contains(&cached()));
 }
 
 #[test]
