@@ -11,7 +11,7 @@ use crate::store::feeds::seconds_now;
 use crate::store::lifetime::{self, Claims, Records};
 use crate::{Error, Garbage};
 use baostream_encoding::Hash;
-use baostream_files::filesystem::lock_is_needed;
+use baostream_files::filesystem::{lock_is_needed, temporary};
 use rusqlite::{Connection, params};
 use std::fs::{self, DirEntry};
 use std::io;
@@ -33,9 +33,10 @@ impl Disk {
         // This comes first, since on a full disk it makes room for the commit.
         let abandoned =
             self.sweep_workspaces(dry_run).map_err(Error::at(&self.root.join(WAITING)))?;
+        let set_aside = self.sweep_set_aside(dry_run).map_err(Error::at(&self.root.join(BLOBS)))?;
         let mut strays = self.strays()?;
         self.refuse_loss(&strays)?;
-        let mut garbage = Garbage { bytes: abandoned, ..Garbage::default() };
+        let mut garbage = Garbage { bytes: abandoned + set_aside, ..Garbage::default() };
         // One commit is quickest, but on a full disk only a small one finds room.
         let mut limit = usize::MAX;
         loop {
@@ -77,6 +78,25 @@ impl Disk {
             }
         }
         Ok(strays)
+    }
+
+    /// On Windows, a blob's file is renamed before it is deleted. This removes the files whose
+    /// process was killed between the two, and returns their bytes.
+    fn sweep_set_aside(&self, dry_run: bool) -> io::Result<u64> {
+        let mut bytes = 0;
+        for file in fs::read_dir(self.root.join(BLOBS))? {
+            let file = file?;
+            if !file.file_name().to_string_lossy().starts_with(temporary::PREFIX) {
+                continue;
+            }
+            // Neither call works on a file that has been deleted but that a reader still has open.
+            if let Ok(found) = file.metadata()
+                && (dry_run || fs::remove_file(file.path()).is_ok())
+            {
+                bytes += found.len();
+            }
+        }
+        Ok(bytes)
     }
 
     /// Removes the workspaces that no process holds, and returns their bytes.

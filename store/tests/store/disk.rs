@@ -70,6 +70,19 @@ async fn a_read_under_way_outlives_its_blob() {
     assert!(bytes == blob);
 }
 
+#[test]
+fn gc_removes_a_file_that_a_killed_process_had_renamed_to_delete_it() {
+    let site = Site::on_disk();
+    let store = site.open_blocking();
+    let kept = store.put(data(100_000)).unwrap();
+    site.tamper("blobs/.baostream-tmp-0123456789abcdef", Some(b"half deleted"));
+    site.tamper("blobs/notes.txt", Some(b"not ours"));
+    assert_eq!(store.gc().unwrap().bytes, 12);
+    assert_eq!(store.gc().unwrap().bytes, 0);
+    assert_eq!(site.stored("blobs/notes.txt"), b"not ours");
+    assert!(store.get(kept).unwrap() == data(100_000));
+}
+
 #[tokio::test]
 async fn gc_spares_an_add_under_way() {
     use tokio::io::AsyncWriteExt;
