@@ -2,7 +2,8 @@
 //
 // Runs PROGRAM, and lists in LOG each of its calls that changes a file or folder below the current
 // one, as "THREAD KIND PATH". The call with that NUMBER, from 1, is not made and fails with ERRNO.
-// Its line starts with "!".
+// Its line starts with "!". Other syncs succeed without being made, since they are slow and only
+// a power cut would show the difference.
 //
 // strace counts calls for each thread, and a preloaded library misses those that are made without
 // libc. A seccomp filter that asks us about each call has neither gap. It needs Linux 5.5.
@@ -155,6 +156,8 @@ int main(int count, char **arguments) {
         if (strncmp(target, here, strlen(here)) == 0) {
             if (++seen == failing) {
                 response = (struct seccomp_notif_resp){.id = request.id, .error = -error};
+            } else if (strcmp(call->kind, "sync") == 0) {
+                response = (struct seccomp_notif_resp){.id = request.id, .val = 0};
             }
             dprintf(log, "%s%d %s .%s\n", response.error ? "!" : "", request.pid, call->kind, target + strlen(here));
         }
