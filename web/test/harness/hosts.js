@@ -21,7 +21,8 @@ export async function listen(handler, port = 0) {
  * - `flip`: the offset of a wrong byte in each file but the outboards
  * - `hang`: an answer with data in this `[from, to)` stops before that
  * - `cors`, `ranges`, `maxAge`: its headers, and whether it obeys `Range`
- * - `answer`: a function of the request's path that may give `[status, headers, body]` to send instead
+ * - `answer`: a function of the request's path that may give `[status, headers, body]` to send instead.
+ *   If it gives a promise, the host waits for that
  * - `pages`: scripts and pages by path, beside the files
  */
 export async function staticHost(root, options = {}) {
@@ -36,7 +37,7 @@ export async function staticHost(root, options = {}) {
     while (hanging.size > 0) await once(changes, "change", { signal });
   };
   host.cut = () => hanging.forEach(({ socket }) => socket.destroy());
-  const server = await listen((request, response) => {
+  const server = await listen(async (request, response) => {
     const path = new URL(request.url, "http://host").pathname;
     const isData = !path.endsWith(".obao");
     const [start, last] = (host.ranges && request.headers.range?.match(/\d+/g)?.map(Number)) || [0];
@@ -44,7 +45,7 @@ export async function staticHost(root, options = {}) {
     host.log.push(asked);
     response.setHeaders(new Headers(host.cors));
     if (!host.maxAge) response.setHeader("cache-control", "no-store");
-    const answer = host.answer?.(path);
+    const answer = await host.answer?.(path);
     if (answer) return response.writeHead(answer[0], answer[1]).end(answer[2]);
     if (host.pages?.[path]) {
       const type = path.endsWith(".js") ? "text/javascript" : "text/html";

@@ -47,11 +47,18 @@ playerSuite("the player, with a growing file", () => {
     await it.playsFrom(0);
     const shown = await it.record("#mirrors .pill");
     // The host is slow to show the final feed, and has already dropped the growing file.
-    let misses = 0;
-    site.answer = (path) => path.endsWith(".data") && ++misses && [404];
+    let ending;
+    site.answer = async (path) => {
+      if (path.endsWith(".data")) {
+        ending ??= site.end();
+        return [404];
+      }
+      await ending;
+      return undefined;
+    };
     site.append(seconds(1, 2));
-    await it.until(() => misses > 0);
-    await site.end();
+    await it.until(() => ending !== undefined);
+    await ending;
     const { phase, time } = await it.says("The broadcast has ended");
     assert.ok(phase === "Ended" && time > 1.9);
     assert.deepEqual(await shown(), ["No fault so far"]);

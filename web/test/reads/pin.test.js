@@ -40,7 +40,7 @@ test("a folder's pin gives its files from beside it, and names a place that lies
   await assert.rejects(part(page));
   await open(page, `${host.origin}/pinned.pin`, { hash: "0".repeat(64) }, "openFolder").then(
     () => assert.fail("it took a pin of other content"),
-    (error) => assert.match(error.message, /other content/),
+    (error) => assert.match(error.message, /not the hash that was given/),
   );
 });
 
