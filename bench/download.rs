@@ -122,12 +122,11 @@ fn mirrors() {
             Target::AtMost(1.0),
         );
     }
-    let [three, one] = race(
-        3,
-        [&mut || get(&program, &hash, &limited), &mut || get(&program, &hash, &limited[..1])],
-    );
+    // More connections to one mirror would get around its limit.
+    let from = |urls: &[&str]| get(&program, &hash, &[&["--connections", "1"], urls].concat());
+    let [three, one] = race(3, [&mut || from(&limited), &mut || from(&limited[..1])]);
     compare(
-        "Three mirrors, each limited to 16 MiB/s a connection",
+        "Three mirrors, each with one connection of 16 MiB/s",
         "MiB/s",
         &three.rate(256.0),
         "one of them",
