@@ -10,6 +10,8 @@ mod full_disk;
 mod hash_command;
 #[cfg(unix)]
 mod interruptions;
+#[cfg(target_os = "linux")]
+mod killed_commits;
 mod mistakes;
 #[cfg(target_os = "linux")]
 mod mounts;

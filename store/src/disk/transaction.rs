@@ -1,4 +1,8 @@
 //! Runs a [`Change`], and finds room for one that deletes when the disk is full.
+//!
+//! A commit that fails, or whose process is killed, may lie whole in SQLite's log. Nobody sees it,
+//! but it comes into force if the log is read again after a crash. So no file is deleted until
+//! another commit has taken its place there.
 
 use super::Disk;
 use super::catalogue::{Locked, lock};
@@ -126,17 +130,25 @@ impl Disk {
             change.record_use(what, used)?;
         }
         let rows_before = db.total_changes();
-        let value = work(change)?;
-        if change.dry_run {
-            return Ok(value);
-        }
-        let count = if db.total_changes() > rows_before { Some(count_commit(db)?) } else { None };
+        let value = match work(change) {
+            Ok(value) if change.dry_run => return Ok(value),
+            Ok(value) => value,
+            Err(fault) => {
+                drop(transaction);
+                if !change.dry_run && !change.tidy.is_empty() {
+                    // This may fail on a full disk, where the new files must go all the same.
+                    let _ = commit_nothing(db);
+                }
+                return Err(fault);
+            }
+        };
+        let deletes_files = !change.tidy.is_empty() || !change.notes.unsettled.is_empty();
+        let must_write = deletes_files || db.total_changes() > rows_before;
+        let count = if must_write { Some(count_commit(db)?) } else { None };
         // Deleting must work on a full disk.
         let _ = change.note_unsettled(&change.deleted.clone());
-        // A commit that fails may yet be found whole after a crash, so its
-        // files stay until another has taken its place in the log.
         transaction.commit().inspect_err(|_| {
-            if db.pragma_update(None, "user_version", FORMAT).is_err() {
+            if commit_nothing(db).is_err() {
                 change.tidy.clear();
                 change.noted = 0;
             }
@@ -190,6 +202,11 @@ impl Disk {
         }
         is_done
     }
+}
+
+/// Writes a commit to the log that changes nothing.
+fn commit_nothing(db: &Connection) -> rusqlite::Result<()> {
+    db.pragma_update(None, "user_version", FORMAT)
 }
 
 /// Gives back the room of the log, and that of the catalogue's deleted pages.
