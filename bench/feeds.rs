@@ -113,7 +113,7 @@ fn checkpoints() {
         large_file(&program, name, len - 1);
         let mut publish =
             program.command(&["publish", name, "--out", &format!("{name}-site"), "--json"]);
-        let mut job = Job::start(publish.args(SIGNING));
+        let mut job = Job::start(publish.args(["--feed", name, "--identity", "key", "--follow"]));
         let mut lines = BufReader::new(job.0.stdout.take().unwrap()).lines();
         lines.next().unwrap().unwrap();
         (name, job, lines)
