@@ -47,7 +47,7 @@ const ELSEWHERE: &[(&str, &str, &str)] = &[
     ("operations.md", "sudo install -D", "it changes the machine; .ci/deploy.sh checks the unit"),
     ("operations.md", "sudo groupadd", "it changes the machine"),
     ("operations.md", "cd deploy", "it needs Docker; .ci/deploy.sh checks the compose file"),
-    ("performance.md", "cargo bench", "the benchmarks take over an hour"),
+    ("performance.md", "cargo bench", "the benchmarks take hours"),
     ("performance.md", "pip install", "it is a benchmark"),
 ];
 
