@@ -82,7 +82,11 @@ fill() {
   baostream store rm "$(baostream store add dropped --store "$1" | first_word)" --store "$1"
 }
 
+# A publisher refuses to sign a feed whose name it remembers from another place.
+forget_feeds() { rm -rf "$scratch/state"; }
+
 fill_as_a_team() {
+  forget_feeds
   serve --store "$1" --tokens tokens --upload-expiry 100y
   baostream push shared "$server" --token-file ann
   baostream push shared "$server" --token-file bob
@@ -127,6 +131,7 @@ stores() {
 }
 
 sites() {
+  forget_feeds
   baostream publish v1 --out "$saved/site" --feed stable --identity key
   cp "$saved/site/feeds/stable" "$saved/earlier.feed"
   baostream publish v2 --archive --from v1 --out "$saved/site" --feed stable --identity key --expires 100y
@@ -137,10 +142,15 @@ sites() {
   baostream publish "$saved/site/large" --from v1/large
 }
 
-remembered_sequences() {
-  python3 -u -m http.server --bind 127.0.0.1 --directory "$saved/site" 0 >host 2>/dev/null &
+# Starts a static host of all that is saved, which is at $host.
+host() {
+  python3 -u -m http.server --bind 127.0.0.1 --directory "$saved" 0 >host 2>/dev/null &
   await grep -q http: host
-  XDG_STATE_HOME=$saved/reader baostream get -r "$(grep -oP 'http:[^)]+' host)feeds/stable" --signer key.pub -o app
+  host=$(grep -oP 'http:[^)]+(?=/)' host)
+}
+
+remembered_sequences() {
+  XDG_STATE_HOME=$saved/reader baostream get -r "$host/site/feeds/stable" --signer key.pub -o app
 
   # Only a sequence that is ahead of every clock shows whether a publisher remembers it.
   baostream publish admins --out ahead --feed ahead --identity key
@@ -150,13 +160,38 @@ remembered_sequences() {
   XDG_STATE_HOME=$saved/publisher baostream publish admins --out ahead --feed ahead --identity key
 }
 
+# A feed with two releases, each signed by another key that the root has certified.
+certified_keys() {
+  for serial in 1 2; do
+    ssh-keygen -q -t ed25519 -N '' -C '' -f signing$serial
+    ssh-keygen -q -s key -I signing$serial -n baostream-feed -z $serial signing$serial.pub
+  done
+  cp signing* "$saved"
+  baostream publish admins --out "$saved/certified" --feed daily --identity signing1
+  baostream publish shared --out "$saved/certified" --feed daily --identity signing2
+  XDG_STATE_HOME=$saved/certified-reader baostream get "$host/certified/feeds/daily" --signer key.pub -o daily
+}
+
+# Its one place is the folder beside it, so that no test contacts a port of this run.
+pin() {
+  mkdir "$saved/pinned"
+  cp -r v1 "$saved/pinned"
+  baostream publish "$saved/pinned/v1"
+}
+
+cache() {
+  baostream get "$host/pinned/v1/large" --checksum "$(sha256sum <v1/large | first_word)" --store "$saved/cache" -o large
+  baostream get -r "$host/site/feeds/stable" --signer key.pub --store "$saved/cache" -o cached
+  rm "$saved/cache/baostream.reserve"
+}
+
 unfinished_download() {
   hash=$(baostream store add image --store rotten | first_word)
   printf X | dd of="rotten/blobs/$hash" bs=1 seek=300000 conv=notrunc status=none
   serve --store rotten
   baostream get "$server/blobs/$hash" -o copy || [ $? = 3 ]
   stop
-  cp copy.part "$saved/image.part"
+  cp copy.baostream.part "$saved/image.baostream.part"
 }
 
 signed_links() {
@@ -169,7 +204,13 @@ originals
 cp key key.pub "$saved"
 stores
 sites
+host
 remembered_sequences
+certified_keys
+pin
+cache
 unfinished_download
 signed_links
+# These name folders of this run, and mean nothing on another machine.
+rm -r "$saved/reader/baostream/folders" "$saved"/publisher/baostream/signed/*.note
 find "$saved" -type d -empty -delete

@@ -219,6 +219,12 @@ fn remove_orphans(lists: &Path) -> io::Result<()> {
 mod tests {
     use super::*;
 
+    /// Users' folders keep their stamps from one release to the next.
+    #[test]
+    fn a_stamp_is_the_start_of_the_hash_of_the_contents_hash_and_the_path() {
+        assert_eq!(stamp("bin/tool", Hash::from([7; 32])), "0ab9b361195c33a5");
+    }
+
     #[test]
     fn runs_that_fail_keep_a_paths_first_version_and_its_latest_until_one_is_whole() {
         let folder = tempfile::tempdir().unwrap();

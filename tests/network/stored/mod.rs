@@ -1,8 +1,10 @@
 //! What users stored with earlier releases still opens, whole.
 //!
 //! Each folder in `tests/stored` was written by the commit that it is named for, and is never
-//! changed. A release adds its own with `tests/stored/make.sh`, and its name to [`RELEASES`].
+//! changed. A release adds its own with `tests/stored/make.sh`, and its name to the lists below.
 
+mod certified;
+mod reading;
 mod sites;
 mod stores;
 
@@ -10,10 +12,13 @@ use crate::contents::{Contents, Item, contents};
 use crate::feeds::words;
 use crate::*;
 use baostream_harness::hash;
+use baostream_protocol::Feed;
 use std::path::PathBuf;
 
 /// The folders that `make.sh` wrote.
-const RELEASES: [&str; 1] = ["14245a1"];
+const RELEASES: [&str; 2] = ["14245a1", "2f98cba"];
+/// Those of them that also have a pin, a cache and certified keys.
+const RELEASES_WITH_PINS: [&str; 1] = ["2f98cba"];
 /// The first release's folder, which has only a store.
 const FIRST_RELEASE: &str = "892ebc9";
 
@@ -25,7 +30,7 @@ fn fixtures() -> PathBuf {
 fn copy_of(release: &str) -> Program {
     let program = baostream!();
     for (path, item) in contents(&fixtures().join(release)) {
-        if let Item::File(bytes) = item {
+        if let Item::File(bytes) | Item::Executable(bytes) = item {
             program.write(path, bytes);
         }
     }
@@ -64,6 +69,10 @@ fn v2() -> Contents {
     #[cfg(unix)]
     folder.insert("latest".into(), Item::Link("bin/tool".into()));
     folder
+}
+
+fn feed(program: &Program, path: &str) -> Feed {
+    Feed::parse(&program.read(path)).unwrap()
 }
 
 /// The one line of a file.

@@ -2,15 +2,10 @@
 
 use super::*;
 use baostream_harness::Host;
-use baostream_protocol::Feed;
 use std::fs;
 
 fn host(program: &Program) -> Host {
     Host::site(program.path("site"), |_, _| {})
-}
-
-fn feed(program: &Program, path: &str) -> Feed {
-    Feed::parse(&program.read(path)).unwrap()
 }
 
 #[test]
@@ -97,7 +92,9 @@ fn a_publisher_goes_on_from_the_sequence_that_it_remembers() {
 fn a_part_file_saves_its_download() {
     for program in RELEASES.map(copy_of) {
         let image = text("image", 40_000);
-        let saved = program.read("image.part").len();
+        let mut names = ["image.baostream.part", "image.part"].into_iter();
+        let part = names.find(|name| program.path(name).exists()).unwrap();
+        let saved = program.read(part).len();
         assert!(saved > 200_000);
         let host = Host::honest(&image);
         let get = format!("get {} --hash {} -o image --json", host.url(), hash(&image));

@@ -216,13 +216,12 @@ fn the_first_releases_disk_store_opens_whole() {
 }
 
 #[test]
-fn what_an_earlier_release_added_is_as_old_as_the_upgrade_and_outlasts_its_name() {
-    for stored in RELEASES.map(Stored::on_disk) {
-        assert_eq!(stored.ok("store rm --older-than 1h"), b"deleted 0 blobs, 0 B\n");
-        let holds = |entry: &Value| entry["holds"].as_array().unwrap().len();
-        assert_eq!(stored.entries().iter().map(holds).sum::<usize>(), 5);
-        assert_eq!(json(&stored.ok("store rm www --json"))["kept"], "added");
-    }
+fn what_a_store_of_format_1_added_is_as_old_as_the_upgrade_and_outlasts_its_name() {
+    let stored = Stored::on_disk("14245a1");
+    assert_eq!(stored.ok("store rm --older-than 1h"), b"deleted 0 blobs, 0 B\n");
+    let holds = |entry: &Value| entry["holds"].as_array().unwrap().len();
+    assert_eq!(stored.entries().iter().map(holds).sum::<usize>(), 5);
+    assert_eq!(json(&stored.ok("store rm www --json"))["kept"], "added");
 }
 
 /// Kills `line` at one system call after another, each time in a new copy of a release's store that
