@@ -121,7 +121,10 @@ pub(crate) struct Builder {
     /// `None` computes the hash alone.
     format: Option<Format>,
     /// The complete subtrees so far, largest first.
-    peaks: Vec<Peak>,
+    peaks: Vec<(Range<u64>, Cv)>,
+    /// The output of the first of them. It is kept off the heap, since it is aligned to a cache line.
+    /// glibc seldom reuses such a block, which would waste a kilobyte for each file of a folder.
+    output: Option<OutputReader>,
     end: u64,
 }
 
@@ -135,9 +138,7 @@ pub(crate) struct Peak {
 
 impl Builder {
     pub fn new(params: Params, format: Option<Format>, start: u64) -> Self {
-        let peaks = Vec::new();
-        let end = start;
-        Self { params, format, peaks, end }
+        Self { params, format, peaks: Vec::new(), output: None, end: start }
     }
 
     /// One for an outboard that has hashed up to `end`, a multiple of two blocks, and has put these
@@ -150,8 +151,7 @@ impl Builder {
             let size = params.group.parents(len).checked_mul(crate::PARENT_LEN as u64)?;
             // In post-order a parent ends its subtree.
             let top = parents.split_off(..usize::try_from(size).ok()?)?.last_chunk()?;
-            builder.peaks.push(Peak::of_parent(&params, builder.end..builder.end + len, top));
-            builder.end += len;
+            builder.add(Peak::of_parent(&params, builder.end..builder.end + len, top));
         }
         if parents.is_empty() { Some(builder) } else { None }
     }
@@ -196,26 +196,38 @@ impl Builder {
         while self.peaks.len() > 1 {
             self.join(put)?;
         }
-        Ok(self.peaks.swap_remove(0))
+        let (range, cv) = self.peaks.swap_remove(0);
+        Ok(Peak { range, cv, output: self.output })
     }
 
     fn push<E>(&mut self, peak: Peak, encoded: &[u8], put: &mut Put<'_, E>) -> Result<(), E> {
         put(peak.range.clone(), encoded)?;
-        self.end = peak.range.end;
-        self.peaks.push(peak);
-        while matches!(&self.peaks[..], [.., left, right] if left.len() == right.len()) {
+        self.add(peak);
+        while let [.., (left, _), (right, _)] = &self.peaks[..]
+            && left.end - left.start == right.end - right.start
+        {
             self.join(put)?;
         }
         Ok(())
     }
 
+    fn add(&mut self, peak: Peak) {
+        self.end = peak.range.end;
+        self.peaks.push((peak.range, peak.cv));
+        if peak.output.is_some() {
+            self.output = peak.output;
+        }
+    }
+
     fn join<E>(&mut self, put: &mut Put<'_, E>) -> Result<(), E> {
         let children = self.peaks.split_off(self.peaks.len() - 2);
-        let range = children[0].range.start..children[1].range.end;
-        let parent = [children[0].cv, children[1].cv];
+        let (left, left_cv) = &children[0];
+        let (right, right_cv) = &children[1];
+        let range = left.start..right.end;
+        let parent = [*left_cv, *right_cv];
         put(range.clone(), parent.as_flattened())?;
         let parent = &parent.as_flattened().as_chunks().0[0];
-        self.peaks.push(Peak::of_parent(&self.params, range, parent));
+        self.add(Peak::of_parent(&self.params, range, parent));
         Ok(())
     }
 
@@ -261,13 +273,21 @@ impl Peak {
         }
     }
 
-    fn len(&self) -> u64 {
-        self.range.end - self.range.start
-    }
-
     /// Takes it as the whole blob.
     pub fn into_root(self) -> Root {
         let output = self.output.expect("the root starts at offset 0");
         Root { output, len: self.range.end }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_builder_keeps_nothing_on_the_heap_that_needs_more_than_the_usual_alignment() {
+        let mut builder = Builder::new(Params::default(), None, 0);
+        let Ok(()) = builder.absorb(3, &InMemory(0, b"abc"), &mut |_, _| Ok::<_, Infallible>(()));
+        assert!(align_of_val(&builder.peaks[0]) <= align_of::<u64>());
     }
 }

@@ -25,15 +25,15 @@ const REQUESTS: usize = 256;
 const REQUESTS_PER_MIRROR: usize = 128;
 const TICK: Duration = Duration::from_millis(25);
 
-/// A blob for [`fetch_small`].
-pub(crate) struct SmallBlob {
+/// A blob for [`fetch_small`]. There may be a million, so it is kept small.
+pub(crate) struct SmallBlob<'a> {
     pub hash: Hash,
     /// What it must meet, if `hash` only stands for it.
-    pub checksum: Option<crate::Checksum>,
+    pub checksum: Option<&'a crate::Checksum>,
     /// The size that it is said to have.
     pub size: Option<u64>,
     /// Its own mirrors, if it is a file of a list.
-    pub mirrors: Option<Mirrors>,
+    pub mirrors: Option<Box<Mirrors>>,
 }
 
 /// Sends each of `wanted` to `verified` with its index, and returns the indexes of those that did
@@ -41,7 +41,7 @@ pub(crate) struct SmallBlob {
 /// says what is wrong if it fails too. It stops early if `verified` is closed.
 pub(crate) async fn fetch_small(
     mirrors: &Mirrors,
-    wanted: &[SmallBlob],
+    wanted: &[SmallBlob<'_>],
     max_size: Option<u64>,
     verified: mpsc::Sender<(usize, Bytes)>,
 ) -> Vec<usize> {
@@ -59,7 +59,7 @@ pub(crate) async fn fetch_small(
 struct Driver<'a> {
     many: Many,
     mirrors: &'a Mirrors,
-    wanted: &'a [SmallBlob],
+    wanted: &'a [SmallBlob<'a>],
     /// For each of the protocol's mirrors, its place among the mirrors of a blob.
     places: Vec<usize>,
     pending: FuturesUnordered<Abortable<BoxFuture<'a, Step>>>,
@@ -82,16 +82,16 @@ struct Open {
 }
 
 impl<'a> Driver<'a> {
-    fn new(mirrors: &'a Mirrors, wanted: &'a [SmallBlob], max_size: Option<u64>) -> Self {
+    fn new(mirrors: &'a Mirrors, wanted: &'a [SmallBlob<'a>], max_size: Option<u64>) -> Self {
         let mut hosts = Hosts::default();
         let is_list = wanted.iter().any(|blob| blob.mirrors.is_some());
         if !is_list {
             hosts.number(mirrors);
         }
         let describe = |blob: &SmallBlob| {
-            let own = blob.mirrors.as_ref().unwrap_or(mirrors);
+            let own = blob.mirrors.as_deref().unwrap_or(mirrors);
             let mirrors = if is_list { hosts.number(own) } else { Vec::new() };
-            Wanted { hash: blob.hash, checksum: blob.checksum.clone(), size: blob.size, mirrors }
+            Wanted { hash: blob.hash, checksum: blob.checksum.cloned(), size: blob.size, mirrors }
         };
         let blobs = wanted.iter().map(describe).collect();
         let policy = mirrors.client.policy();
@@ -222,7 +222,7 @@ impl<'a> Driver<'a> {
     }
 
     fn mirrors_of(&self, blob: usize) -> &'a Mirrors {
-        self.wanted[blob].mirrors.as_ref().unwrap_or(self.mirrors)
+        self.wanted[blob].mirrors.as_deref().unwrap_or(self.mirrors)
     }
 }
 

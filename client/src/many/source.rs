@@ -83,11 +83,12 @@ impl MirrorSource {
 
     async fn supply_small(&self, mut wanted: Vec<&Wanted>, bulk: &Bulk) -> Result<(), Error> {
         wanted.retain(|wanted| !bulk.has(wanted.hash) && self.is_small(wanted));
+        let own_mirrors = |hash| self.origins.as_ref()?.mirrors(hash).next();
         let describe = |wanted: &&Wanted| SmallBlob {
             hash: wanted.hash,
-            checksum: self.listed(wanted.hash).and_then(ListedFile::checksum).cloned(),
+            checksum: self.listed(wanted.hash).and_then(ListedFile::checksum),
             size: wanted.size,
-            mirrors: self.origins.as_ref().and_then(|origins| origins.mirrors(wanted.hash).next()),
+            mirrors: own_mirrors(wanted.hash).map(Box::new),
         };
         let blobs = Vec::from_iter(wanted.iter().map(describe));
         let (sender, receiver) = mpsc::channel(WAITING);

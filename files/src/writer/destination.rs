@@ -34,7 +34,7 @@ impl FolderDestination {
         let mut wanted = Vec::with_capacity(wants.len());
         for want in wants {
             let hash = staging.job.member(want.member).hash;
-            let members = waiting.entry(hash).or_default();
+            let members = waiting.entry(hash).or_insert_with(|| Vec::with_capacity(1));
             if members.is_empty() {
                 wanted.push(Wanted::new(hash, staging.job.size(want.member), Role::Member));
             }

@@ -351,6 +351,8 @@ impl Many {
     /// Notes that `blob` is no longer on its way from `mirror`.
     fn release(&mut self, blob: usize, mirror: usize) {
         self.blobs[blob].asked.retain(|asked| *asked != mirror);
+        // There may be a million blobs, and few are ever asked for again.
+        self.blobs[blob].asked.shrink_to_fit();
         if self.blobs[blob].state != State::Open || !self.blobs[blob].asked.is_empty() {
             return;
         }
