@@ -22,6 +22,11 @@ use std::process::ExitCode;
 use std::sync::LazyLock;
 use tokio::runtime::Builder;
 
+/// musl's own allocator gives each large buffer back to the system, which must then clear the next.
+#[cfg(feature = "jemalloc")]
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
 static VERSION: LazyLock<String> = LazyLock::new(|| {
     let simd = baostream_encoding::SimdLevel::best().name();
     format!("{} ({simd})", env!("CARGO_PKG_VERSION"))

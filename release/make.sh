@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Makes a release in target/dist: a static Linux program, a Debian package of it, the Python wheel,
-# the npm package, and SHA256SUMS. It needs rustup, Node.js, Python, dpkg-deb and musl-gcc.
+# the npm package, and SHA256SUMS. It needs rustup, Node.js, Python, dpkg-deb, make and musl-gcc.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 umask 022
@@ -18,7 +18,12 @@ SOURCE_DATE_EPOCH=$(git log -1 --format=%ct)
 export SOURCE_DATE_EPOCH
 
 make_program() {
-  cargo build --locked --release --target "$target" --package baostream --target-dir target/releasing
+  # jemalloc refuses to run on pages larger than it was built for, and ARM kernels have up to 64 KiB.
+  if [ "$(uname -m)" != x86_64 ]; then
+    export JEMALLOC_SYS_WITH_LG_PAGE=16
+  fi
+  cargo build --locked --release --target "$target" --package baostream --features jemalloc \
+    --target-dir target/releasing
   program=$out/baostream-$version-$(uname -m)-linux
   install -s "target/releasing/$target/release/baostream" "$program"
 }
@@ -40,8 +45,8 @@ make_deb() {
   cp -r README.md CHANGELOG.md docs "$doc"
   {
     cat LICENSE-MIT LICENSE-APACHE
-    printf '\nThe program contains musl (MIT) and these libraries, under their own licences:\n\n'
-    cargo tree --locked --package baostream --target "$target" --edges normal,no-proc-macro \
+    printf '\nThe program contains musl (MIT), jemalloc (BSD-2-Clause) and these libraries, under their own licences:\n\n'
+    cargo tree --locked --package baostream --features jemalloc --target "$target" --edges normal,no-proc-macro \
       --prefix none --no-dedupe --format '{p}: {l}' | grep -v '^baostream' | sort -u
   } >"$doc/copyright"
 
