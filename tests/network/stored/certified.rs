@@ -14,7 +14,7 @@ fn a_reader_refuses_a_key_whose_serial_is_below_the_one_it_remembers() {
         let get = |host: &Host| format!("get {}/feeds/daily --signer key.pub -o -", host.origin());
 
         let thief = Host::site(program.path("thief"), |_, _| {});
-        let message = program.fails(3, &words(&get(&thief)));
+        let message = program.fails(3, &words(&format!("{} --retries 0", get(&thief))));
         assert!(message.contains("serial"), "{message}");
 
         let site = Host::site(program.path("certified"), |_, _| {});

@@ -69,7 +69,7 @@ fn a_reader_refuses_a_feed_that_is_older_than_the_one_it_remembers() {
         let latest = program.read("site/feeds/stable");
 
         program.write("site/feeds/stable", program.read("earlier.feed"));
-        let message = program.fails(3, &words(&get));
+        let message = program.fails(3, &words(&format!("{get} --retries 0")));
         assert!(message.contains("older") && !program.path("app").exists(), "{message}");
 
         program.write("site/feeds/stable", latest);
