@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs each file that make.sh has made in an empty folder, and has it read a file from a server.
+# Then it runs the tests with musl, as the static program has it.
 # With --git it also installs the last commit from a git URL, which builds everything again.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
@@ -58,6 +59,12 @@ END
   cmp original from-node
 }
 
+# The standard library does some things differently there.
+check_tests() (
+  cd "$checkout"
+  cargo test -q --locked --target "$(uname -m)-unknown-linux-musl" --features jemalloc
+)
+
 check_git() {
   cargo install -q --locked --root from-git --git "file://$checkout" baostream
   check_program from-git/bin/baostream
@@ -67,6 +74,7 @@ check_static
 check_deb
 check_wheel
 check_npm_package
+check_tests
 if [ "${1:-}" = --git ]; then
   check_git
 fi

@@ -152,6 +152,7 @@ fn layout_of(outboard: &File) -> io::Result<Layout> {
 }
 
 /// The later of its two times, since a copy or a rename may bring an old modification time.
+#[cfg_attr(not(unix), expect(clippy::disallowed_methods, reason = "musl is for Linux"))]
 fn last_touched(file: &Metadata) -> SystemTime {
     let modified = file.modified().unwrap_or_else(|_| SystemTime::now());
     #[cfg(unix)]

@@ -18,6 +18,7 @@ pub mod temporary;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 /// Whether the file system says that it has no such call.
 fn is_unsupported(error: &io::Error) -> bool {
@@ -89,6 +90,24 @@ pub fn has_holes(metadata: &fs::Metadata) -> bool {
     {
         let _ = metadata;
         false
+    }
+}
+
+/// How long after 1970 the file or folder at `path` was made, if its file system keeps that.
+pub(crate) fn birth(path: &Path) -> Option<Duration> {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+        let found = statx(CWD, path, AtFlags::empty(), StatxFlags::BTIME).ok()?;
+        if found.stx_mask & StatxFlags::BTIME.bits() == 0 {
+            return None;
+        }
+        Some(Duration::new(found.stx_btime.tv_sec.try_into().ok()?, found.stx_btime.tv_nsec))
+    }
+    #[cfg(not(target_os = "linux"))]
+    #[expect(clippy::disallowed_methods, reason = "musl is for Linux")]
+    {
+        path.metadata().ok()?.created().ok()?.duration_since(std::time::UNIX_EPOCH).ok()
     }
 }
 

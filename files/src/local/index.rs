@@ -1,6 +1,7 @@
 //! The one index of what the disk already has.
 
 use super::in_place::{Stamp, open_regular};
+use crate::filesystem::birth;
 use crate::{Filter, Scan, ScannedFile};
 use baostream_blob::Error;
 use baostream_encoding::{Hash, Params, VerifiedLen};
@@ -11,7 +12,7 @@ use std::fs::Metadata;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 /// The local files that one run has hashed. It reads each at most once, unless it changes.
 /// What it finds is only a hint, since a file may change afterwards. Its calls block.
@@ -65,14 +66,14 @@ impl LocalIndex {
             if let Ok(before) = path.metadata()
                 && Stamp::from(&before) == *stamp
             {
-                unchanged.push((path.clone(), identity(&before)));
+                unchanged.push((path.clone(), identity(path, &before)));
             }
         }
         let result = work();
         let mut maps = self.maps();
         for (path, before) in unchanged {
             if let (Ok(after), Some((stamp, _))) = (path.metadata(), maps.by_path.get_mut(&path))
-                && identity(&after) == before
+                && identity(&path, &after) == before
             {
                 *stamp = Stamp::from(&after);
             }
@@ -120,6 +121,6 @@ impl LocalIndex {
 }
 
 /// What tells a file from another, and from itself after a write, but stays when it is linked.
-fn identity(metadata: &Metadata) -> (u64, Option<SystemTime>, Option<SystemTime>) {
-    (metadata.len(), metadata.modified().ok(), metadata.created().ok())
+fn identity(path: &Path, metadata: &Metadata) -> (u64, Option<SystemTime>, Option<Duration>) {
+    (metadata.len(), metadata.modified().ok(), birth(path))
 }

@@ -173,7 +173,7 @@ fn list_of(folder: &Path) -> Option<PathBuf> {
 fn identity(folder: &Path) -> Option<String> {
     let metadata = folder.metadata().ok()?;
     let mut hasher = Mode::PLAIN.hasher();
-    match metadata.created().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok()) {
+    match crate::filesystem::birth(folder) {
         Some(birth) if !birth.is_zero() => {
             hasher.update(&birth.as_nanos().to_le_bytes());
             hasher.update(&std::os::unix::fs::MetadataExt::ino(&metadata).to_le_bytes());

@@ -233,8 +233,7 @@ fn a_replaced_file_is_at_no_moment_more_readable() {
             program.write("out/file", "old");
             setfacl(&["--set", acl, "out/file"]);
             let before = acl_of(&program, "out/file");
-            let mut strace =
-                program.other("strace", &["-f", "-o", "trace", "-e", "trace=openat,openat2"]);
+            let mut strace = program.other("strace", &["-f", "-o", "trace", "-e", "trace=/^open"]);
             strace.arg(env!("CARGO_BIN_EXE_baostream")).args(line.split(' '));
             assert!(strace.output().unwrap().status.success(), "{line}");
             assert!(program.read("out/file") == data(LEN));

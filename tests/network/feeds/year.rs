@@ -49,6 +49,7 @@ impl Year {
 }
 
 #[test]
+#[cfg_attr(target_env = "musl", ignore = "needs a dynamic program, to preload its clock")]
 fn readers_who_are_one_five_and_nine_releases_behind_reach_the_right_tree_unattended() {
     let program = with_keys(baostream!());
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/network/feeds/clock.c");
