@@ -14,6 +14,8 @@ export interface Trouble {
   detail: string;
   /** Whether trying again is of no use. */
   isFinal: boolean;
+  /** Whether it lay in the browser, and so says nothing of the mirrors. */
+  isLocal?: boolean;
   gap?: Gap | undefined;
 }
 
@@ -102,7 +104,8 @@ const NOT_VIDEO: Record<Exclude<Content, "media">, string> = {
 export function ofFailure(failure: Failure): Trouble {
   const { cause, message, mirrors } = failure;
   const gap = mirrors.length > 0 ? failure : undefined;
-  return { ...ofCause(cause), detail: message, isFinal: cause === "not-a-folder", gap };
+  const isFinal = cause === "not-a-folder";
+  return { ...ofCause(cause), detail: message, isFinal, isLocal: cause === "stopped", gap };
 }
 
 /** The trouble of mirrors that are still being tried, if they have any. */
@@ -126,7 +129,7 @@ export function ofError(error: unknown): Trouble {
   const advice = error instanceof Error ? error.message : String(error);
   // That is how `fetch` and `import` fail, as for a part of the player that has yet to be loaded.
   const isPassing = error instanceof TypeError;
-  return { title: "Cannot start", advice, detail: "", isFinal: !isPassing };
+  return { title: "Cannot start", advice, detail: "", isFinal: !isPassing, isLocal: true };
 }
 
 export function noAnswer(): Trouble {

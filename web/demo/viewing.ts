@@ -39,7 +39,10 @@ export class Viewing {
   readonly #draw: (viewing: Viewing) => void;
   readonly #life = new AbortController();
   #attempt: Attempt;
-  /** What ended the last attempt. It stands until there is a picture again, or the viewer moves. */
+  /**
+   * What ended the last attempt. It stands until there is a picture again, or the viewer moves. One
+   * that lay in the browser also gives way to a mirror's fault.
+   */
   #trouble: Trouble | undefined;
   #failures = 0;
   #rest: number | undefined;
@@ -185,6 +188,8 @@ export class Viewing {
     const hasPlayed = screen.observe();
     if (this.#attempt.isAttached && !this.#attempt.signal.aborted) this.#steer(hasPlayed);
     const attempt = this.#attempt;
+    const waitsForMirrors = !attempt.signal.aborted && evidence.faults.length > 0;
+    if (this.#trouble?.isLocal && waitsForMirrors) this.#trouble = undefined;
     if (this.#trouble) this.state = { phase: "failed", trouble: this.#trouble };
     else this.state = judge(attempt, screen, this.#wasLive);
     // A video that has been watched to its end starts over, when it is chosen again.

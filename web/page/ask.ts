@@ -36,18 +36,21 @@ export async function ask(path: string, init?: RequestInit, inWorker = false): P
     );
   }
   const askedAt = performance.now();
+  const explain = async (error: unknown): Promise<unknown> => {
+    if (gateway || init?.signal?.aborted) return error;
+    const cause = await reportedFailure(path, askedAt);
+    return cause ? new Error(cause.message, { cause }) : error;
+  };
   // A request needs an absolute URL, but nothing is sent to this one.
   const response = await (gateway?.handle(new Request(`https://baostream.invalid${path}`, init)) ??
-    fetch(location.origin + path, init));
+    fetch(location.origin + path, init).catch(async (error: unknown) => {
+      throw await explain(error);
+    }));
   if (!response.headers.has(MARK)) throw new Error(NO_WORKER);
   if (response.headers.get("content-type") === "application/problem+json") {
     const { detail, failure } = (await response.json()) as { detail: string; failure?: Failure };
     throw new Error(detail, { cause: failure });
   }
   if (init?.method !== undefined && init.method.toUpperCase() !== "GET") return response;
-  return guard(response, async (error) => {
-    if (gateway || init?.signal?.aborted) return error;
-    const cause = await reportedFailure(path, askedAt);
-    return cause ? new Error(cause.message, { cause }) : error;
-  });
+  return guard(response, explain);
 }

@@ -1,13 +1,13 @@
-// Why a body from the service worker has broken. The browser does not pass on the worker's error,
+// Why an answer from the service worker has broken. The browser does not pass on the worker's error,
 // so this looks for the report that the worker has sent beside it.
 
-import { PREFIX } from "../core/contract.js";
+import { PING, PREFIX } from "../core/contract.js";
 import type { Failure } from "../core/contract.js";
-import { listeners } from "./news.js";
+import { controller, listeners } from "./news.js";
 import { nextEvent } from "./wait.js";
 
-/** The report may come after the break. That of a stopped worker takes until the next ping. */
-const REPORT_WAIT = 2500;
+/** The report may come after the break. That of a stopped worker waits for the next to start. */
+const REPORT_WAIT = 5000;
 /** So many of the latest failures are kept. */
 const KEPT = 16;
 
@@ -23,6 +23,7 @@ listeners.add(({ key, report: { failure } }) => {
 
 /** The failure of a request for `path` that was made at `askedAt`, if one is reported in time. */
 export async function reportedFailure(path: string, askedAt: number): Promise<Failure | undefined> {
+  controller()?.postMessage(PING);
   const timeout = AbortSignal.timeout(REPORT_WAIT);
   const decoded = decodeURIComponent(path);
   for (;;) {

@@ -88,6 +88,20 @@ testIdle("if the worker idles out, a short body rejects and the page is told", a
   assert.equal(await failure(page), "stopped");
 });
 
+testIdle("if the worker idles out before it has answered, the read rejects with that cause", async () => {
+  const [page] = await reading("worker.bin", data, { hang: [0, Infinity] });
+  const cause = await page.evaluate(async () => {
+    // A page's own pings would keep the worker alive, but one must start the next worker.
+    const { postMessage } = window.ServiceWorker.prototype;
+    window.ServiceWorker.prototype.postMessage = () => {};
+    const { fetch } = window;
+    window.fetch = (...args) =>
+      fetch(...args).finally(() => (window.ServiceWorker.prototype.postMessage = postMessage));
+    return window.blob.fetch().then(Boolean, (error) => error.cause?.cause ?? error.message);
+  });
+  assert.equal(cause, "stopped");
+});
+
 testDebugged("a body breaks when the worker is stopped, and the URL works again", async () => {
   const [page, host] = await reading("worker.bin", data, { hang }, { isDebugged: true });
   await start(page);

@@ -106,6 +106,21 @@ playerSuite("the player, with files and folders", () => {
     await it.playsFrom(0);
   });
 
+  test("a passing failure of the browser's does not hide that the host hangs", async () => {
+    const site = await fileSite({ hang: [0, Infinity] });
+    const it = await player();
+    await it.run(({ defaultView: frame }) => {
+      const { fetch } = frame;
+      frame.fetch = () => {
+        frame.fetch = fetch;
+        return Promise.reject(new frame.TypeError("the browser has dropped it"));
+      };
+    });
+    await it.submit({ url: site.url, hash: site.hash });
+    await it.says("Cannot start");
+    assert.equal((await it.says("The host is not answering")).phase, "Waiting");
+  });
+
   test("a host that hangs in the middle of a folder is noticed too", async () => {
     const site = await hlsSite();
     const hanging = site.blobOf("360p-1.ts").slice(site.root.length);
